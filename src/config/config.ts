@@ -1,0 +1,17 @@
+import type { Dict } from "../wire/value.js";
+import type { brineOptions } from "./brine-options.js";
+import type { saltOptions } from "./salt-options.js";
+import type { Settings } from "./setting.js";
+
+export interface Config {
+  /** The config directory, and the main file in it. */
+  readonly dir: string;
+  readonly file: string;
+  /** The options of Salt's that Brine reads: checked, with defaults, and with `root_dir` applied. */
+  readonly salt: Settings<typeof saltOptions>;
+  readonly brine: Settings<typeof brineOptions>;
+  /** Everything that the site wrote, merged, unknown keys included. */
+  readonly raw: Dict;
+  /** `file:line` of an option such as `interface` or `brine.health.port`; `undefined` if the site did not set it. */
+  origin(name: string): string | undefined;
+}

@@ -1,0 +1,5 @@
+import { texts } from "../setting.js";
+
+export const clusterSettings = {
+  nats: texts(),
+};

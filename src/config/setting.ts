@@ -1,0 +1,77 @@
+import { type Dict, isDict, PyFloat, type Value } from "../wire/value.js";
+
+/** How one option is read. `read` gives `undefined` for a value that is not `expected`. */
+export interface Setting<T> {
+  readonly fallback: T;
+  readonly expected: string;
+  /** A path that `root_dir` goes in front of. */
+  readonly rooted?: boolean;
+  read(value: Value): T | undefined;
+}
+
+export interface Section {
+  readonly [name: string]: Setting<unknown> | Section;
+}
+
+/** The typed values of a section. */
+export type Settings<S> = { readonly [K in keyof S]: S[K] extends Setting<infer T> ? T : Settings<S[K]> };
+
+export function flag(fallback: boolean): Setting<boolean> {
+  return { fallback, expected: "True or False", read: (value) => (typeof value === "boolean" ? value : undefined) };
+}
+
+export function count(fallback: number, min = 0, max = Number.MAX_SAFE_INTEGER): Setting<number> {
+  return {
+    fallback,
+    expected: `a whole number from ${min}${max === Number.MAX_SAFE_INTEGER ? " up" : ` to ${max}`}`,
+    read: (value) => (typeof value === "number" && value >= min && value <= max ? value : undefined),
+  };
+}
+
+export function seconds(fallback: number): Setting<number> {
+  return {
+    fallback,
+    expected: "a number of seconds",
+    read(value) {
+      const number = value instanceof PyFloat ? value.value : value;
+      return typeof number === "number" && number >= 0 && Number.isFinite(number) ? number : undefined;
+    },
+  };
+}
+
+export function port(fallback: number): Setting<number> {
+  return { ...count(fallback, 1, 65535), expected: "a port number from 1 to 65535" };
+}
+
+export function text(fallback: string): Setting<string> {
+  return { fallback, expected: "text", read: (value) => (typeof value === "string" ? value : undefined) };
+}
+
+export function rootedPath(fallback: string): Setting<string> {
+  return { ...text(fallback), expected: "a path", rooted: true };
+}
+
+export function oneOf<const T extends string>(fallback: NoInfer<T>, choices: readonly T[]): Setting<T> {
+  return { fallback, expected: `one of ${choices.join(", ")}`, read: (value) => choices.find((its) => its === value) };
+}
+
+export function texts(fallback: readonly string[] = []): Setting<readonly string[]> {
+  return {
+    fallback,
+    expected: "a list of text",
+    read: (value) => (Array.isArray(value) && value.every((item) => typeof item === "string") ? value : undefined),
+  };
+}
+
+export function mapping(fallback: Dict = new Map()): Setting<Dict> {
+  return { fallback, expected: "a mapping", read: (value) => (isDict(value) ? value : undefined) };
+}
+
+export function anything(fallback: Value): Setting<Value> {
+  return { fallback, expected: "any value", read: (value) => value };
+}
+
+/** The same option, but `null` when it is not set. */
+export function optional<T>(setting: Setting<T>): Setting<T | null> {
+  return { ...setting, fallback: null, read: (value) => (value === null ? null : setting.read(value)) };
+}

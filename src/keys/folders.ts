@@ -1,0 +1,65 @@
+import { lstatSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync } from "node:fs";
+import { join } from "node:path";
+import { unlessMissing } from "../errors.js";
+import { writeAtomic } from "../files-atomic.js";
+
+export const KEY_FOLDERS = {
+  accepted: "minions",
+  pending: "minions_pre",
+  rejected: "minions_rejected",
+  denied: "minions_denied",
+} as const;
+export type KeyState = keyof typeof KEY_FOLDERS;
+export const KEY_STATES = Object.keys(KEY_FOLDERS) as KeyState[];
+
+/** Whether an id is safe as the name of one file in a folder. */
+export function isValidId(id: string): boolean {
+  return id !== "" && id !== "." && id !== ".." && !/[/\\\0]/.test(id) && Buffer.byteLength(id) <= 255;
+}
+
+/** Hidden files and editors' leftovers in a key folder are no minions, so no minion may be named like one. */
+export function isKeyFileName(name: string): boolean {
+  return isValidId(name) && !/^\.|~$|^#.*#$/s.test(name);
+}
+
+/** Minion keys on disk, in Salt's layout: one file for each id, in the folder of its state. */
+export class KeyFolders {
+  constructor(private readonly pkiDir: string) {}
+
+  create(): void {
+    for (const state of KEY_STATES) mkdirSync(this.folder(state), { recursive: true, mode: 0o755 });
+  }
+
+  folder(state: KeyState): string {
+    return join(this.pkiDir, KEY_FOLDERS[state]);
+  }
+
+  path(state: KeyState, id: string): string {
+    if (!isKeyFileName(id)) throw new RangeError(`${JSON.stringify(id)} is not a valid minion id`);
+    return join(this.folder(state), id);
+  }
+
+  /** In no particular order. As in Salt 3008, a symbolic link is not a key. */
+  list(state: KeyState): string[] {
+    const entries = unlessMissing(() => readdirSync(this.folder(state), { withFileTypes: true })) ?? [];
+    return entries.filter((entry) => entry.isFile() && isKeyFileName(entry.name)).map((entry) => entry.name);
+  }
+
+  read(state: KeyState, id: string): string | undefined {
+    const path = this.path(state, id);
+    if (!lstatSync(path, { throwIfNoEntry: false })?.isFile()) return undefined;
+    return unlessMissing(() => readFileSync(path, "utf8"));
+  }
+
+  write(state: KeyState, id: string, pem: string): void {
+    writeAtomic(this.path(state, id), pem, { mode: 0o644, scratchDir: this.pkiDir });
+  }
+
+  move(from: KeyState, to: KeyState, id: string): void {
+    renameSync(this.path(from, id), this.path(to, id));
+  }
+
+  remove(state: KeyState, id: string): void {
+    rmSync(this.path(state, id), { force: true });
+  }
+}

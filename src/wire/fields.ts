@@ -1,0 +1,111 @@
+import { type Packable, Raw, textOrBytes, unpack } from "./codec.js";
+import { Cursor, DEFAULT_NESTING, Kind, MsgpackError } from "./scan.js";
+import type { Value } from "./value.js";
+
+/** A decoded value takes up to 200 times its bytes, so this bounds what one field from outside can cost. */
+export const MAX_DECODED_VALUES = 500_000;
+
+/** A msgpack map, checked and split into its fields. Each stays as its own bytes until it is asked for. */
+export class Fields {
+  private constructor(private readonly entries: Map<string | Raw, Raw>) {}
+
+  /** `undefined` for msgpack that is not a map. Throws `MsgpackError` for anything that is not msgpack. */
+  static parse(bytes: Buffer, maxNesting = DEFAULT_NESTING): Fields | undefined {
+    const cursor = new Cursor(bytes);
+    cursor.step();
+    if (cursor.kind !== Kind.map) return undefined;
+    const entries = new Map<string | Raw, Raw>();
+    for (let remaining = boundedSize(cursor); remaining > 0; remaining--) {
+      const keyAt = cursor.at;
+      const isOneValue = cursor.skip(maxNesting - 1) === 1;
+      const name = isOneValue && isString(cursor) ? textOrBytes(cursor) : undefined;
+      const key = typeof name === "string" ? name : new Raw(bytes.subarray(keyAt, cursor.at));
+      entries.set(key, nextRaw(cursor, maxNesting - 1));
+    }
+    cursor.expectEnd();
+    return new Fields(entries);
+  }
+
+  has(name: string): boolean {
+    return this.entries.has(name);
+  }
+
+  /** The field's msgpack, to pass on untouched. */
+  raw(name: string): Raw | undefined {
+    return this.entries.get(name);
+  }
+
+  value(name: string): Value | undefined {
+    const raw = this.entries.get(name);
+    return raw && unpack(raw.bytes, MAX_DECODED_VALUES);
+  }
+
+  /** `undefined` unless the field is valid text. */
+  text(name: string): string | undefined {
+    const cursor = this.open(name);
+    const text = cursor && isString(cursor) ? textOrBytes(cursor) : undefined;
+    return typeof text === "string" ? text : undefined;
+  }
+
+  /** The content of a `str` or `bin`, whether or not it happens to be valid text. */
+  bytes(name: string): Buffer | undefined {
+    const cursor = this.open(name);
+    return cursor && isString(cursor) ? cursor.bytes.subarray(cursor.contentAt) : undefined;
+  }
+
+  /** `undefined` unless the field is a safe integer. */
+  integer(name: string): number | undefined {
+    const value = this.open(name)?.kind === Kind.scalar ? this.value(name) : undefined;
+    return typeof value === "number" ? value : undefined;
+  }
+
+  /** `undefined` unless the field is a map. */
+  fields(name: string): Fields | undefined {
+    const raw = this.entries.get(name);
+    return raw && Fields.parse(raw.bytes);
+  }
+
+  /** `undefined` unless the field is an array. */
+  items(name: string): Raw[] | undefined {
+    const cursor = this.open(name);
+    if (cursor?.kind !== Kind.array) return undefined;
+    return Array.from({ length: boundedSize(cursor) }, () => nextRaw(cursor, DEFAULT_NESTING));
+  }
+
+  /** The keys that are text, in order. */
+  names(): string[] {
+    return [...this.entries.keys()].filter((key) => typeof key === "string");
+  }
+
+  delete(name: string): void {
+    this.entries.delete(name);
+  }
+
+  /** A copy in the original order, to change and `pack`. */
+  toMap(): Map<Packable, Packable> {
+    return new Map<Packable, Packable>(this.entries);
+  }
+
+  private open(name: string): Cursor | undefined {
+    const raw = this.entries.get(name);
+    if (!raw) return undefined;
+    const cursor = new Cursor(raw.bytes);
+    cursor.step();
+    return cursor;
+  }
+}
+
+function isString({ kind }: Cursor): boolean {
+  return kind === Kind.str || kind === Kind.bin;
+}
+
+function boundedSize({ size }: Cursor): number {
+  if (size <= MAX_DECODED_VALUES) return size;
+  throw new MsgpackError(`msgpack holds more than ${MAX_DECODED_VALUES} values`, "decoded_values");
+}
+
+function nextRaw(cursor: Cursor, maxNesting: number): Raw {
+  const start = cursor.at;
+  cursor.skip(maxNesting);
+  return new Raw(cursor.bytes.subarray(start, cursor.at));
+}
