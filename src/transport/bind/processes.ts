@@ -1,0 +1,107 @@
+import { readdirSync, readFileSync, readlinkSync } from "node:fs";
+import { basename } from "node:path";
+
+/** A stopping master takes this as its process title, which tells a starting one to wait for it. */
+export const STOPPING_TITLE = "brine-master (stopping)";
+
+const CLOCK_TICKS_PER_SECOND = 100; // USER_HZ, which /proc uses whatever the kernel's own tick is.
+const MAX_COMMAND_LENGTH = 200;
+
+export interface ProcessInfo {
+  pid: number;
+  parentPid: number;
+  argv: string[];
+  uid: number;
+  startedAt: Date;
+  cgroup: string;
+}
+
+/** Undefined when the process is gone, or hidden from this user. */
+export function readProcess(pid: number): ProcessInfo | undefined {
+  const read = (name: string) => readFileSync(`/proc/${pid}/${name}`, "utf8");
+  try {
+    const stat = read("stat");
+    // The name in brackets may itself hold spaces and brackets.
+    const fields = stat.slice(stat.lastIndexOf(")") + 2).split(" ");
+    const bootSeconds = Number(/^btime (\d+)/m.exec(readFileSync("/proc/stat", "latin1"))?.[1]);
+    return {
+      pid,
+      parentPid: Number(fields[1]),
+      argv: read("cmdline").split("\0").filter(Boolean),
+      uid: Number(/^Uid:\s+\d+\s+(\d+)/m.exec(read("status"))?.[1]),
+      startedAt: new Date((bootSeconds + Number(fields[19]) / CLOCK_TICKS_PER_SECOND) * 1000),
+      cgroup: read("cgroup"),
+    };
+  } catch {
+    return undefined;
+  }
+}
+
+/** The oldest process with this socket open, among those whose descriptors this user may read. */
+export function findSocketOwner(inode: number): ProcessInfo | undefined {
+  const link = `socket:[${inode}]`;
+  return listOrEmpty("/proc")
+    .filter((pid) => /^\d+$/.test(pid) && holds(pid, link))
+    .flatMap((pid) => readProcess(Number(pid)) ?? [])
+    .sort((a, b) => a.startedAt.getTime() - b.startedAt.getTime())[0];
+}
+
+function holds(pid: string, link: string): boolean {
+  return listOrEmpty(`/proc/${pid}/fd`).some((descriptor) => {
+    try {
+      return readlinkSync(`/proc/${pid}/fd/${descriptor}`) === link;
+    } catch {
+      return false; // Closed since the folder was listed.
+    }
+  });
+}
+
+function listOrEmpty(folder: string): string[] {
+  try {
+    return readdirSync(folder);
+  } catch {
+    return [];
+  }
+}
+
+export function userName(uid: number): string {
+  try {
+    const line = new RegExp(`^([^:\n]+):[^:\n]*:${uid}:`, "m").exec(readFileSync("/etc/passwd", "utf8"));
+    return line?.[1] ?? `uid ${uid}`;
+  } catch {
+    return `uid ${uid}`;
+  }
+}
+
+export function containerOf(cgroup: string): string | undefined {
+  return /[/-]([0-9a-f]{12})[0-9a-f]{52}\b/.exec(cgroup)?.[1] ?? /\/lxc(?:\.payload\.|\/)([\w.-]+)/.exec(cgroup)?.[1];
+}
+
+export function systemdUnitOf(cgroup: string): string | undefined {
+  // The last one: a user's own service lies inside user@1000.service.
+  const unit = cgroup.match(/[\w@.:\\-]+\.service(?=\/|$)/gm)?.at(-1);
+  return unit?.startsWith("user@") ? undefined : unit;
+}
+
+/** `pid 812, "nginx -g ...", user root, started 2026-01-05T09:00:00Z, unit nginx.service` */
+export function describeProcess({ pid, argv, uid, startedAt, cgroup }: ProcessInfo): string {
+  const command = argv.join(" ").trim();
+  const shown = command.length > MAX_COMMAND_LENGTH ? `${command.slice(0, MAX_COMMAND_LENGTH)}...` : command;
+  const container = containerOf(cgroup);
+  const unit = systemdUnitOf(cgroup);
+  return [
+    `pid ${pid}`,
+    `"${shown.replace(/\p{Cc}/gu, "?")}"`,
+    `user ${userName(uid)}`,
+    `started ${startedAt.toISOString().replace(/\.\d+/, "")}`,
+    ...(container ? [`container ${container}`] : unit ? [`unit ${unit}`] : []),
+  ].join(", ");
+}
+
+/** The program that a process runs, looking past an interpreter and its flags to the script. */
+export function programOf({ argv }: Pick<ProcessInfo, "argv">): string {
+  // A process that set its own title has it all in one string.
+  const [first = "", ...rest] = argv.length === 1 ? (argv[0] as string).split(" ") : argv;
+  const interpreted = /^(node(js)?|python[\d.]*)$/.test(basename(first));
+  return (interpreted && rest.find((word) => !word.startsWith("-"))) || first;
+}
