@@ -1,0 +1,14 @@
+import t from "tap";
+
+export { configText } from "./config-text.js";
+export { eventually, eventuallyPasses } from "./eventually.js";
+export { newKeyPair, sharedKeyPair } from "./key-pairs.js";
+export { freePort } from "./ports.js";
+export { commandLine, isAlive, processTree, signal } from "./process-tree.js";
+export { Program, run, runOrThrow } from "./processes.js";
+export { runPython } from "./python.js";
+export { brineProgram, NEWEST, PROJECT_DIR, RELEASES, saltProgram, withoutSalt } from "./salt-releases.js";
+export { createSite, tempDir } from "./site.js";
+
+// tap allows a file 30 s, which real Salt on a busy machine can spend on starting.
+t.setTimeout(600_000);
