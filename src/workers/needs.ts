@@ -1,0 +1,69 @@
+import type { Config } from "../config/config.js";
+import { BrineError } from "../errors.js";
+import { pyTruthy } from "../wire/python.js";
+import type { Value } from "../wire/value.js";
+import type { SaltInstall } from "./find-salt.js";
+
+const OLDEST_MAJOR = 3006;
+
+export const HOW_TO_GET_SALT =
+  "Install Salt 3006 or later on this host and leave its salt-master service off, or name its Python in brine.salt_python.";
+
+/** The options that only Python can honour, and the work that each stands for. */
+const WORK = {
+  ext_pillar: "external pillars",
+  pillar_cache: "the pillar cache",
+  pillar_opts: "the master's options in pillar",
+  decrypt_pillar: "pillar decryption",
+  fileserver_backend: "file back ends other than roots",
+  fileserver_events: "events for changed files",
+  master_tops: "external top data",
+  external_auth: "log-ins and tokens",
+  peer_run: "runners called by minions",
+  reactor: "reactors",
+  engines: "engines",
+  schedule: "the master's schedule",
+  event_return: "sending events to a returner",
+  master_job_cache: "an external job cache",
+  ext_job_cache: "an external job cache",
+} as const;
+
+export type SaltOption = keyof typeof WORK;
+
+export interface SaltNeed {
+  readonly option: SaltOption;
+  readonly work: string;
+}
+
+/** What this config hands to Salt. Pillar files that need Python show only when they are compiled. */
+export function saltNeeds(config: Config): SaltNeed[] {
+  const options = Object.keys(WORK) as SaltOption[];
+  return options
+    .filter((option) => isInUse(option, config.raw.get(option)))
+    .map((option) => ({ option, work: WORK[option] }));
+}
+
+function isInUse(option: SaltOption, value: Value | undefined): boolean {
+  if (option === "fileserver_backend" && Array.isArray(value)) return value.some((name) => name !== "roots");
+  if (option === "master_job_cache" && value === "local_cache") return false;
+  return pyTruthy(value);
+}
+
+export function isSupported(salt: SaltInstall | undefined): salt is SaltInstall {
+  return salt !== undefined && salt.major >= OLDEST_MAJOR;
+}
+
+export function whyNoSalt(salt: SaltInstall | undefined): string {
+  return salt ? `the Salt at ${salt.python} is ${salt.version}, older than ${OLDEST_MAJOR}` : "no Salt was found";
+}
+
+/** Refuses a config that needs a Salt which this host does not have. */
+export function requireSalt(config: Config, salt: SaltInstall | undefined): void {
+  const needs = saltNeeds(config);
+  if (needs.length === 0 || isSupported(salt)) return;
+  const named = needs.map(({ option }) => `${option} (${config.origin(option) ?? config.file})`).join(", ");
+  const verb = needs.length === 1 ? "needs" : "need";
+  throw new BrineError("SALT_NEEDED", `${named} ${verb} Salt's Python, and ${whyNoSalt(salt)}`, {
+    remedy: HOW_TO_GET_SALT,
+  });
+}
