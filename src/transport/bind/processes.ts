@@ -5,11 +5,15 @@ import { basename } from "node:path";
 export const STOPPING_TITLE = "brine-master (stopping)";
 
 const CLOCK_TICKS_PER_SECOND = 100; // USER_HZ, which /proc uses whatever the kernel's own tick is.
+const PF_FORKNOEXEC = 0x40;
 const MAX_COMMAND_LENGTH = 200;
 
 export interface ProcessInfo {
   pid: number;
   parentPid: number;
+  groupId: number;
+  /** A copy of its parent that never ran a program of its own, as Salt's child processes are. */
+  forked: boolean;
   argv: string[];
   uid: number;
   startedAt: Date;
@@ -27,6 +31,8 @@ export function readProcess(pid: number): ProcessInfo | undefined {
     return {
       pid,
       parentPid: Number(fields[1]),
+      groupId: Number(fields[2]),
+      forked: (Number(fields[6]) & PF_FORKNOEXEC) !== 0,
       argv: read("cmdline").split("\0").filter(Boolean),
       uid: Number(/^Uid:\s+\d+\s+(\d+)/m.exec(read("status"))?.[1]),
       startedAt: new Date((bootSeconds + Number(fields[19]) / CLOCK_TICKS_PER_SECOND) * 1000),
@@ -37,13 +43,23 @@ export function readProcess(pid: number): ProcessInfo | undefined {
   }
 }
 
-/** The oldest process with this socket open, among those whose descriptors this user may read. */
-export function findSocketOwner(inode: number): ProcessInfo | undefined {
-  const link = `socket:[${inode}]`;
+/** Oldest first. */
+export function findProcesses(wanted: (pid: string) => boolean = () => true): ProcessInfo[] {
   return listOrEmpty("/proc")
-    .filter((pid) => /^\d+$/.test(pid) && holds(pid, link))
+    .filter((pid) => /^\d+$/.test(pid) && wanted(pid))
     .flatMap((pid) => readProcess(Number(pid)) ?? [])
-    .sort((a, b) => a.startedAt.getTime() - b.startedAt.getTime())[0];
+    .sort((a, b) => a.startedAt.getTime() - b.startedAt.getTime());
+}
+
+/** Survives the drop from root, after which other users' descriptors can no longer be read. */
+const knownOwners = new Map<number, number>();
+
+/** The oldest process with this socket open, among those whose descriptors this process may read or once could. */
+export function findSocketOwner(inode: number): ProcessInfo | undefined {
+  const known = knownOwners.get(inode);
+  const owner = (known && readProcess(known)) || findProcesses((pid) => holds(pid, `socket:[${inode}]`))[0];
+  if (owner) knownOwners.set(inode, owner.pid);
+  return owner;
 }
 
 function holds(pid: string, link: string): boolean {
