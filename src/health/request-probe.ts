@@ -1,0 +1,82 @@
+import { randomUUID } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Config } from "../config/config.js";
+import { errorCode, errorMessage } from "../errors.js";
+import type { Logger } from "../log.js";
+import { bareHost, hostAndPort, isWildcard } from "../transport/bind/bind.js";
+import { pack } from "../wire/codec.js";
+import { dict } from "../wire/value.js";
+import type { CheckResult } from "./checks.js";
+
+/** One miss may be this process's own delay under load. The ping after it starts at once. */
+const MISSES_TO_FAIL = 2;
+const AFTER_MISS_MS = 100;
+
+/** Proves the request port as a new client would: a fresh ZeroMQ connection, a clear `ping`, and its echo. */
+export class RequestProbe {
+  readonly #address: string;
+  readonly #stopped = new AbortController();
+  #result: CheckResult = { ok: false, detail: "no ping has got through yet" };
+  #misses = 0;
+
+  constructor(
+    private readonly config: Config,
+    private readonly log: Logger,
+  ) {
+    const host = bareHost(config.salt.interface);
+    const loopback = host === "::" ? "::1" : "127.0.0.1";
+    this.#address = hostAndPort(isWildcard(host) ? loopback : host, config.salt.ret_port);
+  }
+
+  read(): CheckResult {
+    return this.#result;
+  }
+
+  /** Runs until `stop`, and never rejects. */
+  async run(): Promise<void> {
+    const { signal } = this.#stopped;
+    while (!signal.aborted) {
+      const fault = await this.#ping().then(() => undefined, errorMessage);
+      if (signal.aborted) return;
+      if (fault === undefined) this.#passed();
+      else this.#missed(fault);
+      await sleep(fault === undefined ? this.config.brine.health.probe_seconds * 1000 : AFTER_MISS_MS, 0, {
+        ref: false,
+      });
+    }
+  }
+
+  stop(): void {
+    this.#stopped.abort();
+  }
+
+  async #ping(): Promise<void> {
+    const { Request } = await import("zeromq");
+    const timeoutSeconds = this.config.brine.health.probe_timeout_seconds;
+    const ipv6 = this.#address.startsWith("[");
+    const socket = new Request({ linger: 0, ipv6, receiveTimeout: Math.ceil(timeoutSeconds * 1000) });
+    try {
+      const nonce = randomUUID();
+      socket.connect(`tcp://${this.#address}`);
+      await socket.send(pack(dict({ enc: "clear", load: dict({ cmd: "ping", nonce }), version: 3 })));
+      const [reply] = await socket.receive();
+      if (!reply?.includes(nonce)) throw new Error("the answer is not its echo");
+    } catch (error) {
+      throw errorCode(error) === "EAGAIN" ? new Error(`no answer within ${timeoutSeconds} s`) : error;
+    } finally {
+      socket.close();
+    }
+  }
+
+  #passed(): void {
+    if (this.#misses >= MISSES_TO_FAIL) this.log.warn(`the request port ${this.#address} answers again`);
+    this.#misses = 0;
+    this.#result = { ok: true, detail: `a ping to ${this.#address} was answered` };
+  }
+
+  #missed(fault: string): void {
+    if (++this.#misses < MISSES_TO_FAIL) return;
+    this.#result = { ok: false, detail: `${this.#misses} pings in a row to ${this.#address} failed: ${fault}` };
+    if (this.#misses === MISSES_TO_FAIL) this.log.error(`not ready: ${this.#result.detail}`);
+  }
+}
