@@ -14,6 +14,7 @@ import { brineProgram, NEWEST, releaseNamed, saltProgram } from "./salt-releases
 /** A Unix socket's path holds 107 bytes, and Salt adds about 60 to the site's folder. */
 const MAX_TEMP_DIR_CHARS = 24;
 const folders = new Set();
+const simulation = () => import("./simulated-minions.js");
 
 function remove(folder) {
   rmSync(folder, { recursive: true, force: true, maxRetries: 3 });
@@ -127,6 +128,27 @@ class Site {
   async startMinion(id, { release = NEWEST, accept = true, wait = accept, ...options } = {}) {
     const prepared = await prepareMinion(this, id, { accept, ...options });
     return this.#started(this.#own(new RealMinion(releaseNamed(release), prepared, options)), wait);
+  }
+
+  /** A simulated minion that has not connected yet. Its key is accepted beforehand unless `accept` is false. */
+  async createSimulated(id, options) {
+    return (await simulation()).createSimulated(this, id, options);
+  }
+
+  /** A simulated minion that has signed in, subscribed and fetched its pillar; with `subscribe: false`, signed in. */
+  async startSimulated(id, options) {
+    return (await simulation()).startSimulated(await this.createSimulated(id, options), options);
+  }
+
+  /** Starts `m1`, `m2` and so on at once. `options` may be a function of the minion's number. */
+  async startCrowd(count, options = {}) {
+    const { startSimulated } = await simulation();
+    const created = [];
+    for (let number = 1; number <= count; number++) {
+      const { prefix = "m", id = prefix + number, ...own } = typeof options === "function" ? options(number) : options;
+      created.push([await this.createSimulated(id, own), own]);
+    }
+    return Promise.all(created.map(([minion, own]) => startSimulated(minion, own)));
   }
 
   /** Runs `salt-call` as the minion `id`, which need not be running. */

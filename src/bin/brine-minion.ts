@@ -1,0 +1,4 @@
+#!/usr/bin/env node
+import { main } from "../minion/command.js";
+
+await main();

@@ -1,0 +1,46 @@
+import { errorMessage } from "../errors.js";
+import type { Packable } from "../wire/codec.js";
+import { pyStr } from "../wire/python.js";
+import { type Dict, isDict, type Value } from "../wire/value.js";
+import type { Call } from "./functions.js";
+import type { Minion } from "./minion.js";
+import type { Load } from "./session.js";
+
+const KEYWORDS_MARK = "__kwarg__";
+const RETCODE_NO_SUCH_FUNCTION = 254;
+
+type Result = { return: Packable; retcode: number; success: boolean; out?: string };
+
+/** Runs a job's function, or each of several, and gives the fields of its `_return`. */
+export async function runJob(minion: Minion, job: Dict): Promise<Load> {
+  const [fun = null, arg = []] = [job.get("fun"), job.get("arg")];
+  const echoed = { fun, fun_args: arg, user: job.get("user"), metadata: job.get("metadata") };
+  if (!Array.isArray(fun)) return { ...(await runFunction(minion, fun, arg)), ...echoed };
+  const results: [Value, Result][] = [];
+  for (const [index, name] of fun.entries()) {
+    results.push([name, await runFunction(minion, name, (Array.isArray(arg) && arg[index]) || [])]);
+  }
+  const byFunction = (field: "return" | "retcode" | "success") =>
+    new Map(results.map(([name, result]) => [name, result[field]]));
+  return { return: byFunction("return"), retcode: byFunction("retcode"), success: byFunction("success"), ...echoed };
+}
+
+async function runFunction(minion: Minion, fun: Value, arg: Value): Promise<Result> {
+  const name = pyStr(fun);
+  const run = minion.findFunction(name);
+  if (!run) {
+    return { return: `'${name}' is not available.`, retcode: RETCODE_NO_SUCH_FUNCTION, success: false, out: "nested" };
+  }
+  const call: Call = { minion, args: [], kwargs: new Map(), retcode: 0 };
+  for (const item of Array.isArray(arg) ? arg : [arg]) {
+    if (isDict(item) && item.has(KEYWORDS_MARK)) call.kwargs = new Map([...call.kwargs, ...item]);
+    else call.args.push(item);
+  }
+  call.kwargs.delete(KEYWORDS_MARK);
+  try {
+    const value = await run(call);
+    return { return: value ?? null, retcode: call.retcode, success: call.retcode === 0, out: call.out };
+  } catch (error) {
+    return { return: `ERROR executing '${name}': ${errorMessage(error)}`, retcode: 1, success: false, out: "nested" };
+  }
+}

@@ -1,0 +1,135 @@
+import type { KeyObject } from "node:crypto";
+import { type Packable, pack, unpack } from "../wire/codec.js";
+import { Crypticle } from "../wire/crypticle.js";
+import { Fields } from "../wire/fields.js";
+import { pyRepr } from "../wire/python.js";
+import { decryptOaep, verify } from "../wire/rsa.js";
+import { type Dict, isDict, type Value } from "../wire/value.js";
+import type { RequestSocket } from "./request-socket.js";
+import { algorithmFields, type Identity, newNonce, SignIn, type SignInOutcome, untrusted } from "./sign-in.js";
+
+/** A request's fields. They override those that the session adds, and `undefined` leaves one out. */
+export type Load = Record<string, Packable | undefined>;
+
+export interface SessionOptions {
+  masterKey?: KeyObject;
+  signInTimeoutMs?: number;
+  requestTimeoutMs?: number;
+  /** More fields for `_auth`, such as `autosign_grains`. */
+  signInFields?: Load;
+}
+
+// Salt's auth_timeout and request_channel_timeout.
+const SIGN_IN_TIMEOUT_MS = 5000;
+const REQUEST_TIMEOUT_MS = 60_000;
+
+/** The master would not take a request, even after a new sign-in. */
+export class RequestRefused extends Error {
+  override readonly name = "RequestRefused";
+}
+
+/** The keys that a sign-in gave, and the encrypted requests made with them. */
+export class Session {
+  masterKey: KeyObject | undefined;
+  /** Opens publications. It stays the same object until the master rotates the key. */
+  shared: Crypticle | undefined;
+  /** How many `_auth` requests were sent. */
+  signIns = 0;
+  private own: Crypticle | undefined;
+  private signingIn: Promise<SignInOutcome> | undefined;
+
+  constructor(
+    readonly identity: Identity,
+    readonly socket: RequestSocket,
+    private readonly options: SessionOptions,
+  ) {
+    this.masterKey = options.masterKey;
+  }
+
+  /** Asks once. Callers that come while the question is open share its answer. */
+  signIn(): Promise<SignInOutcome> {
+    this.signingIn ??= this.askToSignIn().finally(() => {
+      this.signingIn = undefined;
+    });
+    return this.signingIn;
+  }
+
+  /** Resolves with the msgpack of the reply. */
+  request(load: Load, timeoutMs?: number): Promise<Buffer> {
+    return this.exchange(load, timeoutMs, (reply, nonce, crypticle) => {
+      const blob = unpack(reply);
+      return Buffer.isBuffer(blob) ? crypticle.open(blob, Buffer.from(nonce)) : undefined;
+    });
+  }
+
+  pillar(load: Load, timeoutMs?: number): Promise<Dict> {
+    const defaults = { saltenv: null, pillarenv: null, pillar_override: {}, extra_minion_data: {}, ver: "2" };
+    return this.exchange({ cmd: "_pillar", ...defaults, ...load }, timeoutMs, (reply, nonce) =>
+      this.openPillar(reply, nonce),
+    );
+  }
+
+  /** An encrypted request as it goes on the wire, before packing. */
+  envelope(load: Load, nonce = newNonce()): Load {
+    const { id, keys, protocol } = this.identity;
+    const ts = protocol === 3 ? Math.floor(Date.now() / 1000) : undefined;
+    const sealed = this.requestKey().seal(pack({ cmd: load.cmd, id, tok: keys.tok, ts, ...load, nonce }));
+    const sender = protocol === 3 ? id : undefined;
+    return { enc: "aes", load: sealed, version: protocol, id: sender, ...algorithmFields(this.identity) };
+  }
+
+  private requestKey(): Crypticle {
+    const crypticle = this.own ?? this.shared;
+    if (!crypticle) throw new RequestRefused("the minion has not signed in");
+    return crypticle;
+  }
+
+  /** A reply that does not open is the master's way to say "sign in again". */
+  private async exchange<T>(
+    load: Load,
+    timeoutMs: number | undefined,
+    open: (reply: Buffer, nonce: string, crypticle: Crypticle) => T | undefined,
+  ): Promise<T> {
+    for (let signedInAgain = false; ; signedInAgain = true) {
+      const [nonce, crypticle] = [newNonce(), this.requestKey()];
+      const waitMs = timeoutMs ?? this.options.requestTimeoutMs ?? REQUEST_TIMEOUT_MS;
+      const reply = await this.socket.exchange(pack(this.envelope(load, nonce)), waitMs);
+      const opened = open(reply, nonce, crypticle);
+      if (opened !== undefined) return opened;
+      if (signedInAgain || (await this.signIn()).state !== "accepted") {
+        throw new RequestRefused(`the master answered ${load.cmd} with ${pyRepr(unpack(reply)).slice(0, 200)}`);
+      }
+    }
+  }
+
+  private async askToSignIn(): Promise<SignInOutcome> {
+    const { signInFields = {}, signInTimeoutMs = SIGN_IN_TIMEOUT_MS } = this.options;
+    const signIn = new SignIn(this.identity, this.masterKey);
+    this.signIns += 1;
+    const outcome = signIn.outcome(await this.socket.exchange(signIn.request(signInFields), signInTimeoutMs));
+    if (outcome.state === "accepted") {
+      this.masterKey = outcome.masterKey;
+      if (this.shared?.keyString !== outcome.sharedKey) this.shared = new Crypticle(outcome.sharedKey);
+      this.own = outcome.sessionKey === undefined ? undefined : new Crypticle(outcome.sessionKey);
+    }
+    return outcome;
+  }
+
+  private openPillar(reply: Buffer, nonce: string): Dict | undefined {
+    const { keys, hash } = this.identity;
+    const outer = Fields.parse(reply);
+    const [key, blob] = [outer?.bytes("key"), outer?.bytes("pillar")];
+    if (!key || !blob || !this.masterKey) return undefined;
+    const plain = new Crypticle(decryptOaep(keys.privateKey, key, hash).toString()).open(blob);
+    const signed = plain && Fields.parse(plain);
+    const [data, signature] = [signed?.bytes("data"), signed?.bytes("sig")];
+    if (!data || !signature || !verify(this.masterKey, data, signature, hash)) {
+      throw untrusted("the pillar is not signed");
+    }
+    const body = Fields.parse(data);
+    if (body?.text("nonce") !== nonce || !body.bytes("key")?.equals(key)) throw untrusted("it answers another request");
+    const pillar: Value | undefined = body.value("pillar");
+    if (!isDict(pillar)) throw untrusted("the pillar is not a map");
+    return pillar;
+  }
+}
