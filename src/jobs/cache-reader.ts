@@ -1,0 +1,116 @@
+import { readdirSync, readFileSync } from "node:fs";
+import type { Config } from "../config/config.js";
+import { unpack } from "../wire/codec.js";
+import { startHash } from "../wire/hash-type.js";
+import type { Dict, Value } from "../wire/value.js";
+import {
+  END_TIME_FILE,
+  idOfReturnFolder,
+  isMinionsFile,
+  isStorableId,
+  LOAD_FILE,
+  OUT_FILE,
+  RETURN_FILE,
+  returnFolderName,
+} from "./cache-layout.js";
+
+/** Reads the job cache, whether Brine or Salt wrote it. What is absent or damaged is left out; other errors throw. */
+export class JobCacheReader {
+  readonly root: string;
+  readonly #hashType: string;
+
+  constructor(config: Config) {
+    this.root = `${config.salt.cachedir}/jobs`;
+    this.#hashType = config.salt.hash_type;
+  }
+
+  /** The job's load, with the sorted ids that it expects under `Minions`, as Salt's `get_load` gives it. */
+  job(jid: string): Dict | undefined {
+    const folder = this.folderOf(jid);
+    const load = readValue(`${folder}/${LOAD_FILE}`);
+    if (!(load instanceof Map)) return undefined;
+    const lists = namesIn(folder).filter(isMinionsFile);
+    const minions = new Set(lists.flatMap((name) => readMinions(`${folder}/${name}`)));
+    if (minions.size > 0) load.set("Minions", [...minions].sort());
+    return load;
+  }
+
+  /** Each minion's `{return, retcode, success, out}` so far, in the order of the ids. */
+  returns(jid: string): Map<string, Dict> {
+    const folder = this.folderOf(jid);
+    const returns = new Map<string, Dict>();
+    for (const name of namesIn(folder).sort()) {
+      const id = idOfReturnFolder(name);
+      if (id === undefined) continue;
+      const record = readReturn(`${folder}/${name}`);
+      if (record) returns.set(id, record);
+    }
+    return returns;
+  }
+
+  oneReturn(jid: string, id: string): Dict | undefined {
+    return isStorableId(id) ? readReturn(`${this.folderOf(jid)}/${returnFolderName(id)}`) : undefined;
+  }
+
+  /** Every job, in the order of the jids. The loads lack `Minions`. */
+  list(): { jid: string; load: Dict }[] {
+    const jobs = [];
+    for (const prefix of namesIn(this.root)) {
+      for (const rest of namesIn(`${this.root}/${prefix}`)) {
+        const load = readValue(`${this.root}/${prefix}/${rest}/${LOAD_FILE}`);
+        if (!(load instanceof Map)) continue;
+        const jid = load.get("jid");
+        if (typeof jid === "string") jobs.push({ jid, load });
+      }
+    }
+    return jobs.sort((a, b) => (a.jid < b.jid ? -1 : 1));
+  }
+
+  /** When the last return came, under `job_cache_store_endtime`. */
+  endTime(jid: string): string | undefined {
+    return unlessAbsent(() => readFileSync(`${this.folderOf(jid)}/${END_TIME_FILE}`, "utf8"))?.trimEnd();
+  }
+
+  protected folderOf(jid: string): string {
+    const digest = startHash(this.#hashType).update(jid).digest("hex");
+    return `${this.root}/${digest.slice(0, 2)}/${digest.slice(2)}`;
+  }
+}
+
+export function readMinions(path: string): string[] {
+  const ids = readValue(path);
+  return Array.isArray(ids) ? ids.filter((id) => typeof id === "string") : [];
+}
+
+export function namesIn(folder: string): string[] {
+  return unlessAbsent(() => readdirSync(folder)) ?? [];
+}
+
+function readReturn(folder: string): Dict | undefined {
+  const stored = readValue(`${folder}/${RETURN_FILE}`);
+  if (stored === undefined) return undefined;
+  // Old releases stored the bare return value.
+  const record: Dict = stored instanceof Map && stored.has("return") ? stored : new Map([["return", stored]]);
+  const out = readValue(`${folder}/${OUT_FILE}`);
+  if (out !== undefined) record.set("out", out);
+  return record;
+}
+
+function readValue(path: string): Value | undefined {
+  const bytes = unlessAbsent(() => readFileSync(path));
+  try {
+    return bytes && unpack(bytes);
+  } catch {
+    return undefined; // Cut short by a power failure: one such file must not hide every other job.
+  }
+}
+
+function unlessAbsent<T>(read: () => T): T | undefined {
+  try {
+    return read();
+  } catch (error) {
+    const { code } = error as NodeJS.ErrnoException;
+    if (code === "ENOENT" || code === "ENOTDIR") return undefined;
+    throw error;
+  }
+}

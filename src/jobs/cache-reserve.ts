@@ -1,0 +1,49 @@
+import { randomBytes } from "node:crypto";
+import { mkdirSync, rmdirSync, rmSync, writeFileSync } from "node:fs";
+import { dirname } from "node:path";
+import { namesIn } from "./cache-reader.js";
+
+const PIECES = 128;
+const PIECE_BYTES = 8192;
+const MAX_BORROWERS = 256;
+
+/**
+ * Blocks and inodes set aside for a full disk. Stock `salt` shows no results for a job whose load is not on disk, and
+ * a full disk is just when an operator needs to run jobs. Once the reserve is spent, each new job takes the place of
+ * the oldest one that drew on it.
+ */
+export class SpaceReserve {
+  readonly #folder: string;
+  readonly #borrowers: string[] = [];
+
+  constructor(cachedir: string) {
+    this.#folder = `${cachedir}/.brine-reserve`;
+  }
+
+  /** Tops the reserve up, one piece a step. Throws if the disk has no room for it. */
+  *fill(): Generator<void> {
+    mkdirSync(this.#folder, { recursive: true });
+    const present = new Set(namesIn(this.#folder));
+    for (let piece = 0; piece < PIECES; piece++) {
+      if (present.has(String(piece))) continue;
+      // Random, since a compressing file system would give zeros no blocks.
+      writeFileSync(`${this.#folder}/${piece}`, randomBytes(PIECE_BYTES));
+      yield;
+    }
+    this.#borrowers.length = 0;
+  }
+
+  /** Frees a little space. False when there is nothing left to give. */
+  release(): boolean {
+    const [piece] = namesIn(this.#folder);
+    const path = piece === undefined ? this.#borrowers.shift() : `${this.#folder}/${piece}`;
+    if (path === undefined) return false;
+    rmSync(path, { recursive: true, force: true });
+    if (piece === undefined && namesIn(dirname(path)).length === 0) rmdirSync(dirname(path));
+    return true;
+  }
+
+  lentTo(jobFolder: string): void {
+    if (this.#borrowers.push(jobFolder) > MAX_BORROWERS) this.#borrowers.shift();
+  }
+}

@@ -1,0 +1,293 @@
+import { existsSync, linkSync, mkdirSync, renameSync, rmSync, utimesSync, writeFileSync } from "node:fs";
+import type { Config } from "../config/config.js";
+import type { Logger } from "../log.js";
+import { pack } from "../wire/codec.js";
+import { pyTruthy } from "../wire/python.js";
+import {
+  END_TIME_FILE,
+  isStorableId,
+  JID_FILE,
+  LOAD_FILE,
+  minionsFile,
+  NO_CACHE_FILE,
+  OUT_FILE,
+  RETURN_FILE,
+  returnFolderName,
+} from "./cache-layout.js";
+import { JobCacheReader, readMinions } from "./cache-reader.js";
+import { SpaceReserve } from "./cache-reserve.js";
+
+export { isValidJid } from "./cache-layout.js";
+
+export type ReturnOutcome = "stored" | "duplicate" | "skipped" | "failed";
+
+export interface ReturnRecord {
+  /** The map `{return, retcode, success}`. */
+  returnMsgpack: Buffer;
+  outMsgpack?: Buffer | undefined;
+}
+
+/** What is known of a job that is receiving returns, so that a return costs no digest and no look at the disk. */
+interface OpenJob {
+  readonly folder: string;
+  hasLoad: boolean;
+  noCache: boolean;
+  touchedMs: number;
+  /** By file name, the last small file written for this job. */
+  readonly lastWritten: Map<string, { path: string; bytes: Buffer }>;
+}
+
+const MAX_OPEN_JOBS = 1024;
+const MAX_SHARED_BYTES = 512;
+const TOUCH_INTERVAL_MS = 1000;
+const TEMPORARY_FILE = `.new-${process.pid}`;
+const PROBE_BYTES = 64 * 1024;
+
+/**
+ * Writes jobs and returns in Salt's layout. Writes are synchronous, since they only reach the page cache and a trip
+ * through the thread pool costs more than they do. They never throw: a job must run even when it cannot be recorded.
+ * Files appear under their names whole or not at all, because Salt's reader spins for ever on a partial return.
+ */
+export class JobCache extends JobCacheReader {
+  /** Why writes fail, from the first failure until `checkWritable` finds the disk in order. */
+  trouble: string | undefined;
+  failedWrites = 0;
+  readonly reserve: SpaceReserve;
+  readonly #log: Logger;
+  readonly #storesReturns: boolean;
+  readonly #storesEndTime: boolean;
+  readonly #open = new Map<string, OpenJob>();
+
+  constructor({ config, log }: { config: Config; log: Logger }) {
+    super(config);
+    this.#log = log;
+    this.#storesReturns = config.salt.job_cache && !pyTruthy(config.raw.get("ext_job_cache"));
+    this.#storesEndTime = config.salt.job_cache_store_endtime;
+    this.reserve = new SpaceReserve(config.salt.cachedir);
+  }
+
+  /** Records a job, also under `job_cache: False`, as Salt does. A jid used again keeps its earlier minions. */
+  saveJob(jid: string, loadMsgpack: Buffer, minions: string[]): boolean {
+    const job = this.#openJob(jid);
+    return this.#attempt(() => {
+      for (let borrowed = false; ; borrowed = true) {
+        try {
+          createFolder(job, jid);
+          mergeMinions(job.folder, minionsFile(), minions);
+          writeWhole(job.folder, LOAD_FILE, loadMsgpack);
+          if (borrowed && !job.hasLoad) this.reserve.lentTo(job.folder);
+          job.hasLoad = true;
+          return;
+        } catch (error) {
+          if (!isDiskFull(error) || !this.reserve.release()) throw error;
+          this.#report(error);
+        }
+      }
+    });
+  }
+
+  addMinions(jid: string, minions: string[], syndicId?: string): boolean {
+    if (syndicId !== undefined && !isStorableId(syndicId)) return false;
+    const job = this.#openJob(jid);
+    return this.#attempt(() => {
+      createFolder(job, jid);
+      mergeMinions(job.folder, minionsFile(syndicId), minions);
+    });
+  }
+
+  hasJob(jid: string): boolean {
+    const job = this.#openJob(jid);
+    job.hasLoad ||= existsSync(`${job.folder}/${LOAD_FILE}`);
+    return job.hasLoad;
+  }
+
+  /** Stores no returns for this job from now on. */
+  markNoCache(jid: string): boolean {
+    const job = this.#openJob(jid);
+    job.noCache = true;
+    return this.#attempt(() => {
+      createFolder(job, jid);
+      writeFileSync(`${job.folder}/${NO_CACHE_FILE}`, "");
+    });
+  }
+
+  /** Keeps a minion's first return for a job. */
+  saveReturn(jid: string, id: string, record: ReturnRecord): ReturnOutcome {
+    if (!this.#storesReturns || jid === "nocache") return "skipped";
+    if (!isStorableId(id)) return "failed";
+    const job = this.#openJob(jid);
+    if (job.noCache) return "skipped";
+    const folder = `${job.folder}/${returnFolderName(id)}`;
+    try {
+      if (!claimReturnFolder(job, jid, folder)) return "duplicate";
+      // The return goes last: it is what marks the folder as complete.
+      if (record.outMsgpack) writeOrShare(job, folder, OUT_FILE, record.outMsgpack);
+      writeOrShare(job, folder, RETURN_FILE, record.returnMsgpack);
+    } catch (error) {
+      this.#fail(error);
+      discard(folder);
+      return "failed";
+    }
+    this.#noteReturn(job, jid);
+    return "stored";
+  }
+
+  /** Drops what is remembered of jobs, after some were removed from the disk. */
+  forgetOpenJobs(): void {
+    this.#open.clear();
+  }
+
+  /** Tries a write, and sets or clears `trouble` by the result. */
+  checkWritable(): void {
+    // Where a job would be, since Salt takes every name higher up for a folder of jobs.
+    const probe = `${this.root}/00/.probe`;
+    try {
+      mkdirSync(probe, { recursive: true });
+      writeFileSync(`${probe}/${TEMPORARY_FILE}`, Buffer.alloc(PROBE_BYTES, 1));
+      if (this.trouble) this.#log.warn({ folder: this.root }, "The job cache can be written again");
+      this.trouble = undefined;
+    } catch (error) {
+      this.#report(error);
+    } finally {
+      discard(probe);
+    }
+  }
+
+  #noteReturn(job: OpenJob, jid: string): void {
+    const now = Date.now();
+    if (this.#storesEndTime) this.#attempt(() => writeWhole(job.folder, END_TIME_FILE, formatEndTime(now)));
+    if (now - job.touchedMs < TOUCH_INTERVAL_MS) return;
+    // As in Salt, a job's age counts from its last return.
+    job.touchedMs = now;
+    try {
+      utimesSync(`${job.folder}/${JID_FILE}`, now / 1000, now / 1000);
+    } catch {
+      this.#attempt(() => createFolder(job, jid));
+    }
+  }
+
+  #openJob(jid: string): OpenJob {
+    let job = this.#open.get(jid);
+    if (!job) {
+      if (this.#open.size >= MAX_OPEN_JOBS) this.#open.clear();
+      const folder = this.folderOf(jid);
+      const noCache = existsSync(`${folder}/${NO_CACHE_FILE}`);
+      job = { folder, hasLoad: false, noCache, touchedMs: 0, lastWritten: new Map() };
+      this.#open.set(jid, job);
+    }
+    return job;
+  }
+
+  #attempt(write: () => void): boolean {
+    try {
+      write();
+      return true;
+    } catch (error) {
+      this.#fail(error);
+      return false;
+    }
+  }
+
+  #fail(error: unknown): void {
+    this.failedWrites++;
+    if (codeOf(error) !== "ENAMETOOLONG") this.#report(error); // One odd id says nothing about the disk.
+  }
+
+  #report(error: unknown): void {
+    // Node's message ends in the path, which names a minion; the health port must not.
+    const reason = (error as Error).message.replace(/, \w+(?: '.*)?$/s, "");
+    if (this.trouble === undefined) {
+      this.#log.error(
+        { folder: this.root, reason },
+        "The job cache cannot be written. Jobs still run, but their returns are not kept until the disk is in order",
+      );
+    }
+    this.trouble = reason;
+  }
+}
+
+function createFolder(job: OpenJob, jid: string): void {
+  mkdirSync(job.folder, { recursive: true });
+  writeFileSync(`${job.folder}/${JID_FILE}`, jid);
+  job.touchedMs = Date.now();
+}
+
+function mergeMinions(folder: string, name: string, minions: string[]): void {
+  const path = `${folder}/${name}`;
+  const all = existsSync(path) ? [...new Set([...readMinions(path), ...minions])].sort() : minions;
+  writeWhole(folder, name, pack(all, "network"));
+}
+
+/** False if the minion has returned already. A folder without a return was left by a crash, and is used again. */
+function claimReturnFolder(job: OpenJob, jid: string, folder: string): boolean {
+  try {
+    mkdirSync(folder);
+    return true;
+  } catch (error) {
+    if (codeOf(error) === "EEXIST") {
+      if (existsSync(`${folder}/${RETURN_FILE}`)) return false;
+      rmSync(folder, { recursive: true });
+    } else if (codeOf(error) === "ENOENT") {
+      job.hasLoad = false;
+      createFolder(job, jid);
+    } else {
+      throw error;
+    }
+    mkdirSync(folder);
+    return true;
+  }
+}
+
+/**
+ * Most of a fleet answers a job alike. A hard link to the previous answer is atomic, takes one system call where a
+ * new file takes four, and uses no inode and no block. Neither Salt nor Brine ever changes these files in place.
+ */
+function writeOrShare(job: OpenJob, folder: string, name: string, bytes: Buffer): void {
+  const path = `${folder}/${name}`;
+  const last = job.lastWritten.get(name);
+  if (last?.bytes.equals(bytes)) {
+    try {
+      linkSync(last.path, path);
+      return;
+    } catch {
+      // Too many links, or a file system without them: write a new file.
+    }
+  }
+  writeWhole(folder, name, bytes);
+  // Copied, since `bytes` may be a view of a large message.
+  if (bytes.length <= MAX_SHARED_BYTES) job.lastWritten.set(name, { path, bytes: Buffer.from(bytes) });
+}
+
+function writeWhole(folder: string, name: string, content: Buffer | string): void {
+  const temporary = `${folder}/${TEMPORARY_FILE}`;
+  try {
+    writeFileSync(temporary, content);
+    renameSync(temporary, `${folder}/${name}`);
+  } catch (error) {
+    discard(temporary);
+    throw error;
+  }
+}
+
+function discard(path: string): void {
+  try {
+    rmSync(path, { recursive: true, force: true });
+  } catch {
+    // The failure that led here is the one to report, and expiry removes what is left.
+  }
+}
+
+/** Salt's form, in UTC: `2026, Dec 25 18:51:08.123000`. */
+function formatEndTime(epochMs: number): string {
+  const date = new Date(epochMs);
+  const [, day, month, year] = date.toUTCString().split(" ");
+  return `${year}, ${month} ${day} ${date.toISOString().slice(11, 23)}000`;
+}
+
+function isDiskFull(error: unknown): boolean {
+  return codeOf(error) === "ENOSPC" || codeOf(error) === "EDQUOT";
+}
+
+function codeOf(error: unknown): string | undefined {
+  return (error as NodeJS.ErrnoException).code;
+}
