@@ -1,0 +1,116 @@
+import { closeSync, constants, openSync, readSync } from "node:fs";
+import { open } from "node:fs/promises";
+import { promisify } from "node:util";
+import { gzip } from "node:zlib";
+import { type Packable, pack, Raw } from "../wire/codec.js";
+import { startHash } from "../wire/hash-type.js";
+import type { FoundFile } from "./roots.js";
+import { Stamp } from "./stamp.js";
+
+/** Up to this size, a read on the main thread costs less than the trip to the thread pool. */
+const MAX_DIRECT_BYTES = 64 * 1024;
+const HASH_STEP_BYTES = 256 * 1024;
+const MAX_HASHES = 100_000;
+/** A file that was swapped for a pipe since it was found must not block the master. */
+const READ_FLAGS = constants.O_RDONLY | constants.O_NONBLOCK;
+const STR32 = 0xdb;
+const STR32_HEADER_BYTES = 5;
+
+/** Digests of served files. Each is checked against the file's stamp whenever it is used. */
+export class Hashes {
+  readonly #hashType: string;
+  readonly #known = new Map<string, { stamp: Stamp; digest: string | Promise<string> }>();
+
+  constructor(hashType: string) {
+    this.#hashType = hashType;
+  }
+
+  /** A promise only while a large file is being read; all who ask meanwhile share that one reading. */
+  of({ path, stats }: FoundFile): string | Promise<string> {
+    const known = this.#known.get(path);
+    if (known?.stamp.matches(stats)) return known.digest;
+    if (this.#known.size >= MAX_HASHES) this.#known.clear();
+    const stamp = new Stamp(stats);
+    const entry = { stamp, digest: stats.size > MAX_DIRECT_BYTES ? this.#large(path) : this.#small(path, stats.size) };
+    this.#known.set(path, entry);
+    if (typeof entry.digest !== "string") {
+      entry.digest.then(
+        (digest) => Object.assign(entry, { digest }),
+        () => this.#known.delete(path),
+      );
+    }
+    return entry.digest;
+  }
+
+  #small(path: string, size: number): string {
+    const content = Buffer.allocUnsafe(size);
+    const length = readDirectly(path, content, 0);
+    return startHash(this.#hashType).update(content.subarray(0, length)).digest("hex");
+  }
+
+  async #large(path: string): Promise<string> {
+    const hash = startHash(this.#hashType);
+    const step = Buffer.allocUnsafe(HASH_STEP_BYTES);
+    const file = await open(path, READ_FLAGS);
+    try {
+      for (;;) {
+        const { bytesRead } = await file.read(step, 0, step.length);
+        if (bytesRead === 0) return hash.digest("hex");
+        hash.update(step.subarray(0, bytesRead));
+      }
+    } finally {
+      await file.close();
+    }
+  }
+}
+
+interface ChunkRequest {
+  offset: number;
+  maxBytes: number;
+  /** 0 for none. */
+  gzipLevel: number;
+}
+
+/** The reply to `_serve_file`. Empty data with a `dest` marks the end of the file. */
+export function serveChunk(file: FoundFile, request: ChunkRequest): Packable | Promise<Packable> {
+  const { offset, maxBytes, gzipLevel } = request;
+  const dest = file.relativePath;
+  const wanted = Math.min(maxBytes, file.stats.size - offset);
+  if (wanted <= 0) return { data: "", dest };
+
+  // The file is read straight into the encoded reply, whose last value it is, so only the cipher copies it.
+  const head = pack({ dest, data: null }).subarray(0, -1);
+  const dataAt = head.length + STR32_HEADER_BYTES;
+  const reply = Buffer.allocUnsafe(dataAt + wanted);
+  const room = reply.subarray(dataAt);
+  const finish = (length: number): Packable | Promise<Packable> => {
+    if (gzipLevel !== 0 && length > 0) return compress(room.subarray(0, length), dest, gzipLevel);
+    head.copy(reply);
+    reply.writeUInt32BE(length, reply.writeUInt8(STR32, head.length));
+    return new Raw(reply.subarray(0, dataAt + length));
+  };
+  if (wanted <= MAX_DIRECT_BYTES) return finish(readDirectly(file.path, room, offset));
+  return readInPool(file.path, room, offset).then(finish);
+}
+
+async function compress(data: Buffer, dest: string, level: number): Promise<Packable> {
+  return { data: await promisify(gzip)(data, { level }), dest, gzip: level };
+}
+
+function readDirectly(path: string, into: Buffer, offset: number): number {
+  const descriptor = openSync(path, READ_FLAGS);
+  try {
+    return readSync(descriptor, into, 0, into.length, offset);
+  } finally {
+    closeSync(descriptor);
+  }
+}
+
+async function readInPool(path: string, into: Buffer, offset: number): Promise<number> {
+  const file = await open(path, READ_FLAGS);
+  try {
+    return (await file.read(into, 0, into.length, offset)).bytesRead;
+  } finally {
+    await file.close();
+  }
+}
