@@ -21,7 +21,10 @@ export function saltProgram(release, name) {
   return join(SALT_DIR, releaseNamed(release), "bin", name);
 }
 
-export const saltInstalled = RELEASES.every((release) => existsSync(saltProgram(release, "salt-master")));
+export const INSTALLED_MARK = ".installed";
+export const saltInstalled = ["libraries", ...RELEASES].every((name) =>
+  existsSync(join(SALT_DIR, name, INSTALLED_MARK)),
+);
 
 /** For `t.test(name, { skip: withoutSalt }, ...)`. Under CI=true a missing Salt is no reason to skip. */
 export const withoutSalt =

@@ -53,7 +53,7 @@ export class RequestSocket {
       socket.receiveTimeout = timeoutMs;
       await socket.send(request);
       const [reply] = await socket.receive();
-      return reply;
+      return reply ?? Buffer.alloc(0);
     } catch (cause) {
       // A REQ socket that missed its reply can never send again.
       this.disconnect();

@@ -97,7 +97,10 @@ export class SignIn {
     const sharedKey = decrypted("aes");
     const digest = Buffer.from(createHash("sha256").update(sharedKey).digest("hex"));
     if (!verifyX931(masterKey, digest, body.bytes("sig") ?? Buffer.alloc(0))) throw untrusted("its key is not signed");
-    return { sharedKey: sharedKey.toString(), sessionKey: protocol === 3 ? decrypted("session").toString() : undefined };
+    return {
+      sharedKey: sharedKey.toString(),
+      sessionKey: protocol === 3 ? decrypted("session").toString() : undefined,
+    };
   }
 }
 
