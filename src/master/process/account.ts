@@ -10,9 +10,8 @@ export type Account = UserInfo<string>;
 /** The process calls that Node's types make optional, because Windows lacks them. */
 const posix = process as Required<NodeJS.Process> & { initgroups(user: string, group: number): void };
 
-/** The folders that the master writes to, with the mode that a new one gets. */
-export const MASTER_FOLDERS = { pki_dir: 0o700, cachedir: 0o755, sock_dir: 0o755 } as const;
-export type FolderOption = keyof typeof MASTER_FOLDERS;
+export const MASTER_FOLDERS = ["pki_dir", "cachedir", "sock_dir"] as const;
+type FolderOption = (typeof MASTER_FOLDERS)[number];
 
 /** The account that `user` names, or undefined when this process already is that user or none is set. */
 export function accountToBecome(config: Config): Account | undefined {
@@ -62,12 +61,12 @@ export function become(account: Account): void {
 
 /** Makes the master's folders that are missing. One that exists keeps its owner: it may hold more than Salt's files. */
 export function createFolders(config: Config, account: Account | undefined): void {
-  for (const option of Object.keys(MASTER_FOLDERS) as FolderOption[]) {
+  for (const option of MASTER_FOLDERS) {
     const path = config.salt[option];
     if (existsSync(path)) continue;
     try {
       mkdirSync(dirname(path), { recursive: true, mode: 0o755 });
-      const created = mkdirSync(path, { recursive: true, mode: MASTER_FOLDERS[option] });
+      const created = mkdirSync(path, { recursive: true, mode: option === "pki_dir" ? 0o700 : 0o755 });
       if (created && account) chownSync(path, account.uid, account.gid);
     } catch (cause) {
       throw unusablePath(config, option, cause);

@@ -42,6 +42,7 @@ export class Logging {
   readonly #consoleThreshold: number;
   readonly #fileThreshold: number;
   #file: LogSink | undefined;
+  #opened = false;
 
   constructor(config: Config) {
     this.#path = config.salt.log_file;
@@ -81,6 +82,7 @@ export class Logging {
 
   /** Opens `log_file`, or opens it anew after rotation. On failure the old file stays in use. */
   open(): void {
+    this.#opened = true;
     if (!this.#wantsFile()) return;
     const complain = (reason: string) => this.#complain(reason);
     try {
@@ -92,9 +94,22 @@ export class Logging {
     }
   }
 
+  reopen(): void {
+    if (!this.#opened) return; // Still root, which must not follow a link in the user's log folder.
+    this.open();
+    this.log.info("reopened the log");
+  }
+
+  /** Says why the master ends, whatever the log level. */
+  fatal(error: unknown): void {
+    const facts = error instanceof BrineError ? { code: error.code, remedy: error.remedy } : { err: error };
+    if (this.#consoleThreshold === Infinity) process.stderr.write(`${errorMessage(error)}\n`);
+    this.log.fatal(facts, errorMessage(error));
+  }
+
   /** Tells someone at a terminal what they would otherwise miss at the default level. */
-  announce(facts: object, message: string): void {
-    this.log.info(facts, message);
+  announce(message: string): void {
+    this.log.info(message);
     const hidden = this.#consoleThreshold > (pino.levels.values.info as number) && this.#consoleThreshold < Infinity;
     if (process.stderr.isTTY && hidden) process.stderr.write(`${message}\n`);
   }

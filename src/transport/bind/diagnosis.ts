@@ -1,9 +1,10 @@
 import { readFileSync } from "node:fs";
 import { isIP } from "node:net";
 import { networkInterfaces } from "node:os";
+import type { Config } from "../../config/config.js";
 import { BrineError, errorCode, errorMessage } from "../../errors.js";
 import { socketsOnPort, type TcpSocket } from "../socket-table.js";
-import { bareHost, type Endpoint, hostAndPort, isWildcard, settingOf } from "./bind.js";
+import { bareHost, type Endpoint, endpointsOf, hostAndPort, isWildcard, settingOf } from "./bind.js";
 import { identifyHolder } from "./holder.js";
 import type { Obstacle } from "./patience.js";
 import { describeProcess, findSocketOwner, userName } from "./processes.js";
@@ -39,6 +40,14 @@ export async function socketsInTheWay({ host, port }: Endpoint): Promise<TcpSock
   // What a closed listener leaves behind, TIME_WAIT included, has no owner and blocks no bind with SO_REUSEADDR.
   const owned = sockets?.filter((socket) => socket.inode !== 0 && overlaps(socket.localAddress));
   return owned?.sort((a, b) => Number(b.state === "LISTEN") - Number(a.state === "LISTEN"));
+}
+
+/** Finds the owners of whatever sits on the master's ports while that is still possible: before root is given up. */
+export async function noteHolders(config: Config): Promise<void> {
+  for (const endpoint of Object.values(endpointsOf(config))) {
+    const socket = (await socketsInTheWay(endpoint))?.[0];
+    if (socket) findSocketOwner(socket.inode);
+  }
 }
 
 async function explainTakenPort(endpoint: Endpoint, cause: unknown): Promise<Obstacle> {

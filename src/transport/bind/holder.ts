@@ -21,7 +21,7 @@ export interface Holder {
 }
 
 const isBrineMaster = (process: ProcessInfo) => /^brine-master(\.js)?$/.test(basename(programOf(process)));
-const isPublishDaemon = (process: ProcessInfo) => /\/transport\/publish\/daemon[^/]*\.js$/.test(programOf(process));
+const isPublishDaemon = (process: ProcessInfo) => programOf(process) === "brine-publish-daemon";
 const isSaltMaster = (process: ProcessInfo) => basename(programOf(process)) === "salt-master";
 
 export function identifyHolder(process: ProcessInfo, pidfile: string): Holder {
