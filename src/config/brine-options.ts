@@ -2,6 +2,7 @@ import { clusterSettings } from "./sections/cluster.js";
 import { healthSettings } from "./sections/health.js";
 import { keySettings } from "./sections/keys.js";
 import { limitSettings } from "./sections/limits.js";
+import { pillarSettings } from "./sections/pillar.js";
 import { publishSettings } from "./sections/publish.js";
 import { workerSettings } from "./sections/workers.js";
 import { oneOf, optional, type Setting, texts } from "./setting.js";
@@ -22,6 +23,7 @@ export const brineOptions = {
   health: healthSettings,
   keys: keySettings,
   limits: limitSettings,
+  pillar: pillarSettings,
   publish: publishSettings,
   workers: workerSettings,
 };

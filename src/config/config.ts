@@ -12,6 +12,8 @@ export interface Config {
   readonly brine: Settings<typeof brineOptions>;
   /** Everything that the site wrote, merged, unknown keys included. */
   readonly raw: Dict;
+  /** What loading found odd but not wrong, for the log and for `check`. */
+  readonly warnings: readonly string[];
   /** `file:line` of an option such as `interface` or `brine.health.port`; `undefined` if the site did not set it. */
   origin(name: string): string | undefined;
 }

@@ -17,7 +17,15 @@ export interface Section {
 export type Settings<S> = { readonly [K in keyof S]: S[K] extends Setting<infer T> ? T : Settings<S[K]> };
 
 export function flag(fallback: boolean): Setting<boolean> {
-  return { fallback, expected: "True or False", read: (value) => (typeof value === "boolean" ? value : undefined) };
+  return {
+    fallback,
+    expected: "True or False",
+    read(value) {
+      // Salt takes some options as on only for True itself, and others for anything but 0 or nothing.
+      if (value === 0 || (value === null && !fallback)) return false;
+      return typeof value === "boolean" ? value : undefined;
+    },
+  };
 }
 
 export function count(fallback: number, min = 0, max = Number.MAX_SAFE_INTEGER): Setting<number> {
@@ -40,7 +48,12 @@ export function seconds(fallback: number): Setting<number> {
 }
 
 export function port(fallback: number): Setting<number> {
-  return { ...count(fallback, 1, 65535), expected: "a port number from 1 to 65535" };
+  const { read } = count(fallback, 1, 65535);
+  return {
+    fallback,
+    expected: "a port number from 1 to 65535",
+    read: (value) => read(typeof value === "string" && /^\d+$/.test(value) ? Number(value) : value),
+  };
 }
 
 export function text(fallback: string): Setting<string> {
@@ -59,12 +72,20 @@ export function texts(fallback: readonly string[] = []): Setting<readonly string
   return {
     fallback,
     expected: "a list of text",
-    read: (value) => (Array.isArray(value) && value.every((item) => typeof item === "string") ? value : undefined),
+    read(value) {
+      // A key whose entries are all commented out holds null.
+      if (value === null) return [];
+      return Array.isArray(value) && value.every((item) => typeof item === "string") ? value : undefined;
+    },
   };
 }
 
 export function mapping(fallback: Dict = new Map()): Setting<Dict> {
-  return { fallback, expected: "a mapping", read: (value) => (isDict(value) ? value : undefined) };
+  return {
+    fallback,
+    expected: "a mapping",
+    read: (value) => (value === null ? fallback : isDict(value) ? value : undefined),
+  };
 }
 
 export function anything(fallback: Value): Setting<Value> {

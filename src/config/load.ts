@@ -1,0 +1,142 @@
+import { existsSync } from "node:fs";
+import { isAbsolute, join, resolve } from "node:path";
+import { BrineError } from "../errors.js";
+import { pyRepr, pyStr } from "../wire/python.js";
+import { type Dict, isDict, type Value } from "../wire/value.js";
+import { brineOptions } from "./brine-options.js";
+import type { Config } from "./config.js";
+import { ConfigFiles } from "./read-files.js";
+import { saltOptions } from "./salt-options.js";
+import { mapping, type Section, type Setting, type Settings } from "./setting.js";
+import { nearestName } from "./spelling.js";
+
+const DEFAULT_DIR = "/etc/salt";
+
+/** Gives the values of `sdb://` addresses, in order. */
+export type LookUpSdb = (uris: string[], at: { file: string; saltPython: string | false | undefined }) => Value[];
+
+/** Reads and checks a master's config. Without `lookUpSdb`, `sdb://` values stay as they are written. */
+export function loadConfig(chosenDir?: string, lookUpSdb?: LookUpSdb): Config {
+  const dir = resolve(chosenDir ?? (process.env.SALT_CONFIG_DIR || DEFAULT_DIR));
+  const file = mainFile(dir);
+  const files = new ConfigFiles();
+  const raw = files.readAll(file, dir);
+  if (lookUpSdb) resolveSdb(raw, file, lookUpSdb);
+
+  const salt = readSection(saltOptions, withRenamedOptions(raw), "", files);
+  const brine = readSection(brineOptions, mapping().read(raw.get("brine") ?? null) as Dict, "brine.", files);
+  return {
+    dir,
+    file,
+    salt: withDerivedValues(salt, raw),
+    brine,
+    raw,
+    warnings: files.warnings,
+    origin(name) {
+      const place = files.places.get(name);
+      return place && `${place.file}:${place.line}`;
+    },
+  };
+}
+
+function mainFile(dir: string): string {
+  const file = join(dir, "master");
+  if (dir === DEFAULT_DIR) {
+    const named = process.env.SALT_MASTER_CONFIG;
+    if (!named) return file;
+    if (existsSync(named)) return resolve(named);
+  } else if (existsSync(file) || existsSync(join(dir, "master.d"))) return file;
+  // Salt would go on with its defaults, and so with other keys than were meant.
+  const problem = dir === DEFAULT_DIR ? "SALT_MASTER_CONFIG names no file" : `${dir} holds neither master nor master.d`;
+  throw new BrineError("CONFIG_MISSING", problem, {
+    remedy: "Name the directory that holds the master's config with -c. An empty file called master will do.",
+  });
+}
+
+function resolveSdb(raw: Dict, file: string, lookUp: LookUpSdb): void {
+  const found: { uri: string; replace(value: Value): void }[] = [];
+  const visit = (value: Value, replace: (value: Value) => void): void => {
+    if (typeof value === "string" && value.startsWith("sdb://")) found.push({ uri: value, replace });
+    if (isDict(value)) for (const [key, item] of value) visit(item, (resolved) => value.set(key, resolved));
+    if (Array.isArray(value)) {
+      for (const [index, item] of value.entries()) visit(item, (resolved) => value.splice(index, 1, resolved));
+    }
+  };
+  for (const [name, value] of raw) visit(value, (resolved) => raw.set(name, resolved));
+  if (found.length === 0) return;
+  const brine = raw.get("brine");
+  const saltPython = brineOptions.salt_python.read((isDict(brine) ? brine.get("salt_python") : null) ?? null);
+  const values = lookUp(
+    found.map(({ uri }) => uri),
+    { file, saltPython: saltPython ?? undefined },
+  );
+  for (const [index, { replace }] of found.entries()) replace(values[index] ?? null);
+}
+
+function withRenamedOptions(raw: Dict): Dict {
+  return new Map(raw).set("saltenv", raw.get("saltenv") ?? raw.get("environment") ?? null);
+}
+
+/** Under a prefix, which is to say under `brine:`, an unknown name is an error. Sites use top-level names freely. */
+function readSection<S extends Section>(section: S, written: Dict, prefix: string, files: ConfigFiles): Settings<S> {
+  for (const name of prefix ? [...written.keys()].map(pyStr) : []) {
+    if (Object.hasOwn(section, name)) continue;
+    const meant = nearestName(name, Object.keys(section));
+    throw new BrineError(
+      "CONFIG_INVALID",
+      `${files.locate(prefix + name)}: ${prefix}${name} is not a setting of Brine's`,
+      {
+        remedy: meant
+          ? `Did you mean ${prefix}${meant}?`
+          : `Under ${prefix.slice(0, -1)} there are: ${Object.keys(section).join(", ")}.`,
+      },
+    );
+  }
+  const entries = Object.entries(section).map(([name, entry]) => {
+    const read = <T>(setting: Setting<T>) => readSetting(setting, written.get(name), prefix + name, files);
+    return [name, isSetting(entry) ? read(entry) : readSection(entry, read(mapping()), `${prefix}${name}.`, files)];
+  });
+  return Object.fromEntries(entries) as Settings<S>;
+}
+
+export function isSetting(entry: Setting<unknown> | Section): entry is Setting<unknown> {
+  return typeof entry.read === "function";
+}
+
+function readSetting<T>(setting: Setting<T>, value: Value | undefined, name: string, files: ConfigFiles): T {
+  const typed = value === undefined ? setting.fallback : setting.read(value);
+  if (typed !== undefined) return typed;
+  const secret = name.endsWith("_pass");
+  const shown = secret || isDict(value) || Array.isArray(value) ? "" : `, not ${pyRepr(value ?? null)}`;
+  const quoted = typeof value === "string" && /^(?:[\d.]+|true|false)$/i.test(value);
+  throw new BrineError("CONFIG_INVALID", `${files.locate(name)}: ${name} must be ${setting.expected}${shown}`, {
+    remedy: quoted ? "Quotes make a value text; remove them." : "Correct the option, or remove it to get its default.",
+  });
+}
+
+/** What Salt works out from other options once it has read them. */
+function withDerivedValues(written: Config["salt"], raw: Dict): Config["salt"] {
+  const salt = { ...written };
+  const logDir = raw.get("log_dir");
+  if (typeof logDir === "string" && logDir !== "") {
+    const logFile = raw.has("log_file") ? salt.log_file : "master";
+    if (!isAbsolute(logFile)) salt.log_file = join(logDir, logFile);
+  }
+  // Salt's guard against long socket paths. Its own programs look for the sockets there.
+  if (salt.sock_dir.length > salt.cachedir.length + 10) salt.sock_dir = join(salt.cachedir, ".salt-unix");
+  if (!raw.has("keep_jobs_seconds")) salt.keep_jobs_seconds = salt.keep_jobs * 3600;
+
+  salt.root_dir = resolve(salt.root_dir);
+  const values: Record<string, unknown> = salt;
+  for (const [name, setting] of Object.entries(saltOptions)) {
+    const path = values[name];
+    if (setting.rooted && typeof path === "string") values[name] = underRoot(salt.root_dir, path);
+  }
+  return salt;
+}
+
+/** Even an absolute path goes under `root_dir`, unless it is there already. A URL, as `log_file` may be, does not. */
+function underRoot(root: string, path: string): string {
+  if (/^[a-z][a-z\d+.-]*:\/\//i.test(path)) return path;
+  return resolve(path.startsWith(`${root}/`) ? path : join(root, path));
+}

@@ -1,0 +1,144 @@
+import { isUtf8 } from "node:buffer";
+import { existsSync, readFileSync, realpathSync } from "node:fs";
+import { homedir } from "node:os";
+import { dirname, resolve } from "node:path";
+import { BrineError, errorMessage } from "../errors.js";
+import { deepUpdate } from "../wire/dict-merge.js";
+import { pyStr, pyTruthy } from "../wire/python.js";
+import { type Dict, dict, isDict, type Value } from "../wire/value.js";
+import { parseYaml, YamlError, type YamlPosition } from "../wire/yaml.js";
+import { expandGlob } from "./path-glob.js";
+import { oneOrMoreTexts } from "./salt-settings.js";
+
+/** As deep as `brine.health.port`. */
+const PLACE_DEPTH = 3;
+
+export interface Place extends YamlPosition {
+  file: string;
+}
+
+/** Reads the main file and all that it includes, merged as Salt merges them. */
+export class ConfigFiles {
+  /** By dotted name: where each option was last set. */
+  readonly places = new Map<string, Place>();
+  readonly warnings: string[] = [];
+  /** Salt ignores this key, so its rule that an included file replaces a key whole need not drop settings here. */
+  private readonly brine: Dict = new Map();
+
+  /** Includes are relative to `dir`, even if the environment has put the main file elsewhere. */
+  readAll(file: string, dir: string): Dict {
+    const options = existsSync(file) ? this.readOne(file) : dict();
+    const byDefault = options.has("default_include") ? this.patterns(options, "default_include") : ["master.d/*.conf"];
+    const named = this.patterns(options, "include");
+    return new Map([
+      ...options,
+      ...this.readIncluded(byDefault, dir, [], false),
+      ...this.readIncluded(named, dir, [], true),
+      ...(this.brine.size > 0 ? dict({ brine: this.brine }) : []),
+    ]);
+  }
+
+  /** `file:line:column` of an option. */
+  locate(name: string): string {
+    const place = this.places.get(name);
+    return place ? `${place.file}:${place.line}:${place.column}` : "the config";
+  }
+
+  /** Included files merge deeply with each other, and their lists are joined. */
+  private readIncluded(patterns: readonly string[], dir: string, chain: string[], expected: boolean): Dict {
+    const merged: Dict = new Map();
+    for (const pattern of patterns) {
+      const files = readable(dir, () => expandGlob(resolve(dir, pattern.replace(/^~(?=\/)/, homedir())))).sort();
+      if (expected && files.length === 0) this.warnings.push(`the include '${pattern}' matches no file`);
+      for (const file of files) {
+        const realPath = readable(file, () => realpathSync(file));
+        if (chain.includes(realPath)) {
+          throw new BrineError("CONFIG_INVALID", `${this.locate("include")}: include leads back to ${file}`, {
+            remedy: "Take that file out of the include.",
+          });
+        }
+        const own = this.readOne(file);
+        const included = this.readIncluded(this.patterns(own, "include"), dirname(file), [...chain, realPath], true);
+        deepUpdate(merged, new Map([...own, ...included]), true);
+      }
+    }
+    return merged;
+  }
+
+  private patterns(options: Dict, name: string): readonly string[] {
+    const patterns = oneOrMoreTexts.read(options.get(name) ?? null);
+    if (patterns) return patterns;
+    throw new BrineError("CONFIG_INVALID", `${this.locate(name)}: ${name} must be a path or a list of paths`, {
+      remedy: "Correct the option.",
+    });
+  }
+
+  private readOne(file: string): Dict {
+    const positions = new Map<Dict, Map<Value, YamlPosition>>();
+    const value = parseFile(file, (mapping, key, position) => {
+      positions.set(mapping, (positions.get(mapping) ?? new Map()).set(key, position));
+    });
+    const options = pyTruthy(value) ? value : dict();
+    if (!isDict(options)) throw syntaxError(file, { line: 1, column: 1 }, "the file must hold 'option: value' lines");
+
+    const record = (mapping: Dict, prefix: string, depth: number): void => {
+      for (const [key, position] of positions.get(mapping) ?? []) {
+        const inner = mapping.get(key);
+        this.places.set(prefix + pyStr(key), { file, ...position });
+        if (isDict(inner) && depth < PLACE_DEPTH) record(inner, `${prefix}${pyStr(key)}.`, depth + 1);
+      }
+    };
+    record(options, "", 1);
+    for (const [name, setting] of options) {
+      if (typeof name === "string" && /^brine(?:\.|$)/.test(name)) this.addBrine(name, setting);
+    }
+    return options;
+  }
+
+  /** `brine.health.port: 1` on one line means the same as the nested form. */
+  private addBrine(name: string, setting: Value): void {
+    const parts = name.split(".");
+    const nested = parts.slice(1).reduceRight<Value>((inner, key) => new Map([[key, inner]]), setting);
+    if (nested === null) return;
+    if (!isDict(nested)) {
+      throw new BrineError("CONFIG_INVALID", `${this.locate(name)}: brine must be a mapping of settings`, {
+        remedy: "Indent Brine's settings under 'brine:'.",
+      });
+    }
+    const place = this.places.get(name) as Place;
+    for (let length = 2; length < parts.length; length++) this.places.set(parts.slice(0, length).join("."), place);
+    deepUpdate(this.brine, nested, false);
+  }
+}
+
+function parseFile(file: string, onKey: (mapping: Dict, key: Value, position: YamlPosition) => void): Value {
+  const bytes = readable(file, () => readFileSync(file));
+  const text = bytes.toString();
+  if (!isUtf8(bytes)) {
+    const lines = text.slice(0, text.indexOf("\ufffd")).split("\n");
+    const column = (lines.at(-1)?.length ?? 0) + 1;
+    throw syntaxError(file, { line: lines.length, column }, "this is not UTF-8 text; save the file as UTF-8");
+  }
+  try {
+    return parseYaml(text, { onKey });
+  } catch (error) {
+    throw error instanceof YamlError ? syntaxError(file, error, error.reason) : error;
+  }
+}
+
+function syntaxError(file: string, { line, column }: YamlPosition, reason: string): BrineError {
+  return new BrineError("CONFIG_SYNTAX", `${file}:${line}:${column}: ${reason}`, {
+    remedy: `Correct line ${line}, column ${column} of ${file}, and look at the lines just above it.`,
+  });
+}
+
+function readable<T>(path: string, read: () => T): T {
+  try {
+    return read();
+  } catch (cause) {
+    throw new BrineError("CONFIG_UNREADABLE", `cannot read ${path}: ${errorMessage(cause)}`, {
+      remedy: "Run as a user who may read the config, or name another config directory with -c.",
+      cause,
+    });
+  }
+}
