@@ -1,0 +1,61 @@
+"""Sends Salt's log records to brine-master, which writes them to its own log."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import logging
+import os
+import re
+from typing import Iterator
+
+from brine_salt.channel import LOG_FD
+
+# Several processes share the socket, and only a write of modest size stays in one piece.
+_MAX_MESSAGE_CHARACTERS = 4000
+
+# A render error quotes the lines around the fault, in Salt's form or PyYAML's. In a pillar file those are secrets.
+_QUOTED_SOURCE = re.compile(r"(; line \d+)\n\n.*|(, line \d+, column \d+):\n.*", re.DOTALL)
+
+
+def without_quoted_source(message: str) -> str:
+    return _QUOTED_SOURCE.sub(r"\1\2", message)
+
+
+class _Forwarder(logging.Handler):
+    minion: str | None = None
+    token: str | None = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            message = self.format(record)
+        except (TypeError, ValueError):
+            message = str(record.msg)  # The arguments do not fit the format.
+        if self.token:
+            message = message.replace(self.token, "<token>")
+        line = {
+            "level": record.levelno,
+            "logger": record.name,
+            "minion": self.minion,
+            "message": without_quoted_source(message)[:_MAX_MESSAGE_CHARACTERS],
+        }
+        with contextlib.suppress(OSError):  # The master is gone, and this process is about to follow.
+            os.write(LOG_FD, json.dumps(line).encode() + b"\n")
+
+
+# Below this level Salt logs whole pillars.
+_forwarder = _Forwarder(logging.INFO)
+
+
+def forward_logs() -> None:
+    logging.root.addHandler(_forwarder)
+
+
+@contextlib.contextmanager
+def on_behalf_of(minion: str | None, token: str | None) -> Iterator[None]:
+    """Records made meanwhile name the minion, and do not show the token."""
+    _forwarder.minion, _forwarder.token = minion, token
+    try:
+        yield
+    finally:
+        _forwarder.minion = _forwarder.token = None

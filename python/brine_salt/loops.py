@@ -1,0 +1,79 @@
+"""The periodic work of a Salt master. Each loop has a process, so a git server that hangs holds up no other."""
+
+from __future__ import annotations
+
+import sys
+import time
+from typing import Callable, Iterator
+
+import salt.daemons.masterapi
+import salt.loader
+import salt.master
+import salt.minion
+import salt.runner
+import salt.utils.schedule
+
+from brine_salt import Opts
+from brine_salt.files import open_fileserver
+
+RENEW = 75
+"""The exit status of a loop that asks for a fresh process. The git libraries leak, so Salt renews these too."""
+
+Updated = Callable[[], None]
+
+
+def _update_files(opts: Opts, updated: Updated) -> None:
+    open_fileserver(opts).init()
+    salt.daemons.masterapi.clean_fsbackend(opts)
+    updater = salt.master.FileserverUpdate(opts)
+    due_at = dict.fromkeys(updater.buckets, 0.0)
+    for _ in _rounds(1, opts["fileserver_interval"]):
+        is_first = not any(due_at.values())
+        for interval, backends in updater.buckets.items():
+            if time.monotonic() >= due_at[interval]:
+                updater._do_update(backends)
+                due_at[interval] = time.monotonic() + interval
+        if is_first:
+            updated()
+
+
+def _update_git_pillar(opts: Opts, updated: Updated) -> None:
+    repositories = salt.daemons.masterapi.init_git_pillar(opts)
+    for _ in _rounds(max(1, opts["git_pillar_update_interval"]), opts["maintenance_interval"]):
+        for repository in repositories:
+            repository.fetch_remotes()
+        updated()
+
+
+def _run_schedule(opts: Opts, _updated: Updated) -> None:
+    runners = salt.runner.RunnerClient({**opts, "quiet": True}).functions_dict()
+    schedule = salt.utils.schedule.Schedule(opts, runners, returners=salt.loader.returners(opts, {}))
+    while True:
+        schedule.eval()
+        schedule.cleanup_subprocesses()
+        time.sleep(max(1, min(opts["loop_interval"], schedule.loop_interval)))
+
+
+def _expire_external_jobs(opts: Opts, _updated: Updated) -> None:
+    returners = salt.minion.MasterMinion(opts, states=False, rend=False).returners
+    clean = f"{opts['master_job_cache']}.clean_old_jobs"
+    for _ in _rounds(max(1, opts["loop_interval"]), opts["maintenance_interval"]):
+        if clean in returners:
+            returners[clean]()
+
+
+def _rounds(pause_seconds: float, lifetime_seconds: float) -> Iterator[None]:
+    renew_at = time.monotonic() + lifetime_seconds
+    while True:
+        yield
+        time.sleep(pause_seconds)
+        if time.monotonic() >= renew_at:
+            sys.exit(RENEW)
+
+
+LOOPS: dict[str, Callable[[Opts, Updated], None]] = {
+    "fileserver": _update_files,
+    "git_pillar": _update_git_pillar,
+    "schedule": _run_schedule,
+    "job_expiry": _expire_external_jobs,
+}

@@ -1,0 +1,52 @@
+export interface Queued {
+  /** Whose turn this uses up. */
+  readonly caller: string;
+  readonly request: Buffer;
+}
+
+export interface QueueLimits {
+  readonly items: number;
+  readonly itemsPerCaller: number;
+  readonly bytes: number;
+}
+
+/** Callers take turns, and each one's items keep their order. */
+export class FairQueue<T extends Queued> {
+  readonly #byCaller = new Map<string, Set<T>>();
+  #size = 0;
+  #bytes = 0;
+
+  constructor(private readonly limits: QueueLimits) {}
+
+  get size(): number {
+    return this.#size;
+  }
+
+  /** `false` if there is no room. */
+  add(item: T): boolean {
+    const items = this.#byCaller.get(item.caller) ?? new Set();
+    const { limits } = this;
+    if (this.#size >= limits.items || items.size >= limits.itemsPerCaller || this.#bytes >= limits.bytes) return false;
+    this.#byCaller.set(item.caller, items.add(item));
+    this.#size += 1;
+    this.#bytes += item.request.length;
+    return true;
+  }
+
+  /** The item whose turn it is, among the callers that may go on. */
+  peek(mayGoOn: (caller: string) => boolean = () => true): T | undefined {
+    for (const [caller, [first]] of this.#byCaller) if (mayGoOn(caller)) return first;
+    return undefined;
+  }
+
+  /** Also sends the item's caller to the back. */
+  remove(item: T): boolean {
+    const items = this.#byCaller.get(item.caller);
+    if (!items?.delete(item)) return false;
+    this.#byCaller.delete(item.caller);
+    if (items.size > 0) this.#byCaller.set(item.caller, items);
+    this.#size -= 1;
+    this.#bytes -= item.request.length;
+    return true;
+  }
+}

@@ -1,0 +1,205 @@
+import type { CheckResult } from "../health/checks.js";
+import type { Metrics } from "../health/metrics.js";
+import { type Packable, pack, Raw } from "../wire/codec.js";
+import { FairQueue, type Queued } from "./fair-queue.js";
+import type { Launch } from "./python-process.js";
+import { type EndReason, type FailureReason, Worker, WorkerError } from "./worker.js";
+
+const MAX_QUEUED_BYTES = 256 * 1024 * 1024;
+const PAUSE_AFTER_FAILED_START_MS = 5000;
+const TROUBLE_SHOWN_MS = 60_000;
+const MAX_IDLE_SWEEP_INTERVAL_SECONDS = 30;
+
+export interface Call {
+  /** A key of `_CALLS` in python/brine_salt/worker.py. */
+  readonly name: string;
+  /** Callers take turns, and none gets every worker. */
+  readonly caller: string;
+  /** The request, as msgpack. */
+  readonly load: Buffer;
+  readonly fields?: Record<string, Packable>;
+  /** How long it may run, where that is longer than its caller waits. */
+  readonly limitSeconds?: number;
+}
+
+export interface PoolOptions {
+  readonly name: string;
+  readonly size: number;
+  readonly queuedPerCaller: number;
+}
+
+interface Pending extends Queued {
+  readonly call: Call;
+  worker?: Worker;
+  settle(outcome: Buffer | WorkerError): void;
+}
+
+/** Salt workers, started as they are needed and replaced when they fail. */
+export class WorkerPool {
+  readonly #workers = new Set<Worker>();
+  readonly #queue: FairQueue<Pending>;
+  readonly #settings;
+  readonly #meters;
+  readonly #idleSweep: NodeJS.Timeout;
+  #pause: NodeJS.Timeout | undefined;
+  #trouble: { at: number; what: string } | undefined;
+  #isStopping = false;
+
+  constructor(
+    private readonly launch: Launch,
+    private readonly options: PoolOptions,
+    metrics: Metrics,
+  ) {
+    this.#settings = launch.config.brine.workers;
+    const limits = { items: this.#settings.queue, itemsPerCaller: options.queuedPerCaller, bytes: MAX_QUEUED_BYTES };
+    this.#queue = new FairQueue(limits);
+    this.#meters = {
+      calls: metrics.counter("brine_worker_calls_total", "Calls handed to Salt.", ["call", "outcome"]),
+      seconds: metrics.histogram("brine_worker_call_seconds", "Time of a call to Salt, waiting included.", ["call"]),
+      ends: metrics.counter("brine_worker_ends_total", "Salt workers that ended.", ["reason"]),
+    };
+    const gauge = (name: string, help: string, read: () => number) =>
+      metrics.gauge(name, help, ["pool"]).labels(options.name).collect(read);
+    gauge("brine_workers", "Salt workers that are running.", () => this.#workers.size);
+    gauge("brine_workers_busy", "Salt workers in the middle of a call.", () => this.#inState("busy").length);
+    gauge("brine_worker_queue", "Calls waiting for a Salt worker.", () => this.#queue.size);
+    const sweepSeconds = Math.min(this.#settings.idle_seconds, MAX_IDLE_SWEEP_INTERVAL_SECONDS);
+    this.#idleSweep = setInterval(() => this.#retireIdle(), sweepSeconds * 1000).unref();
+  }
+
+  /** Gives the answer as msgpack, or rejects with a `WorkerError`. A call is never run twice. */
+  call(call: Call): Promise<Buffer> {
+    return new Promise((resolve, reject) => {
+      const askedAt = performance.now();
+      let isSettled = false;
+      const pending: Pending = {
+        call,
+        caller: call.caller,
+        request: pack({ ...call.fields, name: call.name, load: new Raw(call.load) }),
+        settle: (outcome) => {
+          if (isSettled) return;
+          isSettled = true;
+          clearTimeout(deadline);
+          this.#queue.remove(pending);
+          this.#record(call, askedAt, outcome instanceof WorkerError ? outcome.reason : "ok");
+          if (outcome instanceof WorkerError) reject(outcome);
+          else resolve(outcome);
+        },
+      };
+      // A call that spent its time waiting is no reason to end a sound worker, which has its own limit.
+      const deadline = setTimeout(() => pending.settle(this.#lateness(pending)), this.#settings.timeout_seconds * 1000);
+      if (this.#isStopping) pending.settle(stopping());
+      else if (this.#queue.add(pending)) this.#dispatch();
+      else pending.settle(new WorkerError("queue-full", "too many calls are waiting for a Salt worker"));
+    });
+  }
+
+  /** For a pool whose first call cannot wait for Python to start. */
+  warmUp(): void {
+    if (this.#workers.size === 0) this.#startWorker();
+  }
+
+  async stop(): Promise<void> {
+    this.#isStopping = true;
+    clearInterval(this.#idleSweep);
+    clearTimeout(this.#pause);
+    this.#failWaiting(stopping());
+    for (const worker of this.#workers) worker.end("stopping", stopping());
+    await Promise.all([...this.#workers].map((worker) => worker.ended));
+  }
+
+  check(): CheckResult {
+    const busy = this.#inState("busy").length;
+    const load = `${this.#workers.size} of ${this.options.size} started, ${busy} busy, ${this.#queue.size} waiting`;
+    const agoMs = this.#trouble ? performance.now() - this.#trouble.at : Number.POSITIVE_INFINITY;
+    if (agoMs > TROUBLE_SHOWN_MS) return { ok: true, detail: load };
+    return { ok: false, detail: `${this.#trouble?.what} ${Math.round(agoMs / 1000)} s ago; ${load}` };
+  }
+
+  status() {
+    return { waiting: this.#queue.size, workers: [...this.#workers].map((worker) => worker.status()) };
+  }
+
+  #dispatch(): void {
+    const share = Math.ceil(this.options.size / 2);
+    const isUnderShare = (caller: string) => [...this.#workers].filter((its) => its.caller === caller).length < share;
+    for (let next = this.#queue.peek(isUnderShare); next; next = this.#queue.peek(isUnderShare)) {
+      // Always the oldest, so that the others fall idle and end.
+      const [worker] = this.#inState("idle");
+      if (!worker) {
+        this.#grow();
+        return;
+      }
+      this.#queue.remove(next);
+      next.worker = worker;
+      const { name, caller, limitSeconds = this.#settings.timeout_seconds } = next.call;
+      worker.run(next.request, { name, caller, limitSeconds, settle: next.settle });
+    }
+  }
+
+  /** One at a time: starting Python takes a core, and the backlog may be gone by then. */
+  #grow(): void {
+    if (this.#pause) {
+      if (this.#workers.size === 0) this.#failWaiting(new WorkerError("cannot-start", "Salt's Python does not start"));
+    } else if (this.#workers.size < this.options.size && this.#inState("starting").length === 0) {
+      this.#startWorker();
+    }
+  }
+
+  #startWorker(): void {
+    const worker = new Worker(this.launch, () => this.#dispatch());
+    this.#workers.add(worker);
+    void worker.ended.then(({ reason, how }) => {
+      this.#workers.delete(worker);
+      this.#noteEnd(reason, how);
+      this.#dispatch();
+    });
+  }
+
+  #noteEnd(reason: EndReason, how: string): void {
+    this.#meters.ends.labels(reason).inc();
+    if (reason === "idle" || reason === "stopping" || this.#isStopping) return;
+    this.#trouble = { at: performance.now(), what: `a worker ended (${reason})` };
+    if (reason !== "cannot-start") {
+      this.launch.log.warn({ reason }, `a Salt worker ${how}, and is replaced at the next need`);
+      return;
+    }
+    this.launch.log.error({ reason }, `a Salt worker ${how} before it was ready`);
+    this.#pause = setTimeout(() => {
+      this.#pause = undefined;
+      this.#dispatch();
+    }, PAUSE_AFTER_FAILED_START_MS);
+  }
+
+  #record({ name }: Call, askedAt: number, outcome: FailureReason | "ok"): void {
+    const now = performance.now();
+    this.#meters.calls.labels(name, outcome).inc();
+    this.#meters.seconds.labels(name).observe((now - askedAt) / 1000);
+    if (outcome !== "ok") this.#trouble = { at: now, what: `a ${name} call failed (${outcome})` };
+  }
+
+  #lateness({ worker }: Pending): WorkerError {
+    const limit = `within ${this.#settings.timeout_seconds} s`;
+    return new WorkerError(
+      "timeout",
+      worker ? `no answer ${limit}${worker.whereabouts}` : `no worker was free ${limit}`,
+    );
+  }
+
+  #failWaiting(failure: WorkerError): void {
+    for (let next = this.#queue.peek(); next; next = this.#queue.peek()) next.settle(failure);
+  }
+
+  #retireIdle(): void {
+    const [, ...extra] = this.#workers;
+    for (const worker of extra) if (worker.idleSeconds >= this.#settings.idle_seconds) worker.end("idle");
+  }
+
+  #inState(state: Worker["state"]): Worker[] {
+    return [...this.#workers].filter((worker) => worker.state === state);
+  }
+}
+
+function stopping(): WorkerError {
+  return new WorkerError("stopping", "the master is stopping");
+}

@@ -1,0 +1,129 @@
+import { setTimeout as delay } from "node:timers/promises";
+import type { Config } from "../config/config.js";
+import type { CheckResult } from "../health/checks.js";
+import type { Metrics } from "../health/metrics.js";
+import { unpack } from "../wire/codec.js";
+import { isDict, toPlain } from "../wire/value.js";
+import { type SaltOption, saltNeeds } from "./needs.js";
+import { type Launch, Message, PythonProcess } from "./python-process.js";
+
+const STOP_TIMEOUT_MS = 4000;
+const FIRST_RESTART_DELAY_MS = 1000;
+const MAX_RESTART_DELAY_MS = 60_000;
+const TROUBLE_SHOWN_MS = 60_000;
+/** How long after the start requests wait for a git server, before they get what was fetched last time. */
+const FIRST_UPDATE_TIMEOUT_MS = 20_000;
+
+/** The services of python/brine_salt/services.py that act on events or on a timer, and so run once in a cluster. */
+const ON_DUTY: Partial<Record<SaltOption, string>> = {
+  reactor: "engines",
+  engines: "engines",
+  schedule: "schedule",
+  event_return: "event_return",
+  master_job_cache: "job_expiry",
+};
+
+/** These fill this master's own caches, so every master runs them. */
+type Updater = "fileserver" | "git_pillar";
+
+export function wantedServices(config: Config, isOnDuty: boolean): string[] {
+  const wanted = new Set<string>();
+  for (const { option } of saltNeeds(config)) {
+    if (option === "fileserver_backend" || option === "fileserver_events") wanted.add("fileserver");
+    const service = ON_DUTY[option];
+    if (service && isOnDuty) wanted.add(service);
+  }
+  const extPillars = config.raw.get("ext_pillar");
+  if (Array.isArray(extPillars) && extPillars.some((entry) => isDict(entry) && entry.has("git"))) {
+    wanted.add("git_pillar");
+  }
+  return [...wanted];
+}
+
+/** Keeps Salt's long-running work going: reactors, engines, the schedule, event_return and the git updates. */
+export class Services {
+  readonly #states = new Map<string, string>();
+  readonly #firstUpdates = new Map<string, { done: Promise<unknown>; finish: AbortController }>();
+  readonly #restarts;
+  #wanted: readonly string[] = [];
+  #process: PythonProcess | undefined;
+  #stopped: Promise<void> = Promise.resolve();
+  #restart: NodeJS.Timeout | undefined;
+  #restartDelayMs = FIRST_RESTART_DELAY_MS;
+  #lastEnd: { at: number; name: string } | undefined;
+
+  constructor(
+    private readonly launch: Launch,
+    metrics: Metrics,
+  ) {
+    const help = "Times that one of Salt's long-running services ended unasked.";
+    this.#restarts = metrics.counter("brine_salt_service_ends_total", help, ["service"]);
+    for (const name of wantedServices(launch.config, false)) {
+      const finish = new AbortController();
+      const done = delay(FIRST_UPDATE_TIMEOUT_MS, undefined, { signal: finish.signal, ref: false }).catch(() => {});
+      this.#firstUpdates.set(name, { done, finish });
+    }
+  }
+
+  /** Changes what runs. The old process is gone before a new one starts, so no event is acted on twice. */
+  run(wanted: readonly string[]): Promise<void> {
+    if (wanted.join() === this.#wanted.join()) return this.#stopped;
+    this.#wanted = wanted;
+    clearTimeout(this.#restart);
+    const old = this.#process;
+    this.#process = undefined;
+    this.#states.clear();
+    this.#stopped = this.#stopped.then(async () => {
+      await old?.stop(STOP_TIMEOUT_MS);
+      if (this.#wanted === wanted && wanted.length > 0) this.#start();
+    });
+    return this.#stopped;
+  }
+
+  /** Until the first fetch, a new git cache looks like a repository with nothing in it. */
+  async firstUpdate(name: Updater): Promise<void> {
+    await this.#firstUpdates.get(name)?.done;
+  }
+
+  check(): CheckResult {
+    if (this.#wanted.length === 0) return { ok: true, detail: "another master runs them" };
+    const detail = [...this.#states].map(([name, state]) => `${name} ${state}`).join(", ") || "starting";
+    if (this.#lastEnd && performance.now() - this.#lastEnd.at < TROUBLE_SHOWN_MS) {
+      return { ok: false, detail: `${this.#lastEnd.name} ended within the last minute; ${detail}` };
+    }
+    return { ok: this.#states.size > 0 && [...this.#states.values()].every((state) => state === "running"), detail };
+  }
+
+  status() {
+    return { pid: this.#process?.pid, ...Object.fromEntries(this.#states) };
+  }
+
+  #start(): void {
+    const startedAt = performance.now();
+    const started = new PythonProcess(this.launch, { role: "services", services: this.#wanted }, (kind, body) => {
+      if (kind !== Message.service || this.#process !== started) return;
+      const { name, state } = toPlain(unpack(body)) as { name: string; state: string };
+      if (state !== "running") this.#firstUpdates.get(name)?.finish.abort();
+      if (state !== "updated") this.#states.set(name, state);
+      if (state === "ended") this.#noteEnd(name);
+    });
+    this.#process = started;
+    void started.ended.then((how) => {
+      if (this.#process !== started) return;
+      this.#process = undefined;
+      this.#states.clear();
+      this.#noteEnd("supervisor");
+      if (performance.now() - startedAt > MAX_RESTART_DELAY_MS) this.#restartDelayMs = FIRST_RESTART_DELAY_MS;
+      this.launch.log.error(
+        `the process of Salt's services ${how}, and starts again in ${this.#restartDelayMs / 1000} s`,
+      );
+      this.#restart = setTimeout(() => this.#start(), this.#restartDelayMs);
+      this.#restartDelayMs = Math.min(this.#restartDelayMs * 2, MAX_RESTART_DELAY_MS);
+    });
+  }
+
+  #noteEnd(name: string): void {
+    this.#lastEnd = { at: performance.now(), name };
+    this.#restarts.labels(name).inc();
+  }
+}

@@ -1,0 +1,129 @@
+import { type Launch, Message, PythonProcess } from "./python-process.js";
+
+const WATCH_INTERVAL_MS = 1000;
+
+export type FailureReason = "error" | "timeout" | "crashed" | "memory" | "queue-full" | "cannot-start" | "stopping";
+
+/** Why a call has no answer. The message holds nothing from the site's data, so a minion may see it. */
+export class WorkerError extends Error {
+  override readonly name = "WorkerError";
+
+  constructor(
+    readonly reason: FailureReason,
+    message: string,
+    /** What Python raised. For the log only. */
+    readonly raised?: string,
+  ) {
+    super(message);
+  }
+}
+
+export type EndReason = "idle" | "hung" | "memory" | "crashed" | "cannot-start" | "stopping";
+
+interface Running {
+  readonly caller: string;
+  readonly name: string;
+  readonly startedAt: number;
+  readonly limitSeconds: number;
+  readonly settle: (outcome: Buffer | WorkerError) => void;
+}
+
+/** One Python process that takes one call at a time, and is ended if it hangs or grows. */
+export class Worker {
+  readonly ended: Promise<{ reason: EndReason; how: string }>;
+  readonly #process: PythonProcess;
+  readonly #maxMemoryMib: number;
+  #running: Running | undefined;
+  #source = "";
+  #calls = 0;
+  #idleSince = performance.now();
+  #endReason: EndReason | undefined;
+
+  constructor(launch: Launch, onFree: () => void) {
+    this.#maxMemoryMib = launch.config.brine.workers.max_memory_mib;
+    this.#process = new PythonProcess(launch, { role: "worker" }, (kind, body) => {
+      if (kind === Message.progress) {
+        this.#source = body.toString();
+        return;
+      }
+      if (kind !== Message.ready) {
+        this.#finish(kind === Message.answer ? body : new WorkerError("error", "Salt raised an error", `${body}`));
+        if (this.#process.residentMib() > this.#maxMemoryMib) this.end("memory");
+      }
+      onFree();
+    });
+    const watch = setInterval(() => this.#watch(), WATCH_INTERVAL_MS).unref();
+    this.ended = this.#process.ended.then((how) => {
+      clearInterval(watch);
+      this.#finish(new WorkerError("crashed", `the Salt worker ${how}${this.whereabouts}`));
+      return { reason: this.#endReason ?? (this.#process.isReady ? "crashed" : "cannot-start"), how };
+    });
+  }
+
+  get state(): "starting" | "idle" | "busy" | "ending" {
+    if (!this.#process.isAlive) return "ending";
+    if (!this.#process.isReady) return "starting";
+    return this.#running ? "busy" : "idle";
+  }
+
+  get caller(): string | undefined {
+    return this.#running?.caller;
+  }
+
+  get idleSeconds(): number {
+    return this.state === "idle" ? (performance.now() - this.#idleSince) / 1000 : 0;
+  }
+
+  /** The end of a sentence that names the pillar source being read, if there is one. */
+  get whereabouts(): string {
+    return this.#source && ` while reading ${this.#source}`;
+  }
+
+  run(request: Buffer, call: Omit<Running, "startedAt">): void {
+    this.#running = { ...call, startedAt: performance.now() };
+    this.#calls += 1;
+    this.#process.send(request);
+  }
+
+  end(reason: EndReason, failure?: WorkerError): void {
+    this.#endReason ??= reason;
+    this.#process.kill();
+    if (failure) this.#finish(failure);
+  }
+
+  status() {
+    const running = this.#running;
+    return {
+      pid: this.#process.pid,
+      state: this.state,
+      calls: this.#calls,
+      memory_mib: this.#process.residentMib(),
+      ...(running && {
+        call: running.name,
+        caller: running.caller,
+        source: this.#source || undefined,
+        seconds: Math.round((performance.now() - running.startedAt) / 1000),
+      }),
+    };
+  }
+
+  #finish(outcome: Buffer | WorkerError): void {
+    const running = this.#running;
+    this.#running = undefined;
+    this.#source = "";
+    this.#idleSince = performance.now();
+    running?.settle(outcome);
+  }
+
+  #watch(): void {
+    const running = this.#running;
+    if (!running) return;
+    if (performance.now() - running.startedAt > running.limitSeconds * 1000) {
+      this.end("hung", new WorkerError("timeout", `no answer within ${running.limitSeconds} s${this.whereabouts}`));
+    } else if (this.#process.residentMib() > 2 * this.#maxMemoryMib) {
+      // Between the limit and this, a worker may finish its call first.
+      const message = `the Salt worker grew past twice brine.workers.max_memory_mib${this.whereabouts}`;
+      this.end("memory", new WorkerError("memory", message));
+    }
+  }
+}
