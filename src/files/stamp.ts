@@ -1,4 +1,5 @@
 import { type Stats, statSync } from "node:fs";
+import { errorCode } from "../errors.js";
 
 /** Errors that mean "nothing to serve here". Any other, such as running out of descriptors, must not pass for that. */
 const ABSENT = new Set(["ENOENT", "ENOTDIR", "EACCES", "ELOOP", "ENAMETOOLONG"]);
@@ -11,7 +12,7 @@ export function unlessAbsent<T>(read: () => T): T | undefined {
   try {
     return read();
   } catch (error) {
-    if (ABSENT.has((error as NodeJS.ErrnoException).code ?? "")) return undefined;
+    if (ABSENT.has(errorCode(error) ?? "")) return undefined;
     throw error;
   }
 }

@@ -1,5 +1,6 @@
 import { readdirSync, readFileSync } from "node:fs";
 import type { Config } from "../config/config.js";
+import { unlessMissing } from "../errors.js";
 import { unpack } from "../wire/codec.js";
 import { startHash } from "../wire/hash-type.js";
 import type { Dict, Value } from "../wire/value.js";
@@ -68,7 +69,7 @@ export class JobCacheReader {
 
   /** When the last return came, under `job_cache_store_endtime`. */
   endTime(jid: string): string | undefined {
-    return unlessAbsent(() => readFileSync(`${this.folderOf(jid)}/${END_TIME_FILE}`, "utf8"))?.trimEnd();
+    return unlessMissing(() => readFileSync(`${this.folderOf(jid)}/${END_TIME_FILE}`, "utf8"))?.trimEnd();
   }
 
   protected folderOf(jid: string): string {
@@ -83,7 +84,7 @@ export function readMinions(path: string): string[] {
 }
 
 export function namesIn(folder: string): string[] {
-  return unlessAbsent(() => readdirSync(folder)) ?? [];
+  return unlessMissing(() => readdirSync(folder)) ?? [];
 }
 
 function readReturn(folder: string): Dict | undefined {
@@ -97,20 +98,10 @@ function readReturn(folder: string): Dict | undefined {
 }
 
 function readValue(path: string): Value | undefined {
-  const bytes = unlessAbsent(() => readFileSync(path));
+  const bytes = unlessMissing(() => readFileSync(path));
   try {
     return bytes && unpack(bytes);
   } catch {
     return undefined; // Cut short by a power failure: one such file must not hide every other job.
-  }
-}
-
-function unlessAbsent<T>(read: () => T): T | undefined {
-  try {
-    return read();
-  } catch (error) {
-    const { code } = error as NodeJS.ErrnoException;
-    if (code === "ENOENT" || code === "ENOTDIR") return undefined;
-    throw error;
   }
 }

@@ -1,5 +1,6 @@
 import { existsSync, linkSync, mkdirSync, renameSync, rmSync, utimesSync, writeFileSync } from "node:fs";
 import type { Config } from "../config/config.js";
+import { errorCode, errorMessage } from "../errors.js";
 import type { Logger } from "../log.js";
 import { pack } from "../wire/codec.js";
 import { pyTruthy } from "../wire/python.js";
@@ -190,12 +191,12 @@ export class JobCache extends JobCacheReader {
 
   #fail(error: unknown): void {
     this.failedWrites++;
-    if (codeOf(error) !== "ENAMETOOLONG") this.#report(error); // One odd id says nothing about the disk.
+    if (errorCode(error) !== "ENAMETOOLONG") this.#report(error); // One odd id says nothing about the disk.
   }
 
   #report(error: unknown): void {
     // Node's message ends in the path, which names a minion; the health port must not.
-    const reason = (error as Error).message.replace(/, \w+(?: '.*)?$/s, "");
+    const reason = errorMessage(error).replace(/, \w+(?: '.*)?$/s, "");
     if (this.trouble === undefined) {
       this.#log.error(
         { folder: this.root, reason },
@@ -224,10 +225,10 @@ function claimReturnFolder(job: OpenJob, jid: string, folder: string): boolean {
     mkdirSync(folder);
     return true;
   } catch (error) {
-    if (codeOf(error) === "EEXIST") {
+    if (errorCode(error) === "EEXIST") {
       if (existsSync(`${folder}/${RETURN_FILE}`)) return false;
       rmSync(folder, { recursive: true });
-    } else if (codeOf(error) === "ENOENT") {
+    } else if (errorCode(error) === "ENOENT") {
       job.hasLoad = false;
       createFolder(job, jid);
     } else {
@@ -285,9 +286,5 @@ function formatEndTime(epochMs: number): string {
 }
 
 function isDiskFull(error: unknown): boolean {
-  return codeOf(error) === "ENOSPC" || codeOf(error) === "EDQUOT";
-}
-
-function codeOf(error: unknown): string | undefined {
-  return (error as NodeJS.ErrnoException).code;
+  return errorCode(error) === "ENOSPC" || errorCode(error) === "EDQUOT";
 }
