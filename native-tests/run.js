@@ -36,7 +36,7 @@ async function runFile(file) {
   const args = ["--test", "--test-reporter=tap", join(TESTS_DIR, file)];
   const options = {
     cwd: PROJECT_DIR,
-    env: { TAP_TIMEOUT: String(FILE_TIMEOUT_MS / 1000) },
+    env: { TAP_COLOR: "0", TAP_TIMEOUT: String(FILE_TIMEOUT_MS / 1000) },
     timeoutMs: FILE_TIMEOUT_MS,
   };
   const { code, stdout, stderr } = await run(process.execPath, args, options).catch((error) => ({

@@ -1,5 +1,6 @@
 import { Command } from "commander";
 import { BrineError, errorMessage } from "../errors.js";
+import { VERSION } from "../version.js";
 import { pyRepr } from "../wire/python.js";
 import { Minion } from "./minion.js";
 import { KeyFiles, readSettings } from "./settings.js";
@@ -54,6 +55,7 @@ async function runMinion(configDir: string): Promise<void> {
 export async function main(): Promise<void> {
   await new Command("brine-minion")
     .description("A small minion for demos, tests and load. It does not replace salt-minion.")
+    .version(VERSION)
     // No default: /etc/salt would lend it the identity of the host's real minion.
     .requiredOption("-c, --config-dir <dir>", "the folder that holds the file `minion`")
     .action(({ configDir }: { configDir: string }) => runMinion(configDir))

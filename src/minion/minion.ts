@@ -105,7 +105,7 @@ export class Minion {
     this.subscription?.close();
     const ipv6 = isIPv6(this.options.host);
     this.subscription = new Subscription(this.endpoint(port), this.id, { ...this.options, ipv6 });
-    this.subscription.forEach((message) => this.receive(message).catch(this.report)).catch(this.report);
+    this.subscription.listen((message) => this.receive(message).catch(this.report)).catch(this.report);
     await this.subscription.established;
   }
 

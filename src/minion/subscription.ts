@@ -32,7 +32,7 @@ export class Subscription {
   }
 
   /** Calls `receive` with each message, in order, until the subscription is closed. */
-  async forEach(receive: (message: Buffer) => Promise<void>): Promise<void> {
+  async listen(receive: (message: Buffer) => Promise<void>): Promise<void> {
     for await (const frames of this.socket) await receive(frames.at(-1) as Buffer);
   }
 
