@@ -1,0 +1,128 @@
+import { isValidId } from "../keys/folders.js";
+import { type Logger, type ThrottledLog, throttled } from "../log.js";
+import { type Dict, isDict } from "../wire/value.js";
+import { Bank } from "./bank.js";
+import { type Document, decodeBounded } from "./document.js";
+import { type BankName, CacheFiles, type Layout } from "./files.js";
+import { Resources } from "./resources.js";
+
+/** For a minion's grains, and for its mine, since a search holds those of all minions in memory. */
+export const MAX_MINION_DATA_BYTES = 32 * 1024 * 1024;
+
+/** Every change replaces a whole part of one minion's data, so applying it twice does no harm. Buffers are msgpack. */
+export type MinionDataChange =
+  | { kind: "data"; id: string; grains: Buffer; pillar: Buffer; pillarenv?: string }
+  | { kind: "mine"; id: string; mine?: Buffer }
+  | { kind: "resources"; id: string; record: Buffer }
+  | { kind: "forget"; id: string };
+
+/** What the master knows about each minion: grains, pillar, mine and resources. */
+export class MinionDataCache {
+  readonly resources: Resources;
+  private readonly files: CacheFiles;
+  private readonly banks: Record<BankName, Bank>;
+  private readonly warn: ThrottledLog;
+  private readonly listeners: ((change: MinionDataChange) => void)[] = [];
+
+  constructor({ cachedir, layout, log }: { cachedir: string; layout: Layout; log: Logger }) {
+    this.warn = throttled(log);
+    this.files = new CacheFiles(cachedir, layout);
+    this.resources = new Resources(cachedir, this.files, this.warn);
+    const bank = (name: BankName) => new Bank(name, this.files, this.warn);
+    this.banks = { grains: bank("grains"), pillar: bank("pillar"), mine: bank("mine") };
+  }
+
+  grains(id: string): Dict | undefined {
+    return decodeDocument(this.banks.grains.current(id));
+  }
+
+  pillar(id: string): Dict | undefined {
+    return decodeDocument(this.banks.pillar.current(id));
+  }
+
+  /** The msgpack map from function names to their data. */
+  mine(id: string): Buffer | undefined {
+    return this.banks.mine.current(id)?.bytes();
+  }
+
+  /** A look-up over many minions that does not touch the disk. It is good until the next `await`. */
+  search(bank: BankName, ids: Iterable<string>): (id: string) => Document | undefined {
+    return this.banks[bank].search(ids);
+  }
+
+  /** The caller looks at `minion_data_cache`. A disk that fails is logged, and the data is served from memory. */
+  store(id: string, grains: Buffer, pillar: Buffer, pillarenv?: string): void {
+    if (grains.length <= MAX_MINION_DATA_BYTES) this.change({ kind: "data", id, grains, pillar, pillarenv });
+    else this.warn("size", { id, limitBytes: MAX_MINION_DATA_BYTES }, "a minion's grains are too large to cache");
+  }
+
+  /** Replaces a minion's whole mine, or removes it. */
+  storeMine(id: string, mine: Buffer | undefined): void {
+    this.change({ kind: "mine", id, mine });
+  }
+
+  storeResources(id: string, declared: Parameters<Resources["record"]>[1]): void {
+    // Every 3008 minion registers at each start, and few have anything to register.
+    if (declared.length === 0 && !this.resources.hasAny(id)) return;
+    this.change({ kind: "resources", id, record: this.resources.record(id, declared) });
+  }
+
+  /** Removes all that is known of a minion. The caller looks at `preserve_minion_cache`. */
+  forget(id: string): void {
+    this.change({ kind: "forget", id });
+  }
+
+  /** Hears of the changes made on this master, and not of those given to `apply`. */
+  onChange(listener: (change: MinionDataChange) => void): void {
+    this.listeners.push(listener);
+  }
+
+  /** Makes a change without telling the listeners, as for one that came from another master. */
+  apply(change: MinionDataChange): void {
+    const { files, banks, resources } = this;
+    const { id } = change;
+    if (!isValidId(id)) throw new RangeError(`${JSON.stringify(id)} is not a minion id`);
+    if (change.kind === "data") {
+      const { grains, pillar, pillarenv } = change;
+      const saved = banks.grains.change(id, grains, () => files.writeData(id, grains, pillar, pillarenv));
+      banks.pillar.changed(id, pillar, saved);
+    } else if (change.kind === "mine") {
+      const { mine } = change;
+      banks.mine.change(id, mine, () => (mine ? files.writeMine(id, mine) : files.remove("mine", id)));
+    } else if (change.kind === "resources") {
+      resources.replace(id, change.record);
+    } else {
+      for (const bank of ["grains", "pillar", "mine"] as const) {
+        banks[bank].change(id, undefined, () => {
+          files.removeFolder(id);
+          files.remove(bank, id);
+        });
+      }
+      if (resources.hasAny(id)) resources.replace(id, resources.record(id, []));
+    }
+  }
+
+  /** Reads the grains of `ids` step by step, so that the first search after a start need not. */
+  *preload(ids: Iterable<string>): Generator<void> {
+    for (const id of [...ids]) yield void this.banks.grains.current(id);
+  }
+
+  /** Looks for changes that other programs made to a few minions' files. Repeated calls go round them all. */
+  recheckSome(): void {
+    for (const bank of Object.values(this.banks)) bank.recheckSome();
+  }
+
+  *recheckAll(): Generator<void> {
+    for (const bank of Object.values(this.banks)) yield* bank.recheckAll();
+  }
+
+  private change(change: MinionDataChange): void {
+    this.apply(change);
+    for (const listener of this.listeners) listener(change);
+  }
+}
+
+export function decodeDocument(document: Document | undefined): Dict | undefined {
+  const value = decodeBounded(document?.bytes());
+  return isDict(value) ? value : undefined;
+}

@@ -1,0 +1,122 @@
+import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, statSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { errorCode, unlessMissing } from "../errors.js";
+import { writeAtomic } from "../files-atomic.js";
+import { isValidId } from "../keys/folders.js";
+import { pack, Raw } from "../wire/codec.js";
+import { Fields } from "../wire/fields.js";
+
+/** Salt 3006 and 3007 keep a folder for each minion, and 3008 one for each kind of data. */
+export type Layout = "per-minion" | "banks";
+export type BankName = "grains" | "pillar" | "mine";
+
+/** The state of the files that can hold one minion's part of a bank. */
+export interface Stamp {
+  files: number;
+  /** Changes when any of them is replaced. */
+  version: number;
+  newest?: string;
+}
+
+/** The minion data cache on disk, as the stock tools read and change it. Ids must be valid. */
+export class CacheFiles {
+  private pillarenvFiles: Map<string, Set<string>> | undefined;
+
+  constructor(
+    private readonly cachedir: string,
+    private readonly layout: Layout,
+  ) {}
+
+  stamp(bank: BankName, id: string): Stamp {
+    const stamp: Stamp = { files: 0, version: 0 };
+    let newestMs = -Infinity;
+    for (const path of this.paths(bank, id)) {
+      const stats = unlessMissing(() => statSync(path, { throwIfNoEntry: false }));
+      if (!stats?.isFile()) continue;
+      stamp.files += 1;
+      stamp.version += stats.mtimeMs + stats.size + (stats.ino % 2 ** 32);
+      if (stats.mtimeMs <= newestMs) continue;
+      newestMs = stats.mtimeMs;
+      stamp.newest = path;
+    }
+    return stamp;
+  }
+
+  read(bank: BankName, id: string, path: string): Buffer | undefined {
+    const bytes = unlessMissing(() => readFileSync(path));
+    if (!bytes || bank === "mine") return bytes;
+    if (path === this.path("per-minion", bank, id)) return Fields.parse(bytes)?.raw(bank)?.bytes;
+    if (bank === "grains") return bytes;
+    // Under pillar_cache, 3008 wraps a pillar together with its expiry time.
+    const fields = Fields.parse(bytes);
+    return fields?.names().sort().join() === "_expires,data" ? fields.raw("data")?.bytes : bytes;
+  }
+
+  writeData(id: string, grains: Buffer, pillar: Buffer, pillarenv: string | undefined): void {
+    for (const layout of this.layoutsToWrite("grains", id)) {
+      const both = layout === "per-minion" && pack({ grains: new Raw(grains), pillar: new Raw(pillar) });
+      this.write(this.path(layout, "grains", id), both || grains);
+      if (both) continue;
+      const key = pillarenv ? `${id}:${pillarenv}` : id;
+      if (!isValidId(`${key}.p`) || pillarenv?.includes(":")) continue;
+      this.write(this.path(layout, "pillar", key), pillar);
+      if (pillarenv) this.notePillarenvFile(`${key}.p`);
+    }
+  }
+
+  writeMine(id: string, mine: Buffer): void {
+    for (const layout of this.layoutsToWrite("mine", id)) this.write(this.path(layout, "mine", id), mine);
+  }
+
+  remove(bank: BankName, id: string): void {
+    for (const path of this.paths(bank, id)) unlessMissing(() => rmSync(path));
+    if (bank === "pillar") this.pillarenvFiles?.delete(id);
+  }
+
+  /** Also what the minion pushed with `cp.push`, as `salt-key` does. */
+  removeFolder(id: string): void {
+    rmSync(join(this.cachedir, "minions", id), { recursive: true, force: true });
+  }
+
+  /** The unfinished file stays out of the banks, where Salt would take it for a minion. */
+  write(path: string, content: Buffer): void {
+    const write = () => writeAtomic(path, content, { scratchDir: this.cachedir });
+    try {
+      write();
+    } catch (error) {
+      if (errorCode(error) !== "ENOENT") throw error;
+      mkdirSync(dirname(path), { recursive: true });
+      write();
+    }
+  }
+
+  /** A file of the other layout is kept up to date, for the release that wrote it may come back. Ours is newest. */
+  private layoutsToWrite(bank: BankName, id: string): Layout[] {
+    const other = this.layout === "banks" ? "per-minion" : "banks";
+    return existsSync(this.path(other, bank, id)) ? [other, this.layout] : [this.layout];
+  }
+
+  private paths(bank: BankName, id: string): string[] {
+    const paths = [this.path("banks", bank, id), this.path("per-minion", bank, id)];
+    if (this.layout !== "banks") paths.reverse();
+    if (bank !== "pillar") return paths;
+    if (!this.pillarenvFiles) {
+      const names = unlessMissing(() => readdirSync(join(this.cachedir, "pillar"))) ?? [];
+      this.pillarenvFiles = new Map();
+      for (const name of names) this.notePillarenvFile(name);
+    }
+    return [...paths, ...(this.pillarenvFiles.get(id) ?? [])];
+  }
+
+  private path(layout: Layout, bank: BankName, key: string): string {
+    if (layout === "banks") return `${this.cachedir}/${bank}/${key}.p`;
+    return `${this.cachedir}/minions/${key}/${bank === "mine" ? "mine" : "data"}.p`;
+  }
+
+  private notePillarenvFile(name: string): void {
+    const id = /^(.+):[^:]+\.p$/s.exec(name)?.[1];
+    if (id === undefined || !this.pillarenvFiles) return;
+    const paths = this.pillarenvFiles.get(id) ?? new Set();
+    this.pillarenvFiles.set(id, paths.add(`${this.cachedir}/pillar/${name}`));
+  }
+}

@@ -1,0 +1,134 @@
+import { readdirSync, readFileSync, rmSync } from "node:fs";
+import { join } from "node:path";
+import { errorMessage, unlessMissing } from "../errors.js";
+import { isValidId } from "../keys/folders.js";
+import type { ThrottledLog } from "../log.js";
+import { pack, Raw } from "../wire/codec.js";
+import { Fields } from "../wire/fields.js";
+import { type Document, DocumentPool } from "./document.js";
+import type { CacheFiles } from "./files.js";
+
+const FORMAT_VERSION = 1;
+
+/** Something that a 3008 minion manages, and runs jobs for under the resource's own id. */
+export interface Resource {
+  type: string;
+  id: string;
+  minion: string;
+  /** When this minion first registered it. */
+  sinceMs: number;
+  grains: Document | undefined;
+}
+
+/** Type and id become the name of a file in Salt's `resource_grains` bank. */
+export function isValidResource(type: string, id: string): boolean {
+  return /^[^:]+$/.test(type) && isValidId(id) && isValidId(`${type}:${id}.p`);
+}
+
+/**
+ * Which minion registered which resource. An id belongs to the accepted minion that has claimed it for longest, so
+ * no minion can take over another's resource, and a resource that moves changes hands when the old claim ends.
+ */
+export class Resources {
+  private readonly byMinion = new Map<string, Resource[]>();
+  private readonly claims = new Map<string, Resource[]>();
+  private readonly pool = new DocumentPool();
+  private readonly folder: string;
+
+  constructor(
+    private readonly cachedir: string,
+    private readonly files: CacheFiles,
+    private readonly warn: ThrottledLog,
+  ) {
+    this.folder = join(cachedir, "brine", "resources");
+    this.orWarn(() => {
+      for (const minion of unlessMissing(() => readdirSync(this.folder)) ?? []) {
+        this.orWarn(() => this.index(minion, readFileSync(join(this.folder, minion))));
+      }
+    });
+  }
+
+  /** The minion that may speak for this resource id. None may for an id that is a minion's own. */
+  manager(id: string, accepted: ReadonlySet<string>): string | undefined {
+    return accepted.has(id) ? undefined : this.claims.get(id)?.find(({ minion }) => accepted.has(minion))?.minion;
+  }
+
+  /** The resources of one id, one for each type, as registered by the id's manager. */
+  named(id: string, accepted: ReadonlySet<string>): Resource[] {
+    const manager = this.manager(id, accepted);
+    return this.claims.get(id)?.filter(({ minion }) => minion === manager) ?? [];
+  }
+
+  ids(accepted: ReadonlySet<string>): string[] {
+    return [...this.claims.keys()].filter((id) => this.manager(id, accepted) !== undefined);
+  }
+
+  hasAny(minion: string): boolean {
+    return this.byMinion.has(minion);
+  }
+
+  /** What `replace` takes, and what is saved: a minion's whole registration. */
+  record(minion: string, declared: { type: string; id: string; grains: Buffer | undefined }[]): Buffer {
+    const now = Date.now();
+    const resources = declared.map(({ type, id, grains }) => ({
+      type,
+      id,
+      since_ms: this.claims.get(id)?.find((claim) => claim.minion === minion)?.sinceMs ?? now,
+      grains: grains && new Raw(grains),
+    }));
+    return pack({ version: FORMAT_VERSION, resources });
+  }
+
+  replace(minion: string, record: Buffer): void {
+    const before = this.byMinion.get(minion) ?? [];
+    const after = this.index(minion, record);
+    this.orWarn(() => {
+      if (after.length > 0) this.files.write(join(this.folder, minion), record);
+      else rmSync(join(this.folder, minion), { force: true });
+      const changed = new Map([...before, ...after].map((each) => [`${each.type}:${each.id}`, each]));
+      for (const [name, { type, id }] of changed) {
+        const path = join(this.cachedir, "resource_grains", `${name}.p`);
+        const grains = this.claims.get(id)?.find((claim) => claim.type === type)?.grains;
+        if (grains) this.files.write(path, grains.bytes());
+        else rmSync(path, { force: true });
+      }
+    });
+  }
+
+  private index(minion: string, record: Buffer): Resource[] {
+    const resources = this.parse(minion, record);
+    for (const { id } of this.byMinion.get(minion) ?? []) {
+      const others = this.claims.get(id)?.filter((claim) => claim.minion !== minion) ?? [];
+      if (others.length > 0) this.claims.set(id, others);
+      else this.claims.delete(id);
+    }
+    for (const resource of resources) {
+      const claims = this.claims.get(resource.id) ?? [];
+      claims.splice(claims.findLastIndex(({ sinceMs }) => sinceMs <= resource.sinceMs) + 1, 0, resource);
+      this.claims.set(resource.id, claims);
+    }
+    if (resources.length > 0) this.byMinion.set(minion, resources);
+    else this.byMinion.delete(minion);
+    return resources;
+  }
+
+  private parse(minion: string, record: Buffer): Resource[] {
+    const fields = Fields.parse(record);
+    if (fields?.integer("version") !== FORMAT_VERSION) throw new Error(`the format is not version ${FORMAT_VERSION}`);
+    return (fields.items("resources") ?? []).flatMap(({ bytes }) => {
+      const each = Fields.parse(bytes);
+      const [type = "", id = "", grains] = [each?.text("type"), each?.text("id"), each?.raw("grains")];
+      if (!isValidResource(type, id)) return [];
+      const sinceMs = each?.integer("since_ms") ?? 0;
+      return { type, id, minion, sinceMs, grains: grains && this.pool.document(grains.bytes) };
+    });
+  }
+
+  private orWarn(work: () => void): void {
+    try {
+      work();
+    } catch (error) {
+      this.warn("resources", { error: errorMessage(error) }, "cannot read or write the registered resources");
+    }
+  }
+}

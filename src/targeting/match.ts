@@ -1,0 +1,71 @@
+import type { Dict, Value } from "../wire/value.js";
+import { compileCompound, type Term } from "./compound.js";
+import { globMatches } from "./glob.js";
+import { DATA_TARGETS, nestedMatches } from "./nested.js";
+import { expandNodegroup, type Nodegroups } from "./nodegroups.js";
+import { quoted, Refusal } from "./refusal.js";
+import { regexMatches } from "./regex.js";
+import { parseSubnet } from "./subnet.js";
+
+interface Minion {
+  id: string;
+  grains: Dict;
+  pillar: Dict;
+}
+
+/**
+ * Whether a minion takes a target to mean itself: Salt's matchers, which also read top files. A malformed compound
+ * target matches nothing, as in Salt. A refused pattern or a type that only Python knows throws a `Refusal`.
+ */
+export function minionMatches(
+  minion: Minion,
+  target: Value,
+  targetType: string,
+  { nodegroups = new Map(), delimiter = ":" }: { nodegroups?: Nodegroups; delimiter?: string } = {},
+): boolean {
+  if (targetType === "nodegroup") {
+    const words = typeof target === "string" ? expandNodegroup(target, nodegroups) : [];
+    return minionMatches(minion, words, "compound", { nodegroups });
+  }
+  if (targetType !== "compound") return termMatches(minion, { type: targetType, pattern: target, delimiter });
+  try {
+    return compileCompound<Minion>(target, nodegroups, {
+      term: (term) => {
+        // Salt evaluates every term, so a bad pattern is an error even where the outcome is already settled.
+        const matched = termMatches(minion, term);
+        return () => matched;
+      },
+      everyone: () => true,
+      closesBrackets: false,
+    })(minion);
+  } catch (error) {
+    if (error instanceof Refusal && error.code === "TARGET_INVALID") return false;
+    throw error;
+  }
+}
+
+function termMatches(minion: Minion, { type, pattern, delimiter }: Term): boolean {
+  const { id } = minion;
+  if (type === "list" && Array.isArray(pattern)) return pattern.includes(id);
+  if (typeof pattern !== "string") return false;
+  const search = DATA_TARGETS.get(type);
+  if (search) return delimiter !== "" && nestedMatches(minion[search.source], pattern, delimiter, search.compare);
+  switch (type) {
+    case "glob":
+      return globMatches(pattern, id);
+    case "list":
+      return `,${pattern},`.includes(`,${id},`);
+    case "pcre":
+      return regexMatches(pattern, id, "start");
+    case "ipcidr": {
+      const subnet = parseSubnet(pattern);
+      return subnet?.matches(minion.grains.get(subnet.grain) ?? null) ?? false;
+    }
+    case "managing_minion":
+      return pattern === id;
+    case "resource":
+      return false; // Only a running Salt minion has resources of its own.
+    default:
+      throw new Refusal("PATTERN_UNSUPPORTED", `Brine has no matcher named ${quoted(type)}`);
+  }
+}

@@ -1,0 +1,188 @@
+import { decodeDocument, type MinionDataCache } from "../minion-data/cache.js";
+import { type Document, decodeBounded } from "../minion-data/document.js";
+import type { Dict, Value } from "../wire/value.js";
+import { compileCompound, type Term } from "./compound.js";
+import { globMatches, hasWildcard } from "./glob.js";
+import { DATA_TARGETS, decidingKey, nestedMatches } from "./nested.js";
+import { expandNodegroup, type Nodegroups } from "./nodegroups.js";
+import { quoted, Refusal } from "./refusal.js";
+import { regexMatches, regexRefusal } from "./regex.js";
+import { parseSubnet } from "./subnet.js";
+
+type Test = (id: string) => boolean;
+type DocumentTest = (document: Document | undefined) => boolean;
+
+interface Fleet {
+  accepted: ReadonlySet<string>;
+  /** The ids that the test will be asked about, if not all. */
+  among: readonly string[] | undefined;
+  data: MinionDataCache;
+  dataCacheIsOn: boolean;
+  nodegroups: Nodegroups;
+  /** Whether a minion counts as selected when the master has no data to tell. */
+  greedy: boolean;
+}
+
+/**
+ * One target, turned into a test of minion and resource ids. Building it reads the disk, and running it only
+ * computes, so that it can be interrupted.
+ */
+export class Selection {
+  /** Ids in lists that are neither minions nor resources. */
+  readonly missing: string[] = [];
+  /** Ids given as `T@type:id`, which Salt expects an answer from even if nobody registered them. */
+  readonly namedResources = new Set<string>();
+  usesRegex = false;
+  private readonly test: Test;
+  private readonly idPatterns: string[] = [];
+  private readonly searches = new Map<string, (id: string) => Document | undefined>();
+
+  constructor(
+    private readonly fleet: Fleet,
+    { type, pattern, delimiter }: Term,
+  ) {
+    if (type === "nodegroup") this.test = this.compound(expandNodegroup(text(pattern), fleet.nodegroups), false);
+    else if (type === "compound") this.test = this.compound(pattern, false);
+    else if (type === "compound_pillar_exact") this.test = this.compound(pattern, true);
+    else this.test = this.term({ type, pattern, delimiter });
+  }
+
+  filter(ids: readonly string[]): string[] {
+    // A bad pattern spoils the whole target, also where the other terms settle the outcome.
+    for (const pattern of this.idPatterns) {
+      const refusal = regexRefusal(pattern);
+      if (refusal) throw refusal;
+    }
+    return ids.filter(this.test);
+  }
+
+  private compound(target: Value, exactPillar: boolean): Test {
+    const { accepted, nodegroups, dataCacheIsOn, greedy } = this.fleet;
+    let guessed = false;
+    const test = compileCompound<string>(target, nodegroups, {
+      term: (term) => {
+        guessed ||= !dataCacheIsOn && (term.type === "ipcidr" || DATA_TARGETS.has(term.type));
+        return this.term(exactPillar && term.type.startsWith("pillar") ? { ...term, type: "pillar_exact" } : term);
+      },
+      everyone: (id) => accepted.has(id),
+      closesBrackets: true,
+    });
+    // A "not" would turn a guess round, so the whole target becomes one.
+    return guessed ? (id) => greedy && accepted.has(id) : test;
+  }
+
+  private term({ type, pattern, delimiter, negated }: Term): Test {
+    const { accepted, data } = this.fleet;
+    if (type === "list") return this.list(pattern, negated === true);
+    const expression = text(pattern);
+    if (DATA_TARGETS.has(type)) return this.inData(type, expression, delimiter);
+    switch (type) {
+      case "glob":
+      case "managing_minion":
+        if (!hasWildcard(expression)) return (id) => id === expression && this.isKnown(id);
+        return (id) => accepted.has(id) && globMatches(expression, id);
+      case "pcre":
+        this.usesRegex = true;
+        this.idPatterns.push(expression);
+        return (id) => accepted.has(id) && regexMatches(expression, id, "start");
+      case "ipcidr":
+        return this.inSubnet(expression);
+      case "resource": {
+        const [, resourceType, named] = /^([^:]*):?(.*)$/s.exec(expression) ?? [];
+        if (!resourceType || !named) {
+          return (id) => data.resources.named(id, accepted).some((resource) => resource.type === resourceType);
+        }
+        this.namedResources.add(named);
+        return (id) => id === named;
+      }
+      default:
+        throw new Refusal("TARGET_INVALID", `Brine has no target type named ${quoted(type)}`);
+    }
+  }
+
+  private isKnown(id: string): boolean {
+    const { accepted, data } = this.fleet;
+    return accepted.has(id) || data.resources.manager(id, accepted) !== undefined;
+  }
+
+  private list(pattern: Value, negated: boolean): Test {
+    const listed = new Set<string>();
+    for (const id of listedIds(pattern)) {
+      if (this.isKnown(id)) listed.add(id);
+      else if (!negated) this.missing.push(id);
+    }
+    return (id) => listed.has(id);
+  }
+
+  private inData(type: string, expression: string, delimiter: string): Test {
+    const { accepted, data, dataCacheIsOn, greedy } = this.fleet;
+    const search = DATA_TARGETS.get(type);
+    if (!search || delimiter === "") throw new Refusal("TARGET_INVALID", "the target's delimiter is empty");
+    if (!dataCacheIsOn) return (id) => greedy && accepted.has(id);
+    this.usesRegex ||= type.endsWith("_pcre");
+    const { source, compare } = search;
+    const inDict = (found: Dict) => nestedMatches(found, expression, delimiter, compare);
+    let compiled: DocumentTest | undefined;
+    // Compiled on first use, so that reading the key as YAML falls under the time limit too.
+    const matches: DocumentTest = (document) => {
+      compiled ??= documentTest(decidingKey(expression, delimiter), inDict);
+      return compiled(document);
+    };
+    const documentOf = this.search(source);
+    return (id) =>
+      accepted.has(id)
+        ? matches(documentOf(id))
+        : source === "grains" && data.resources.named(id, accepted).some(({ grains }) => matches(grains));
+  }
+
+  private inSubnet(expression: string): Test {
+    const { accepted, dataCacheIsOn, greedy } = this.fleet;
+    if (!dataCacheIsOn) return (id) => greedy && accepted.has(id);
+    const subnet = parseSubnet(expression);
+    if (!subnet) return () => false;
+    const matches = fieldTest(subnet.grain, subnet.matches);
+    const documentOf = this.search("grains");
+    return (id) => {
+      const grains = documentOf(id);
+      return accepted.has(id) && (grains ? matches(grains) : greedy);
+    };
+  }
+
+  private search(bank: "grains" | "pillar"): (id: string) => Document | undefined {
+    const { accepted, among, data } = this.fleet;
+    const lookUp = this.searches.get(bank) ?? data.search(bank, among?.filter((id) => accepted.has(id)) ?? accepted);
+    this.searches.set(bank, lookUp);
+    return lookUp;
+  }
+}
+
+export function listedIds(pattern: Value): string[] {
+  if (Array.isArray(pattern)) return pattern.filter((id) => typeof id === "string");
+  return text(pattern).split(",").filter(Boolean);
+}
+
+function text(pattern: Value): string {
+  if (typeof pattern === "string" || pattern === null) return pattern ?? "";
+  throw new Refusal("TARGET_INVALID", "the target is not text");
+}
+
+function documentTest(key: string | undefined, matches: (data: Dict) => boolean): DocumentTest {
+  if (key === undefined) return (document) => matches(decodeDocument(document) ?? new Map());
+  return fieldTest(key, (value) => matches(new Map([[key, value]])));
+}
+
+/** Decodes only the field, and a value that many minions share only once. */
+function fieldTest(key: string, matches: (value: Value) => boolean): DocumentTest {
+  const verdicts = new Map<Buffer, boolean>();
+  return (document) => {
+    const bytes = document?.field(key);
+    if (!bytes) return false;
+    const known = verdicts.get(bytes);
+    if (known !== undefined) return known;
+    const value = decodeBounded(bytes);
+    const verdict = value !== undefined && matches(value);
+    // Only a shared value has a buffer to itself. Any other is a new slice each time.
+    if (bytes.byteOffset === 0) verdicts.set(bytes, verdict);
+    return verdict;
+  };
+}
