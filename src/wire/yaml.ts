@@ -4,11 +4,12 @@ import type * as Yaml from "yaml";
 import { type Dict, PyFloat, type Value } from "./value.js";
 import { type Refuse, YamlError, type YamlPosition } from "./yaml-error.js";
 import { plainScalar, taggedScalar } from "./yaml-scalars.js";
-import { checkCharacters, checkTokens, describeProblem, MAX_DEPTH } from "./yaml-syntax.js";
+import { checkCharacters, checkTokens, describeProblem } from "./yaml-syntax.js";
 
 export { YamlError, type YamlPosition };
 
-export const DEFAULT_MAX_ALIAS_NODES = 1_000_000;
+const MAX_DEPTH = 100;
+const DEFAULT_MAX_ALIAS_NODES = 1_000_000;
 /** Towards the alias limit, long text counts as one more node for this many characters. */
 const CHARACTERS_PER_NODE = 32;
 
@@ -60,12 +61,12 @@ function readTokens(text: string, lines: Yaml.LineCounter, refuse: Refuse): Yaml
   return [...tokens, ...parser.end()];
 }
 
-/** A key indented under a finished setting is reported at that setting's value. The line to mend is the key's. */
+/** The package reports a badly indented key at the value or comment before it. The line to mend is the key's. */
 function blame({ code, pos: [start] }: Yaml.YAMLError, text: string): number {
-  if (code !== "BLOCK_AS_IMPLICIT_KEY") return start;
-  const colon = start + text.slice(start).search(/:(?:\s|$)/);
-  const lineStart = text.lastIndexOf("\n", colon) + 1;
-  return lineStart > start ? lineStart + text.slice(lineStart).search(/\S/) : start;
+  if (code !== "BLOCK_AS_IMPLICIT_KEY" && code !== "BAD_INDENT") return start;
+  const rest = text.slice(start).replace(/(?<=^|\s)#.*/g, (comment) => " ".repeat(comment.length));
+  const lineStart = code === "BAD_INDENT" ? 0 : rest.lastIndexOf("\n", rest.search(/:(?:\s|$)/)) + 1;
+  return start + lineStart + Math.max(0, rest.slice(lineStart).search(/\S/));
 }
 
 interface Built {
