@@ -1,28 +1,18 @@
 import { type ChildProcess, type SpawnOptions, spawn, spawnSync } from "node:child_process";
 import type { Socket } from "node:net";
 
-export interface RunAs {
-  uid: number;
-  gid: number;
-}
-
 const END_WITH_PARENT = ["--pdeathsig", "KILL"];
 let setprivWorks: boolean | undefined;
 
 /**
  * Like `spawn`, but the child ends when this process does: also after SIGKILL, and also while it is frozen.
  *
- * A process that will drop its privileges must pass `runAs`, or it could no longer signal the child, and neither
- * could the kernel on its behalf. A command that is missing shows as an `error` event or as exit code 127.
+ * Drop privileges first: afterwards neither this process nor the kernel on its behalf could signal the child.
+ * A command that is missing shows as an `error` event or as exit code 127.
  */
-export function spawnChild(
-  command: string,
-  args: readonly string[],
-  { runAs, ...given }: SpawnOptions & { runAs?: RunAs | undefined } = {},
-): ChildProcess {
-  const identity = runAs && runAs.uid !== process.getuid?.() ? { uid: runAs.uid, gid: runAs.gid } : {};
+export function spawnChild(command: string, args: readonly string[], given: SpawnOptions = {}): ChildProcess {
   // In a session of its own, the child does not get the terminal's Ctrl-C and can serve while the parent drains.
-  const options = { detached: true, ...given, ...identity };
+  const options = { detached: true, ...given };
   setprivWorks ??= spawnSync("setpriv", [...END_WITH_PARENT, "true"], { stdio: "ignore" }).status === 0;
   if (setprivWorks) return spawn("setpriv", [...END_WITH_PARENT, "--", command, ...args], options);
   const child = spawn(command, args, options);

@@ -1,0 +1,138 @@
+import type { ChildProcess } from "node:child_process";
+import { EventEmitter } from "node:events";
+import { readFileSync } from "node:fs";
+import { createInterface } from "node:readline";
+import { fileURLToPath } from "node:url";
+import { spawnChild } from "../../child-process.js";
+import type { Config } from "../../config/config.js";
+import { hostAndPort } from "../bind/bind.js";
+import { CLOSE_LINGER_MS, type DaemonOptions, type Order, type Report } from "./daemon-protocol.js";
+
+const PROGRAM = fileURLToPath(new URL("./publish-daemon.js", import.meta.url));
+/** A small heap and few threads. The binding warns each time that `noDrop` is switched. */
+const NODE_FLAGS = ["--expose-gc", "--no-warnings", "--max-semi-space-size=1", "--v8-pool-size=1"];
+const KEPT_STDERR_LENGTH = 2000;
+/** Only a process stuck inside the kernel outlives SIGKILL for this long. */
+const KILL_DEADLINE_MS = 5000;
+const MS_PER_CLOCK_TICK = 10;
+
+function daemonOptions({ salt }: Config): DaemonOptions {
+  const heartbeatTimeoutMs = salt.zmq_heartbeat_ivl > 0 ? Math.max(0, salt.zmq_heartbeat_timeout) : 0;
+  return {
+    endpoint: `tcp://${hostAndPort(salt.interface, salt.publish_port)}`,
+    socket: {
+      ipv6: salt.ipv6 === true,
+      backlog: salt.zmq_backlog,
+      sendHighWaterMark: salt.pub_hwm,
+      heartbeatInterval: Math.max(0, salt.zmq_heartbeat_ivl),
+      heartbeatTimeout: heartbeatTimeoutMs,
+      // libzmq sends no heartbeat to a peer whose buffers are full, so the kernel has to give up on that one.
+      tcpMaxRetransmitTimeout: heartbeatTimeoutMs,
+      tcpKeepalive: salt.tcp_keepalive ? 1 : 0,
+      tcpKeepaliveIdle: salt.tcp_keepalive_idle || -1,
+      tcpKeepaliveCount: salt.tcp_keepalive_cnt || -1,
+      tcpKeepaliveInterval: salt.tcp_keepalive_intvl || -1,
+    },
+  };
+}
+
+/** The master's handle on one run of the publish daemon. */
+export class DaemonProcess extends EventEmitter<{ report: [Report]; ended: [how: string] }> {
+  readonly #child: ChildProcess;
+  readonly #ended: Promise<void>;
+  #stderr = "";
+  #lastHanded = 0;
+  #lastTaken = 0;
+  #heardAll = false;
+
+  constructor(config: Config) {
+    super();
+    this.#child = spawnChild(process.execPath, [...NODE_FLAGS, PROGRAM, JSON.stringify(daemonOptions(config))], {
+      cwd: "/",
+      stdio: ["ignore", "pipe", "pipe", "ipc"],
+      serialization: "advanced",
+    });
+    // A spawn that failed for want of descriptors has no pipes.
+    if (this.#child.stdout) createInterface(this.#child.stdout).on("line", (line) => this.#hear(line));
+    this.#child.stderr?.on("data", (text) => {
+      this.#stderr = (this.#stderr + text).slice(-KEPT_STDERR_LENGTH);
+    });
+    this.#ended = new Promise<string>((resolve) => {
+      this.#child.on("error", (error) => resolve(`could not be run: ${error.message}`));
+      this.#child.on("close", (code, signal) => {
+        this.#heardAll = true;
+        resolve(signal ? `was ended by ${signal}` : `exited with code ${code}`);
+      });
+    }).then((how) => void this.emit("ended", how));
+  }
+
+  get pid(): number | undefined {
+    return this.#child.pid;
+  }
+
+  get stderr(): string {
+    return this.#stderr.trim();
+  }
+
+  /** Gives the parcel's number. */
+  hand(messages: Buffer[][]): number {
+    this.#order({ type: "publish", parcel: ++this.#lastHanded, messages });
+    return this.#lastHanded;
+  }
+
+  /** The daemon announces a parcel before it touches it, so once it is dead, its silence is proof. */
+  neverTook(parcel: number): boolean {
+    return this.#heardAll && parcel > this.#lastTaken;
+  }
+
+  async kill(): Promise<void> {
+    this.#child.kill("SIGKILL");
+    await this.#endsWithin(KILL_DEADLINE_MS);
+  }
+
+  /** Lets subscribers take what is still queued for them, briefly. */
+  async close(): Promise<void> {
+    this.#order({ type: "close" });
+    await this.#endsWithin(CLOSE_LINGER_MS);
+    await this.kill();
+  }
+
+  /** The kernel's view of the process; undefined where /proc does not tell. */
+  inspect(): { state: string; cpuMs: number; descriptorSlots: number } | undefined {
+    try {
+      const status = readFileSync(`/proc/${this.pid}/status`, "latin1");
+      const stat = readFileSync(`/proc/${this.pid}/stat`, "latin1");
+      const [userTicks, systemTicks] = stat.slice(stat.lastIndexOf(")")).split(" ").slice(12, 14);
+      return {
+        state: /^State:.*\((.+)\)/m.exec(status)?.[1] ?? "unknown",
+        cpuMs: (Number(userTicks) + Number(systemTicks)) * MS_PER_CLOCK_TICK,
+        descriptorSlots: Number(/^FDSize:\s+(\d+)/m.exec(status)?.[1] ?? Infinity),
+      };
+    } catch {
+      return undefined;
+    }
+  }
+
+  #order(order: Order): void {
+    // A write fails only when the daemon is gone, which the "ended" event reports.
+    if (this.#child.connected) this.#child.send(order, () => {});
+  }
+
+  #hear(line: string): void {
+    // NODE_OPTIONS can make Node itself, or an agent that it loads, print here.
+    if (!line.startsWith('{"type":"')) return;
+    const report: Report = JSON.parse(line);
+    if (report.type === "taking") this.#lastTaken = report.parcel;
+    this.emit("report", report);
+  }
+
+  #endsWithin(ms: number): Promise<void> {
+    return new Promise((resolve) => {
+      const timer = setTimeout(resolve, ms);
+      void this.#ended.then(() => {
+        clearTimeout(timer);
+        resolve();
+      });
+    });
+  }
+}

@@ -1,0 +1,75 @@
+import { errorCode } from "../../errors.js";
+import type { Debt, Patience } from "./patience.js";
+import { WatchdogLink } from "./watchdog-link.js";
+
+/** While the accept queue is full the kernel retries ever more slowly, so new attempts join the old ones. */
+const MAX_ATTEMPTS = 8;
+/** The master's own shortages, which say nothing about the daemon. */
+const OWN_FAILURES = new Set(["EMFILE", "ENFILE", "EADDRNOTAVAIL", "ENOBUFS", "ENOMEM"]);
+const LOOPBACK_FOR_WILDCARD: Record<string, string> = { "0.0.0.0": "127.0.0.1", "::": "::1" };
+
+const ACCEPTING: Debt = { kind: "not-accepting", complaint: "accepted no connection" };
+
+/** Proves with fresh connections that the publish port still accepts. */
+export class Prober {
+  /** The error that last kept the master itself from connecting, until it can again. */
+  hindrance: string | undefined;
+  readonly #host: string;
+  readonly #port: number;
+  readonly #patience: Patience;
+  readonly #onAccepted: (link: WatchdogLink) => void;
+  readonly #attempts = new Set<WatchdogLink>();
+  #owed = false;
+
+  /** `endpoint` is as libzmq bound it, such as `tcp://[::]:4505`. `onAccepted` takes the link over. */
+  constructor(endpoint: string, patience: Patience, onAccepted: (link: WatchdogLink) => void) {
+    const [, host = "", port] = /^tcp:\/\/\[?(.*?)\]?:(\d+)$/.exec(endpoint) ?? [];
+    const plainHost = host.replace(/^::ffff:(?=\d+\.)/, "");
+    this.#host = LOOPBACK_FOR_WILDCARD[plainHost] ?? plainHost;
+    this.#port = Number(port);
+    this.#patience = patience;
+    this.#onAccepted = onAccepted;
+  }
+
+  get localPorts(): (number | undefined)[] {
+    return [...this.#attempts].map((link) => link.localPort);
+  }
+
+  probe(): void {
+    if (!this.#owed) this.#patience.expect(ACCEPTING);
+    this.#owed = true;
+    const [oldest] = this.#attempts;
+    if (oldest && this.#attempts.size >= MAX_ATTEMPTS) this.#abandon(oldest);
+
+    const link = new WatchdogLink(this.#host, this.#port);
+    this.#attempts.add(link);
+    link.on("closed", (error) => {
+      this.#attempts.delete(link);
+      if (!OWN_FAILURES.has(errorCode(error) ?? "")) return;
+      this.hindrance = errorCode(error);
+      this.excuse();
+    });
+    link.on("ready", () => {
+      this.#attempts.delete(link);
+      this.stop();
+      this.hindrance = undefined;
+      this.#onAccepted(link.removeAllListeners());
+    });
+  }
+
+  /** Others are getting in, or the failure is ours. */
+  excuse(): void {
+    this.#patience.extend(ACCEPTING);
+  }
+
+  stop(): void {
+    this.#owed = false;
+    this.#patience.settle(ACCEPTING);
+    for (const link of this.#attempts) this.#abandon(link);
+  }
+
+  #abandon(link: WatchdogLink): void {
+    this.#attempts.delete(link);
+    link.close();
+  }
+}

@@ -1,0 +1,237 @@
+import { EventEmitter } from "node:events";
+import type { Config } from "../../config/config.js";
+import { BrineError } from "../../errors.js";
+import { type Logger, throttled } from "../../log.js";
+import { DaemonProcess } from "./daemon-process.js";
+import { gatherEvidence } from "./evidence.js";
+import { Fault } from "./fault.js";
+import { type Delivery, type Publication, PublicationQueue } from "./queue.js";
+import { type Run, releaseBatch } from "./release.js";
+import { Roster, type Subscriber } from "./roster.js";
+import { Watchdog } from "./watchdog.js";
+
+export type { Delivery, Publication };
+
+/** The first faults of a minute are met at once; after that the pause doubles. */
+const BACK_OFF = { windowMs: 60_000, freeFaults: 2, firstMs: 250, mostMs: 5000 };
+const STOP_FLUSH_MS = 2000;
+const STOPPING = { sent: false, reason: "stopping", detail: "the master stopped before it could send it" } as const;
+
+interface PublisherOptions {
+  config: Config;
+  log: Logger;
+  /** How many subscribers there were before this start. Publications are held until as many are back. */
+  expectedSubscribers: number;
+}
+
+/** The publish port: an ordered queue in front of a daemon that is watched, and replaced when it fails. */
+export class Publisher extends EventEmitter<{ fault: [Fault]; delivery: [Delivery, waitedMs: number] }> {
+  readonly roster: Roster;
+  readonly #options: PublisherOptions;
+  readonly #queue: PublicationQueue;
+  readonly #logUndelivered;
+  #run: Run | undefined;
+  #holding = true;
+  #expected: number;
+  #releasing: Promise<void> | undefined;
+  #stopping: Promise<void> | undefined;
+  #failingSince: number | undefined;
+  #recentFaults: number[] = [];
+  /** Ends the hold, or the back-off. */
+  #timer: NodeJS.Timeout | undefined;
+
+  constructor(options: PublisherOptions) {
+    super();
+    const { salt, brine } = options.config;
+    this.#options = options;
+    this.#expected = options.expectedSubscribers;
+    this.#logUndelivered = throttled(options.log, "error");
+    this.#queue = new PublicationQueue({
+      maxLength: brine.publish.queue_length,
+      maxBytes: brine.publish.backlog_bytes,
+      maxWaitMs: brine.publish.expire_seconds * 1000,
+      whyWaiting: () => this.doubt ?? this.holdReason ?? "publications came faster than they could be sent",
+    });
+    this.roster = new Roster({
+      port: salt.publish_port,
+      highWaterMark: salt.pub_hwm,
+      ownPorts: () => this.#run?.watchdog.ownPorts ?? [],
+      countedByDaemon: () => this.#counted,
+    });
+  }
+
+  /** Publications wait for a working daemon, or for its subscribers to return. */
+  get holding(): boolean {
+    return this.#holding;
+  }
+
+  get holdReason(): string | undefined {
+    return this.#holding ? `${this.#counted} of ${this.#expected} subscribers are back` : undefined;
+  }
+
+  /** Why the port cannot be called working just now, if it cannot. Holding alone is no such reason. */
+  get doubt(): string | undefined {
+    return this.#run ? this.#run.watchdog.doubt : "the publish daemon has not been started";
+  }
+
+  /** For how long one daemon after another has failed before its subscribers were back. */
+  get failingForMs(): number {
+    return this.#failingSince === undefined ? 0 : performance.now() - this.#failingSince;
+  }
+
+  get subscriberCount(): number {
+    return Math.max(0, this.#counted - this.roster.phantoms);
+  }
+
+  /** What the next start should wait for. */
+  get expectedSubscribers(): number {
+    return Math.max(this.subscriberCount, this.#holding ? this.#expected : 0);
+  }
+
+  get queueLength(): number {
+    return this.#queue.length;
+  }
+
+  get daemon(): { pid: number | undefined; rssBytes: number; ceilingBytes: number } | undefined {
+    if (!this.#run || this.#run.watchdog.fault) return undefined;
+    const { daemon, watchdog } = this.#run;
+    return { pid: daemon.pid, rssBytes: watchdog.rssBytes, ceilingBytes: watchdog.ceiling.bytes };
+  }
+
+  /** As of the last survey; `await roster.survey()` makes a new one. */
+  subscribers(): readonly Subscriber[] {
+    return this.roster.subscribers;
+  }
+
+  /** Resolves when the port is bound. Rejects with the bind's own error, and may then be called again. */
+  async start(): Promise<void> {
+    const { daemon, watchdog, over } = this.#launch({ replaceIfUnbound: false });
+    try {
+      await watchdog.bound();
+    } catch (error) {
+      await over;
+      if (!(error instanceof Fault)) throw error;
+      if (error.cause) throw error.cause;
+      throw new BrineError("PUBLISH_DAEMON_FAILED", `the publish daemon ${error.message}\n${daemon.stderr}`.trim(), {
+        remedy: "Check that the master's user can run Node and read Brine's files, and that zeromq is installed whole.",
+      });
+    }
+  }
+
+  /** Resolves when the publication has left the port, or never will. Rejects only if `seal` does. */
+  async submit(publication: Publication): Promise<Delivery> {
+    const submittedAt = performance.now();
+    const outcome = this.#stopping ? STOPPING : this.#queue.add(publication);
+    this.#release();
+    const delivery = await outcome;
+    if (!delivery.sent) {
+      const { reason, detail } = delivery;
+      const facts = { publication: publication.label, reason, detail };
+      // What the queue accepted is bounded, and each gets its line. Refusals are not.
+      if (reason === "queue-full") this.#logUndelivered(reason, facts, "a publication was not delivered");
+      else this.#options.log.error(facts, "a publication was not delivered");
+    }
+    this.emit("delivery", delivery, performance.now() - submittedAt);
+    return delivery;
+  }
+
+  /** Sends what can be sent at once, reports the rest, and frees the port. */
+  stop(): Promise<void> {
+    this.#stopping ??= this.#stop();
+    return this.#stopping;
+  }
+
+  async #stop(): Promise<void> {
+    clearTimeout(this.#timer);
+    this.roster.stop();
+    const run = this.#run;
+    const giveUp = setTimeout(() => run?.watchdog.stop(), STOP_FLUSH_MS);
+    await this.#releasing;
+    clearTimeout(giveUp);
+    run?.watchdog.stop();
+    await run?.over;
+    this.#queue.refuseAll(STOPPING);
+  }
+
+  get #counted(): number {
+    return !this.#run || this.#run.watchdog.fault ? 0 : this.#run.watchdog.subscribers;
+  }
+
+  #launch({ replaceIfUnbound }: { replaceIfUnbound: boolean }): Run {
+    const daemon = new DaemonProcess(this.#options.config);
+    const watchdog = new Watchdog(daemon, this.#options.config);
+    watchdog.on("queued", (parcel) => this.roster.noteQueued(parcel));
+    watchdog.on("change", () => {
+      this.roster.surveySoon();
+      this.#reviewHold(watchdog);
+    });
+    const over = new Promise<void>((resolve) => {
+      watchdog.once("end", (fault) => {
+        const wanted = fault && !this.#stopping && (replaceIfUnbound || watchdog.boundAt !== undefined);
+        this.#hold();
+        resolve(wanted ? this.#replace(daemon, watchdog, fault) : fault ? daemon.kill() : daemon.close());
+      });
+    });
+    this.roster.phantoms = 0;
+    this.#run = { daemon, watchdog, over };
+    return this.#run;
+  }
+
+  #hold(): void {
+    clearTimeout(this.#timer);
+    const leaving = Math.max(0, (this.#run?.watchdog.subscribers ?? 0) - this.roster.phantoms);
+    this.#expected = Math.max(leaving, this.#holding ? this.#expected : 0);
+    this.#holding = true;
+  }
+
+  async #replace(daemon: DaemonProcess, watchdog: Watchdog, fault: Fault): Promise<void> {
+    const { config, log } = this.#options;
+    const now = performance.now();
+    this.#failingSince ??= now;
+    this.#recentFaults = [...this.#recentFaults.filter((at) => now - at < BACK_OFF.windowMs), now];
+    const excess = this.#recentFaults.length - BACK_OFF.freeFaults;
+    const pauseMs = excess > 0 ? Math.min(BACK_OFF.mostMs, BACK_OFF.firstMs * 2 ** (excess - 1)) : 0;
+    this.emit("fault", fault);
+
+    const evidence = await gatherEvidence(daemon, watchdog, config.salt.publish_port);
+    log.error(
+      { fault: fault.kind, ...evidence, waiting: this.#queue.length, pauseMs },
+      `replacing the publish daemon, which ${fault.message}`,
+    );
+    // One that is only too large can still pass on what it holds to the subscribers that read.
+    await (fault.kind === "memory" ? daemon.close() : daemon.kill());
+    if (!this.#stopping) this.#timer = setTimeout(() => this.#launch({ replaceIfUnbound: true }), pauseMs);
+  }
+
+  #reviewHold(watchdog: Watchdog): void {
+    if (!this.#holding || !watchdog.proven || this.#stopping) return;
+    const { config, log } = this.#options;
+    const leftMs = (watchdog.boundAt ?? 0) + config.brine.publish.hold_seconds * 1000 - performance.now();
+    const missing = this.#expected - watchdog.subscribers;
+    clearTimeout(this.#timer);
+    if (missing > 0 && leftMs > 0) {
+      this.#timer = setTimeout(() => this.#reviewHold(watchdog), Math.ceil(leftMs));
+      return;
+    }
+    const facts = { subscribers: watchdog.subscribers, expected: this.#expected, released: this.#queue.length };
+    if (this.#failingSince !== undefined) {
+      log.warn({ ...facts, outageMs: Math.round(this.failingForMs) }, "the publish port has recovered");
+    } else if (missing > 0) {
+      log[facts.released > 0 ? "warn" : "info"](facts, "publishing without the subscribers that have not come back");
+    }
+    this.#holding = false;
+    this.#failingSince = undefined;
+    this.#release();
+  }
+
+  #release(): void {
+    if (this.#releasing || this.#holding || this.#queue.length === 0) return;
+    this.#releasing = this.#releaseAll();
+  }
+
+  async #releaseAll(): Promise<void> {
+    do await releaseBatch(this.#queue, this.#run as Run, this.#options.config.salt.pub_hwm);
+    while (!this.#holding && this.#queue.length > 0);
+    this.#releasing = undefined;
+  }
+}

@@ -1,0 +1,108 @@
+export const UNDELIVERED_REASONS = ["expired", "uncertain", "queue-full", "stopping"] as const;
+type Undelivered = { sent: false; reason: (typeof UNDELIVERED_REASONS)[number]; detail: string };
+
+/** Only an "uncertain" publication may have reached a minion without being `sent`. */
+export type Delivery = { sent: true } | Undelivered;
+
+export interface Publication {
+  /** Names it in the log: a job id, for example. */
+  label: string;
+  /** Roughly how much memory it takes while it waits. */
+  sizeBytes?: number;
+  /**
+   * Numbers, encrypts and signs it, giving ZeroMQ messages, each a list of frames. Called at release, in order.
+   * Called again only if the first result provably never left, so that it goes out under the key of that time.
+   */
+  seal(): Promise<Buffer[][]>;
+}
+
+export interface Waiting {
+  publication: Publication;
+  expiresAt: number;
+  outcome: Promise<Delivery>;
+  resolve(delivery: Delivery): void;
+  reject(error: unknown): void;
+}
+
+interface QueueOptions {
+  maxLength: number;
+  maxBytes: number;
+  maxWaitMs: number;
+  whyWaiting(): string;
+}
+
+/** Publications that no daemon has been given yet, oldest first. */
+export class PublicationQueue {
+  readonly #options: QueueOptions;
+  readonly #waiting: Waiting[] = [];
+  #bytes = 0;
+  #expiry: NodeJS.Timeout | undefined;
+
+  constructor(options: QueueOptions) {
+    this.#options = options;
+  }
+
+  get length(): number {
+    return this.#waiting.length;
+  }
+
+  /** The oldest that may still be sent. */
+  first(): Waiting | undefined {
+    const { maxWaitMs, whyWaiting } = this.#options;
+    while (this.#waiting[0] && this.#waiting[0].expiresAt <= performance.now()) {
+      this.shift()?.resolve({
+        sent: false,
+        reason: "expired",
+        detail: `waited ${maxWaitMs / 1000} s: ${whyWaiting()}`,
+      });
+    }
+    return this.#waiting[0];
+  }
+
+  add(publication: Publication): Promise<Delivery> {
+    const { maxLength, maxBytes, maxWaitMs, whyWaiting } = this.#options;
+    const tooLarge = this.length > 0 && this.#bytes + (publication.sizeBytes ?? 0) > maxBytes;
+    if (tooLarge || this.length >= maxLength) {
+      const limit = tooLarge ? "backlog_bytes" : "queue_length";
+      const detail = `${this.length} publications already wait (brine.publish.${limit}): ${whyWaiting()}`;
+      return Promise.resolve({ sent: false, reason: "queue-full", detail });
+    }
+    let settle!: Pick<Waiting, "resolve" | "reject">;
+    const outcome = new Promise<Delivery>((resolve, reject) => {
+      settle = { resolve, reject };
+    });
+    this.#waiting.push({ publication, expiresAt: performance.now() + maxWaitMs, outcome, ...settle });
+    this.#bytes += publication.sizeBytes ?? 0;
+    this.#expiry ??= this.#armExpiry();
+    return outcome;
+  }
+
+  shift(): Waiting | undefined {
+    const waiting = this.#waiting.shift();
+    this.#bytes -= waiting?.publication.sizeBytes ?? 0;
+    return waiting;
+  }
+
+  /** Returns publications to the front, with the deadlines that they had. */
+  putBack(returned: Waiting[]): void {
+    this.#waiting.unshift(...returned);
+    for (const { publication } of returned) this.#bytes += publication.sizeBytes ?? 0;
+    clearTimeout(this.#expiry);
+    this.#expiry = this.#armExpiry();
+  }
+
+  refuseAll(delivery: Undelivered): void {
+    clearTimeout(this.#expiry);
+    this.#expiry = undefined;
+    while (this.length > 0) this.shift()?.resolve(delivery);
+  }
+
+  #armExpiry(): NodeJS.Timeout | undefined {
+    const first = this.first();
+    if (!first) return undefined;
+    const waitMs = Math.max(1, first.expiresAt - performance.now());
+    return setTimeout(() => {
+      this.#expiry = this.#armExpiry();
+    }, waitMs);
+  }
+}

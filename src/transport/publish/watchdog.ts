@@ -1,0 +1,311 @@
+import { EventEmitter } from "node:events";
+import type { Config } from "../../config/config.js";
+import { pack } from "../../wire/codec.js";
+import { dict } from "../../wire/value.js";
+import { connectionLimit, descriptorLimit } from "../descriptors.js";
+import type { DaemonProcess } from "./daemon-process.js";
+import { type Report, VITALS_INTERVAL_MS } from "./daemon-protocol.js";
+import { Fault } from "./fault.js";
+import { MemoryCeiling } from "./memory-ceiling.js";
+import { type Debt, Patience } from "./patience.js";
+import { Prober } from "./prober.js";
+import type { WatchdogLink } from "./watchdog-link.js";
+
+const PROBE_INTERVAL_MS = 1000;
+const FIRST_BEACON_RETRY_MS = 10;
+/** One round of writes to a large fleet can take seconds, and the watchdog has its place in it like any subscriber. */
+const BUSY_MS_PER_SUBSCRIBER = 2;
+
+const BINDING: Debt = { kind: "not-started", complaint: "not bound its port", graceMs: 12_000 };
+const REPORTING: Debt = { kind: "frozen", complaint: "said nothing", graceMs: VITALS_INTERVAL_MS };
+const ANSWERING: Debt = { kind: "frozen", complaint: "not answered on its port" };
+const PROVING: Debt = { kind: "not-delivering", complaint: "delivered no beacon" };
+const DELIVERING: Debt = { kind: "not-delivering", complaint: "delivered nothing of what it was given" };
+
+/** Minions drop this map in silence, which they do not for an empty frame or an empty map. */
+function beacon(n: number): Buffer {
+  return pack(dict({ enc: "brine", n }), "network");
+}
+const BEACON_PREFIX = beacon(0).subarray(0, -1);
+
+/** Gives messages to the daemon, and returns the parcel's number. */
+export type Hand = (messages: Buffer[][]) => number;
+
+interface WatchdogEvents {
+  change: [];
+  queued: [parcel: { isBeacon: boolean; overflowed: boolean }];
+  /** Without a fault when the watchdog was told to stop. */
+  end: [fault?: Fault];
+}
+
+/** Watches one run of the publish daemon, and believes only what its own subscriber receives over TCP. */
+export class Watchdog extends EventEmitter<WatchdogEvents> {
+  readonly ceiling: MemoryCeiling;
+  rssBytes = 0;
+  boundAt: number | undefined;
+  lastDeliveryAt: number | undefined;
+
+  readonly #daemon: DaemonProcess;
+  readonly #config: Config;
+  readonly #patience: Patience;
+  #prober: Prober | undefined;
+  #fault: Fault | undefined;
+  /** The standing subscriber. It is proven once a beacon has shown that its subscription is in force. */
+  #witness: WatchdogLink | undefined;
+  #proven = false;
+  #full = false;
+  #vitals = { subscriptions: 0, arrivals: 0 };
+  #unseenMessages = 0;
+  readonly #unqueued: { isBeacon: boolean }[] = [];
+  #unansweredPings = 0;
+  #beacons = 0;
+  #lastBeaconSeen: Buffer | undefined;
+  #sinceProbeMs = 0;
+  #turn: Promise<unknown> = Promise.resolve();
+  #turnsPending = 0;
+  readonly #sleepers = new Set<() => void>();
+
+  constructor(daemon: DaemonProcess, config: Config) {
+    super();
+    this.#daemon = daemon;
+    this.#config = config;
+    this.ceiling = new MemoryCeiling(daemon, config.brine.publish.backlog_bytes);
+    this.#patience = new Patience({
+      limitMs: config.brine.publish.stall_seconds * 1000,
+      cpuMs: () => daemon.inspect()?.cpuMs,
+      busyAllowanceMs: () => Math.min(this.subscribers, descriptorLimit()) * BUSY_MS_PER_SUBSCRIBER,
+      onTick: (tickMs) => this.#tick(tickMs),
+      onOverdue: (fault) => this.#overdue(fault),
+    });
+    daemon.on("report", (report) => this.#hear(report));
+    daemon.on("ended", (how) => this.#fail(new Fault(this.boundAt ? "exited" : "not-started", how)));
+  }
+
+  get proven(): boolean {
+    return this.#proven && !this.#fault;
+  }
+
+  get fault(): Fault | undefined {
+    return this.#fault;
+  }
+
+  /** By the daemon's count, without the watchdog's own subscription. */
+  get subscribers(): number {
+    return Math.max(0, this.#vitals.subscriptions - (this.#config.salt.zmq_filtering ? 0 : 1));
+  }
+
+  get ownPorts(): (number | undefined)[] {
+    return [this.#witness?.localPort, ...(this.#prober?.localPorts ?? [])];
+  }
+
+  /** Why the port cannot be called working just now, if it cannot. */
+  get doubt(): string | undefined {
+    if (this.#fault) return `the publish daemon ${this.#fault.message}`;
+    if (this.#full) return `the publish port is full: ${descriptorLimit()} open files is the limit (LimitNOFILE)`;
+    const late = this.#patience.late;
+    if (late) return `the publish daemon has ${late.complaint} for too long`;
+    if (this.#proven) return undefined;
+    const hindrance = this.#prober?.hindrance;
+    return hindrance ? `the watchdog cannot connect (${hindrance})` : "the publish daemon is starting";
+  }
+
+  /** Rejects with the fault, as does every other wait here. */
+  bound(): Promise<void> {
+    return this.#until(() => this.boundAt !== undefined, BINDING);
+  }
+
+  /** Lets `load` hand over messages, and resolves when they have all left the port. One caller has it at a time. */
+  carry(load: (hand: Hand) => Promise<void>): Promise<void> {
+    return this.#inTurn(async () => {
+      // What a daemon with a stuck I/O thread takes is neither sent nor provably unsent, so ask that thread first.
+      do await this.#until(() => this.#proven);
+      while (!(await this.#roundTrip()));
+      const witness = this.#witness;
+      // Under filtering the witness gets only beacons: a copy for each minion would overflow its queue.
+      const filtering = this.#config.salt.zmq_filtering;
+      await load((messages) => {
+        if (!filtering) this.#unseenMessages += messages.length;
+        this.#unqueued.push({ isBeacon: false });
+        return this.#daemon.hand(messages);
+      });
+      if (filtering) this.#sendBeacon();
+      await this.#until(() => this.#witness === witness && this.#allSeen, DELIVERING);
+      // The witness may be the first of thousands. The thread that answers has written to the others by then.
+      await this.#roundTrip();
+    });
+  }
+
+  stop(): void {
+    this.#fail(undefined);
+  }
+
+  #fail(fault: Fault | undefined): void {
+    if (this.#fault) return;
+    this.#fault = fault ?? new Fault("exited", "was stopped with the master");
+    this.#patience.stop();
+    this.#prober?.stop();
+    this.#witness?.close();
+    this.#wake();
+    this.emit("end", fault);
+  }
+
+  #overdue(fault: Fault): void {
+    // A new daemon would have no more descriptors than this one, and would cost every minion its connection.
+    if (fault.kind === "not-accepting" && this.subscribers >= connectionLimit()) {
+      this.#full = true;
+      this.emit("change");
+    } else {
+      this.#fail(fault);
+    }
+  }
+
+  #hear(report: Report): void {
+    if (this.#fault) return;
+    if (report.type === "bind-failed") {
+      const cause = Object.assign(new Error(report.message), { code: report.code });
+      this.#fail(new Fault("not-started", `could not bind its port: ${report.message}`, { cause }));
+      return;
+    }
+    this.#patience.expect(REPORTING);
+    if (report.type === "bound") {
+      this.boundAt = performance.now();
+      this.rssBytes = report.rssBytes;
+      this.ceiling.startAt(report.rssBytes);
+      this.#prober = new Prober(report.endpoint, this.#patience, (link) => this.#accepted(link));
+      this.#prober.probe();
+    } else if (report.type === "queued") {
+      this.emit("queued", { isBeacon: this.#unqueued.shift()?.isBeacon === true, overflowed: report.overflowed });
+    } else if (report.type === "vitals") {
+      this.#takeVitals(report);
+    }
+    this.#wake();
+  }
+
+  #takeVitals(vitals: Report & { type: "vitals" }): void {
+    const before = this.#vitals;
+    this.#vitals = vitals;
+    this.rssBytes = vitals.rssBytes;
+    if (vitals.arrivals > before.arrivals) this.#prober?.excuse();
+    if (vitals.arrivals > before.arrivals || vitals.subscriptions !== before.subscriptions) this.emit("change");
+    const breach = this.ceiling.check(vitals.rssBytes, vitals.subscriptions);
+    // This daemon still works, so what it has in hand need not become uncertain.
+    if (breach) this.#inBackground(async () => this.#fail(breach));
+  }
+
+  #tick(tickMs: number): void {
+    this.#sinceProbeMs += tickMs;
+    if (this.#sinceProbeMs >= PROBE_INTERVAL_MS && !this.#fault) {
+      this.#sinceProbeMs = 0;
+      this.#prober?.probe();
+    }
+    const quietMs = performance.now() - (this.lastDeliveryAt ?? 0);
+    if (this.proven && this.#turnsPending === 0 && quietMs >= this.#config.brine.publish.beacon_seconds * 1000) {
+      this.#inBackground(async () => {
+        this.#sendBeacon();
+        await this.#until(() => !this.#proven || this.#allSeen, DELIVERING);
+      });
+    }
+  }
+
+  #accepted(link: WatchdogLink): void {
+    this.#full = false;
+    if (this.#witness) {
+      link.close();
+      return;
+    }
+    this.#witness = link;
+    link.on("progress", () => this.#patience.extend(DELIVERING));
+    link.on("pong", () => {
+      this.#unansweredPings -= 1;
+      this.#wake();
+    });
+    link.on("message", (head) => {
+      this.#unseenMessages -= 1;
+      this.lastDeliveryAt = performance.now();
+      if (!this.#proven) this.#lastBeaconSeen = head;
+      this.#wake();
+    });
+    // Heartbeats close it if the master was suspended for long, which is no reason to replace the daemon.
+    link.on("closed", () => {
+      this.#witness = undefined;
+      this.#proven = false;
+      this.#wake();
+    });
+    link.subscribe(this.#config.salt.zmq_filtering ? BEACON_PREFIX : Buffer.alloc(0));
+    this.#prove(link).catch((error) => this.#ignoreFault(error));
+  }
+
+  /** Nothing says when a subscription is in force, so beacons are repeated until the latest one arrives. */
+  async #prove(link: WatchdogLink): Promise<void> {
+    let latest: Buffer;
+    let retry: NodeJS.Timeout | undefined;
+    const send = (retryMs: number) => {
+      latest = this.#sendBeacon();
+      retry = setTimeout(send, retryMs, retryMs * 2);
+    };
+    retry = setTimeout(send, 0, FIRST_BEACON_RETRY_MS);
+    try {
+      await this.#until(() => this.#witness !== link || (latest && this.#lastBeaconSeen?.equals(latest)), PROVING);
+    } finally {
+      clearTimeout(retry);
+    }
+    if (this.#witness !== link) return;
+    this.#unseenMessages = 0;
+    this.#unansweredPings = 0;
+    this.#proven = true;
+    this.#wake();
+    this.emit("change");
+  }
+
+  #sendBeacon(): Buffer {
+    const frame = beacon(++this.#beacons);
+    this.#unseenMessages += 1;
+    this.#unqueued.push({ isBeacon: true });
+    this.#daemon.hand([[frame]]);
+    return frame;
+  }
+
+  get #allSeen(): boolean {
+    return this.#unseenMessages === 0 && this.#unqueued.length === 0;
+  }
+
+  /** False if the witness lost its connection meanwhile. */
+  async #roundTrip(): Promise<boolean> {
+    const witness = this.#witness;
+    if (!witness) return false;
+    this.#unansweredPings += 1;
+    witness.ping();
+    await this.#until(() => this.#witness !== witness || this.#unansweredPings === 0, ANSWERING);
+    return this.#witness === witness;
+  }
+
+  async #until(condition: () => boolean | undefined, debt?: Debt): Promise<void> {
+    if (debt && !this.#fault) this.#patience.expect(debt);
+    while (!this.#fault && !condition()) await new Promise<void>((resolve) => this.#sleepers.add(resolve));
+    if (debt) this.#patience.settle(debt);
+    if (this.#fault) throw this.#fault;
+  }
+
+  #wake(): void {
+    for (const wake of this.#sleepers) wake();
+    this.#sleepers.clear();
+  }
+
+  #inTurn(work: () => Promise<void>): Promise<void> {
+    this.#turnsPending += 1;
+    const done = this.#turn.then(work).finally(() => {
+      this.#turnsPending -= 1;
+    });
+    this.#turn = done.catch(() => {});
+    return done;
+  }
+
+  #inBackground(work: () => Promise<void>): void {
+    this.#inTurn(work).catch((error) => this.#ignoreFault(error));
+  }
+
+  /** A fault has been emitted already; anything else is a bug. */
+  #ignoreFault(error: unknown): void {
+    if (error !== this.#fault) throw error;
+  }
+}
