@@ -1,10 +1,11 @@
 import { randomBytes } from "node:crypto";
-import { mkdirSync, rmdirSync, rmSync, writeFileSync } from "node:fs";
+import { mkdirSync, rmdirSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { namesIn } from "./cache-reader.js";
 
 const PIECES = 128;
 const PIECE_BYTES = 8192;
+export const RESERVE = { bytes: PIECES * PIECE_BYTES, inodes: PIECES };
 const MAX_BORROWERS = 256;
 
 /**
@@ -13,28 +14,39 @@ const MAX_BORROWERS = 256;
  * the oldest one that drew on it.
  */
 export class SpaceReserve {
-  readonly #folder: string;
+  full = false;
+  readonly #cachedir: string;
   readonly #borrowers: string[] = [];
 
   constructor(cachedir: string) {
-    this.#folder = `${cachedir}/.brine-reserve`;
+    this.#cachedir = cachedir;
+  }
+
+  /** Beside the jobs, or if they have a disk of their own among them, where Salt's own expiry would clear it away. */
+  get #folder(): string {
+    const jobs = `${this.#cachedir}/jobs`;
+    const sameDisk = statSync(jobs).dev === statSync(this.#cachedir).dev;
+    return sameDisk ? `${this.#cachedir}/.brine-reserve` : `${jobs}/.brine-reserve/pieces`;
   }
 
   /** Tops the reserve up, one piece a step. Throws if the disk has no room for it. */
   *fill(): Generator<void> {
-    mkdirSync(this.#folder, { recursive: true });
-    const present = new Set(namesIn(this.#folder));
+    const folder = this.#folder;
+    mkdirSync(folder, { recursive: true });
+    const present = new Set(namesIn(folder));
     for (let piece = 0; piece < PIECES; piece++) {
       if (present.has(String(piece))) continue;
       // Random, since a compressing file system would give zeros no blocks.
-      writeFileSync(`${this.#folder}/${piece}`, randomBytes(PIECE_BYTES));
+      writeFileSync(`${folder}/${piece}`, randomBytes(PIECE_BYTES));
       yield;
     }
     this.#borrowers.length = 0;
+    this.full = true;
   }
 
   /** Frees a little space. False when there is nothing left to give. */
   release(): boolean {
+    this.full = false;
     const [piece] = namesIn(this.#folder);
     const path = piece === undefined ? this.#borrowers.shift() : `${this.#folder}/${piece}`;
     if (path === undefined) return false;
