@@ -1,4 +1,4 @@
-import { chmodSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { chmodSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { get } from "node:http";
 import { tmpdir, userInfo } from "node:os";
 import { dirname, join } from "node:path";
@@ -180,6 +180,16 @@ class Site {
   /** Sends an unencrypted request to the master, and resolves with the reply as plain values. */
   clearRequest(load, options) {
     return clearRequest(this.ports.request, load, options);
+  }
+
+  /** Publishes a job with the master's own key, by default `test.ping` to all. Resolves with `{jid, minions}`. */
+  async publish(job = {}, options) {
+    const user = userInfo().username;
+    const key = readFileSync(join(this.cacheDir, `.${user}_key`), "utf8");
+    const defaults = { cmd: "publish", tgt: "*", tgt_type: "glob", fun: "test.ping", arg: [], ret: "", jid: "" };
+    const reply = await this.clearRequest({ ...defaults, key, user, ...job }, options);
+    if (!reply.load?.jid) throw new Error(`the master did not publish: ${JSON.stringify(reply)}`);
+    return reply.load;
   }
 
   /** Asks Brine's health port, and resolves with `{status, headers, body}`. */
