@@ -1,7 +1,7 @@
 import type { Config } from "../config/config.js";
 import { BrineError } from "../errors.js";
 import { pyTruthy } from "../wire/python.js";
-import type { Value } from "../wire/value.js";
+import { isDict, type Value } from "../wire/value.js";
 import type { SaltInstall } from "./find-salt.js";
 
 const OLDEST_MAJOR = 3006;
@@ -57,8 +57,13 @@ export function whyNoSalt(salt: SaltInstall | undefined): string {
   return salt ? `the Salt at ${salt.python} is ${salt.version}, older than ${OLDEST_MAJOR}` : "no Salt was found";
 }
 
-/** Refuses a config that needs a Salt which this host does not have. */
+/** Refuses a config that needs a Salt which this host does not have, or that Salt cannot honour safely. */
 export function requireSalt(config: Config, salt: SaltInstall | undefined): void {
+  const logins = config.raw.get("external_auth");
+  if (isDict(logins) && logins.has("pki")) {
+    const message = `external_auth (${config.origin("external_auth")}) uses pki, which admits anyone who has seen a certificate`;
+    throw new BrineError("EAUTH_PKI", message, { remedy: "Use another module, such as pam or ldap (CVE-2024-38825)." });
+  }
   const needs = saltNeeds(config);
   if (needs.length === 0 || isSupported(salt)) return;
   const named = needs.map(({ option }) => `${option} (${config.origin(option) ?? config.file})`).join(", ");

@@ -1,4 +1,5 @@
 import type { Config } from "../config/config.js";
+import { isValidId } from "../keys/folders.js";
 import type { Fields } from "../wire/fields.js";
 import { pyTruthy } from "../wire/python.js";
 import { isDict, type Value } from "../wire/value.js";
@@ -18,7 +19,7 @@ export function whyRefused(request: Fields, config: Config): string | undefined 
   for (const [name, settings] of ext) {
     if (!Array.isArray(allowed) || !allowed.includes(name)) return "ext names a module outside on_demand_ext_pillar";
     if (name === "git" && textsIn(settings).some(steersGit)) return "ext holds text that git would take as an order";
-    if (name === "virtkey" && !isFileName(virtkeyName(settings)))
+    if (name === "virtkey" && !isMinionId(virtkeyName(settings)))
       return "ext holds a virtkey name that is no minion id";
   }
   return undefined;
@@ -39,8 +40,8 @@ function virtkeyName(settings: Value): Value | undefined {
   return isDict(settings) ? settings.get("name") : Array.isArray(settings) ? settings[0] : settings;
 }
 
-function isFileName(value: Value | undefined): boolean {
-  return typeof value === "string" && !/^\.{0,2}$|[\0/\\]/.test(value);
+function isMinionId(value: Value | undefined): boolean {
+  return typeof value === "string" && isValidId(value);
 }
 
 function textsIn(value: Value): string[] {
