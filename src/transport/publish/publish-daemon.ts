@@ -29,6 +29,7 @@ const socket = new XPublisher({
 let subscriptions = 0;
 let arrivals = 0;
 let uncollectedBytes = 0;
+let rssBytes = process.memoryUsage.rss();
 let vitalsDue = false;
 let orders = Promise.resolve();
 
@@ -43,7 +44,12 @@ function reportVitals(): void {
     uncollectedBytes = 0;
     globalThis.gc?.(); // Garbage must not count against the memory ceiling.
   }
-  report({ type: "vitals", subscriptions, arrivals, rssBytes: process.memoryUsage.rss() });
+  try {
+    rssBytes = process.memoryUsage.rss();
+  } catch {
+    // Reading it takes a descriptor, and subscribers may have them all.
+  }
+  report({ type: "vitals", subscriptions, arrivals, rssBytes });
 }
 
 /** True if this message is the first that some subscriber has no room for. */
@@ -100,6 +106,6 @@ process.on("message", (order: Order) => {
   orders = orders.then(() => obey(order));
 });
 process.on("disconnect", () => socket.closed || socket.close());
-report({ type: "bound", endpoint: socket.lastEndpoint ?? options.endpoint, rssBytes: process.memoryUsage.rss() });
+report({ type: "bound", endpoint: socket.lastEndpoint ?? options.endpoint, rssBytes });
 setInterval(reportVitals, VITALS_INTERVAL_MS).unref();
 await countSubscriptions();

@@ -66,7 +66,7 @@ export class Roster extends EventEmitter<{ surveyed: [Findings] }> {
   }
 
   surveySoon(): void {
-    const gapMs = this.#options.countedByDaemon() * SURVEY_GAP.msPerSubscriber;
+    const gapMs = this.subscribers.length * SURVEY_GAP.msPerSubscriber;
     const notBefore = this.#last.at + Math.min(gapMs, SURVEY_GAP.idleMs);
     this.#surveyAt(Math.max(notBefore, performance.now() + SURVEY_GAP.leastMs));
   }

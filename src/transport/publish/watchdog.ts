@@ -1,7 +1,5 @@
 import { EventEmitter } from "node:events";
 import type { Config } from "../../config/config.js";
-import { pack } from "../../wire/codec.js";
-import { dict } from "../../wire/value.js";
 import { connectionLimit, descriptorLimit } from "../descriptors.js";
 import type { DaemonProcess } from "./daemon-process.js";
 import { type Report, VITALS_INTERVAL_MS } from "./daemon-protocol.js";
@@ -10,23 +8,16 @@ import { MemoryCeiling } from "./memory-ceiling.js";
 import { type Debt, Patience } from "./patience.js";
 import { Prober } from "./prober.js";
 import type { WatchdogLink } from "./watchdog-link.js";
+import { Witness } from "./witness.js";
 
 const PROBE_INTERVAL_MS = 1000;
-const FIRST_BEACON_RETRY_MS = 10;
 /** One round of writes to a large fleet can take seconds, and the watchdog has its place in it like any subscriber. */
 const BUSY_MS_PER_SUBSCRIBER = 2;
 
 const BINDING: Debt = { kind: "not-started", complaint: "not bound its port", graceMs: 12_000 };
 const REPORTING: Debt = { kind: "frozen", complaint: "said nothing", graceMs: VITALS_INTERVAL_MS };
 const ANSWERING: Debt = { kind: "frozen", complaint: "not answered on its port" };
-const PROVING: Debt = { kind: "not-delivering", complaint: "delivered no beacon" };
 const DELIVERING: Debt = { kind: "not-delivering", complaint: "delivered nothing of what it was given" };
-
-/** Minions drop this map in silence, which they do not for an empty frame or an empty map. */
-function beacon(n: number): Buffer {
-  return pack(dict({ enc: "brine", n }), "network");
-}
-const BEACON_PREFIX = beacon(0).subarray(0, -1);
 
 /** Gives messages to the daemon, and returns the parcel's number. */
 export type Hand = (messages: Buffer[][]) => number;
@@ -43,23 +34,16 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
   readonly ceiling: MemoryCeiling;
   rssBytes = 0;
   boundAt: number | undefined;
-  lastDeliveryAt: number | undefined;
 
   readonly #daemon: DaemonProcess;
   readonly #config: Config;
   readonly #patience: Patience;
+  readonly #witness: Witness;
   #prober: Prober | undefined;
   #fault: Fault | undefined;
-  /** The standing subscriber. It is proven once a beacon has shown that its subscription is in force. */
-  #witness: WatchdogLink | undefined;
-  #proven = false;
   #full = false;
   #vitals = { subscriptions: 0, arrivals: 0 };
-  #unseenMessages = 0;
   readonly #unqueued: { isBeacon: boolean }[] = [];
-  #unansweredPings = 0;
-  #beacons = 0;
-  #lastBeaconSeen: Buffer | undefined;
   #sinceProbeMs = 0;
   #turn: Promise<unknown> = Promise.resolve();
   #turnsPending = 0;
@@ -77,12 +61,28 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
       onTick: (tickMs) => this.#tick(tickMs),
       onOverdue: (fault) => this.#overdue(fault),
     });
+    this.#witness = new Witness({
+      beaconsOnly: config.salt.zmq_filtering,
+      patience: this.#patience,
+      publish: (beacon) => this.#hand([[beacon]], { isBeacon: true }),
+      onProgress: () => this.#patience.extend(DELIVERING),
+      onAnswer: () => this.#wake(),
+      onProvenOrLost: () => {
+        if (!this.proven) this.#prober?.probe();
+        this.#wake();
+        this.emit("change");
+      },
+    });
     daemon.on("report", (report) => this.#hear(report));
     daemon.on("ended", (how) => this.#fail(new Fault(this.boundAt ? "exited" : "not-started", how)));
   }
 
   get proven(): boolean {
-    return this.#proven && !this.#fault;
+    return this.#witness.proven;
+  }
+
+  get lastDeliveryAt(): number | undefined {
+    return this.#witness.lastMessageAt;
   }
 
   get fault(): Fault | undefined {
@@ -95,7 +95,7 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
   }
 
   get ownPorts(): (number | undefined)[] {
-    return [this.#witness?.localPort, ...(this.#prober?.localPorts ?? [])];
+    return [this.#witness.link?.localPort, ...(this.#prober?.localPorts ?? [])];
   }
 
   /** Why the port cannot be called working just now, if it cannot. */
@@ -104,7 +104,7 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
     if (this.#full) return `the publish port is full: ${descriptorLimit()} open files is the limit (LimitNOFILE)`;
     const late = this.#patience.late;
     if (late) return `the publish daemon has ${late.complaint} for too long`;
-    if (this.#proven) return undefined;
+    if (this.proven) return undefined;
     const hindrance = this.#prober?.hindrance;
     return hindrance ? `the watchdog cannot connect (${hindrance})` : "the publish daemon is starting";
   }
@@ -118,18 +118,15 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
   carry(load: (hand: Hand) => Promise<void>): Promise<void> {
     return this.#inTurn(async () => {
       // What a daemon with a stuck I/O thread takes is neither sent nor provably unsent, so ask that thread first.
-      do await this.#until(() => this.#proven);
+      do await this.#until(() => this.#witness.proven);
       while (!(await this.#roundTrip()));
-      const witness = this.#witness;
-      // Under filtering the witness gets only beacons: a copy for each minion would overflow its queue.
       const filtering = this.#config.salt.zmq_filtering;
       await load((messages) => {
-        if (!filtering) this.#unseenMessages += messages.length;
-        this.#unqueued.push({ isBeacon: false });
-        return this.#daemon.hand(messages);
+        if (!filtering) this.#witness.unseenMessages += messages.length;
+        return this.#hand(messages, { isBeacon: false });
       });
-      if (filtering) this.#sendBeacon();
-      await this.#until(() => this.#witness === witness && this.#allSeen, DELIVERING);
+      if (filtering) this.#witness.sendBeacon();
+      await this.#allSeen();
       // The witness may be the first of thousands. The thread that answers has written to the others by then.
       await this.#roundTrip();
     });
@@ -144,7 +141,7 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
     this.#fault = fault ?? new Fault("exited", "was stopped with the master");
     this.#patience.stop();
     this.#prober?.stop();
-    this.#witness?.close();
+    this.#witness.close();
     this.#wake();
     this.emit("end", fault);
   }
@@ -201,85 +198,38 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
     const quietMs = performance.now() - (this.lastDeliveryAt ?? 0);
     if (this.proven && this.#turnsPending === 0 && quietMs >= this.#config.brine.publish.beacon_seconds * 1000) {
       this.#inBackground(async () => {
-        this.#sendBeacon();
-        await this.#until(() => !this.#proven || this.#allSeen, DELIVERING);
+        this.#witness.sendBeacon();
+        await this.#allSeen();
       });
     }
   }
 
   #accepted(link: WatchdogLink): void {
     this.#full = false;
-    if (this.#witness) {
-      link.close();
-      return;
-    }
-    this.#witness = link;
-    link.on("progress", () => this.#patience.extend(DELIVERING));
-    link.on("pong", () => {
-      this.#unansweredPings -= 1;
-      this.#wake();
-    });
-    link.on("message", (head) => {
-      this.#unseenMessages -= 1;
-      this.lastDeliveryAt = performance.now();
-      if (!this.#proven) this.#lastBeaconSeen = head;
-      this.#wake();
-    });
-    // Heartbeats close it if the master was suspended for long, which is no reason to replace the daemon.
-    link.on("closed", () => {
-      this.#witness = undefined;
-      this.#proven = false;
-      this.#wake();
-    });
-    link.subscribe(this.#config.salt.zmq_filtering ? BEACON_PREFIX : Buffer.alloc(0));
-    this.#prove(link).catch((error) => this.#ignoreFault(error));
+    if (this.#witness.link) link.close();
+    else this.#witness.adopt(link);
   }
 
-  /** Nothing says when a subscription is in force, so beacons are repeated until the latest one arrives. */
-  async #prove(link: WatchdogLink): Promise<void> {
-    let latest: Buffer;
-    let retry: NodeJS.Timeout | undefined;
-    const send = (retryMs: number) => {
-      latest = this.#sendBeacon();
-      retry = setTimeout(send, retryMs, retryMs * 2);
-    };
-    retry = setTimeout(send, 0, FIRST_BEACON_RETRY_MS);
-    try {
-      await this.#until(() => this.#witness !== link || (latest && this.#lastBeaconSeen?.equals(latest)), PROVING);
-    } finally {
-      clearTimeout(retry);
-    }
-    if (this.#witness !== link) return;
-    this.#unseenMessages = 0;
-    this.#unansweredPings = 0;
-    this.#proven = true;
-    this.#wake();
-    this.emit("change");
+  #hand(messages: Buffer[][], parcel: { isBeacon: boolean }): number {
+    this.#unqueued.push(parcel);
+    return this.#daemon.hand(messages);
   }
 
-  #sendBeacon(): Buffer {
-    const frame = beacon(++this.#beacons);
-    this.#unseenMessages += 1;
-    this.#unqueued.push({ isBeacon: true });
-    this.#daemon.hand([[frame]]);
-    return frame;
-  }
-
-  get #allSeen(): boolean {
-    return this.#unseenMessages === 0 && this.#unqueued.length === 0;
+  /** If the witness has to connect again meanwhile, its new beacon vouches for what was queued before. */
+  #allSeen(): Promise<void> {
+    const witness = this.#witness;
+    return this.#until(() => witness.proven && witness.unseenMessages + this.#unqueued.length === 0, DELIVERING);
   }
 
   /** False if the witness lost its connection meanwhile. */
   async #roundTrip(): Promise<boolean> {
     const witness = this.#witness;
-    if (!witness) return false;
-    this.#unansweredPings += 1;
     witness.ping();
-    await this.#until(() => this.#witness !== witness || this.#unansweredPings === 0, ANSWERING);
-    return this.#witness === witness;
+    await this.#until(() => !witness.proven || witness.unansweredPings === 0, ANSWERING);
+    return witness.proven;
   }
 
-  async #until(condition: () => boolean | undefined, debt?: Debt): Promise<void> {
+  async #until(condition: () => boolean, debt?: Debt): Promise<void> {
     if (debt && !this.#fault) this.#patience.expect(debt);
     while (!this.#fault && !condition()) await new Promise<void>((resolve) => this.#sleepers.add(resolve));
     if (debt) this.#patience.settle(debt);
@@ -301,11 +251,9 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
   }
 
   #inBackground(work: () => Promise<void>): void {
-    this.#inTurn(work).catch((error) => this.#ignoreFault(error));
-  }
-
-  /** A fault has been emitted already; anything else is a bug. */
-  #ignoreFault(error: unknown): void {
-    if (error !== this.#fault) throw error;
+    // A fault has been emitted already; anything else is a bug.
+    this.#inTurn(work).catch((error) => {
+      if (error !== this.#fault) throw error;
+    });
   }
 }

@@ -1,0 +1,141 @@
+import { once } from "node:events";
+import { createServer } from "node:net";
+import { networkInterfaces } from "node:os";
+import t from "tap";
+import { eventually, isAlive } from "../support/index.js";
+import { createRig, MIB, SENT, startRig, WITH_FAULTS } from "./rig.js";
+
+const numbers = (count) => Array.from({ length: count }, (_, index) => String(index));
+
+t.test("a burst leaves in order, each sealed once, and a failed seal harms no other", async (t) => {
+  const { publisher, subscribe, faults } = await startRig(t);
+  const received = await subscribe();
+  const sealed = [];
+  const submit = (label) =>
+    publisher.submit({
+      label,
+      async seal() {
+        sealed.push(label);
+        if (label === "7") throw new Error("no key");
+        await new Promise(label % 2 ? setImmediate : queueMicrotask);
+        return [[Buffer.from(label)]];
+      },
+    });
+  const results = await Promise.allSettled(numbers(400).map(submit));
+  t.same(sealed, numbers(400));
+  t.match(results.splice(7, 1), [{ reason: { message: "no key" } }]);
+  t.ok(results.every(({ value }) => value.sent));
+  await eventually(() => received.length === 399);
+  t.same(received, numbers(400).toSpliced(7, 1));
+  t.same(faults, []);
+});
+
+t.test("pub_hwm: 1 does not make the watchdog miss anything", async (t) => {
+  const { send, faults } = await startRig(t, { pub_hwm: 1, publish: { beacon_seconds: 0.05 } });
+  t.same(await Promise.all(numbers(100).map(send)), Array(100).fill(SENT));
+  t.same(faults, []);
+});
+
+t.test("under zmq_filtering a job for more minions than pub_hwm reaches each once", async (t) => {
+  const { publisher, subscribe, faults } = await startRig(t, { zmq_filtering: true, pub_hwm: 10 });
+  const received = await subscribe({ topics: ["broadcast", "id-2500."] });
+  t.equal(publisher.subscriberCount, 1, "two topics are one subscriber");
+  const copies = numbers(3000).map((n) => [Buffer.from(`id-${n}.`), Buffer.from(`job for ${n}`)]);
+  t.same(await publisher.submit({ label: "list", seal: async () => copies }), SENT);
+  t.same(await publisher.submit({ label: "nobody", seal: async () => [] }), SENT);
+  await publisher.submit({ label: "all", seal: async () => [[Buffer.from("broadcast"), Buffer.from("job for all")]] });
+  await eventually(() => received.length >= 2);
+  t.same(received, ["job for 2500", "job for all"]);
+  t.same(faults, []);
+});
+
+const hasIpv6 = Object.values(networkInterfaces()).some((list) => list.some(({ address }) => address === "::1"));
+
+t.test("the port is watched over IPv6", { skip: !hasIpv6 && "no IPv6 loopback" }, async (t) => {
+  const { publisher, subscribe, send } = await startRig(t, { interface: "::1", ipv6: true });
+  const received = await subscribe({ host: "[::1]", ipv6: true });
+  t.same(await send("six"), SENT);
+  await eventually(() => received.includes("six"));
+  await publisher.roster.survey();
+  t.same(
+    publisher.subscribers().map(({ address }) => address),
+    ["::1"],
+  );
+});
+
+t.test("jobs are held, unsealed, until the subscribers are back, and the port is ready meanwhile", async (t) => {
+  const { publisher, subscribe } = await startRig(t, { expected: 2 });
+  let seals = 0;
+  const delivery = publisher.submit({ label: "held", seal: async () => [[Buffer.from(`seal ${++seals}`)]] });
+  const first = await subscribe();
+  t.same([publisher.holding, publisher.doubt, seals, publisher.expectedSubscribers], [true, undefined, 0, 2]);
+  const second = await subscribe();
+  t.same(await delivery, SENT);
+  await eventually(() => first.length > 0 && second.length > 0);
+  t.same([first, second], [["seal 1"], ["seal 1"]]);
+});
+
+t.test("the hold ends without subscribers that stay away, and the log says so", async (t) => {
+  const { publisher, send, records } = await createRig(t, { expected: 3, publish: { hold_seconds: 0.5 } });
+  const delivery = send("job");
+  await publisher.start();
+  t.same(await delivery, SENT);
+  t.match(records, [{ msg: /without the subscribers/, level: 40, subscribers: 0, expected: 3, released: 1 }]);
+});
+
+t.test("a job that waited too long, or found the queue full, is reported and never sent", async (t) => {
+  const publish = { expire_seconds: 3, queue_length: 2, backlog_bytes: 32 * MIB };
+  const { publisher, send, subscribe, records } = await startRig(t, { expected: 1, publish });
+  const first = send("first");
+  const huge = await publisher.submit({ label: "huge", sizeBytes: 33 * MIB, seal: () => t.fail("sealed") });
+  t.match(huge, { sent: false, reason: "queue-full", detail: /backlog_bytes/ });
+  const second = send("second");
+  t.match(await send("third"), { sent: false, reason: "queue-full", detail: /queue_length/ });
+  const expired = { sent: false, reason: "expired", detail: "waited 3 s: 0 of 1 subscribers are back" };
+  t.same(await Promise.all([first, second]), [expired, expired]);
+  t.same(
+    records.filter(({ reason }) => reason === "expired").map(({ publication }) => publication),
+    ["first", "second"],
+  );
+  const received = await subscribe();
+  await send("later");
+  await eventually(() => received.length > 0);
+  t.same(received, ["later"]);
+});
+
+t.test("stopping sends what can be sent, and ends the daemon", async (t) => {
+  const { publisher, send, subscribe } = await startRig(t);
+  const received = await subscribe();
+  const { pid } = publisher.daemon;
+  const last = send("last");
+  await publisher.stop();
+  t.same(await last, SENT);
+  t.match(await send("too late"), { sent: false, reason: "stopping" });
+  await eventually(() => received.includes("last"));
+  t.notOk(isAlive(pid));
+  t.equal(publisher.expectedSubscribers, 1, "the next start knows whom to wait for");
+});
+
+t.test("stopping during a hold reports the held jobs, and remembers who was awaited", async (t) => {
+  const { publisher, send } = await startRig(t, { expected: 4 });
+  const held = send("held");
+  await publisher.stop();
+  t.match(await held, { sent: false, reason: "stopping" });
+  t.equal(publisher.expectedSubscribers, 4);
+});
+
+t.test("start rejects with the bind's own error, and works once the port is free", async (t) => {
+  const { site, publisher, send, records } = await createRig(t);
+  const holder = createServer().listen(site.ports.publish, "127.0.0.1");
+  await once(holder, "listening");
+  await t.rejects(publisher.start(), { code: "EADDRINUSE" });
+  await once(holder.close(), "close");
+  await publisher.start();
+  t.same(await send("job"), SENT);
+  t.same(records, []);
+});
+
+t.test("a daemon that cannot start at all is explained with its own words", async (t) => {
+  const { publisher } = await createRig(t, { env: { ...WITH_FAULTS, BRINE_TEST_REFUSE_WHILE: "/" } });
+  await t.rejects(publisher.start(), { code: "PUBLISH_DAEMON_FAILED", message: /exited with code 1.*told not to/s });
+});

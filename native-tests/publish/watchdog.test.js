@@ -1,0 +1,120 @@
+import t from "tap";
+import { eventually, isAlive, runOrThrow, signal } from "../support/index.js";
+import { breakDaemon, faultRecord, MIB, SENT, startRig, WITH_FAULTS } from "./rig.js";
+
+const QUICK = { stall_seconds: 1.5 };
+
+async function rigWithFault(t, fault, publish = {}) {
+  const env = { ...WITH_FAULTS, BRINE_TEST_FAULT: fault };
+  const rig = await startRig(t, { env, publish: { ...QUICK, ...publish } });
+  return { ...rig, received: await rig.subscribe(), pid: rig.publisher.daemon.pid };
+}
+
+/** Publishes once more, so that anything sent twice would have arrived by then. */
+async function allReceived({ send, received }) {
+  await send("end");
+  await eventually(() => received.includes("end"));
+  return received.slice(0, -1);
+}
+
+t.test("jobs submitted just after the daemon froze are held, and sent once by its replacement", async (t) => {
+  const rig = await rigWithFault(t);
+  signal(rig.pid, "SIGSTOP");
+  const deliveries = Promise.all(["a", "b"].map(rig.send));
+  t.match(await eventually(() => rig.publisher.doubt, { intervalMs: 20 }), /the publish daemon/);
+  t.same(await deliveries, [SENT, SENT]);
+  t.same(await allReceived(rig), ["a", "b"]);
+  t.match(faultRecord(rig.records), { fault: "frozen", daemonPid: rig.pid, processState: "stopped", waiting: 2 });
+  t.notOk(isAlive(rig.pid));
+  t.match(rig.records.at(-1), { msg: /recovered/, subscribers: 1, released: 2 });
+});
+
+t.test("a job handed to a daemon that never took it is sealed again and sent", async (t) => {
+  const rig = await rigWithFault(t, "hang");
+  await breakDaemon(rig.pid);
+  let seals = 0;
+  t.same(await rig.publisher.submit({ label: "job", seal: async () => [[Buffer.from(`seal ${++seals}`)]] }), SENT);
+  t.same(await allReceived(rig), ["seal 2"]);
+});
+
+t.test("a job that the daemon took and did not deliver is uncertain, and is not sent again", async (t) => {
+  const rig = await rigWithFault(t, "swallow");
+  await breakDaemon(rig.pid);
+  t.match(await rig.send("lost"), { sent: false, reason: "uncertain", detail: /delivered nothing.*not sent again/ });
+  t.same(await allReceived(rig), []);
+  t.same(rig.faults, ["not-delivering"]);
+});
+
+t.test("with no job to send, the beacon finds a daemon that accepts and does not deliver", async (t) => {
+  const rig = await rigWithFault(t, "swallow", { beacon_seconds: 0.2 });
+  await breakDaemon(rig.pid);
+  await eventually(() => rig.faults.length > 0);
+  t.same(rig.faults, ["not-delivering"]);
+  t.same(await allReceived(rig), []);
+});
+
+t.test("a daemon that delivers and no longer accepts is replaced", async (t) => {
+  const rig = await rigWithFault(t);
+  await runOrThrow("prlimit", [`--pid=${rig.pid}`, "--nofile=3:"]);
+  const record = await eventually(() => faultRecord(rig.records));
+  t.ok(record.acceptQueue > 0, "the evidence shows connections that wait");
+  t.same(rig.faults, ["not-accepting"]);
+  t.same(await allReceived(rig), []);
+});
+
+t.test("a daemon that leaks is replaced at its memory ceiling", async (t) => {
+  const rig = await rigWithFault(t, "leak", { backlog_bytes: 32 * MIB });
+  await breakDaemon(rig.pid);
+  const record = await eventually(() => faultRecord(rig.records));
+  t.match(record, { fault: "memory", msg: /holds \d+ MiB, over its ceiling of \d+ MiB/ });
+  t.same(await allReceived(rig), []);
+});
+
+t.test("killed again and again under a stream of jobs, it sends none twice and accounts for all", async (t) => {
+  const rig = await rigWithFault(t, undefined, { stall_seconds: 10 });
+  const outcomes = new Map();
+  for (let round = 0; round < 4; round++) {
+    const { pid } = rig.publisher.daemon;
+    const submit = async (_, index) => {
+      const label = `${round}-${index}`;
+      const seal = async () => {
+        if (index === 70 + round * 15 && isAlive(pid)) signal(pid, "SIGKILL");
+        await new Promise(setImmediate);
+        return [[Buffer.from(label)]];
+      };
+      outcomes.set(label, await rig.publisher.submit({ label, seal }));
+    };
+    await Promise.all(Array.from({ length: 200 }, submit));
+  }
+  const received = await allReceived(rig);
+  const inOrder = [...outcomes.keys()].sort((a, b) => a.localeCompare(b, "en", { numeric: true }));
+  t.same(
+    received,
+    inOrder.filter((label) => received.includes(label)),
+    "once each, in order",
+  );
+  const missing = inOrder.filter((label) => !received.includes(label));
+  t.same(
+    missing.filter((label) => outcomes.get(label).reason !== "uncertain"),
+    [],
+  );
+  t.same(
+    rig.records.filter(({ fault }) => fault).map(({ fault, pauseMs }) => `${fault} ${pauseMs}`),
+    ["exited 0", "exited 0", "exited 250", "exited 500"],
+    "with a growing pause",
+  );
+});
+
+t.test("a master that is only busy blames nobody, even when heartbeats cost it its own subscription", async (t) => {
+  const heartbeats = { zmq_heartbeat_ivl: 200, zmq_heartbeat_timeout: 1500 };
+  const rig = await startRig(t, { ...heartbeats, publish: { ...QUICK, beacon_seconds: 0.5 } });
+  const received = await rig.subscribe();
+  const block = (ms) => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
+  const delivery = rig.send("during");
+  await new Promise(setImmediate);
+  block(2500);
+  t.same(await delivery, SENT);
+  block(2500);
+  t.same(await allReceived({ ...rig, received }), ["during"]);
+  t.same(rig.faults, []);
+});
