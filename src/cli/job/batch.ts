@@ -1,0 +1,161 @@
+// Runs a job on a few minions at a time. `--static` is a batch run that prints once, at the end.
+import { type Job, type JobReturn, worstRetcode } from "../../client/job.js";
+import type { JobRequest } from "../../client/publish.js";
+import { Wakeup } from "../../client/wakeup.js";
+import { pyRepr } from "../../wire/python.js";
+import { compareText } from "../../wire/python-text.js";
+import { type Dict, dict } from "../../wire/value.js";
+import { EXIT, Exit, usageError, warn } from "../exit.js";
+import { askWhy, printReasons } from "../silence.js";
+import { NO_RETURN, type Run } from "./run.js";
+
+/** Gives the number of minions at a time, for a fleet of a given size. */
+export function parseBatchSize(text: string): (minionCount: number) => number {
+  const [, count, percentBefore, percentAfter] =
+    /^\s*(?:(\d+)|%(\d+(?:\.\d*)?)|(\d+(?:\.\d*)?|\.\d+)%)\s*$/.exec(text) ?? [];
+  const percent = percentBefore ?? percentAfter;
+  if (count === undefined && percent === undefined) throw usageError(`the batch size '${text}' is not like 10 or 25%`);
+  return (minionCount) =>
+    Math.max(1, Math.floor(count === undefined ? (Number(percent) / 100) * minionCount : Number(count)));
+}
+
+interface BatchHooks {
+  onTurn(ids: string[]): void;
+  onReturn(result: JobReturn, job: Job): void;
+  onSilent(id: string): void;
+}
+
+/** Keeps a number of places filled from the minions that wait. Each turn is a job of its own. */
+class Batch {
+  worstRetcode = 0;
+  readonly #changed = new Wakeup();
+  readonly #turns = new Set<Promise<void>>();
+  readonly #pauseMs: number;
+  /** When each place that was given up may be filled again, earliest first. */
+  readonly #freeAt: number[];
+  #halted = false;
+  #failure: unknown;
+
+  constructor(
+    private readonly run: Run,
+    private readonly waiting: string[],
+    size: number,
+    private readonly hooks: BatchHooks,
+  ) {
+    this.#pauseMs = (run.line.number("batch_wait", "number") ?? 0) * 1000;
+    this.#freeAt = new Array(Math.min(size, waiting.length)).fill(0);
+  }
+
+  async runAll(request: JobRequest): Promise<void> {
+    try {
+      while (!this.#halted && (this.waiting.length > 0 || this.#turns.size > 0)) await this.#step(request);
+    } finally {
+      this.#halted = true;
+      this.run.stopWaiting();
+      if (this.waiting.length > 0) warn(`minions that were not sent the job: ${this.waiting.length}`);
+    }
+    if (this.#failure !== undefined) throw this.#failure;
+  }
+
+  async #step(request: JobRequest): Promise<void> {
+    const now = performance.now();
+    const ids = this.waiting.splice(0, this.#freeAt.filter((at) => at <= now).length);
+    if (ids.length === 0) {
+      const nextFreeAt = this.waiting.length > 0 ? this.#freeAt[0] : undefined;
+      return this.#changed.next(nextFreeAt && nextFreeAt - now);
+    }
+    this.#freeAt.splice(0, ids.length);
+    this.hooks.onTurn(ids);
+    const job = await this.run.start({ ...request, tgt: ids, tgtType: "list" });
+    const turn: Promise<void> = this.#follow(job, new Set(ids))
+      .catch((error) => this.#halt(error))
+      .finally(() => {
+        this.#turns.delete(turn);
+        this.#changed.notify();
+      });
+    this.#turns.add(turn);
+  }
+
+  async #follow(job: Job, busy: Set<string>): Promise<void> {
+    for await (const result of job) {
+      if (this.#halted) return;
+      const retcode = worstRetcode(result);
+      this.hooks.onReturn(result, job);
+      this.worstRetcode = Math.max(this.worstRetcode, retcode);
+      if (retcode > 0 && this.run.line.flag("failhard")) {
+        warn(`batch run stopped due to failhard: ${result.id} returned ${retcode}`);
+        return this.#halt();
+      }
+      if (busy.delete(result.id)) this.#freePlace();
+    }
+    if (this.#halted) return;
+    this.run.finish(job);
+    if (busy.size === 0) return;
+    printReasons(await askWhy(this.run.session.config, job, [...busy]));
+    if (job.undelivered) throw new Exit(EXIT.failed, "ERROR: The master could not deliver the job");
+    for (const id of busy) {
+      this.hooks.onSilent(id);
+      this.#freePlace();
+    }
+  }
+
+  #freePlace(): void {
+    this.#freeAt.push(performance.now() + this.#pauseMs);
+    this.#changed.notify();
+  }
+
+  #halt(failure?: unknown): void {
+    this.#failure ??= failure;
+    this.#halted = true;
+    this.#changed.notify();
+  }
+}
+
+function printingHooks({ printer }: Run): BatchHooks {
+  return {
+    onTurn: (ids) => printer.say(`\nExecuting run on ${pyRepr(ids)}\n`),
+    onReturn: ({ id, value, retcode, out }, { jid }) => printer.show(dict({ retcode, jid }).set(id, value), out),
+    onSilent: () => {},
+  };
+}
+
+function collectingHooks(returns: Dict): BatchHooks {
+  return {
+    onTurn: () => {},
+    onReturn: ({ id, value }) => returns.set(id, value),
+    onSilent: (id) => returns.set(id, new Map()),
+  };
+}
+
+export async function runInBatches(
+  run: Run,
+  request: JobRequest,
+  sizeFor: (minionCount: number) => number,
+): Promise<number> {
+  const { printer } = run;
+  const isStatic = run.line.flag("static");
+  const { job: ping, answers } = await run.survey(request, "test.ping");
+  if (ping.jid === undefined) {
+    const exit = await run.noMatch(request, ...(isStatic ? [] : ["No minions matched the target."]));
+    if (isStatic) printer.show(new Map());
+    throw exit;
+  }
+  const up = answers.map(({ id }) => id).sort(compareText);
+  const expected = new Set(ping.minions);
+  if (!isStatic && up.length > 0) {
+    for (const id of ping.silent)
+      if (expected.has(id)) printer.say(`Minion ${id} did not respond. No job will be sent.`);
+  }
+  if (ping.silent.length > 0) printReasons(await askWhy(run.session.config, ping));
+
+  const returns: Dict = new Map();
+  const batch = new Batch(run, [...up], sizeFor(up.length), isStatic ? collectingHooks(returns) : printingHooks(run));
+  try {
+    await batch.runAll(request);
+  } finally {
+    const isState = typeof request.fun === "string" && request.fun.startsWith("state.");
+    if (isStatic) printer.show(returns, isState || printer.chosen === "highstate" ? "highstate" : undefined);
+  }
+  if (up.length === 0) throw new Exit(EXIT.noReturn, NO_RETURN);
+  return isStatic ? 0 : batch.worstRetcode;
+}

@@ -1,0 +1,74 @@
+import type { JobRequest } from "../../client/publish.js";
+import { Session } from "../../client/session.js";
+import { isDict } from "../../wire/value.js";
+import { readCommandLine } from "../command-line.js";
+import { EXIT, Exit, usageError, warn } from "../exit.js";
+import { chooseLogin } from "../login.js";
+import { Printer } from "../printer.js";
+import { BRINE, type JobLine } from "./options.js";
+import { readRequest } from "./request.js";
+import { NO_MATCH, NO_RETURN, Run } from "./run.js";
+import { streamJob } from "./stream.js";
+
+const DEFAULT_SAFE_BATCH_SIZE = "8";
+
+async function matchingIds(line: JobLine, request: JobRequest): Promise<string[]> {
+  return (await import("../stored-targets.js")).matchStored(line.config, request);
+}
+
+/** Narrows the target to minions picked at random from those that answer and have the function. */
+async function pickSubset(run: Run, request: JobRequest, count: number): Promise<JobRequest> {
+  const functions = [request.fun].flat();
+  const { job, answers } = await run.survey(request, "sys.list_functions", functions);
+  if (job.jid === undefined) throw await run.noMatch(request);
+  const able = answers.filter(({ value }) => Array.isArray(value) && functions.every((fun) => value.includes(fun)));
+  if (able.length === 0) {
+    run.printer.say(NO_MATCH);
+    warn(`--subset: no minion that answered has ${functions.join(" and ")}`);
+    throw new Exit(EXIT.noReturn, NO_RETURN);
+  }
+  const shuffled = able.map(({ id }) => ({ id, place: Math.random() })).sort((a, b) => a.place - b.place);
+  return { ...request, tgt: shuffled.slice(0, count).map(({ id }) => id), tgtType: "list" };
+}
+
+async function batchSizeOf(line: JobLine, request: JobRequest, printer: Printer): Promise<string | undefined> {
+  const size = line.text("batch") ?? (line.flag("static") ? "100%" : undefined);
+  const safeLimit = line.number("batch_safe_limit") ?? 0;
+  if (size !== undefined || safeLimit <= 1 || (await matchingIds(line, request)).length < safeLimit) return size;
+  printer.say("\nNOTICE: Too many minions targeted, switching to batch execution.");
+  return line.text("batch_safe_size") ?? DEFAULT_SAFE_BATCH_SIZE;
+}
+
+async function sendAndLeave(run: Run, request: JobRequest): Promise<number> {
+  const { jid } = await run.session.send(request);
+  if (jid === undefined) await run.noMatch(request);
+  run.printer.say(`Executed command with job ID: ${jid ?? 0}`);
+  return 0;
+}
+
+export async function main(argv: string[]): Promise<number> {
+  const line = readCommandLine(BRINE, argv);
+  const asked = readRequest(line);
+  const lastArgument = asked.arg?.at(-1);
+  const printer = new Printer(line, isDict(lastArgument) ? lastArgument : undefined);
+  if (line.flag("preview_target")) {
+    const ids = await matchingIds(line, asked);
+    printer.show(ids);
+    if (ids.length === 0) throw new Exit(EXIT.noReturn, NO_RETURN);
+    return 0;
+  }
+  if (line.flag("async") && line.text("batch") !== undefined) {
+    throw usageError("--async cannot be used with --batch: this command drives the batches, so it has to stay");
+  }
+  const subset = line.number("subset") ?? 0;
+  if (subset < 0) throw usageError("option --subset: the count cannot be negative");
+  line.number("batch_wait", "number"); // Refused now, if at all, and not after the ping.
+  const batchSize = await batchSizeOf(line, asked, printer);
+  const batches = batchSize === undefined ? undefined : await import("./batch.js");
+  const sizeFor = batches?.parseBatchSize(batchSize ?? "");
+
+  const run = new Run(line, new Session(line.config, warn, await chooseLogin(line)), printer);
+  const request = subset > 0 ? await pickSubset(run, asked, subset) : asked;
+  if (batches && sizeFor) return batches.runInBatches(run, request, sizeFor);
+  return line.flag("async") ? sendAndLeave(run, request) : streamJob(run, request);
+}

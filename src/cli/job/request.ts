@@ -1,0 +1,50 @@
+import type { JobRequest } from "../../client/publish.js";
+import { parseInput, yamlifyArg } from "../../wire/arguments.js";
+import { splitAmongFunctions, unparsedNames } from "../arguments.js";
+import { EXIT, Exit, usageError } from "../exit.js";
+import { readTarget } from "../target-options.js";
+import type { JobLine } from "./options.js";
+
+/** `-d` needs neither target nor function. */
+function wordsOf(line: JobLine): string[] {
+  if (!line.isGiven("doc")) return line.words;
+  const [target = "*", ...rest] = line.words;
+  const names = rest[0] === "sys.doc" ? rest.slice(1) : rest;
+  if (names.length > 1) throw usageError("You can only get documentation for one method at one time.");
+  return [target, "sys.doc", ...names];
+}
+
+export function readRequest(line: JobLine): JobRequest {
+  const [target, fun = line.isGiven("preview_target") ? "" : undefined, ...words] = wordsOf(line);
+  if (target === undefined || fun === undefined) {
+    process.stdout.write(line.helpText());
+    const fault =
+      target === undefined ? "Cannot execute command without defining a target." : "Incomplete options passed.";
+    throw new Exit(EXIT.incomplete, `\n${fault}\n`);
+  }
+  const noParse = unparsedNames(line.text("no_parse"));
+  const functions = fun.split(",");
+  const argsOfEach = () =>
+    splitAmongFunctions(words, functions.length, line.text("args_separator") ?? ",").map((each) =>
+      parseInput(each, noParse),
+    );
+  const yaml = (name: "metadata" | "return_kwargs" | "module_executors" | "executor_opts") => {
+    const value = line.value(name);
+    return typeof value === "string" ? yamlifyArg(value) || undefined : value;
+  };
+  const timeoutSeconds = line.number("timeout", "number") ?? 0;
+  return {
+    ...readTarget(line, target),
+    ...(functions.length > 1 ? { fun: functions, arg: argsOfEach() } : { fun, arg: parseInput(words, noParse) }),
+    returner: line.text("return"),
+    options: {
+      ret_config: line.text("return_config"),
+      ret_kwargs: yaml("return_kwargs"),
+      module_executors: yaml("module_executors"),
+      executor_opts: yaml("executor_opts"),
+      metadata: yaml("metadata"),
+      start_event: line.flag("start_event") || undefined,
+    },
+    timeoutSeconds: timeoutSeconds > 0 ? timeoutSeconds : undefined,
+  };
+}

@@ -1,0 +1,73 @@
+import type { Job, JobReturn } from "../../client/job.js";
+import type { JobRequest } from "../../client/publish.js";
+import type { Session } from "../../client/session.js";
+import { EXIT, Exit } from "../exit.js";
+import type { Printer } from "../printer.js";
+import type { JobLine } from "./options.js";
+
+export const NO_MATCH = "No minions matched the target. No command was sent, no jid was assigned.";
+export const NO_RETURN = "ERROR: No return received";
+
+/** One run of `brine`, whichever way it sends its job. */
+export class Run {
+  /** The jobs with the user's function that minions may still be running. */
+  readonly #unfinished = new Set<Job>();
+  #isSending = false;
+
+  constructor(
+    readonly line: JobLine,
+    readonly session: Session,
+    readonly printer: Printer,
+  ) {
+    process.once("SIGINT", () => {
+      process.stderr.write(this.#farewell());
+      process.exit(EXIT.failed);
+    });
+  }
+
+  async start(request: JobRequest): Promise<Job> {
+    this.#isSending = true;
+    const job = await this.session.run(request);
+    this.#isSending = false;
+    this.#unfinished.add(job);
+    return job;
+  }
+
+  finish(job: Job): void {
+    this.#unfinished.delete(job);
+  }
+
+  stopWaiting(): void {
+    for (const job of this.#unfinished) job.stop();
+  }
+
+  /** Asks the same minions something harmless first, to learn which of them are up. */
+  async survey(request: JobRequest, fun: string, arg: string[] = []): Promise<{ job: Job; answers: JobReturn[] }> {
+    const { tgt, tgtType, delimiter, timeoutSeconds } = request;
+    const job = await this.session.run({ tgt, tgtType, delimiter, timeoutSeconds, fun, arg });
+    const answers = [];
+    for await (const answer of job) answers.push(answer);
+    return { job, answers };
+  }
+
+  /** Ends the command as Salt does, adding which keys would have matched had they been accepted. */
+  async noMatch(request: JobRequest, ...lines: string[]): Promise<Exit> {
+    for (const line of [NO_MATCH, ...lines]) this.printer.say(line);
+    await (await import("../silence.js")).explainNoMatch(this.session.config, request);
+    return new Exit(EXIT.noReturn, NO_RETURN);
+  }
+
+  #farewell(): string {
+    const jids = [...this.#unfinished].flatMap((job) => job.jid ?? []);
+    const lookUps = jids.map((jid) => `brine-run jobs.lookup_jid ${jid}\n`).join("");
+    const parts = [
+      jids.map((jid) => `This job's jid is: ${jid}\n`).join(""),
+      "Exiting gracefully on Ctrl-c\n",
+      this.#isSending
+        ? 'A job was on its way to the master. "brine-run jobs.list_jobs" shows whether it arrived.\n'
+        : "",
+      lookUps && `Minions that have started the job will finish it. To see what they return:\n\n${lookUps}`,
+    ];
+    return `\n${parts.join("")}`;
+  }
+}

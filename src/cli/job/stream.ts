@@ -1,0 +1,109 @@
+// The usual way to run a job: all minions at once, each return printed as it comes.
+import { type Job, worstRetcode } from "../../client/job.js";
+import type { JobRequest } from "../../client/publish.js";
+import { pyStr, pyTruthy } from "../../wire/python.js";
+import { sortedEntries } from "../../wire/python-text.js";
+import { type Dict, isDict } from "../../wire/value.js";
+import { EXIT, Exit } from "../exit.js";
+import type { Run } from "./run.js";
+
+const RULE = "-".repeat(43);
+const BAR_COLUMNS = 40;
+
+interface Tally {
+  returned: number;
+  failed: string[];
+  notConnected: string[];
+  notResponding: string[];
+}
+
+function summary({ returned, failed, notConnected, notResponding }: Tally, withNames: boolean): string {
+  const silent = notConnected.length + notResponding.length;
+  const names = (label: string, ids: string[]) =>
+    withNames && ids.length > 0 ? [`Minions ${label}: ${ids.join(" ")}`] : [];
+  return [
+    `\n\n${RULE}\nSummary\n${RULE}`,
+    `# of minions targeted: ${returned + silent}`,
+    `# of minions returned: ${returned}`,
+    `# of minions that did not return: ${silent}`,
+    `# of minions with errors: ${failed.length}`,
+    ...names("not connected", notConnected),
+    ...names("not responding", notResponding),
+    ...names("with failures", failed),
+    RULE,
+  ].join("\n");
+}
+
+function drawProgress(returned: number, expected: number): void {
+  if (!process.stderr.isTTY) return;
+  const share = Math.min(1, returned / expected);
+  const bar = "#".repeat(Math.round(share * BAR_COLUMNS)).padEnd(BAR_COLUMNS);
+  process.stderr.write(`\r${String(Math.floor(share * 100)).padStart(3)}% |${bar}| Returns: [${returned}/${expected}]`);
+}
+
+/** Scripts search for these words, so they are Salt's own. */
+const noResponse = (jid: string | undefined) =>
+  "Minion did not return. [No response]\n" +
+  "The minions may not have all finished running and any remaining minions will return upon completion. " +
+  "To look up the return data for this job later, run the following command:\n\n" +
+  `salt-run jobs.lookup_jid ${jid}`;
+
+async function reportSilent(run: Run, job: Job, tally: Tally, showsEach: boolean): Promise<void> {
+  const { askWhy, printReasons } = await import("../silence.js");
+  const reasons = await askWhy(run.session.config, job);
+  for (const { id, offline } of reasons) {
+    (offline ? tally.notConnected : tally.notResponding).push(id);
+    const text = offline ? "Minion did not return. [Not connected]" : noResponse(job.jid);
+    if (showsEach) run.printer.show(new Map([[id, text]]), "no_return", true);
+  }
+  printReasons(reasons);
+}
+
+function printDocs({ printer }: Run, docs: Dict): void {
+  for (const [name, text] of sortedEntries(docs) ?? []) {
+    if (printer.chosen === undefined) printer.say(`${pyStr(name)}:\n${pyStr(text)}\n`);
+    else printer.show(new Map([[name, text]]));
+  }
+}
+
+export async function streamJob(run: Run, request: JobRequest): Promise<number> {
+  const { line, printer } = run;
+  const mode = line.flag("progress") ? "progress" : request.fun === "sys.doc" ? "docs" : "returns";
+  const job = await run.start(request);
+  if (job.jid === undefined) {
+    const exit = await run.noMatch(request);
+    printer.show(new Map());
+    throw exit;
+  }
+  const heading = `Executing job with jid ${job.jid}`;
+  if (line.flag("verbose") && mode === "returns") printer.say(`${heading}\n${"-".repeat(heading.length)}\n`);
+  else if (line.flag("show_jid")) printer.say(`jid: ${job.jid}`);
+
+  const tally: Tally = { returned: 0, failed: [], notConnected: [], notResponding: [] };
+  const docs: Dict = new Map();
+  let anyFailed = false;
+  for await (const result of job) {
+    const retcode = worstRetcode(result);
+    tally.returned++;
+    anyFailed ||= retcode > 0;
+    if (retcode !== 0) tally.failed.push(result.id);
+    if (mode === "returns") printer.show(new Map([[result.id, result.value]]), result.out, retcode > 0);
+    else if (mode === "progress") drawProgress(tally.returned, job.minions.length);
+    else if (isDict(result.value)) {
+      for (const [name, text] of result.value) if (pyTruthy(text) && !docs.has(name)) docs.set(name, text);
+    }
+  }
+  run.finish(job);
+  if (mode === "progress" && process.stderr.isTTY) process.stderr.write("\n");
+  if (mode === "docs") printDocs(run, docs);
+  const anySilent = job.silent.length > 0;
+  if (anySilent) await reportSilent(run, job, tally, mode === "returns");
+
+  const wantsSummary = mode === "returns" && line.flag("cli_summary") && printer.chosen === undefined;
+  if (wantsSummary || mode === "progress") printer.say(summary(tally, line.flag("verbose")));
+  const neverLeft = job.undelivered !== undefined && anySilent;
+  if ((mode === "returns" && (anyFailed || anySilent)) || neverLeft) {
+    throw new Exit(EXIT.failed, "ERROR: Minions returned with non-zero exit code");
+  }
+  return 0;
+}

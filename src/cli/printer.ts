@@ -1,0 +1,102 @@
+import { appendFileSync, writeFileSync } from "node:fs";
+import { errorMessage } from "../errors.js";
+import { pyStr, pyTruthy } from "../wire/python.js";
+import type { Dict, Value } from "../wire/value.js";
+import type { CommandLine } from "./command-line.js";
+import { usageError, warn } from "./exit.js";
+import { formatOutput, isOutputter, type OutputOptions } from "./output/outputters.js";
+import { Style } from "./output/style.js";
+
+export const OUTPUT_OPTIONS = {
+  output: {
+    flags: "--out <format>",
+    help: "nested, highstate, json, yaml, txt, raw, pprint or quiet",
+    aliases: ["--output"],
+  },
+  output_indent: {
+    flags: "--out-indent <spaces>",
+    help: "for json and yaml; -1 is the most compact",
+    aliases: ["--output-indent"],
+  },
+  output_file: { flags: "--out-file <file>", help: "write the results there", aliases: ["--output-file"] },
+  output_file_append: {
+    flags: "--out-file-append",
+    help: "keep what the file holds",
+    aliases: ["--output-file-append"],
+  },
+  no_color: { flags: "--no-color", help: "no colour, as with NO_COLOR", aliases: ["--no-colour"] },
+  force_color: { flags: "--force-color", help: "colour even in a pipe", aliases: ["--force-colour"] },
+  state_output: {
+    flags: "--state-output <mode>",
+    help: "full, terse, mixed, changes or filter; add _id to show ids for names",
+    aliases: ["--state_output"],
+  },
+  state_verbose: {
+    flags: "--state-verbose <True|False>",
+    help: "False hides states that changed nothing",
+    aliases: ["--state_verbose"],
+  },
+  state_output_diff: { flags: "--output-diff", help: "the same as --state-verbose False" },
+};
+
+type OutputLine = CommandLine<keyof typeof OUTPUT_OPTIONS>;
+
+function outputOptions(line: OutputLine, jobKwargs: Dict): OutputOptions {
+  const { raw } = line.config;
+  const setting = (name: string, byDefault: boolean) => pyTruthy(raw.get(name) ?? byDefault);
+  const results = (name: string) => {
+    const value = jobKwargs.get(name) ?? raw.get(`state_output_${name}`) ?? [];
+    return Array.isArray(value) ? value.map(pyStr) : pyStr(value).split(",");
+  };
+  const toTerminal = Boolean(process.stdout.isTTY) && line.text("output_file") === undefined;
+  const wantsColor = !process.env.NO_COLOR && !line.flag("no_color") && setting("color", toTerminal);
+  return {
+    style: new Style({ color: line.flag("force_color") || wantsColor, minionColors: !setting("strip_colors", true) }),
+    indent: line.value("output_indent") === "pretty" ? "pretty" : line.number("output_indent"),
+    states: {
+      mode: (line.text("state_output") ?? "full").toLowerCase(),
+      verbose: line.flag("state_verbose", true) && !line.flag("state_output_diff"),
+      profile: setting("state_output_profile", true),
+      percentages: setting("state_output_pct", false),
+      tabular: setting("state_tabular", false),
+      exclude: results("exclude"),
+      terse: results("terse"),
+    },
+  };
+}
+
+/** Prints results in the chosen format and place, and remarks on standard output. */
+export class Printer {
+  /** The outputter that the user asked for. */
+  readonly chosen: string | undefined;
+  readonly #options: OutputOptions;
+  readonly #file: string | undefined;
+
+  /** Opens the output file now, so that a bad path is refused before a job is sent. */
+  constructor(line: OutputLine, jobKwargs: Dict = new Map()) {
+    this.chosen = line.text("output");
+    this.#options = outputOptions(line, jobKwargs);
+    this.#file = line.text("output_file");
+    if (this.chosen !== undefined && !isOutputter(this.chosen))
+      warn(`there is no outputter "${this.chosen}"; using nested`);
+    try {
+      if (this.#file !== undefined)
+        writeFileSync(this.#file, "", { flag: line.flag("output_file_append") ? "a" : "w" });
+    } catch (error) {
+      throw usageError(`cannot write --out-file: ${errorMessage(error)}`);
+    }
+  }
+
+  /** `suggested` suits the data. As in Salt, any choice but `highstate` overrules it. */
+  show(data: Value, suggested?: string, failed = false): void {
+    const outputter = (this.chosen === "highstate" ? undefined : this.chosen) ?? suggested ?? "nested";
+    const text = formatOutput(data, outputter, this.#options, failed);
+    if (text === "") return;
+    if (this.#file === undefined) process.stdout.write(`${text}\n`);
+    else appendFileSync(this.#file, `${text}\n`);
+  }
+
+  say(text: string): void {
+    process.stdout.write(`${this.#options.style.safe(text)}\n`);
+  }
+}

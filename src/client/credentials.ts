@@ -1,0 +1,42 @@
+import { readFileSync } from "node:fs";
+import { userInfo } from "node:os";
+import { join } from "node:path";
+import type { Config } from "../config/config.js";
+import { BrineError, errorCode } from "../errors.js";
+
+/** For `external_auth`, in place of the key file. */
+export type Login = { token: string } | { eauth: string; username: string; password: string };
+
+export function accountName(): string {
+  try {
+    return userInfo().username;
+  } catch {
+    return String(process.getuid?.()); // A container may run under a uid that has no account.
+  }
+}
+
+/** Who a job is recorded for. Salt tells `sudo` from a root login, for `sudo_acl`. */
+export function callerName(): string {
+  const account = accountName();
+  return account === "root" && process.env.SUDO_USER ? `sudo_${process.env.SUDO_USER}` : account;
+}
+
+/** The key that the master wrote for this user, or undefined when there is none. */
+export function readUserKey(config: Config): string | undefined {
+  const account = accountName();
+  const path = join(config.salt.cachedir, `.${account === "root" ? (config.salt.user ?? account) : account}_key`);
+  try {
+    return readFileSync(path, "utf8");
+  } catch (cause) {
+    if (errorCode(cause) === "ENOENT") return undefined;
+    if (errorCode(cause) !== "EACCES") throw cause;
+    throw keyError(`user ${account} has no permission to read the key ${path}`, cause);
+  }
+}
+
+export function keyError(message: string, cause?: unknown): BrineError {
+  return new BrineError("KEY_NOT_READABLE", message, {
+    remedy: "Run the command as root or the master's user, list this user in publisher_acl, or sign in with -a.",
+    cause,
+  });
+}

@@ -1,0 +1,219 @@
+import type { Config } from "../config/config.js";
+import { BrineError } from "../errors.js";
+import type { BusEvent } from "../events/frames.js";
+import { unpack } from "../wire/codec.js";
+import { pyTruthy } from "../wire/python.js";
+import { type Dict, isDict, type Value } from "../wire/value.js";
+import { type JobRequest, type Publication, textsIn } from "./publish.js";
+import type { Notify } from "./reach.js";
+import { cachedReturns, wholeReturn } from "./stored-returns.js";
+import { Wakeup } from "./wakeup.js";
+
+export interface JobReturn {
+  id: string;
+  value: Value;
+  /** As the minion sent it: a job of several functions has one for each. */
+  retcode: Value | undefined;
+  /** The outputter that the minion asks for. */
+  out: string | undefined;
+}
+
+export interface Undelivered {
+  /** `uncertain` means that the job may have left the master. With any other reason, it did not. */
+  reason: string;
+  detail: string;
+}
+
+/** What a job needs of its session. */
+export interface JobLink {
+  config: Config;
+  notify: Notify;
+  /** Publishes `saltutil.find_job`, and hands its events to `onEvent` until it is released. */
+  askWhoRuns(
+    ids: string[],
+    jid: string,
+    onEvent: (event: BusEvent) => void,
+  ): Promise<{ held: boolean; release(): void }>;
+  /** No more events are wanted. */
+  release(): void;
+}
+
+/** The worst of a return's codes. */
+export function worstRetcode({ retcode }: JobReturn): number {
+  const codes = isDict(retcode) ? [...retcode.values()] : [retcode].flat();
+  const numbers = codes.filter((code) => typeof code === "number" || typeof code === "boolean").map(Number);
+  return numbers.length > 0 ? Math.max(...numbers) : 0;
+}
+
+function dataOf(event: BusEvent): Dict {
+  const data = unpack(event.data);
+  return isDict(data) ? data : new Map();
+}
+
+/** A job that was published. It collects returns from then on, and gives each one once, in order of arrival. */
+export class Job implements AsyncIterable<JobReturn> {
+  readonly jid: string | undefined;
+  readonly minions: string[];
+  readonly missing: string[];
+  undelivered: Undelivered | undefined;
+
+  readonly #link: JobLink;
+  readonly #awaited: Set<string>;
+  readonly #returned = new Set<string>();
+  /** At most one for each minion, so the fleet's size bounds it. */
+  #unread: [id: string, record: Dict][] = [];
+  readonly #forReader = new Wakeup();
+  readonly #forWatcher = new Wakeup();
+  #missedEvents = false;
+  #stopped = false;
+  #ended = false;
+  #failure: unknown;
+
+  constructor(request: JobRequest, publication: Publication, link: JobLink) {
+    this.jid = publication.jid;
+    this.minions = publication.minions;
+    this.missing = publication.missing;
+    this.#link = link;
+    this.#awaited = new Set(publication.minions);
+    this.#watch(request, publication.held)
+      .catch((error) => {
+        this.#failure = error;
+      })
+      .finally(() => {
+        this.#ended = true;
+        link.release();
+        this.#forReader.notify();
+      });
+  }
+
+  /** The minions that have not returned, those of `missing` included. */
+  get silent(): string[] {
+    return [...new Set([...[...this.#awaited].sort(), ...this.missing])].filter((id) => !this.#returned.has(id));
+  }
+
+  /** Stops waiting. The minions carry on. */
+  stop(): void {
+    this.#stopped = true;
+    this.#forWatcher.notify();
+  }
+
+  async *[Symbol.asyncIterator](): AsyncGenerator<JobReturn> {
+    try {
+      while (this.#unread.length > 0 || !this.#ended) {
+        if (this.#unread.length === 0) await this.#forReader.next();
+        for (const [id, record] of this.#unread.splice(0)) yield await this.#complete(id, record);
+      }
+      if (this.#failure !== undefined) throw this.#failure;
+    } finally {
+      this.stop();
+    }
+  }
+
+  /** Takes an event that is tagged with this job's id; `kind` is the rest of the tag. */
+  receive(kind: string, event: BusEvent): void {
+    if (kind === "new" || kind === "publish") return;
+    const data = dataOf(event);
+    if (kind.startsWith("ret/")) {
+      if (data.has("return")) this.#accept(kind.slice("ret/".length), data);
+    } else if (kind === "undelivered") {
+      this.undelivered = { reason: String(data.get("reason")), detail: String(data.get("detail")) };
+      if (this.undelivered.reason !== "uncertain") this.stop();
+    } else {
+      // A syndic reports the minions below it.
+      for (const id of textsIn(data.get("minions"))) if (!this.#returned.has(id)) this.#awaited.add(id);
+    }
+  }
+
+  /** The bus was away, so returns may be in the job cache only. */
+  noteGap(): void {
+    this.#missedEvents = true;
+    this.#forWatcher.notify();
+  }
+
+  #accept(id: string, record: Dict): void {
+    if (this.#returned.has(id)) return;
+    this.#returned.add(id);
+    this.#awaited.delete(id);
+    this.#unread.push([id, record]);
+    this.#forReader.notify();
+    if (this.#awaited.size === 0 || this.#returned.size === 1) this.#forWatcher.notify();
+  }
+
+  async #complete(id: string, record: Dict): Promise<JobReturn> {
+    const isTrimmed = record.has("brine_trimmed") && this.jid !== undefined;
+    const whole = isTrimmed ? await wholeReturn(this.#link.config, this.jid ?? "", id) : record;
+    if (!whole)
+      this.#link.notify(`the return of ${id} is above max_event_size, and this user cannot get the whole of it`);
+    const source = whole ?? record;
+    const out = source.get("out");
+    return {
+      id,
+      value: source.get("return") ?? null,
+      retcode: source.get("retcode"),
+      out: typeof out === "string" ? out : undefined,
+    };
+  }
+
+  async #watch(request: JobRequest, held: boolean): Promise<void> {
+    const { jid } = this;
+    if (jid === undefined) return;
+    const { salt, brine } = this.#link.config;
+    const timeoutMs = (request.timeoutSeconds ?? salt.timeout) * 1000;
+    const gatherMs = (request.gatherSeconds ?? salt.gather_job_timeout) * 1000;
+    // Time for which the master holds a publication is not the minions' fault. The first answer shows that it is over.
+    const holdMs = brine.publish.hold_seconds * 1000;
+    if (held) await this.#wait(jid, holdMs, () => this.#returned.size > 0);
+    // Nobody knows how many minions the syndics have, so even a full count waits for them.
+    const syndicMs = salt.order_masters ? salt.syndic_wait * 1000 : 0;
+    if (syndicMs > 0) await this.#wait(jid, syndicMs, () => false);
+    await this.#wait(jid, timeoutMs - syndicMs);
+
+    let patientUntil = 0;
+    let masterWasAway = false;
+    while (!this.#stopped && this.#awaited.size > 0) {
+      let someoneRuns = false;
+      const onAnswer = (event: BusEvent) => {
+        const answer = dataOf(event).get("return");
+        if (!isDict(answer) || !pyTruthy(answer)) return;
+        someoneRuns = true;
+        patientUntil = performance.now() + timeoutMs;
+      };
+      const question = await this.#link.askWhoRuns([...this.#awaited], jid, onAnswer).catch((cause) => {
+        // One round of grace lets a job outlive a restart of the master.
+        if (masterWasAway) throw lostMaster(jid, cause);
+      });
+      masterWasAway = !question;
+      await this.#wait(jid, gatherMs + syndicMs + (question?.held ? holdMs : 0));
+      question?.release();
+      if (!someoneRuns && !masterWasAway) break;
+    }
+    await this.#wait(jid, patientUntil - performance.now());
+  }
+
+  async #wait(jid: string, durationMs: number, isOver = () => this.#awaited.size === 0): Promise<void> {
+    const until = performance.now() + durationMs;
+    while (!this.#stopped && !isOver()) {
+      const leftMs = until - performance.now();
+      if (this.#missedEvents) {
+        this.#missedEvents = false;
+        for (const [id, record] of await cachedReturns(this.#link.config, jid, [...this.#awaited]))
+          this.#accept(id, record);
+      } else if (leftMs > 0) {
+        await this.#forWatcher.next(leftMs);
+      } else {
+        // After a long block on a slow terminal the timer fires first, with returns still unread in the socket.
+        const before = this.#returned.size;
+        await this.#forWatcher.next(1).then(() => new Promise(setImmediate));
+        if (this.#returned.size === before && !this.#missedEvents) return;
+      }
+    }
+  }
+}
+
+function lostMaster(jid: string, cause: unknown): unknown {
+  if (!(cause instanceof BrineError)) return cause;
+  return new BrineError("MASTER_LOST", `stopped waiting for job ${jid}: ${cause.message}`, {
+    remedy: `The minions may still be running it. Look it up later with "brine-run jobs.lookup_jid ${jid}".`,
+    cause,
+  });
+}

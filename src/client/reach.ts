@@ -1,0 +1,86 @@
+// Finds out, before anything is sent, whether a master is there to take it.
+import { once } from "node:events";
+import { connect } from "node:net";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Config } from "../config/config.js";
+import { BrineError, errorCode, errorMessage } from "../errors.js";
+
+const START_WAIT_MS = 10_000;
+const FIRST_PAUSE_MS = 25;
+const LAST_PAUSE_MS = 500;
+const CONNECT_TIMEOUT_MS = 5000;
+const NOBODY_LISTENS = ["ENOENT", "ECONNREFUSED", "ECONNRESET"];
+const LOOPBACK_FOR = new Map([
+  ["0.0.0.0", "127.0.0.1"],
+  ["::", "::1"],
+]);
+
+/** Receives one-line news for whoever waits, such as that the master is still starting. */
+export type Notify = (message: string) => void;
+
+export function requestAddress({ salt }: Config): { host: string; port: number } {
+  const host = salt.interface.replace(/^\[|\]$/g, "");
+  return { host: LOOPBACK_FOR.get(host) ?? host, port: salt.ret_port };
+}
+
+/** ZeroMQ would keep trying a closed port in silence. */
+export async function knock(config: Config): Promise<void> {
+  const socket = connect(requestAddress(config));
+  try {
+    await once(socket, "connect", { signal: AbortSignal.timeout(CONNECT_TIMEOUT_MS) });
+  } finally {
+    socket.destroy();
+  }
+}
+
+/** The phase of a Brine master that is there but not serving, if there is one. */
+async function masterPhase(config: Config): Promise<string | undefined> {
+  const { askMaster } = await import("../health/control-client.js");
+  const status = await askMaster<{ phase?: string }>(config, "status", {}, CONNECT_TIMEOUT_MS).catch(() => undefined);
+  return status && (status.phase ?? "starting");
+}
+
+function explain(config: Config, cause: unknown): BrineError {
+  if (errorCode(cause) === "EACCES") {
+    return new BrineError(
+      "EVENT_BUS_DENIED",
+      `this user has no permission to open the sockets in ${config.salt.sock_dir}`,
+      {
+        remedy: "Run the command as root or the master's user, or list this user in publisher_acl.",
+        cause,
+      },
+    );
+  }
+  if (NOBODY_LISTENS.includes(errorCode(cause) ?? "")) {
+    return new BrineError("MASTER_NOT_RUNNING", `no master is running for ${config.file}`, {
+      remedy: `Start it with "brine-master -c ${config.dir}", or give the running master's config folder with -c.`,
+      cause,
+    });
+  }
+  return new BrineError("MASTER_UNREACHABLE", `cannot connect to the master: ${errorMessage(cause)}`, {
+    remedy: `Check interface and ret_port in ${config.file}, and run "brine-master status".`,
+    cause,
+  });
+}
+
+/** Runs `attempt`, which opens the master's sockets. While the master is starting, tries again for a short time. */
+export async function reachMaster(config: Config, attempt: () => Promise<void>, notify: Notify): Promise<void> {
+  const giveUpAt = performance.now() + START_WAIT_MS;
+  for (let pauseMs = FIRST_PAUSE_MS; ; pauseMs = Math.min(pauseMs * 2, LAST_PAUSE_MS)) {
+    try {
+      return await attempt();
+    } catch (cause) {
+      const phase = NOBODY_LISTENS.includes(errorCode(cause) ?? "") ? await masterPhase(config) : undefined;
+      if (phase === undefined || phase.startsWith("stop")) throw explain(config, cause);
+      if (performance.now() > giveUpAt) {
+        throw new BrineError("MASTER_STILL_STARTING", `the master is still starting after ${START_WAIT_MS / 1000} s`, {
+          remedy: 'Nothing was sent. "brine-master status" says what it is waiting for.',
+          cause,
+        });
+      }
+    }
+    if (pauseMs === FIRST_PAUSE_MS)
+      notify(`the master is still starting; waiting up to ${START_WAIT_MS / 1000} s for it`);
+    await sleep(pauseMs);
+  }
+}

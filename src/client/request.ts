@@ -1,0 +1,34 @@
+import { createRequire } from "node:module";
+import { isIPv6 } from "node:net";
+import type * as Zeromq from "zeromq";
+import type { Config } from "../config/config.js";
+import { BrineError, errorCode } from "../errors.js";
+import { type Packable, pack, unpack } from "../wire/codec.js";
+import type { Value } from "../wire/value.js";
+import { requestAddress } from "./reach.js";
+
+const PROTOCOL_VERSION = 3;
+const REPLY_TIMEOUT_MS = 30_000;
+
+/** Sends one clear command to the request port, once: an unanswered `publish` may still have reached the minions. */
+export async function askRequestPort(config: Config, load: Packable): Promise<Value> {
+  // `require` spares the scan that `import` makes of a CommonJS package.
+  const { Request } = createRequire(import.meta.url)("zeromq") as typeof Zeromq;
+  const { host, port } = requestAddress(config);
+  const ipv6 = isIPv6(host);
+  const socket = new Request({ linger: 0, ipv6, sendTimeout: REPLY_TIMEOUT_MS, receiveTimeout: REPLY_TIMEOUT_MS });
+  try {
+    socket.connect(`tcp://${ipv6 ? `[${host}]` : host}:${port}`);
+    await socket.send(pack({ enc: "clear", load, version: PROTOCOL_VERSION }));
+    const [reply] = await socket.receive();
+    return reply ? unpack(reply) : null;
+  } catch (cause) {
+    if (errorCode(cause) !== "EAGAIN") throw cause;
+    throw new BrineError("REQUEST_UNANSWERED", `the master did not answer within ${REPLY_TIMEOUT_MS / 1000} s`, {
+      remedy: 'The job may have been sent. Look for it with "brine-run jobs.list_jobs" before you run it again.',
+      cause,
+    });
+  } finally {
+    socket.close();
+  }
+}

@@ -1,0 +1,131 @@
+import type { Config } from "../config/config.js";
+import { errorCode } from "../errors.js";
+import type { BusEvent } from "../events/frames.js";
+import { BusListener } from "./bus.js";
+import { accountName, keyError, type Login, readUserKey } from "./credentials.js";
+import { Job } from "./job.js";
+import { type JobRequest, type Publication, publishLoad, readPublishReply } from "./publish.js";
+import { knock, type Notify, reachMaster } from "./reach.js";
+import { askRequestPort } from "./request.js";
+
+const JOB_TAG = /^(?:salt\/job|syndic\/[^/]+)\/([^/]+)\/?(.*)$/s;
+
+interface Follower {
+  receive(kind: string, event: BusEvent): void;
+  noteGap?(): void;
+}
+
+/** Publishes jobs and routes their events. It holds the bus open only while a job needs it, so it needs no closing. */
+export class Session {
+  readonly #bus: BusListener;
+  readonly #followers = new Map<string, Follower>();
+  /** A return can overtake the reply that names its jid, so each request in flight keeps what nobody has claimed. */
+  readonly #unclaimed = new Set<(BusEvent | "gap")[]>();
+  #toldOfHolding = false;
+
+  constructor(
+    readonly config: Config,
+    private readonly notify: Notify,
+    private readonly login?: Login,
+  ) {
+    this.#bus = new BusListener(config, {
+      onEvent: (event) => {
+        if (!this.#route(event)) for (const events of this.#unclaimed) events.push(event);
+      },
+      onGap: () => {
+        for (const follower of this.#followers.values()) follower.noteGap?.();
+        for (const events of this.#unclaimed) events.push("gap");
+      },
+    });
+  }
+
+  /** Publishes a job and follows it. */
+  run(request: JobRequest): Promise<Job> {
+    return this.#publish(request, true, (publication, release) => {
+      const askWhoRuns = this.#askWhoRuns.bind(this);
+      return new Job(request, publication, { config: this.config, notify: this.notify, askWhoRuns, release });
+    });
+  }
+
+  /** Publishes a job, and leaves its returns to the job cache. */
+  async send(request: JobRequest): Promise<Publication> {
+    const sent = await this.#publish(request, false, (publication, release) => ({
+      publication,
+      release,
+      receive() {},
+    }));
+    sent.release();
+    return sent.publication;
+  }
+
+  #askWhoRuns(ids: string[], jid: string, onEvent: (event: BusEvent) => void) {
+    const request = { tgt: ids, tgtType: "list", fun: "saltutil.find_job", arg: [jid] };
+    const receive = (kind: string, event: BusEvent) => kind.startsWith("ret/") && onEvent(event);
+    return this.#publish(request, true, ({ held }, release) => ({ held, receive, release }));
+  }
+
+  async #publish<Result extends Follower>(
+    request: JobRequest,
+    needsEvents: boolean,
+    follow: (publication: Publication, release: () => void) => Result,
+  ): Promise<Result> {
+    const early: (BusEvent | "gap")[] = [];
+    this.#unclaimed.add(early);
+    try {
+      const publication = await this.#request(request, needsEvents);
+      const { jid } = publication;
+      const follower = follow(publication, () => {
+        this.#followers.delete(jid ?? "");
+        this.#closeIfIdle();
+      });
+      if (jid === undefined) return follower;
+      this.#followers.set(jid, follower);
+      for (const event of early) {
+        if (event === "gap") follower.noteGap?.();
+        else if (event.tag.includes(jid)) this.#route(event);
+      }
+      return follower;
+    } finally {
+      this.#unclaimed.delete(early);
+      this.#closeIfIdle();
+    }
+  }
+
+  async #request(request: JobRequest, needsEvents: boolean): Promise<Publication> {
+    const { config, login } = this;
+    const load = await publishLoad(config, request, login);
+    // A user who may not read the key hears that first, whatever state the master is in.
+    if (!login) readUserKey(config);
+    await reachMaster(config, () => this.#open(needsEvents), this.notify);
+    const key = login ? "" : readUserKey(config);
+    if (key === undefined)
+      throw keyError(`the master has written no key for user ${accountName()} in ${config.salt.cachedir}`);
+    const publication = readPublishReply(await askRequestPort(config, { ...load, key }));
+    if (publication.held && !this.#toldOfHolding) {
+      this.#toldOfHolding = true;
+      this.notify("the master is holding jobs for a few seconds, until its minions have subscribed again");
+    }
+    return publication;
+  }
+
+  /** The bus also shows that whatever holds the request port is this site's master, before it is sent the key. */
+  async #open(needsEvents: boolean): Promise<void> {
+    await this.#bus.open().catch((error) => {
+      if (needsEvents || errorCode(error) !== "EACCES") throw error;
+    });
+    await knock(this.config);
+  }
+
+  /** False for a job's event that has no follower yet. */
+  #route(event: BusEvent): boolean {
+    const [, jid, kind = ""] = JOB_TAG.exec(event.tag) ?? [];
+    if (jid === undefined) return true;
+    const follower = this.#followers.get(jid);
+    follower?.receive(kind, event);
+    return follower !== undefined;
+  }
+
+  #closeIfIdle(): void {
+    if (this.#followers.size === 0 && this.#unclaimed.size === 0) this.#bus.close();
+  }
+}

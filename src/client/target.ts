@@ -1,0 +1,27 @@
+import type { Config } from "../config/config.js";
+import { BrineError } from "../errors.js";
+
+export interface Target {
+  tgt: string | string[];
+  tgtType: string;
+  delimiter?: string;
+}
+
+/** Minions know no nodegroups, so the client writes them out as a compound target. */
+export async function expandTarget(config: Config, { tgt, tgtType, delimiter }: Target): Promise<Target> {
+  if (tgtType !== "nodegroup" && tgtType !== "compound") return { tgt, tgtType, delimiter };
+  const { expandNodegroup, splitWords } = await import("../targeting/nodegroups.js");
+  const { nodegroups } = config.salt;
+  const wordsOf = (name: string) => {
+    if (nodegroups.has(name)) return expandNodegroup(name, nodegroups);
+    throw new BrineError("UNKNOWN_NODEGROUP", `Node group ${name} unavailable in ${config.file}`, {
+      remedy: "No job was sent. Check its spelling, or define it under nodegroups.",
+    });
+  };
+  const typed = Array.isArray(tgt) ? tgt : splitWords(tgt);
+  const words =
+    tgtType === "nodegroup"
+      ? wordsOf(String(tgt))
+      : typed.flatMap((word) => (/^N@./s.test(word) ? wordsOf(word.slice(2)) : word));
+  return { tgt: words.join(" "), tgtType: "compound", delimiter };
+}
