@@ -27,6 +27,8 @@ const COMMANDS = [
   "{a:1}",
   "{url: http://a.example:80/x}",
   "[a, b,]",
+  "|",
+  "!",
 ];
 
 const scalar = fc.constantFrom(...SCALARS);
@@ -40,7 +42,9 @@ const flow = fc.letrec((tie) => ({
       .map((entries) => `{${entries.map((entry) => entry.join(": ")).join(", ")}}`),
   ),
 })).value;
-const value = fc.oneof(scalar, flow, fc.constantFrom(...COMMANDS), joined([...SCALARS, ...PUNCTUATION, ...PUNCTUATION], 4));
+// Salt takes a leading block, tag or anchor mark for YAML and drops text. Brine does not follow it there.
+const noise = joined([...SCALARS, ...PUNCTUATION, ...PUNCTUATION], 4).filter((text) => !/(^|=) *[>|!&]/.test(text));
+const value = fc.oneof(scalar, flow, fc.constantFrom(...COMMANDS), noise);
 const name = fc.constantFrom("", "", "", "a=", "raw=", "k.l-m=", "é=", "d==", "f g=", "9i=");
 const words = fc.array(fc.tuple(name, value).map((parts) => parts.join("")), { maxLength: 3 });
 
@@ -52,6 +56,10 @@ t.test("arguments are read as Salt's own parser reads them", { skip: withoutSalt
     .filter(({ salt, brine }) => salt !== brine)
     .sort((left, right) => left.salt.length - right.salt.length);
   t.strictSame(differing.slice(0, 25).map((each) => JSON.stringify(each)), []);
+});
+
+t.test("a word that only looks like the start of YAML arrives as typed", async (t) => {
+  t.strictSame(parseInput([">", "&a/b"]), [">", "&a/b"]);
 });
 
 t.test("several functions share out their arguments", async (t) => {

@@ -131,3 +131,9 @@ export function writeText(page: YamlPage, text: string, place: Place): void {
     READS_AS_OTHER_TYPE.test(text);
   writeFolded(page, text, place, needsQuotes ? "'" : "");
 }
+
+/** In flow style its colons call for quotes, and the `!` keeps it from being read as text. */
+export function writeDate(page: YamlPage, text: string, place: Place): void {
+  if (place.inFlow) page.token("!");
+  writeFolded(page, text, place, place.inFlow ? "'" : "");
+}

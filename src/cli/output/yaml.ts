@@ -1,7 +1,7 @@
 import { pyStr } from "../../wire/python.js";
 import { sortedEntries } from "../../wire/python-text.js";
-import type { Value } from "../../wire/value.js";
-import { hasLineBreak, type Place, writeDoubleQuoted, writeText, YamlPage } from "./yaml-scalar.js";
+import { Ext, type Value } from "../../wire/value.js";
+import { hasLineBreak, type Place, writeDate, writeDoubleQuoted, writeText, YamlPage } from "./yaml-scalar.js";
 
 const MAX_SIMPLE_KEY_BYTES = 128;
 const SPELLINGS = new Map([
@@ -42,6 +42,7 @@ export function formatYaml(data: Value, indent = 2): string {
   function writeScalar(value: Value, place: Place): void {
     if (typeof value === "string") writeText(page, value, place);
     else if (Buffer.isBuffer(value)) writeBytes(value, place);
+    else if (value instanceof Ext) writeDate(page, pyStr(value), place);
     else {
       const spelt = pyStr(value);
       // YAML 1.1 reads an exponent as a float only after a decimal point.
