@@ -1,0 +1,175 @@
+import { errorMessage } from "../errors.js";
+import { hasWildcard } from "../targeting/glob.js";
+import { pack, unpack } from "../wire/codec.js";
+import { MAX_DECODED_VALUES } from "../wire/fields.js";
+import type { Dict } from "../wire/value.js";
+import { PillarDisk } from "./disk.js";
+import { mergePillar } from "./merge.js";
+import { SlsLoader } from "./sls.js";
+import { namesFor, readTop, type Top } from "./top.js";
+import { PillarTree } from "./tree.js";
+import {
+  decline,
+  GiveUp,
+  type PillarOutcome,
+  type PillarRequest,
+  type PillarSettings,
+  type Unfinished,
+} from "./types.js";
+
+const TARGET_BYTES = 200;
+/** About what a value takes when it is written out in a file. */
+const BYTES_PER_NODE = 16;
+
+/** What the top files give one minion. Minions with the same plan have the same pillar. */
+interface Plan {
+  environments: { env: string; names: string[]; optional: ReadonlySet<string> | undefined }[];
+  emptyEntry: string | undefined;
+}
+
+/** Compiles pillar of plain YAML as Salt would, and declines all other. */
+export class PillarCompiler {
+  private readonly disk: PillarDisk;
+  private readonly settings: PillarSettings;
+  private readonly topVersions = new WeakMap<Top, number>();
+  private lastTopVersion = 0;
+
+  /** A pillar whose files come to more than `budgetBytes` is given up as heavy. */
+  constructor(
+    settings: PillarSettings,
+    private readonly budgetBytes = Infinity,
+  ) {
+    this.disk = new PillarDisk(budgetBytes);
+    this.settings = { ...settings, maxAliasNodes: Math.min(settings.maxAliasNodes, budgetBytes / BYTES_PER_NODE) };
+  }
+
+  compile(request: PillarRequest): PillarOutcome {
+    try {
+      return orGiveUp(() => this.attempt(request));
+    } catch (error) {
+      // Such as a file that cannot be read. Not remembered, since no change to the file need come with the cure.
+      return { kind: "refused", reason: errorMessage(error) };
+    }
+  }
+
+  private attempt(request: PillarRequest): PillarOutcome {
+    const { settings } = this;
+    const pillarenv = pillarenvOf(request, settings);
+    const dynamicEnv = settings.roots.has("__env__")
+      ? pillarenv || (request.saltenv ?? settings.saltenv) || "base"
+      : "";
+    const roots = dynamicEnv ? rootsWith(dynamicEnv, settings.roots) : settings.roots;
+    const openTree = () => new PillarTree(roots, this.disk, settings, this.budgetBytes);
+
+    let envs = openTree().environments;
+    if (pillarenv) envs = envs.filter((env) => env === pillarenv);
+    else if (settings.mergeStrategy === "none") envs = envs.filter((env) => env === (request.saltenv || "base"));
+    const top = this.disk.remember(
+      JSON.stringify(["top", dynamicEnv, envs]),
+      () => orGiveUp(() => readTop(openTree(), envs, settings.topFile)),
+      (made) => ("kind" in made ? 0 : made.targetCount * TARGET_BYTES),
+    );
+    if ("kind" in top) return top;
+
+    const plan = this.plan(top, request, pillarenv);
+    if (request.override) {
+      if (request.override.length > this.budgetBytes) return { kind: "heavy" };
+      // Releases differ on what the top file then sees of the override.
+      if (settings.extPillarFirst) decline("ext_pillar_first is set and the minion sent pillar overrides");
+      return this.assemble(plan, openTree(), unpack(Buffer.from(request.override), MAX_DECODED_VALUES) as Dict);
+    }
+    if (!this.topVersions.has(top)) this.topVersions.set(top, ++this.lastTopVersion);
+    return this.disk.remember(
+      JSON.stringify([this.topVersions.get(top), plan.environments.map(({ env, names }) => [env, names])]),
+      () => orGiveUp(() => this.assemble(plan, openTree(), new Map())),
+      (made) => (made.kind === "compiled" ? made.pillar.length : 0),
+    );
+  }
+
+  private plan(top: Top, request: PillarRequest, pillarenv: string | null): Plan {
+    let grains: Dict | undefined;
+    const minion = {
+      id: request.id,
+      get grains() {
+        grains ??= (unpack(Buffer.from(request.grains), MAX_DECODED_VALUES) as Dict).set("id", request.id);
+        return grains;
+      },
+      // Targets are matched before any pillar exists.
+      pillar: new Map(),
+    };
+    const environments: Plan["environments"] = [];
+    for (const env of new Set([...this.settings.envOrder, ...top.environments.keys()])) {
+      const targets = top.environments.get(env);
+      if (!targets || (pillarenv && env !== pillarenv)) continue;
+      environments.push({
+        env,
+        names: namesFor(targets, minion, this.settings.nodegroups),
+        optional: top.optional.get(env),
+      });
+    }
+    return { environments, emptyEntry: top.emptyEntry };
+  }
+
+  private assemble(plan: Plan, tree: PillarTree, override: Dict): PillarOutcome {
+    const { settings } = this;
+    const errors: string[] = [];
+    const problems: string[] = [];
+    let pillar: Dict = new Map(override);
+    for (const { env, names, optional } of plan.environments) {
+      if (!tree.environments.includes(env)) {
+        const unknown = names.map(() => `No matching pillar environment for environment '${env}' found`);
+        errors.push(...unknown);
+        problems.push(...unknown);
+        continue;
+      }
+      const loader = new SlsLoader(tree, env, optional, settings, problems);
+      for (const pattern of names) {
+        const matches = hasWildcard(pattern) ? tree.namesMatching(pattern, env) : [];
+        for (const name of matches.length > 0 ? matches : [pattern]) {
+          const loaded = loader.load(name);
+          errors.push(...loaded.errors);
+          if (loaded.state instanceof Map) pillar = mergePillar(pillar, loaded.state, settings);
+        }
+      }
+    }
+    if (plan.emptyEntry) {
+      errors.push("Error encountered while rendering pillar top file.");
+      problems.push(plan.emptyEntry);
+    }
+    // Salt applies the override before its ext_pillar step and again after it, which shows in lists.
+    if (override.size > 0) pillar = mergePillar(pillar, override, settings);
+    if (errors.length > 0) pillar.set("_errors", errors);
+    if (override.size > 0) pillar = mergePillar(pillar, override, settings);
+    return { kind: "compiled", pillar: pack(pillar, "network"), problems: [...new Set(problems)] };
+  }
+}
+
+/** The one environment that a request is limited to, if any. */
+export function pillarenvOf(
+  request: Pick<PillarRequest, "saltenv" | "pillarenv">,
+  settings: PillarSettings,
+): string | null {
+  return request.pillarenv ?? (settings.pillarenvFromSaltenv ? request.saltenv : settings.pillarenv);
+}
+
+/** `__env__` stands for the environment asked for, unless that has roots of its own. */
+function rootsWith(env: string, configured: Map<string, string[]>): Map<string, string[]> {
+  const roots = new Map(configured);
+  const templates = roots.get("__env__") ?? [];
+  if (!roots.has(env))
+    roots.set(
+      env,
+      templates.map((root) => root.split("__env__").join(env)),
+    );
+  roots.delete("__env__");
+  return roots;
+}
+
+function orGiveUp<T>(work: () => T): T | Unfinished {
+  try {
+    return work();
+  } catch (error) {
+    if (error instanceof GiveUp) return error.outcome;
+    throw error;
+  }
+}

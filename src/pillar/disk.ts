@@ -1,0 +1,101 @@
+import { readdirSync, readFileSync, type Stats, statSync } from "node:fs";
+import { isDeepStrictEqual } from "node:util";
+import { errorCode } from "../errors.js";
+import { Stamp } from "../files/stamp.js";
+import { SizedCache } from "./sized-cache.js";
+
+const MAX_SOURCE_BYTES = 32 * 1024 * 1024;
+const MAX_RESULT_BYTES = 16 * 1024 * 1024;
+const DEPENDENCY_BYTES = 64;
+
+/** A file or folder as it was last read. The same object stands for it until its content changes. */
+export interface Source {
+  readonly version: number;
+  /** A folder's size is 0. */
+  readonly size: number;
+  /** Absent for a folder, and for a file above the size that this reader takes. */
+  readonly bytes?: Buffer;
+  /** Of a folder: each name in it, and whether that is a folder. */
+  readonly children?: Map<string, boolean>;
+}
+
+interface Watched {
+  source: Source;
+  stamp: Stamp;
+}
+
+/** Reads the pillar tree, and keeps what was read or worked out from it until `stat` shows a change. */
+export class PillarDisk {
+  private readonly sources = new SizedCache<Watched>(MAX_SOURCE_BYTES);
+  private readonly results = new SizedCache<{ value: unknown; dependencies: Map<string, number> }>(MAX_RESULT_BYTES);
+  private dependencies: Map<string, number> | undefined;
+  private lastVersion = 0;
+
+  constructor(private readonly maxFileBytes: number) {}
+
+  /** Undefined where there is nothing. Throws for what is there but cannot be read. */
+  read(path: string): Source | undefined {
+    const source = this.current(path);
+    this.dependencies?.set(path, source?.version ?? 0);
+    return source;
+  }
+
+  /** Runs `compute` again only once something that it has `read` has changed. Calls do not nest. */
+  remember<T>(key: string, compute: () => T, sizeOf: (value: T) => number): T {
+    const known = this.results.get(key);
+    if (known && this.unchanged(known.dependencies)) return known.value as T;
+    const dependencies = new Map<string, number>();
+    this.dependencies = dependencies;
+    try {
+      const value = compute();
+      this.results.set(key, { value, dependencies }, sizeOf(value) + dependencies.size * DEPENDENCY_BYTES);
+      return value;
+    } finally {
+      this.dependencies = undefined;
+    }
+  }
+
+  private unchanged(dependencies: Map<string, number>): boolean {
+    for (const [path, version] of dependencies) if ((this.current(path)?.version ?? 0) !== version) return false;
+    return true;
+  }
+
+  private current(path: string): Source | undefined {
+    const stats = statIfThere(path);
+    if (!stats || !(stats.isFile() || stats.isDirectory())) {
+      this.sources.delete(path);
+      return undefined;
+    }
+    const known = this.sources.get(path);
+    if (known?.stamp.matches(stats)) return known.source;
+
+    const stamp = new Stamp(stats);
+    const fresh = { version: known?.source.version, ...this.load(path, stats) };
+    const source =
+      known && isDeepStrictEqual(known.source, fresh) ? known.source : { ...fresh, version: ++this.lastVersion };
+    this.sources.set(path, { source, stamp }, source.bytes?.length ?? stats.size);
+    return source;
+  }
+
+  private load(path: string, stats: Stats): Omit<Source, "version"> {
+    if (stats.isFile()) {
+      return stats.size > this.maxFileBytes ? { size: stats.size } : { size: stats.size, bytes: readFileSync(path) };
+    }
+    const children = new Map<string, boolean>();
+    for (const entry of readdirSync(path, { withFileTypes: true })) {
+      const target = entry.isSymbolicLink() ? statIfThere(`${path}/${entry.name}`) : entry;
+      children.set(entry.name, target?.isDirectory() ?? false);
+    }
+    return { size: 0, children };
+  }
+}
+
+/** A folder that may not be entered is an error: taken for empty, it would give a pillar that only looks whole. */
+function statIfThere(path: string): Stats | undefined {
+  try {
+    return statSync(path, { throwIfNoEntry: false });
+  } catch (error) {
+    if (["ENOTDIR", "ELOOP", "ENAMETOOLONG"].includes(errorCode(error) ?? "")) return undefined;
+    throw error;
+  }
+}

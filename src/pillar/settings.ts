@@ -1,0 +1,38 @@
+import type { Config } from "../config/config.js";
+import { pyStr, pyTruthy } from "../wire/python.js";
+import type { PillarSettings } from "./types.js";
+
+/** With any of these set, every pillar needs Salt. */
+const PYTHON_OPTIONS = ["ext_pillar", "pillar_cache", "pillar_opts", "decrypt_pillar", "use_yamlloader_old", "pillar"];
+/** These act only next to a Jinja tag. */
+const HARMLESS_JINJA_OPTIONS = ["trim_blocks", "lstrip_blocks"];
+
+export function optionNeedingSalt(config: Config): string | undefined {
+  return PYTHON_OPTIONS.find((option) => pyTruthy(config.raw.get(option)));
+}
+
+export function pillarSettings({ salt, brine }: Config): PillarSettings {
+  const { renderer_whitelist: allowed, renderer_blacklist: barred } = salt;
+  return {
+    roots: salt.pillar_roots as Map<string, string[]>,
+    topFile: salt.state_top.replace(/^(?:salt:\/\/)?\/*/, ""),
+    saltenv: salt.saltenv,
+    pillarenv: salt.pillarenv,
+    pillarenvFromSaltenv: salt.pillarenv_from_saltenv,
+    envOrder: salt.env_order,
+    mergeStrategy: salt.pillar_source_merging_strategy,
+    mergeLists: salt.pillar_merge_lists,
+    includesOverride: salt.pillar_includes_override_sls,
+    safeRenderError: salt.pillar_safe_render_error,
+    extPillarFirst: salt.ext_pillar_first,
+    renderer: salt.renderer,
+    allowedRenderers: ["jinja", "yaml"].filter(
+      (name) => (allowed.length === 0 || allowed.includes(name)) && !barred.includes(name),
+    ),
+    customJinja: [...salt.jinja_env, ...salt.jinja_sls_env].some(
+      ([name, value]) => pyTruthy(value) && !HARMLESS_JINJA_OPTIONS.includes(pyStr(name).toLowerCase()),
+    ),
+    nodegroups: salt.nodegroups,
+    maxAliasNodes: brine.limits.yaml_alias_nodes,
+  };
+}

@@ -1,0 +1,96 @@
+import { Worker } from "node:worker_threads";
+import { pack } from "../wire/codec.js";
+import type { PillarOutcome, PillarRequest, PillarSettings } from "./types.js";
+
+/** Python's values lose their classes between threads, so they cross as msgpack. */
+export type ThreadSettings = Omit<PillarSettings, "nodegroups"> & { nodegroups: Uint8Array };
+
+/** The thread holds parsed files, which are worth keeping through a run of requests but not for ever. */
+const IDLE_MS = 5 * 60_000;
+/** Enough to keep the thread busy while the main thread is, and few enough that replies do not pile up. */
+const MAX_IN_FLIGHT = 16;
+
+interface Job {
+  request: PillarRequest;
+  deadline: number;
+  settle(outcome: PillarOutcome): void;
+}
+
+/** Compiles large pillars away from the main thread, one after another. Started on first need. */
+export class PillarThread {
+  private worker: Worker | undefined;
+  /** Oldest first. The worker has been sent the first `sent` of them. */
+  private readonly jobs: Job[] = [];
+  private sent = 0;
+  private timer: NodeJS.Timeout | undefined;
+
+  constructor(
+    private readonly settings: PillarSettings,
+    private readonly limits: { timeoutSeconds: number; maxWaiting: number },
+  ) {}
+
+  compile(request: PillarRequest): Promise<PillarOutcome> {
+    const { timeoutSeconds, maxWaiting } = this.limits;
+    if (this.jobs.length >= maxWaiting) {
+      const reason = `${maxWaiting} large pillars are already waiting (brine.pillar.queue)`;
+      return Promise.resolve({ kind: "refused", reason });
+    }
+    return new Promise((settle) => {
+      this.jobs.push({ request, settle, deadline: performance.now() + timeoutSeconds * 1000 });
+      this.advance();
+    });
+  }
+
+  stop(): void {
+    for (const job of this.jobs.splice(0)) job.settle({ kind: "refused", reason: "the master is stopping" });
+    this.endWorker();
+  }
+
+  private advance(): void {
+    for (const { request } of this.jobs.slice(this.sent, MAX_IN_FLIGHT)) {
+      this.worker ??= this.startWorker();
+      // A view would take the whole of its buffer along.
+      const override = request.override && new Uint8Array(request.override);
+      this.worker.postMessage({ ...request, grains: new Uint8Array(request.grains), override });
+      this.sent++;
+    }
+    clearTimeout(this.timer);
+    const [first] = this.jobs;
+    const late = `its YAML was not compiled within ${this.limits.timeoutSeconds} s (brine.pillar.timeout_seconds)`;
+    this.timer = first
+      ? setTimeout(() => this.abandon(late), first.deadline - performance.now())
+      : setTimeout(() => this.endWorker(), IDLE_MS).unref();
+  }
+
+  private startWorker(): Worker {
+    const workerData: ThreadSettings = { ...this.settings, nodegroups: pack(this.settings.nodegroups, "bus") };
+    const worker = new Worker(new URL("./thread-main.js", import.meta.url), { workerData });
+    worker.on("message", (outcome: PillarOutcome) => {
+      if (worker !== this.worker) return;
+      this.sent--;
+      this.jobs.shift()?.settle(outcome);
+      this.advance();
+    });
+    worker.on("error", (error) => {
+      if (worker === this.worker) this.abandon(`the pillar thread failed: ${error.message}`);
+    });
+    worker.unref();
+    return worker;
+  }
+
+  /** Fails the job in hand and any that are overdue. A new thread takes the rest. */
+  private abandon(reason: string): void {
+    this.endWorker();
+    const now = performance.now();
+    const failed = Math.max(1, this.jobs.findLastIndex((job) => job.deadline <= now) + 1);
+    for (const job of this.jobs.splice(0, failed)) job.settle({ kind: "refused", reason });
+    this.advance();
+  }
+
+  private endWorker(): void {
+    clearTimeout(this.timer);
+    void this.worker?.terminate();
+    this.worker = undefined;
+    this.sent = 0;
+  }
+}

@@ -1,0 +1,86 @@
+import { globMatches } from "../targeting/glob.js";
+import type { PillarDisk, Source } from "./disk.js";
+import { type Rendered, render } from "./render.js";
+import { decline, GiveUp, type PillarSettings } from "./types.js";
+
+export interface SlsFile {
+  /** Below its root, such as `web/init.sls`. */
+  path: string;
+  /** For messages: the path and the environment. */
+  label: string;
+  /** The value is shared between compiles: copy it before changing it. */
+  rendered: Rendered;
+}
+
+const renderings = new WeakMap<Source, Rendered>();
+
+/** The SLS files of each environment, as one compile sees them. */
+export class PillarTree {
+  private bytesOpened = 0;
+
+  /** Gives up as too heavy once the files opened come to more than `budgetBytes`. */
+  constructor(
+    readonly roots: Map<string, string[]>,
+    private readonly disk: PillarDisk,
+    private readonly settings: PillarSettings,
+    private readonly budgetBytes: number,
+  ) {}
+
+  /** Salt knows `base` even where `pillar_roots` does not name it. */
+  get environments(): string[] {
+    return [...new Set(["base", ...this.roots.keys()])];
+  }
+
+  /** The file from the first root that has it. */
+  file(path: string, env: string): SlsFile | undefined {
+    for (const root of this.roots.get(env) ?? []) {
+      const source = this.disk.read(`${root}/${path}`);
+      if (!source || source.children) continue;
+      const label = `${path} in environment '${env}'`;
+      return { path, label, rendered: this.render(source, label) };
+    }
+    return undefined;
+  }
+
+  /** `a.b` is `a/b.sls` in any root, or else `a/b/init.sls`. */
+  sls(name: string, env: string): SlsFile | undefined {
+    // Salt passes the name through a salt:// URL, where these mean something.
+    if (/^[./|]|^$|[\\\0]|\?(?:salt)?env=/.test(name)) decline(`the SLS name '${name}' is not a plain name`);
+    const path = name.replaceAll(".", "/");
+    return this.file(`${path}.sls`, env) ?? this.file(`${path}/init.sls`, env);
+  }
+
+  /** The dotted names in an environment that match a glob, sorted. Only folders that can hold one are read. */
+  namesMatching(pattern: string, env: string): string[] {
+    const fixed = pattern.replace(/[*?[].*/s, "");
+    const names = new Set<string>();
+    const walk = (folder: string, prefix: string): void => {
+      for (const [child, isFolder] of this.disk.read(folder)?.children ?? []) {
+        if (isFolder) {
+          const inner = `${prefix}${child}.`;
+          const reachable = `${fixed}.`.startsWith(inner) || (fixed !== pattern && inner.startsWith(fixed));
+          if (reachable) walk(`${folder}/${child}`, inner);
+        } else if (child.endsWith(".sls")) {
+          const name = prefix && child === "init.sls" ? prefix.slice(0, -1) : prefix + child.slice(0, -4);
+          if (name.startsWith(fixed) && globMatches(pattern, name)) names.add(name);
+        }
+      }
+    };
+    for (const root of this.roots.get(env) ?? []) walk(root, "");
+    // The order of UTF-8 bytes is the order of code points, which Python sorts by.
+    return [...names].sort((a, b) => Buffer.compare(Buffer.from(a), Buffer.from(b)));
+  }
+
+  private render(source: Source, label: string): Rendered {
+    this.bytesOpened += source.size;
+    if (!source.bytes || this.bytesOpened > this.budgetBytes) throw new GiveUp({ kind: "heavy" });
+    const rendered = renderings.get(source) ?? render(source.bytes, this.settings);
+    renderings.set(source, rendered);
+    if ("fault" in rendered && rendered.fault === "limit") {
+      // Under a budget the alias limit is lower than the real one.
+      if (Number.isFinite(this.budgetBytes)) throw new GiveUp({ kind: "heavy" });
+      throw new GiveUp({ kind: "refused", reason: `${label}: ${rendered.reason}` });
+    }
+    return rendered;
+  }
+}
