@@ -6,7 +6,8 @@ import type { BankName, CacheFiles, Stamp } from "./files.js";
 
 /** So many minions' files can be checked in a millisecond or two. */
 const RECHECK_BATCH = 128;
-const UNREADABLE: Stamp = { files: 0, version: -1 };
+const SMALL_BYTES = 8192;
+const UNREADABLE: Stamp = { files: 0, version: -1, newestBytes: 0 };
 
 interface Entry {
   document: Document | undefined;
@@ -19,7 +20,7 @@ export class Bank {
   private readonly entries = new Map<string, Entry>();
   private readonly pool = new DocumentPool();
   private round = this.entries.keys();
-  /** Pillars and mines can be large, so they stay on disk until something searches them. */
+  /** Large pillars and mines stay on disk until something searches them. */
   private resident: boolean;
 
   constructor(
@@ -41,7 +42,7 @@ export class Bank {
     if (cleared) this.change(id, undefined, () => this.files.remove(this.name, id));
     if (cleared) return undefined;
     const document = this.read(id, stamp);
-    if (known || this.resident) this.remember(id, document, stamp);
+    if (known || this.keeps(stamp.newestBytes)) this.remember(id, document, stamp);
     return document;
   }
 
@@ -83,8 +84,17 @@ export class Bank {
   }
 
   changed(id: string, bytes: Buffer | undefined, saved: boolean): void {
-    if (saved && !(bytes && this.resident)) this.entries.delete(id);
+    if (saved && !(bytes && this.keeps(bytes.length))) this.entries.delete(id);
     else this.remember(id, bytes && this.pool.document(bytes), this.stamp(id));
+  }
+
+  /** Reads a minion's data ahead of a search, if it would be kept. */
+  preload(id: string): void {
+    if (!this.entries.has(id) && (this.resident || this.keeps(this.stamp(id).newestBytes))) this.current(id);
+  }
+
+  private keeps(bytes: number): boolean {
+    return this.resident || bytes <= SMALL_BYTES;
   }
 
   private remember(id: string, document: Document | undefined, { files, version }: Stamp): void {

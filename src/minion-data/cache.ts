@@ -102,9 +102,10 @@ export class MinionDataCache {
     }
   }
 
-  /** Reads the grains of `ids` step by step, so that the first search after a start need not. */
+  /** Reads the grains and pillars of `ids` step by step, so that the first search after a start need not. */
   *preload(ids: Iterable<string>): Generator<void> {
-    for (const id of [...ids]) yield void this.banks.grains.current(id);
+    const all = [...ids];
+    for (const bank of [this.banks.grains, this.banks.pillar]) for (const id of all) yield bank.preload(id);
   }
 
   /** Looks for changes that other programs made to a few minions' files. Repeated calls go round them all. */

@@ -1,6 +1,6 @@
-import { type Packable, pack, Raw, unpack } from "../wire/codec.js";
+import { pack, Raw, textOrBytes, unpack } from "../wire/codec.js";
 import { Fields, MAX_DECODED_VALUES } from "../wire/fields.js";
-import { MsgpackError } from "../wire/scan.js";
+import { Cursor, Kind, MsgpackError } from "../wire/scan.js";
 import type { Value } from "../wire/value.js";
 
 const MAX_KEYS = 0xffff;
@@ -10,21 +10,44 @@ const MAX_POOL_BYTES = 8 * 1024 * 1024;
 /** Roughly what one pooled key or value costs on top of its bytes. */
 const ENTRY_OVERHEAD_BYTES = 150;
 
-const UNSHARED = 0xff;
-const SHARED_SLOT_BYTES = 3;
-const UNSHARED_SLOT_BYTES = 7;
+const SLOT_BYTES = 6;
+const LENGTH_BYTES = 4;
+
+/** Decides on one field, given its value's msgpack. */
+type FieldTest = (key: string, value: Buffer) => boolean;
 
 /** One minion's grains, pillar or mine: a msgpack map that is decoded only as far as it is asked for. */
 export interface Document {
-  /** The msgpack of one value. Documents that share a value give the same `Buffer`, so it can key a cache. */
+  /** The msgpack of one value. */
   field(key: string): Buffer | undefined;
+  /** Whether any field passes; undefined if that cannot be told field by field, as when a key is not text. */
+  someField(test: FieldTest): boolean | undefined;
   bytes(): Buffer;
 }
 
-/** Data too large to decode counts as absent, so that one minion's data cannot fail a search of all. */
+/** Tests a value that many documents share only once. */
+export function onceIfShared(test: FieldTest): FieldTest {
+  const verdicts = new Map<Buffer, boolean>();
+  return (key, value) => {
+    // A shared value is always the same `Buffer`, with memory of its own. Any other is a new slice each time.
+    if (value.byteOffset !== 0) return test(key, value);
+    let verdict = verdicts.get(value);
+    if (verdict === undefined) {
+      verdict = test(key, value);
+      verdicts.set(value, verdict);
+    }
+    return verdict;
+  };
+}
+
 export function decodeBounded(bytes: Buffer | undefined): Value | undefined {
+  return bytes && unlessTooLarge(() => unpack(bytes, MAX_DECODED_VALUES));
+}
+
+/** Data too large to decode counts as absent, so that one minion's data cannot fail a search of all. */
+function unlessTooLarge<Result>(decode: () => Result): Result | undefined {
   try {
-    return bytes && unpack(bytes, MAX_DECODED_VALUES);
+    return decode();
   } catch (error) {
     if (error instanceof MsgpackError) return undefined;
     throw error;
@@ -36,6 +59,15 @@ interface PooledKey {
   index: number;
   values: Buffer[];
   valueIndexes: Map<string, number>;
+  /** Where the key was last found. Minions of one kind list their keys in one order. */
+  likelySlot: number;
+}
+
+interface Slot {
+  key: PooledKey;
+  valueIndex: number | undefined;
+  start: number;
+  end: number;
 }
 
 /**
@@ -45,58 +77,57 @@ interface PooledKey {
 export class DocumentPool {
   readonly keys: PooledKey[] = [];
   readonly keysByName = new Map<string, PooledKey>();
+  private readonly keysByBytes = new Map<string, PooledKey>();
   private freeBytes = MAX_POOL_BYTES;
 
   /** Undefined unless `bytes` hold a map. The document does not keep `bytes`, which may be part of a large request. */
   document(bytes: Buffer): Document | undefined {
-    const fields = Fields.parse(bytes)?.toMap();
-    if (!fields) return undefined;
-    const slots = fields.size <= MAX_KEYS_PER_DOCUMENT ? this.slots(fields) : undefined;
-    return slots ? new PooledDocument(this, slots) : new PlainDocument(ownCopy(bytes));
+    const cursor = new Cursor(bytes);
+    cursor.step();
+    if (cursor.kind !== Kind.map) return undefined;
+    const slots = cursor.size <= MAX_KEYS_PER_DOCUMENT && bytes.length <= MAX_POOL_BYTES && this.slots(cursor);
+    if (slots) return new PooledDocument(this, slots.length, layOut(slots, bytes));
+    new Cursor(bytes).skip();
+    return new PlainDocument(ownCopy(bytes));
   }
 
-  /** For each field: the key's index (2 bytes), then the value's index (1) or `UNSHARED`, a length (4) and msgpack. */
-  private slots(fields: Map<Packable, Packable>): Buffer | undefined {
-    const entries: { key: PooledKey; valueIndex: number; value: Buffer }[] = [];
-    let size = 0;
-    for (const [name, raw] of fields) {
-      const key = typeof name === "string" ? this.key(name) : undefined;
-      if (!key) return undefined;
-      const value = (raw as Raw).bytes;
-      const valueIndex = this.valueIndex(key, value);
-      entries.push({ key, valueIndex, value });
-      size += valueIndex === UNSHARED ? UNSHARED_SLOT_BYTES + value.length : SHARED_SLOT_BYTES;
+  private slots(cursor: Cursor): Slot[] | undefined {
+    // Slices of one string make far cheaper map keys than a conversion for each field.
+    const text = cursor.bytes.toString("latin1");
+    const slots: Slot[] = [];
+    for (let remaining = cursor.size; remaining > 0; remaining--) {
+      cursor.step();
+      if (cursor.kind !== Kind.str && cursor.kind !== Kind.bin) return undefined;
+      const key = this.keysByBytes.get(text.slice(cursor.contentAt, cursor.at)) ?? this.addKey(cursor);
+      const isRepeated = key && slots[key.likelySlot]?.key === key;
+      if (!key || isRepeated) return undefined;
+      key.likelySlot = slots.length;
+      const start = cursor.at;
+      cursor.skip();
+      const end = cursor.at;
+      const valueIndex = key.valueIndexes.get(text.slice(start, end)) ?? this.addValue(key, cursor, start);
+      slots.push({ key, valueIndex, start, end });
     }
-    const slots = Buffer.allocUnsafeSlow(size);
-    let at = 0;
-    for (const { key, valueIndex, value } of entries) {
-      at = slots.writeUInt8(valueIndex, slots.writeUInt16BE(key.index, at));
-      if (valueIndex !== UNSHARED) continue;
-      at = slots.writeUInt32BE(value.length, at);
-      at += value.copy(slots, at);
-    }
+    cursor.expectEnd();
     return slots;
   }
 
-  private key(name: string): PooledKey | undefined {
-    const known = this.keysByName.get(name);
-    if (known || this.keys.length >= MAX_KEYS || !this.spend(name.length)) return known;
-    const key = { name, index: this.keys.length, values: [], valueIndexes: new Map() };
+  private addKey(cursor: Cursor): PooledKey | undefined {
+    const name = textOrBytes(cursor);
+    if (typeof name !== "string" || this.keys.length >= MAX_KEYS || !this.spend(2 * cursor.size)) return undefined;
+    const key = { name, index: this.keys.length, values: [], valueIndexes: new Map(), likelySlot: 0 };
     this.keys.push(key);
     this.keysByName.set(name, key);
+    this.keysByBytes.set(cursor.bytes.toString("latin1", cursor.contentAt, cursor.at), key);
     return key;
   }
 
-  private valueIndex(key: PooledKey, value: Buffer): number {
-    if (value.length > MAX_POOL_BYTES / 64) return UNSHARED;
-    const text = value.toString("latin1");
-    const known = key.valueIndexes.get(text);
-    if (known !== undefined) return known;
+  private addValue(key: PooledKey, { bytes, at }: Cursor, start: number): number | undefined {
     // Half of the pool stays free for keys: a document with one unpooled key shares nothing.
     const hasRoom = key.values.length < MAX_VALUES_PER_KEY && this.freeBytes > MAX_POOL_BYTES / 2;
-    if (!hasRoom || !this.spend(2 * value.length)) return UNSHARED;
-    key.valueIndexes.set(text, key.values.length);
-    return key.values.push(ownCopy(value)) - 1;
+    if (!hasRoom || at - start > MAX_POOL_BYTES / 64 || !this.spend(2 * (at - start))) return undefined;
+    key.valueIndexes.set(bytes.toString("latin1", start, at), key.values.length);
+    return key.values.push(ownCopy(bytes.subarray(start, at))) - 1;
   }
 
   private spend(bytes: number): boolean {
@@ -106,40 +137,67 @@ export class DocumentPool {
   }
 }
 
+/**
+ * A slot is the key's index (2 bytes) and a reference (4): the index of a shared value, or `MAX_VALUES_PER_KEY` plus
+ * the offset of the document's own. Those follow the slots, each as a length and msgpack.
+ */
+function layOut(slots: Slot[], source: Buffer): Buffer {
+  let free = slots.length * SLOT_BYTES;
+  const own = slots.filter(({ valueIndex }) => valueIndex === undefined);
+  const content = Buffer.allocUnsafeSlow(own.reduce((size, { start, end }) => size + LENGTH_BYTES + end - start, free));
+  slots.forEach(({ key, valueIndex, start, end }, slot) => {
+    content.writeUInt32BE(valueIndex ?? MAX_VALUES_PER_KEY + free, content.writeUInt16BE(key.index, slot * SLOT_BYTES));
+    if (valueIndex !== undefined) return;
+    free = content.writeUInt32BE(end - start, free);
+    free += source.copy(content, free, start, end);
+  });
+  return content;
+}
+
 class PooledDocument implements Document {
   constructor(
     private readonly pool: DocumentPool,
-    private readonly slots: Buffer,
+    private readonly slotCount: number,
+    private readonly content: Buffer,
   ) {}
 
   field(name: string): Buffer | undefined {
-    const { slots } = this;
     const key = this.pool.keysByName.get(name);
-    if (!key) return undefined;
-    for (let at = 0; at < slots.length; at = this.slotAfter(at)) {
-      if (slots[at + 1] === (key.index & 0xff) && slots[at] === key.index >> 8) return this.valueAt(at, key);
+    for (let tried = 0; key && tried < this.slotCount; tried++) {
+      const slot = (key.likelySlot + tried) % this.slotCount;
+      if (this.keyAt(slot) !== key) continue;
+      key.likelySlot = slot;
+      return this.valueAt(slot, key);
     }
     return undefined;
   }
 
+  someField(test: FieldTest): boolean {
+    for (let slot = 0; slot < this.slotCount; slot++) {
+      const key = this.keyAt(slot);
+      if (test(key.name, this.valueAt(slot, key))) return true;
+    }
+    return false;
+  }
+
   bytes(): Buffer {
     const fields = new Map<string, Raw>();
-    for (let at = 0; at < this.slots.length; at = this.slotAfter(at)) {
-      const key = this.pool.keys[this.slots.readUInt16BE(at)] as PooledKey;
-      fields.set(key.name, new Raw(this.valueAt(at, key)));
+    for (let slot = 0; slot < this.slotCount; slot++) {
+      const key = this.keyAt(slot);
+      fields.set(key.name, new Raw(this.valueAt(slot, key)));
     }
     return pack(fields);
   }
 
-  private slotAfter(at: number): number {
-    if (this.slots[at + 2] !== UNSHARED) return at + SHARED_SLOT_BYTES;
-    return at + UNSHARED_SLOT_BYTES + this.slots.readUInt32BE(at + SHARED_SLOT_BYTES);
+  private keyAt(slot: number): PooledKey {
+    return this.pool.keys[this.content.readUInt16BE(slot * SLOT_BYTES)] as PooledKey;
   }
 
-  private valueAt(at: number, key: PooledKey): Buffer {
-    return (
-      key.values[this.slots[at + 2] as number] ?? this.slots.subarray(at + UNSHARED_SLOT_BYTES, this.slotAfter(at))
-    );
+  private valueAt(slot: number, key: PooledKey): Buffer {
+    const reference = this.content.readUInt32BE(slot * SLOT_BYTES + 2);
+    if (reference < MAX_VALUES_PER_KEY) return key.values[reference] as Buffer;
+    const start = reference - MAX_VALUES_PER_KEY + LENGTH_BYTES;
+    return this.content.subarray(start, start + this.content.readUInt32BE(start - LENGTH_BYTES));
   }
 }
 
@@ -147,7 +205,11 @@ class PlainDocument implements Document {
   constructor(private readonly content: Buffer) {}
 
   field(name: string): Buffer | undefined {
-    return Fields.parse(this.content)?.raw(name)?.bytes;
+    return unlessTooLarge(() => Fields.parse(this.content)?.raw(name)?.bytes);
+  }
+
+  someField(): undefined {
+    return undefined;
   }
 
   bytes(): Buffer {
@@ -156,7 +218,7 @@ class PlainDocument implements Document {
 }
 
 /** A small `Buffer` is normally a slice of a shared slab, and would keep all of that alive. */
-export function ownCopy(bytes: Buffer): Buffer {
+function ownCopy(bytes: Buffer): Buffer {
   const copy = Buffer.allocUnsafeSlow(bytes.length);
   bytes.copy(copy);
   return copy;

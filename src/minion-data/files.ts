@@ -16,6 +16,7 @@ export interface Stamp {
   /** Changes when any of them is replaced. */
   version: number;
   newest?: string;
+  newestBytes: number;
 }
 
 /** The minion data cache on disk, as the stock tools read and change it. Ids must be valid. */
@@ -28,7 +29,7 @@ export class CacheFiles {
   ) {}
 
   stamp(bank: BankName, id: string): Stamp {
-    const stamp: Stamp = { files: 0, version: 0 };
+    const stamp: Stamp = { files: 0, version: 0, newestBytes: 0 };
     let newestMs = -Infinity;
     for (const path of this.paths(bank, id)) {
       const stats = unlessMissing(() => statSync(path, { throwIfNoEntry: false }));
@@ -38,6 +39,7 @@ export class CacheFiles {
       if (stats.mtimeMs <= newestMs) continue;
       newestMs = stats.mtimeMs;
       stamp.newest = path;
+      stamp.newestBytes = stats.size;
     }
     return stamp;
   }

@@ -1,7 +1,7 @@
 import type { Dict, Value } from "../wire/value.js";
 import { compileCompound, type Term } from "./compound.js";
 import { globMatches } from "./glob.js";
-import { DATA_TARGETS, nestedMatches } from "./nested.js";
+import { DATA_TARGETS, NestedSearch } from "./nested.js";
 import { expandNodegroup, type Nodegroups } from "./nodegroups.js";
 import { quoted, Refusal } from "./refusal.js";
 import { regexMatches } from "./regex.js";
@@ -49,7 +49,8 @@ function termMatches(minion: Minion, { type, pattern, delimiter }: Term): boolea
   if (type === "list" && Array.isArray(pattern)) return pattern.includes(id);
   if (typeof pattern !== "string") return false;
   const search = DATA_TARGETS.get(type);
-  if (search) return delimiter !== "" && nestedMatches(minion[search.source], pattern, delimiter, search.compare);
+  if (search)
+    return delimiter !== "" && new NestedSearch(pattern, delimiter, search.compare).matches(minion[search.source]);
   switch (type) {
     case "glob":
       return globMatches(pattern, id);

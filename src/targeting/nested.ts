@@ -22,56 +22,97 @@ export const DATA_TARGETS: ReadonlyMap<string, { source: "grains" | "pillar"; co
 /** A step of a path also finds a key that is a number, a boolean or None, read as a command-line argument is. */
 const keyAsYaml = memoize((step) => (step.length > MAX_YAML_KEY_LENGTH ? step : (plainScalar(step) ?? step)));
 
-/** The one top-level key that decides whether `expression` matches, unless others can play a part. */
-export function decidingKey(expression: string, delimiter: string): string | undefined {
-  const [first = ""] = expression.split(delimiter, 1);
-  return first !== "*" && keyAsYaml(first) === first ? first : undefined;
-}
-
 /** Salt's `subdict_match`. In `a:b:c` any delimiter may be the one between the path and the pattern. */
-export function nestedMatches(data: Dict, expression: string, delimiter: string, compare: Comparison): boolean {
-  const parts = expression.split(delimiter);
-  for (let cut = parts.length - 1; cut > 0; cut--) {
-    const anyKey = cut === 1 && parts[0] === "*";
-    const found = anyKey ? data : descend(data, parts, cut);
-    if (found === undefined || (found instanceof Map && found.size === 0)) continue;
-    const pattern = anyKey ? expression : parts.slice(cut).join(delimiter);
-    const inDict = (value: Value) => value instanceof Map && dictMatches(value, pattern, compare);
-    const asText = (value: Value) => textMatches(value, pattern, compare);
-    if (Array.isArray(found)) {
-      if (found.some((member) => inDict(member) || asText(member))) return true;
-    } else if (found instanceof Map ? inDict(found) : asText(found)) return true;
+export class NestedSearch {
+  private readonly parts: string[];
+  /** The pattern that follows each number of steps along the path. */
+  private readonly patterns: Pattern[] = [];
+
+  constructor(
+    expression: string,
+    private readonly delimiter: string,
+    private readonly compare: Comparison,
+  ) {
+    this.parts = expression.split(delimiter);
   }
-  return false;
-}
 
-function textMatches(value: Value, pattern: string, compare: Comparison): boolean {
-  return compare(pattern.toLowerCase(), pyStr(value).toLowerCase());
-}
-
-/** Below this point Salt always splits on ":", whatever delimiter the target has. */
-function dictMatches(data: Dict, expression: string, compare: Comparison): boolean {
-  const anyKey = expression.startsWith("*:");
-  const pattern = anyKey ? expression.slice(2) : expression;
-  if (pattern === "*" || data.has(pattern)) return true;
-  const asText = (value: Value) => textMatches(value, pattern, compare);
-  if ([...data.keys()].some(asText) || nestedMatches(data, pattern, ":", compare)) return true;
-  if (!anyKey) return false;
-  return [...data.values()].some((value) => {
-    if (value instanceof Map) return dictMatches(value, pattern, compare);
-    return Array.isArray(value) ? value.some(asText) : asText(value);
-  });
-}
-
-function descend(data: Dict, path: string[], steps: number): Value | undefined {
-  let found: Value | undefined = data;
-  for (let index = 0; index < steps && found !== undefined; index++) {
-    const step = path[index] ?? "";
-    if (Array.isArray(found)) found = stepIntoList(found, step);
-    else if (found instanceof Map) found = found.has(step) ? found.get(step) : lookUp(found, keyAsYaml(step));
-    else return undefined;
+  /** The one top-level key that decides the outcome, unless others can play a part. */
+  decidingKey(): string | undefined {
+    const [first = ""] = this.parts;
+    return first !== "*" && keyAsYaml(first) === first ? first : undefined;
   }
-  return found;
+
+  matches(data: Dict): boolean {
+    const [first = ""] = this.parts;
+    const anyKey = first === "*" && this.parts.length > 1;
+    if (anyKey && data.size > 0 && this.patternAfter(0).matchesDict(data)) return true;
+    return this.matchesUnderKey(stepInto(data, first), anyKey ? 2 : 1);
+  }
+
+  /** Goes on from the value of the path's first key. */
+  matchesUnderKey(value: Value | undefined, fewestSteps = 1): boolean {
+    for (let steps = 1, found = value; found !== undefined && steps < this.parts.length; steps++) {
+      if (steps >= fewestSteps && this.patternAfter(steps).matches(found)) return true;
+      found = steps + 1 < this.parts.length ? stepInto(found, this.parts[steps] ?? "") : undefined;
+    }
+    return false;
+  }
+
+  private patternAfter(steps: number): Pattern {
+    this.patterns[steps] ??= new Pattern(this.parts.slice(steps).join(this.delimiter), this.compare);
+    return this.patterns[steps];
+  }
+}
+
+/** What a value at the end of the path has to match. */
+class Pattern {
+  private readonly lowered: string;
+  private asPath: NestedSearch | undefined;
+  private afterWildcard: Pattern | undefined;
+
+  constructor(
+    private readonly text: string,
+    private readonly compare: Comparison,
+  ) {
+    this.lowered = text.toLowerCase();
+  }
+
+  matches(value: Value): boolean {
+    if (value instanceof Map) return value.size > 0 && this.matchesDict(value);
+    if (!Array.isArray(value)) return this.matchesAsText(value);
+    return value.some((member) => (member instanceof Map && this.matchesDict(member)) || this.matchesAsText(member));
+  }
+
+  /** Inside a mapping Salt always splits on ":", whatever delimiter the target has. */
+  matchesDict(data: Dict): boolean {
+    if (!this.text.startsWith("*:")) return this.matchesKeys(data);
+    this.afterWildcard ??= new Pattern(this.text.slice(2), this.compare);
+    return this.afterWildcard.matchesKeys(data) || this.afterWildcard.matchesValues(data);
+  }
+
+  private matchesKeys(data: Dict): boolean {
+    if (this.text === "*" || data.has(this.text)) return true;
+    for (const key of data.keys()) if (this.matchesAsText(key)) return true;
+    this.asPath ??= new NestedSearch(this.text, ":", this.compare);
+    return this.asPath.matches(data);
+  }
+
+  private matchesValues(data: Dict): boolean {
+    return [...data.values()].some((value) => {
+      if (value instanceof Map) return this.matchesDict(value);
+      return Array.isArray(value) ? value.some((member) => this.matchesAsText(member)) : this.matchesAsText(value);
+    });
+  }
+
+  private matchesAsText(value: Value): boolean {
+    return this.compare(this.lowered, pyStr(value).toLowerCase());
+  }
+}
+
+function stepInto(value: Value, step: string): Value | undefined {
+  if (Array.isArray(value)) return stepIntoList(value, step);
+  if (!(value instanceof Map)) return undefined;
+  return value.has(step) ? value.get(step) : lookUp(value, keyAsYaml(step));
 }
 
 /** A key of a mapping inside the list comes before a position in the list. */

@@ -1,9 +1,9 @@
 import { decodeDocument, type MinionDataCache } from "../minion-data/cache.js";
-import { type Document, decodeBounded } from "../minion-data/document.js";
-import type { Dict, Value } from "../wire/value.js";
+import { type Document, decodeBounded, onceIfShared } from "../minion-data/document.js";
+import type { Value } from "../wire/value.js";
 import { compileCompound, type Term } from "./compound.js";
 import { globMatches, hasWildcard } from "./glob.js";
-import { DATA_TARGETS, decidingKey, nestedMatches } from "./nested.js";
+import { DATA_TARGETS, NestedSearch } from "./nested.js";
 import { expandNodegroup, type Nodegroups } from "./nodegroups.js";
 import { quoted, Refusal } from "./refusal.js";
 import { regexMatches, regexRefusal } from "./regex.js";
@@ -121,11 +121,10 @@ export class Selection {
     if (!dataCacheIsOn) return (id) => greedy && accepted.has(id);
     this.usesRegex ||= type.endsWith("_pcre");
     const { source, compare } = search;
-    const inDict = (found: Dict) => nestedMatches(found, expression, delimiter, compare);
     let compiled: DocumentTest | undefined;
     // Compiled on first use, so that reading the key as YAML falls under the time limit too.
     const matches: DocumentTest = (document) => {
-      compiled ??= documentTest(decidingKey(expression, delimiter), inDict);
+      compiled ??= documentTest(new NestedSearch(expression, delimiter, compare));
       return compiled(document);
     };
     const documentOf = this.search(source);
@@ -166,23 +165,24 @@ function text(pattern: Value): string {
   throw new Refusal("TARGET_INVALID", "the target is not text");
 }
 
-function documentTest(key: string | undefined, matches: (data: Dict) => boolean): DocumentTest {
-  if (key === undefined) return (document) => matches(decodeDocument(document) ?? new Map());
-  return fieldTest(key, (value) => matches(new Map([[key, value]])));
+/** Decodes no more of a document than the search needs. */
+function documentTest(search: NestedSearch): DocumentTest {
+  const key = search.decidingKey();
+  if (key !== undefined) return fieldTest(key, (value) => search.matchesUnderKey(value));
+  const inField = onceIfShared((name, bytes) => {
+    const value = decodeBounded(bytes);
+    return value !== undefined && search.matches(new Map([[name, value]]));
+  });
+  return (document) => document?.someField(inField) ?? search.matches(decodeDocument(document) ?? new Map());
 }
 
-/** Decodes only the field, and a value that many minions share only once. */
 function fieldTest(key: string, matches: (value: Value) => boolean): DocumentTest {
-  const verdicts = new Map<Buffer, boolean>();
+  const inField = onceIfShared((_, bytes) => {
+    const value = decodeBounded(bytes);
+    return value !== undefined && matches(value);
+  });
   return (document) => {
     const bytes = document?.field(key);
-    if (!bytes) return false;
-    const known = verdicts.get(bytes);
-    if (known !== undefined) return known;
-    const value = decodeBounded(bytes);
-    const verdict = value !== undefined && matches(value);
-    // Only a shared value has a buffer to itself. Any other is a new slice each time.
-    if (bytes.byteOffset === 0) verdicts.set(bytes, verdict);
-    return verdict;
+    return bytes !== undefined && inField(key, bytes);
   };
 }

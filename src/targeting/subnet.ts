@@ -19,34 +19,54 @@ export function parseSubnet(target: string): SubnetTest | undefined {
       (Array.isArray(addresses) || typeof addresses === "string") && addresses.includes(text);
     return { grain, matches };
   }
-  const hostBits = countHostBits(mask, family === 4 ? 32 : 128);
-  const network = toNumber(address);
-  if (hostBits === undefined || network % (1n << hostBits) !== 0n) return undefined;
-  const prefix = network >> hostBits;
+  const width = family === 4 ? 32 : 128;
+  const prefixLength = readPrefixLength(mask, width);
+  if (prefixLength === undefined) return undefined;
+  const toParts = family === 4 ? ipv4Parts : ipv6Parts;
+  const network = toParts(address);
+  const partBits = width / network.length;
+  const hostBits = network.map((_, index) => Math.min(partBits, Math.max(0, (index + 1) * partBits - prefixLength)));
+  const withoutHost = (part: number, index: number) => (part >> (hostBits[index] ?? 0)) << (hostBits[index] ?? 0);
+  if (network.some((part, index) => withoutHost(part, index) !== part)) return undefined;
+  // The dear check that the text is an address at all comes last, for the few that pass.
   const inside = (each: Value) =>
-    typeof each === "string" && isIP(each) === family && toNumber(each) >> hostBits === prefix;
+    typeof each === "string" &&
+    toParts(each).every((part, index) => withoutHost(part, index) === network[index]) &&
+    isIP(each) === family;
   return { grain, matches: (addresses) => (Array.isArray(addresses) ? addresses.some(inside) : inside(addresses)) };
 }
 
 /** From a prefix length, or for IPv4 also from a netmask (255.0.0.0) or a host mask (0.255.255.255). */
-function countHostBits(mask: string, width: number): bigint | undefined {
-  if (/^\d+$/.test(mask)) return Number(mask) <= width ? BigInt(width - Number(mask)) : undefined;
+function readPrefixLength(mask: string, width: number): number | undefined {
+  if (/^\d+$/.test(mask)) return Number(mask) <= width ? Number(mask) : undefined;
   if (width !== 32 || isIP(mask) !== 4) return undefined;
-  const bits = toNumber(mask).toString(2).padStart(32, "0");
-  const host = /^1*(0*)$/.exec(bits)?.[1] ?? /^0*(1*)$/.exec(bits)?.[1];
-  return host === undefined ? undefined : BigInt(host.length);
+  const bits = ipv4Parts(mask)
+    .map((part) => part.toString(2).padStart(8, "0"))
+    .join("");
+  return (/^(1*)0*$/.exec(bits) ?? /^(0*)1*$/.exec(bits))?.[1]?.length;
 }
 
 function shortestIpv6(address: string): string {
   return new URL(`http://[${address}]`).hostname.slice(1, -1);
 }
 
-function toNumber(address: string): bigint {
-  if (!address.includes(":")) return BigInt(address.split(".").reduce((sum, part) => sum * 256 + Number(part), 0));
-  const unscoped = address.replace(/%.*/, "");
-  const [head = [], tail = []] = (unscoped.includes(".") ? shortestIpv6(unscoped) : unscoped)
-    .split("::")
-    .map((half) => (half ? half.split(":") : []));
-  const groups = [...head, ...Array<string>(8 - head.length - tail.length).fill("0"), ...tail];
-  return BigInt(`0x${groups.map((group) => group.padStart(4, "0")).join("")}`);
+function ipv4Parts(address: string): number[] {
+  const parts = [0, 0, 0, 0];
+  for (let at = 0, part = 0; at < address.length && part < 4; at++) {
+    if (address[at] === ".") part++;
+    else parts[part] = (parts[part] ?? 0) * 10 + address.charCodeAt(at) - 48;
+  }
+  return parts;
+}
+
+function ipv6Parts(address: string): number[] {
+  const [unscoped = ""] = address.includes("%") ? address.split("%", 1) : [address];
+  const groups = (unscoped.includes(".") && isIP(unscoped) === 6 ? shortestIpv6(unscoped) : unscoped).split(":", 9);
+  const parts = [0, 0, 0, 0, 0, 0, 0, 0];
+  // The groups after a "::" count from the end.
+  const gap = groups.indexOf("");
+  groups.forEach((group, index) => {
+    if (group) parts[gap >= 0 && index > gap ? 8 - groups.length + index : index] = Number.parseInt(group, 16);
+  });
+  return parts;
 }

@@ -7,7 +7,9 @@ import { listedIds, Selection } from "./selection.js";
 import { withTimeLimit } from "./time-limit.js";
 
 /** Without a regular expression, time grows only with the fleet and the target, so the limit is wider. */
-const PLAIN_LIMIT_FACTOR = 8;
+const PLAIN_LIMIT_FACTOR = 4;
+/** A larger fleet gets the limit once for each so many ids, or honest targets would fail as it grows. */
+const IDS_PER_LIMIT = 2500;
 /** A minion whose target ran into the limit waits this many times as long before it may search again. */
 const PAUSE_FACTOR = 20;
 /** For these a minion reports its resources inside its own return, so no separate returns are expected. */
@@ -89,7 +91,8 @@ export class Targets {
   }
 
   private limited(selection: Selection, ids: readonly string[], writtenBy: string | undefined): string[] {
-    const limitMs = this.parts.config.brine.limits.regex_ms * (selection.usesRegex ? 1 : PLAIN_LIMIT_FACTOR);
+    const factor = Math.max(1, Math.ceil(ids.length / IDS_PER_LIMIT)) * (selection.usesRegex ? 1 : PLAIN_LIMIT_FACTOR);
+    const limitMs = this.parts.config.brine.limits.regex_ms * factor;
     if (writtenBy !== undefined && performance.now() < (this.pausedUntilMs.get(writtenBy) ?? 0)) {
       throw new Refusal("TARGET_TOO_SLOW", "an earlier target of this minion took too long, so it has to wait");
     }
