@@ -17,9 +17,12 @@ export function isValidId(id: string): boolean {
   return id !== "" && id !== "." && id !== ".." && !/[/\\\0]/.test(id) && Buffer.byteLength(id) <= 255;
 }
 
-/** Hidden files and editors' leftovers in a key folder are no minions, so no minion may be named like one. */
+/**
+ * Hidden files and editors' leftovers in a key folder are no minions, so no minion may be named like one.
+ * Nor may an id hold a control character: ids become part of event tags, which end at a blank line.
+ */
 export function isKeyFileName(name: string): boolean {
-  return isValidId(name) && !/^\.|~$|^#.*#$/s.test(name);
+  return isValidId(name) && !/^\.|~$|^#.*#$|\p{Cc}/su.test(name);
 }
 
 /** Minion keys on disk, in Salt's layout: one file for each id, in the folder of its state. */

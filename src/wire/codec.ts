@@ -66,6 +66,13 @@ function readScalar({ tag, bytes, contentAt, size }: Cursor): Value {
   return tag < 0xcf ? bytes.readUIntBE(contentAt, size) : bytes.readIntBE(contentAt, size);
 }
 
+/** The header of a `str` of this length, for content that is sent after it without being copied. */
+export function strHeader(length: number): Buffer {
+  const header = Buffer.allocUnsafe(5);
+  header.writeUInt32BE(length, header.writeUInt8(0xdb));
+  return header;
+}
+
 export function pack(value: Packable, dialect: Dialect = "network"): Buffer {
   const writer = new Writer(dialect);
   writer.value(value);
@@ -110,7 +117,8 @@ class Writer {
 
   private text(text: string): void {
     const length = Buffer.byteLength(text);
-    this.sized(length, 0xa0, 32, 0xda);
+    if (this.dialect === "bus" && length >= 32 && length < 0x100) this.header(0xd9, 1, length);
+    else this.sized(length, 0xa0, 32, 0xda);
     this.reserve(length);
     this.at += this.buffer.write(text, this.at);
   }

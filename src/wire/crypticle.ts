@@ -63,18 +63,28 @@ export class Crypticle {
     return parts;
   }
 
+  /** Whether a blob that starts with these bytes looks sealed with this key. Only `open` proves it. */
+  recognises(start: Buffer): boolean {
+    if (start.length < 2 * BLOCK_BYTES) return false;
+    return PREFIX.equals(this.decrypt(start, 2 * BLOCK_BYTES).subarray(0, PREFIX.length));
+  }
+
   /** The msgpack inside, or `undefined` if the blob was not sealed with this key (and `nonce`, if given). */
   open(blob: Buffer, nonce?: Buffer): Buffer | undefined {
     const signedBytes = blob.length - HMAC_BYTES;
     if (signedBytes < 2 * BLOCK_BYTES || signedBytes % BLOCK_BYTES !== 0) return undefined;
     const expected = createHmac("sha256", this.hmacKey).update(blob.subarray(0, signedBytes)).digest();
     if (!timingSafeEqual(expected, blob.subarray(signedBytes))) return undefined;
-    const padded = createDecipheriv("aes-192-cbc", this.aesKey, blob.subarray(0, BLOCK_BYTES))
-      .setAutoPadding(false)
-      .update(blob.subarray(BLOCK_BYTES, signedBytes));
+    const padded = this.decrypt(blob, signedBytes);
     const header = nonce ? Buffer.concat([PREFIX, nonce]) : PREFIX;
     if (!header.equals(padded.subarray(0, header.length))) return undefined;
     return padded.subarray(header.length, Math.max(0, padded.length - (padded.at(-1) as number)));
+  }
+
+  private decrypt(blob: Buffer, end: number): Buffer {
+    return createDecipheriv("aes-192-cbc", this.aesKey, blob.subarray(0, BLOCK_BYTES))
+      .setAutoPadding(false)
+      .update(blob.subarray(BLOCK_BYTES, end));
   }
 }
 

@@ -6,7 +6,7 @@ const MIB = 1024 * 1024;
 /** Every limit is set well above real use; docs/limits.md gives the reasons. */
 export const limitSettings = {
   request_bytes: count(256 * MIB, 1024, 2047 * MIB),
-  unproven_request_bytes: count(MIB, 1024),
+  unproven_request_bytes: count(4 * MIB, 1024),
   unproven_buffered_bytes: count(256 * MIB, 1024),
   buffered_bytes: count(1024 * MIB, 1024),
   nesting: count(DEFAULT_NESTING, 8, DEFAULT_NESTING),

@@ -1,0 +1,88 @@
+import type { Config } from "../config/config.js";
+import { isKeyFileName } from "../keys/folders.js";
+import type { MinionKeys } from "../keys/minion-keys.js";
+import { parsePublicKey } from "../keys/pem.js";
+import { clipped, type Refusals } from "../refusals.js";
+import type { Fields } from "../wire/fields.js";
+import type { Autosign } from "./autosign.js";
+import type { Presence } from "./presence.js";
+
+/** Salt's names, as in the `salt/auth` event, and `invalid`, for which there is no event. */
+export type Outcome = "accept" | "pend" | "reject" | "denied" | "full" | "invalid";
+
+/** A 16,384-bit key, the largest that OpenSSL takes, needs under 3,000 characters. */
+const MAX_PEM_CHARACTERS = 4096;
+
+export interface Applicant {
+  id: string;
+  pem: string;
+  grains: Fields | undefined;
+  address: string;
+}
+
+interface Parts {
+  config: Config;
+  keys: MinionKeys;
+  autosign: Autosign;
+  presence: Presence;
+  refusals: Refusals;
+}
+
+/** Decides what becomes of a key that asks to sign in, and stores it in the folder that follows. */
+export function admit(applicant: Applicant, parts: Parts): Outcome {
+  const { id, pem, grains, address } = applicant;
+  const { config, keys, autosign, presence, refusals } = parts;
+  const facts = { id: clipped(id), address };
+  if (Buffer.byteLength(id) > config.brine.limits.id_bytes && !keys.accepted(id)) {
+    refusals.pastLimit("id_bytes", "a minion id is too long", facts);
+    return "invalid";
+  }
+  if (!isKeyFileName(id)) {
+    refusals.refused("invalid-id", "refused a sign-in: the id cannot name a key file", facts);
+    return "invalid";
+  }
+  const { max_minions, open_mode } = config.salt;
+  if (max_minions > 0 && presence.connectedCount > max_minions && !presence.isConnected(id)) {
+    refusals.refused("max-minions", "refused a sign-in: more than max_minions are connected", facts);
+    return "full";
+  }
+
+  const stored = keys.lookUp(id);
+  if (stored?.state === "accepted" && stored.pem === pem) return "accept";
+  if (pem.length > MAX_PEM_CHARACTERS || !pem.includes("PUBLIC KEY-----") || !parsePublicKey(pem)) {
+    refusals.refused("invalid-key", "refused a sign-in: the key is no RSA public key", facts);
+    return "invalid";
+  }
+  if (open_mode) {
+    keys.store(id, "accepted", pem);
+    return "accept";
+  }
+  if (stored?.state === "rejected") return "reject";
+  if (stored?.state === "accepted") return deny(applicant, parts);
+
+  const rejected = autosign.rejects(id);
+  if (!rejected && stored && stored.pem !== pem) return deny(applicant, parts);
+  if (!rejected && autosign.accepts(id, grains)) {
+    keys.store(id, "accepted", pem);
+    return "accept";
+  }
+  if (!stored && (rejected ? keys.rejectedIds : keys.pendingIds).size >= config.brine.limits.pending_keys) {
+    refusals.pastLimit("pending_keys", "a new key was not stored, because too many wait already", facts);
+    return rejected ? "reject" : "full";
+  }
+  if (rejected || !stored) keys.store(id, rejected ? "rejected" : "pending", stored?.pem ?? pem);
+  return rejected ? "reject" : "pend";
+}
+
+function deny({ id, pem, address }: Applicant, { keys, refusals }: Parts): Outcome {
+  const accepted = keys.accepted(id);
+  if (accepted && !accepted.publicKey) {
+    // The fault is the master's, so the minion is told to keep asking: a refusal would make it exit.
+    const path = keys.folders.path("accepted", id);
+    refusals.refused("damaged-key", "a minion cannot sign in: its accepted key file is damaged", { id, path });
+    return "full";
+  }
+  refusals.refused("key-mismatch", "denied a sign-in: the id belongs to another key", { id, address });
+  if (keys.folders.read("denied", id) !== pem) keys.store(id, "denied", pem);
+  return "denied";
+}

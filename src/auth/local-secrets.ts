@@ -1,0 +1,170 @@
+import type { Config } from "../config/config.js";
+import type { AcceptedKey, MinionKeys } from "../keys/minion-keys.js";
+import { type Logger, type ThrottledLog, throttled } from "../log.js";
+import { StateFile } from "../state-file.js";
+import { Crypticle, newKeyString } from "../wire/crypticle.js";
+import type { KnownMinions } from "./known-minions.js";
+import { RotationPacer, type Secrets } from "./secrets.js";
+import { SessionFiles } from "./session-files.js";
+
+/** Serials follow the clock in microseconds, so this is one flush to disk in ten minutes. */
+const SERIALS_RESERVED = 600_000_000;
+/** Kept in hand, so that jobs go on while the disk takes no writes. */
+const SERIALS_SPARE = 100_000_000;
+
+interface Stored {
+  key: string;
+  madeAt: number;
+  /** No serial above this has been used with `key`. */
+  serialCeiling: number;
+  rotationDue: boolean;
+}
+
+interface Parts {
+  config: Config;
+  log: Logger;
+  keys: MinionKeys;
+  known: KnownMinions;
+  onRotation(): void;
+}
+
+/** The keys of a lone master. They outlive a restart, so that one causes no sign-in storm. */
+export class LocalSecrets implements Secrets {
+  shared: Crypticle;
+  private stored: Stored;
+  private lastSerial: number;
+  /** Who was given the shared key; `undefined` for a key from before the start, which anyone may hold. */
+  private holders: Set<string> | undefined;
+  private readonly file: StateFile<Stored>;
+  private readonly sessions: SessionFiles;
+  private readonly pacer: RotationPacer;
+  private readonly warn: ThrottledLog;
+  private readonly timer: NodeJS.Timeout;
+
+  constructor(private readonly parts: Parts) {
+    const { config, log, keys, known } = parts;
+    this.warn = throttled(log, "error");
+    this.file = new StateFile(config.salt.cachedir, "shared-key");
+    this.sessions = new SessionFiles(config.salt.cachedir, config.salt.publish_session, log);
+    this.pacer = new RotationPacer(config.brine.keys.rotation_gap_seconds, () => this.rotate("a key was removed"));
+
+    const found = this.file.read();
+    const outdated = known.outdated((id) => keys.accepted(id));
+    const doubt = this.reasonToDistrust(found, outdated.length > 0);
+    if (doubt) log.warn({ path: this.file.path, reason: doubt }, "starting with a new AES key; minions sign in again");
+    this.stored = typeof found === "string" || doubt ? freshKey() : found;
+    this.shared = new Crypticle(this.stored.key);
+    this.holders = this.stored === found ? undefined : new Set();
+    this.lastSerial = this.stored.serialCeiling;
+    // Unless the old key's serials can be reserved, only a new key is safe.
+    if (!this.reserveSerials()) this.replaceKey();
+
+    for (const id of outdated) this.sessions.drop(id);
+    this.sessions.dropAllBut(keys.acceptedIds);
+    known.open(outdated);
+    keys.on("revoked", (key) => this.revoke(key));
+    this.timer = setInterval(() => this.expired(this.stored) && this.rotate("publish_session has passed"), 1000);
+  }
+
+  grant(key: AcceptedKey): Crypticle {
+    this.holders?.add(key.id);
+    // A holder that is not on record could be removed unnoticed while the master is down.
+    if (!this.parts.known.noteSignIn(key)) this.forgetOnDisk();
+    return this.sessions.currentOrNew(key.id);
+  }
+
+  sessionsOf(key: AcceptedKey): Crypticle[] {
+    const session = this.sessions.current(key.id);
+    return session ? [session] : [];
+  }
+
+  /** Rises with every call, also across restarts and clock steps: minions ignore a job whose serial does not. */
+  nextSerial(): number {
+    const wanted = Math.max(this.lastSerial + 1, Date.now() * 1000);
+    const reserved = wanted + SERIALS_SPARE <= this.stored.serialCeiling || this.reserveSerials();
+    if (!reserved && this.lastSerial >= this.stored.serialCeiling) this.rotate("no more serials could be reserved");
+    this.lastSerial = reserved ? wanted : this.lastSerial + 1;
+    return this.lastSerial;
+  }
+
+  requestRotation(): void {
+    // salt-key asks after the removal that has just been acted on.
+    if (this.pacer.inGap && this.holders?.size === 0) return;
+    if (this.pacer.inGap && !this.stored.rotationDue) {
+      this.stored.rotationDue = true;
+      if (!this.save(this.stored)) this.forgetOnDisk();
+    }
+    this.pacer.request();
+  }
+
+  stop(): void {
+    clearInterval(this.timer);
+    this.pacer.stop();
+  }
+
+  private reasonToDistrust(found: Stored | "missing" | "damaged", keysRemoved: boolean): string | undefined {
+    if (found === "missing") return undefined;
+    if (found === "damaged") return "the file is damaged";
+    if (!this.parts.known.complete) return "the record of who holds the key is missing or damaged";
+    if (found.rotationDue || (keysRemoved && this.parts.config.salt.rotate_aes_key)) return "a key was removed";
+    return this.expired(found) ? "publish_session has passed" : undefined;
+  }
+
+  private expired({ madeAt }: Stored): boolean {
+    const lifetimeMs = this.parts.config.salt.publish_session * 1000;
+    return lifetimeMs > 0 && Math.abs(Date.now() - madeAt) >= lifetimeMs;
+  }
+
+  private revoke({ id }: AcceptedKey): void {
+    this.sessions.drop(id);
+    if (this.parts.config.salt.rotate_aes_key && (this.holders?.has(id) ?? true)) this.requestRotation();
+    this.parts.known.forget(id);
+  }
+
+  private rotate(reason: string): void {
+    this.pacer.noteRotation();
+    this.replaceKey();
+    this.parts.log.info({ reason }, "rotated the AES key");
+    this.parts.onRotation();
+  }
+
+  private replaceKey(): void {
+    this.stored = freshKey();
+    this.shared = new Crypticle(this.stored.key);
+    this.holders = new Set();
+    if (this.reserveSerials()) return;
+    // A key that is not on disk cannot come back after a restart, so its serials need no reservation.
+    this.stored.serialCeiling = this.lastSerial + SERIALS_RESERVED;
+    this.forgetOnDisk();
+  }
+
+  private reserveSerials(): boolean {
+    const serialCeiling = Math.max(this.lastSerial, Date.now() * 1000) + SERIALS_RESERVED;
+    if (!this.save({ ...this.stored, serialCeiling })) return false;
+    this.stored.serialCeiling = serialCeiling;
+    return true;
+  }
+
+  private save(stored: Stored): boolean {
+    return this.guarded(() => this.file.write(stored, { durable: true }));
+  }
+
+  private forgetOnDisk(): void {
+    this.stored.rotationDue = true;
+    this.guarded(() => this.file.remove());
+  }
+
+  private guarded(write: () => void): boolean {
+    try {
+      write();
+      return true;
+    } catch (error) {
+      this.warn("write", { err: error }, "could not store the AES key; after a restart minions may sign in again");
+      return false;
+    }
+  }
+}
+
+function freshKey(): Stored {
+  return { key: newKeyString(), madeAt: Date.now(), serialCeiling: 0, rotationDue: false };
+}

@@ -1,0 +1,37 @@
+import { EventEmitter } from "node:events";
+import { type Packable, pack } from "../wire/codec.js";
+import type { BusEvent } from "./frames.js";
+import { trimEvent } from "./trim.js";
+
+export type EventData = Map<Packable, Packable> | { readonly [key: string]: Packable | undefined };
+
+/** `local` events concern this master alone; `remote` ones came from another master of the cluster. */
+export type EventScope = "shared" | "local" | "remote";
+
+/** The master's events, inside the process. Each reaches every subscriber at once and in order. */
+export class EventBus extends EventEmitter<{ event: [event: BusEvent, scope: EventScope] }> {
+  constructor(
+    private readonly maxEventBytes: number,
+    /** Salt 3008 marks its time stamps as UTC, and earlier releases do not. */
+    private readonly stampZone: "+00:00" | "",
+  ) {
+    super();
+  }
+
+  /** Adds `_stamp`, which changes a `Map`, and trims. Returns the data as it was before trimming. */
+  fire(tag: string, data: EventData, scope: EventScope = "shared"): Buffer {
+    const _stamp = `${new Date().toISOString().slice(0, -1)}000${this.stampZone}`;
+    const whole = pack(data instanceof Map ? data.set("_stamp", _stamp) : { ...data, _stamp }, "bus");
+    this.pass({ tag, data: this.trims(whole) ? trimEvent(whole, this.maxEventBytes) : whole }, scope);
+    return whole;
+  }
+
+  trims(data: Buffer): boolean {
+    return data.length > this.maxEventBytes;
+  }
+
+  /** For an event that was fired elsewhere. */
+  pass(event: BusEvent, scope: EventScope): void {
+    this.emit("event", event, scope);
+  }
+}

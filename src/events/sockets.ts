@@ -1,0 +1,149 @@
+import { once } from "node:events";
+import { chmodSync, rmSync, writeFileSync } from "node:fs";
+import { createServer, type Server, type Socket } from "node:net";
+import { join } from "node:path";
+import type { Config } from "../config/config.js";
+import { BrineError } from "../errors.js";
+import type { Counter, Metrics } from "../health/metrics.js";
+import type { Logger } from "../log.js";
+import type { Refusals } from "../refusals.js";
+import type { EventBus } from "./bus.js";
+import {
+  type BusEvent,
+  encodeFrame,
+  FrameError,
+  FrameReader,
+  type Framing,
+  PUB_SOCKET,
+  PULL_SOCKET,
+} from "./frames.js";
+
+/** Stock `salt` and salt-api take these files for the sign that a master runs. */
+const MARKERS = ["publish_pull.ipc", "workers.ipc"];
+const MAX_SOCKET_PATH_BYTES = 107;
+const FLUSH_ABOVE_BYTES = 256 * 1024;
+
+interface Parts {
+  config: Config;
+  log: Logger;
+  metrics: Metrics;
+  refusals: Refusals;
+  bus: EventBus;
+  framing: Framing;
+}
+
+/** Salt's two event sockets: what is written to one is copied to every reader of the other. */
+export class EventSockets {
+  private readonly servers: Server[] = [];
+  private readonly listeners = new Set<Socket>();
+  private readonly writers = new Set<Socket>();
+  private readonly maxBacklogBytes: number;
+  private readonly closes: Counter;
+  private batch: Buffer[] = [];
+  private batchBytes = 0;
+
+  constructor(private readonly parts: Parts) {
+    const { config, metrics, bus } = parts;
+    this.maxBacklogBytes = Math.max(config.brine.limits.event_backlog_bytes, Number(config.salt.ipc_write_buffer) || 0);
+    this.closes = metrics.counter("brine_event_listener_closes_total", "Closed event listeners.", ["reason"]);
+    metrics.gauge("brine_event_listeners", "Programs reading the event bus.").collect(() => this.listeners.size);
+    bus.on("event", (event) => this.queue(event));
+  }
+
+  /** The caller holds the lock on `sock_dir`, so whatever lies there is a dead master's. */
+  async listen(): Promise<void> {
+    const { publisher_acl, sock_dir } = this.parts.config.salt;
+    // As under Salt, users who may publish must be able to read the returns; sock_dir's own mode guards the rest.
+    const sharedWithUsers = publisher_acl.size > 0 || this.parts.config.raw.has("external_auth");
+    await this.serve(PUB_SOCKET, sharedWithUsers ? 0o660 : 0o600, (socket) => this.addListener(socket));
+    await this.serve(PULL_SOCKET, 0o600, (socket) => this.addWriter(socket));
+    for (const name of MARKERS) {
+      rmSync(join(sock_dir, name), { force: true });
+      writeFileSync(join(sock_dir, name), "", { mode: 0o600, flag: "wx" });
+    }
+  }
+
+  /** Listeners get what has been fired so far, unless they have not read it by the deadline. */
+  async stop(deadline: AbortSignal): Promise<void> {
+    if (this.servers.length === 0) return;
+    for (const name of MARKERS) rmSync(join(this.parts.config.salt.sock_dir, name), { force: true });
+    for (const server of this.servers) server.close();
+    this.flush();
+    const listeners = [...this.listeners];
+    await Promise.allSettled(listeners.map((socket) => once(socket.end(), "finish", { signal: deadline })));
+    for (const socket of [...listeners, ...this.writers]) socket.destroy();
+  }
+
+  private async serve(name: string, mode: number, accept: (socket: Socket) => void): Promise<void> {
+    const path = join(this.parts.config.salt.sock_dir, name);
+    if (Buffer.byteLength(path) > MAX_SOCKET_PATH_BYTES) {
+      throw new BrineError(
+        "SOCK_DIR_TOO_LONG",
+        `${path} is longer than the ${MAX_SOCKET_PATH_BYTES} bytes of a socket`,
+        {
+          remedy: "Set sock_dir to a shorter path.",
+        },
+      );
+    }
+    rmSync(path, { force: true });
+    const server = createServer(accept);
+    const umask = process.umask(0o177);
+    server.listen(path);
+    process.umask(umask);
+    await once(server, "listening");
+    this.servers.push(server);
+    chmodSync(path, mode);
+    server.on("error", (error) => this.parts.log.warn({ err: error, path }, "an event socket could not accept"));
+  }
+
+  private addListener(socket: Socket): void {
+    this.listeners.add(socket);
+    const onGone = (): void => this.closeListener(socket, "peer-closed");
+    socket.on("error", onGone).on("end", onGone).resume();
+  }
+
+  private closeListener(socket: Socket, reason: "peer-closed" | "slow-consumer"): void {
+    if (this.listeners.delete(socket)) this.closes.labels(reason).inc();
+    socket.destroy();
+  }
+
+  private addWriter(socket: Socket): void {
+    const { config, bus, refusals } = this.parts;
+    const reader = new FrameReader(config.brine.limits.event_bytes);
+    this.writers.add(socket);
+    socket.on("error", () => socket.destroy()).on("close", () => this.writers.delete(socket));
+    socket.on("data", (chunk: Buffer) => {
+      try {
+        for (const event of reader.push(chunk)) bus.pass(event, "shared");
+      } catch (error) {
+        if (!(error instanceof FrameError)) throw error;
+        if (error.tooLarge) refusals.pastLimit("event_bytes", error.message);
+        else refusals.refused("bad-event", `closed a writer to the event bus: ${error.message}`);
+        socket.destroy();
+      }
+    });
+  }
+
+  /** Events of one turn of the loop leave in one write, whose bytes all listeners share. */
+  private queue(event: BusEvent): void {
+    if (this.listeners.size === 0) return;
+    const frame = encodeFrame(event, this.parts.framing);
+    if (this.batch.push(frame) === 1) setImmediate(() => this.flush());
+    this.batchBytes += frame.length;
+    if (this.batchBytes > FLUSH_ABOVE_BYTES) this.flush();
+  }
+
+  private flush(): void {
+    if (this.batch.length === 0) return;
+    const bytes = this.batch.length === 1 ? (this.batch[0] as Buffer) : Buffer.concat(this.batch);
+    this.batch = [];
+    this.batchBytes = 0;
+    for (const socket of this.listeners) {
+      if (socket.writableLength > this.maxBacklogBytes) {
+        const facts = { backlogBytes: socket.writableLength };
+        this.parts.refusals.pastLimit("event_backlog_bytes", "closed an event listener that stopped reading", facts);
+        this.closeListener(socket, "slow-consumer");
+      } else if (socket.writable) socket.write(bytes);
+    }
+  }
+}

@@ -1,0 +1,45 @@
+import { createPrivateKey, createPublicKey, generateKeyPairSync, type KeyObject } from "node:crypto";
+import { mkdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { BrineError, errorMessage } from "../errors.js";
+import { writeAtomic } from "../files-atomic.js";
+import { type Hash, sign } from "../wire/rsa.js";
+import { cleanPem } from "./pem.js";
+
+/** Writes `<name>.pem` and `<name>.pub` in the forms that Salt writes. */
+export function writeKeyPair(folder: string, name: string, bits: number, passphrase?: string | null): KeyObject {
+  const { privateKey } = generateKeyPairSync("rsa", { modulusLength: bits });
+  const encryption = passphrase ? { cipher: "aes-256-cbc", passphrase } : {};
+  mkdirSync(folder, { recursive: true, mode: 0o700 });
+  const pem = privateKey.export({ type: "pkcs1", format: "pem", ...encryption });
+  writeAtomic(join(folder, `${name}.pem`), pem, { mode: 0o400, durable: true });
+  writeAtomic(join(folder, `${name}.pub`), `${publicPem(privateKey)}\n`, { mode: 0o644 });
+  return privateKey;
+}
+
+/** `passphraseOption` is the option to name if the key does not open. */
+export function readPrivateKey(path: string, passphrase: string | null, passphraseOption: string): KeyObject {
+  let pem = "";
+  try {
+    pem = cleanPem(readFileSync(path, "utf8"));
+    const key = createPrivateKey({ key: pem, passphrase: passphrase ?? "" });
+    if (key.asymmetricKeyType !== "rsa") throw new Error("it is not an RSA key");
+    return key;
+  } catch (cause) {
+    const why = pem.includes("ENCRYPTED") ? `${passphraseOption} does not open it` : errorMessage(cause);
+    throw new BrineError("MASTER_KEY_UNREADABLE", `cannot use the private key ${path}: ${why}`, {
+      remedy: `Check the file's owner and ${passphraseOption}, or restore it from a backup. Minions trust no other key.`,
+      cause,
+    });
+  }
+}
+
+/** With no final newline: some minions take one for a changed key. */
+export function publicPem(privateKey: KeyObject): string {
+  return cleanPem(createPublicKey(privateKey).export({ type: "spki", format: "pem" }).toString());
+}
+
+/** The `pub_sig` of `master_sign_pubkey`, which is also the content of the signature file. */
+export async function signPublicPem(signingKey: KeyObject, pem: string, hash: Hash): Promise<string> {
+  return `${(await sign(signingKey, Buffer.from(cleanPem(pem)), hash)).toString("base64")}\n`;
+}

@@ -1,0 +1,88 @@
+import type { KeyObject } from "node:crypto";
+import { existsSync, lstatSync, readdirSync, readFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import type { Config } from "../config/config.js";
+import { BrineError, unlessMissing } from "../errors.js";
+import { writeAtomic } from "../files-atomic.js";
+import type { Logger } from "../log.js";
+import type { Hash } from "../wire/rsa.js";
+import { masterId } from "./drop-file.js";
+import { publicPem, readPrivateKey, signPublicPem, writeKeyPair } from "./key-pair.js";
+import { cleanPem } from "./pem.js";
+
+export interface MasterKey {
+  readonly privateKey: KeyObject;
+  readonly publicPem: string;
+  /** `undefined` unless `master_sign_pubkey` is on. */
+  publicPemSignature(hash: Hash): Promise<string> | undefined;
+}
+
+/** The master's private key, or `undefined` on a new master. Throws where a new key would be a mistake. */
+export function findMasterKey(config: Config): KeyObject | undefined {
+  const { pki_dir, key_pass } = config.salt;
+  // Salt 3008 names the pair after the master, and leaves master.pem as a link that a copy may have lost.
+  const paths = ["master.pem", `${masterId(config).replace(/_master$/, "")}.pem`].map((name) => join(pki_dir, name));
+  const path = paths.find(existsSync) ?? paths.find((link) => lstatSync(link, { throwIfNoEntry: false }));
+  if (path) return readPrivateKey(path, key_pass, "key_pass");
+  const evidence = signsOfAnEarlierKey(config).find(existsSync);
+  if (!evidence) return undefined;
+  const setting = config.origin("pki_dir") ?? config.origin("root_dir");
+  const folder = setting ? `${pki_dir} (from ${setting})` : pki_dir;
+  throw new BrineError("MASTER_KEY_MISSING", `${folder} has no master.pem, yet ${evidence} exists`, {
+    remedy:
+      "Minions refuse a new master key, so none was made. Correct pki_dir or restore master.pem. " +
+      `To start afresh, run: brine-key --gen-keys master --gen-keys-dir ${pki_dir}`,
+  });
+}
+
+function signsOfAnEarlierKey({ dir, salt }: Config): string[] {
+  const { pki_dir, root_dir, cachedir, master_sign_key_name } = salt;
+  const otherKeys = (unlessMissing(() => readdirSync(pki_dir)) ?? []).filter(
+    (name) => name === "master.pub" || (name.endsWith(".pem") && name !== `${master_sign_key_name}.pem`),
+  );
+  const usualFolders = [join(pki_dir, "master"), join(dirname(pki_dir), "master"), join(dir, "pki/master")];
+  return [
+    ...otherKeys.map((name) => join(pki_dir, name)),
+    ...[...usualFolders, join(root_dir, "etc/salt/pki/master")].map((folder) => join(folder, "master.pem")),
+    join(cachedir, "brine/shared-key"),
+    ...(unlessMissing(() => readdirSync(join(cachedir, "sessions"))) ?? []).map((id) => join(cachedir, "sessions", id)),
+  ];
+}
+
+export function loadMasterKey(config: Config, log: Logger): MasterKey {
+  const { pki_dir, keysize, key_pass } = config.salt;
+  let privateKey = findMasterKey(config);
+  if (!privateKey) {
+    privateKey = writeKeyPair(pki_dir, "master", keysize, key_pass);
+    log.warn({ pki_dir }, "made a new master key pair");
+  }
+  const pem = publicPem(privateKey);
+  const path = join(pki_dir, "master.pub");
+  const stored = unlessMissing(() => readFileSync(path, "utf8"));
+  if (stored === undefined) writeAtomic(path, `${pem}\n`, { mode: 0o644 });
+  else if (cleanPem(stored) !== pem) log.warn({ path }, "master.pub does not belong to master.pem, and is not used");
+  return { privateKey, publicPem: pem, publicPemSignature: signatureSource(config, pem, log) };
+}
+
+function signatureSource({ salt }: Config, pem: string, log: Logger): MasterKey["publicPemSignature"] {
+  if (!salt.master_sign_pubkey) return () => undefined;
+  if (salt.master_use_pubkey_signature) {
+    const path = join(salt.pki_dir, salt.master_pubkey_signature);
+    const stored = unlessMissing(() => readFileSync(path, "utf8"));
+    if (stored !== undefined) return () => Promise.resolve(cleanPem(stored));
+    throw new BrineError("PUBKEY_SIGNATURE_MISSING", `master_use_pubkey_signature is on, but ${path} is missing`, {
+      remedy: "Make it with `salt-key --gen-signature`, or turn master_use_pubkey_signature off.",
+    });
+  }
+  const path = join(salt.pki_dir, `${salt.master_sign_key_name}.pem`);
+  const isNew = !lstatSync(path, { throwIfNoEntry: false });
+  if (isNew) log.warn({ path }, "made a new signing key pair; minions need its public half");
+  const signingKey = isNew
+    ? writeKeyPair(salt.pki_dir, salt.master_sign_key_name, salt.keysize, salt.signing_key_pass)
+    : readPrivateKey(path, salt.signing_key_pass, "signing_key_pass");
+  const signatures: Partial<Record<Hash, Promise<string>>> = {};
+  return (hash) => {
+    signatures[hash] ??= signPublicPem(signingKey, pem, hash);
+    return signatures[hash];
+  };
+}

@@ -1,0 +1,34 @@
+import { createHash, createPublicKey, type KeyObject } from "node:crypto";
+
+/** The start of every 2048-bit RSA key in SPKI form, up to the PKCS#1 structure inside. */
+const SPKI_2048_START = Buffer.from("30820122300d06092a864886f70d01010105000382010f00", "hex");
+const PUBLIC_PEM = /^-----BEGIN PUBLIC KEY-----\n([A-Za-z0-9+/=\n]+)\n-----END PUBLIC KEY-----$/;
+
+/** The form in which keys are compared: LF line ends and nothing around. */
+export function cleanPem(pem: string): string {
+  return pem.trim().replace(/\r\n?/g, "\n");
+}
+
+/** `undefined` unless the text is an RSA public key. */
+export function parsePublicKey(pem: string): KeyObject | undefined {
+  try {
+    const der = Buffer.from(PUBLIC_PEM.exec(pem)?.[1] ?? "", "base64");
+    // OpenSSL 3.0 takes ten times as long over SPKI as over PKCS#1, and sign-in storms feel it.
+    const key = SPKI_2048_START.equals(der.subarray(0, SPKI_2048_START.length))
+      ? createPublicKey({ key: der.subarray(SPKI_2048_START.length), format: "der", type: "pkcs1" })
+      : createPublicKey(pem);
+    return key.asymmetricKeyType === "rsa" ? key : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+/** Salt's fingerprint: a digest of the lines between the PEM's first and last. */
+export function fingerprint(pem: string, hashType = "sha256"): string {
+  const lines = cleanPem(pem)
+    .split("\n")
+    .filter((line) => line.trim() !== "")
+    .slice(1, -1);
+  const digest = createHash(hashType).update(lines.map((line) => `${line}\n`).join(""));
+  return digest.digest("hex").replace(/..(?!$)/g, "$&:");
+}

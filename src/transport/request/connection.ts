@@ -1,0 +1,159 @@
+import type { Socket } from "node:net";
+import { totalLength } from "../../wire/crypticle.js";
+import { GREETING, PING, replyHeader, ZmtpError, type ZmtpEvents, ZmtpReader } from "./zmtp.js";
+
+/** A REQ peer has one request open; a DEALER that sends more than this is not read until some are answered. */
+const MAX_OPEN_REQUESTS = 8;
+const COPY_REPLY_BELOW_BYTES = 16_384;
+
+export type CloseReason =
+  | "peer-closed"
+  | "not-zmtp"
+  | "handshake-timeout"
+  | "stalled"
+  | "heartbeat-missed"
+  | "evicted"
+  | "overloaded"
+  | "unavailable"
+  | "drained"
+  | "shutdown";
+
+/** What the layers above know of a connection. */
+export interface Peer {
+  readonly address: string;
+  readonly closed: boolean;
+  /** Says that the peer has shown a key, which lifts the limits on strangers. */
+  prove(): void;
+  /** A minion sends its request again later, on a new connection. */
+  close(reason: CloseReason): void;
+}
+
+/** The pieces of one reply body. */
+export type ReplyParts = readonly Buffer[];
+
+export interface ConnectionHost {
+  /** A reply that refuses the request, or `undefined` once memory is set aside for it. */
+  admit(connection: Connection, bodyBytes: number, preview: Buffer): ReplyParts | undefined;
+  release(connection: Connection): void;
+  /** Never throws or rejects. */
+  request(body: Buffer, peer: Peer): ReplyParts | Promise<ReplyParts>;
+  proved(connection: Connection): void;
+  closed(connection: Connection, reason: CloseReason, detail?: string): void;
+}
+
+/** One peer of the request port. Replies go to the connection that asked, whatever identity it claims. */
+export class Connection implements Peer, ZmtpEvents {
+  readonly address: string;
+  closed = false;
+  proven = false;
+  openRequests = 0;
+  /** Counted by the listener's timer, so that a master that was held up itself blames no peer. */
+  ageTicks = 0;
+  silentTicks = 0;
+  private readonly reader = new ZmtpReader(this);
+  private unread: Buffer | undefined;
+
+  constructor(
+    private readonly socket: Socket,
+    private readonly host: ConnectionHost,
+  ) {
+    this.address = (socket.remoteAddress ?? "").replace(/^::ffff:(?=\d+\.)/, "");
+    const onGone = (): void => this.close("peer-closed");
+    socket.on("data", (chunk: Buffer) => this.read(chunk));
+    socket.on("drain", () => this.resume());
+    socket.on("end", onGone).on("error", onGone);
+    socket.write(GREETING);
+  }
+
+  get handshaken(): boolean {
+    return this.reader.handshaken;
+  }
+
+  /** Whether the peer owes the rest of a request, or has yet to read a reply. */
+  get owesBytes(): boolean {
+    return this.reader.midMessage || this.socket.writableLength > 0;
+  }
+
+  get answersPings(): boolean {
+    return this.reader.answersPings;
+  }
+
+  prove(): void {
+    if (this.proven || this.closed) return;
+    this.proven = true;
+    this.host.proved(this);
+  }
+
+  ping(): void {
+    this.send(PING);
+  }
+
+  close(reason: CloseReason, detail?: string): void {
+    if (this.closed) return;
+    this.closed = true;
+    this.socket.destroy();
+    this.host.closed(this, reason, detail);
+  }
+
+  send(bytes: Buffer): void {
+    if (!this.closed) this.socket.write(bytes);
+  }
+
+  admit(route: Buffer[], bodyBytes: number, preview: Buffer): boolean {
+    const refusal = this.host.admit(this, bodyBytes, preview);
+    if (refusal) this.reply(route, refusal);
+    return !refusal;
+  }
+
+  message(route: Buffer[], body: Buffer): boolean {
+    this.host.release(this);
+    const answer = this.host.request(body, this);
+    if (answer instanceof Promise) {
+      this.openRequests += 1;
+      void answer.then((parts) => {
+        this.openRequests -= 1;
+        this.reply(route, parts);
+        this.resume();
+      });
+    } else this.reply(route, answer);
+    return !this.mustWait();
+  }
+
+  private mustWait(): boolean {
+    return this.closed || this.openRequests >= MAX_OPEN_REQUESTS || this.socket.writableNeedDrain;
+  }
+
+  private read(chunk: Buffer): void {
+    this.silentTicks = 0;
+    try {
+      const rest = this.mustWait() ? chunk : this.reader.push(chunk);
+      if (rest.length === 0) return;
+      this.unread = rest;
+      this.socket.pause();
+    } catch (error) {
+      if (!(error instanceof ZmtpError)) throw error;
+      this.close("not-zmtp", error.message);
+    }
+  }
+
+  private resume(): void {
+    this.silentTicks = 0;
+    const unread = this.unread;
+    if (!unread || this.mustWait()) return;
+    this.unread = undefined;
+    this.read(unread);
+    if (!this.unread) this.socket.resume();
+  }
+
+  private reply(route: Buffer[], parts: ReplyParts): void {
+    if (this.closed) return;
+    const bodyBytes = totalLength(parts);
+    const pieces = [replyHeader(route, bodyBytes), ...parts];
+    if (bodyBytes < COPY_REPLY_BELOW_BYTES) this.send(Buffer.concat(pieces));
+    else {
+      this.socket.cork();
+      for (const piece of pieces) this.send(piece);
+      this.socket.uncork();
+    }
+  }
+}
