@@ -26,8 +26,12 @@ export class Refusals {
 
   /** `reason` comes from a fixed set; text from the peer goes in `facts`. */
   refused(reason: string, message: string, facts: object = {}): void {
-    this.requests.labels(reason).inc();
+    this.count(reason);
     this.warn(reason, { ...facts, reason }, message);
+  }
+
+  count(reason: string): void {
+    this.requests.labels(reason).inc();
   }
 }
 

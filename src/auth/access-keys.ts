@@ -6,8 +6,6 @@ import type { Config } from "../config/config.js";
 import { writeAtomic } from "../files-atomic.js";
 import { isValidId } from "../keys/folders.js";
 import type { Logger } from "../log.js";
-import { globMatches } from "../targeting/glob.js";
-import { regexMatches } from "../targeting/regex.js";
 import { isKeyString, newKeyString, sameSecret } from "../wire/crypticle.js";
 
 export interface KeyOwner {
@@ -25,6 +23,7 @@ export class AccessKeys {
   constructor(
     private readonly config: Config,
     private readonly log: Logger,
+    hasRights: (user: string) => boolean,
   ) {
     this.masterUser = config.salt.user ?? userInfo().username;
     this.rootKey = this.issue({ user: this.masterUser, isMaster: true });
@@ -33,8 +32,7 @@ export class AccessKeys {
     // Users must be able to reach their key files.
     chmodSync(config.salt.cachedir, (statSync(config.salt.cachedir).mode & 0o7777) | 0o001);
     for (const [user, uid] of systemUsers(patterns)) {
-      const listed = user !== this.masterUser && patterns.some((pattern) => userMatches(pattern, user));
-      if (listed && isValidId(user)) this.issue({ user, isMaster: false }, uid);
+      if (user !== this.masterUser && hasRights(user) && isValidId(user)) this.issue({ user, isMaster: false }, uid);
     }
   }
 
@@ -59,14 +57,6 @@ export class AccessKeys {
     else if (uid !== undefined) this.log.warn({ path }, "only root can hand a publisher_acl key file to its user");
     this.owners.set(key, owner);
     return key;
-  }
-}
-
-function userMatches(pattern: string, user: string): boolean {
-  try {
-    return globMatches(pattern, user) || regexMatches(`\\A${pattern}\\Z`, user, "start");
-  } catch {
-    return false;
   }
 }
 

@@ -62,6 +62,11 @@ export class Presence extends EventEmitter<{ change: [] }> {
     return [...(this.idsByAddress.get(address) ?? [])];
   }
 
+  /** The addresses from which a minion is connected now. */
+  addresses(): Set<string> {
+    return new Set([...this.idOfLink.keys()].map((link) => link.address));
+  }
+
   /** Why a minion was last turned away, until a request of its gets through. */
   lastRefusal(id: string): Refusal | undefined {
     return this.refusals.get(id);

@@ -7,7 +7,10 @@ export const MAX_DECODED_VALUES = 500_000;
 
 /** A msgpack map, checked and split into its fields. Each stays as its own bytes until it is asked for. */
 export class Fields {
-  private constructor(private readonly entries: Map<string | Raw, Raw>) {}
+  private constructor(
+    private readonly entries: Map<string | Raw, Raw>,
+    readonly byteLength: number,
+  ) {}
 
   /** `undefined` for msgpack that is not a map. Throws `MsgpackError` for anything that is not msgpack. */
   static parse(bytes: Buffer, maxNesting = DEFAULT_NESTING): Fields | undefined {
@@ -23,7 +26,7 @@ export class Fields {
       entries.set(key, nextRaw(cursor, maxNesting - 1));
     }
     cursor.expectEnd();
-    return new Fields(entries);
+    return new Fields(entries, bytes.length);
   }
 
   has(name: string): boolean {

@@ -1,0 +1,42 @@
+import type { EventBus } from "../events/bus.js";
+import { minionMayFire } from "../events/minion-tags.js";
+import type { Raw } from "../wire/codec.js";
+import { Fields } from "../wire/fields.js";
+import { pyTruthy } from "../wire/python.js";
+import { isDict, type Value } from "../wire/value.js";
+
+const STATE_FUNCTIONS = new Set<Value>(["state.highstate", "state.sls"]);
+
+/** Salt fires two more events for each failed state of a highstate, and reactors are written against them. */
+export function fireFailedStates(bus: EventBus, load: Fields, jid: string, id: string): void {
+  if (load.integer("retcode") === 0) return;
+  for (const { fun, retcode, result } of functionResults(load)) {
+    const states = STATE_FUNCTIONS.has(fun) && pyTruthy(retcode) && result ? Fields.parse(result.bytes) : undefined;
+    for (const name of states?.names() ?? []) {
+      const state = states?.fields(name);
+      const parts = name.split("_|-");
+      const tag = `${parts[0]}.${parts.at(-1)}`;
+      // The minion chooses the state's name, and with it this tag.
+      if (state?.value("result") !== false || !/^[\w.]+$/.test(tag) || !minionMayFire(tag, () => false)) continue;
+      const data = state.toMap().set("retcode", retcode ?? null);
+      if (state.has("id")) data.set("id", id);
+      bus.fire(tag, data);
+      data.set("jid", jid).set("id", id).set("success", false).set("return", `Error: ${tag}`).set("fun", fun);
+      if (load.has("user")) data.set("user", load.raw("user") ?? null);
+      bus.fire(`salt/job/${jid}/sub/${id}/error/${fun}`, data);
+    }
+  }
+}
+
+/** A job of several functions returns maps keyed by function, or lists under `multifunc_ordered`. */
+function functionResults(load: Fields): { fun: Value; retcode: Value | undefined; result: Raw | undefined }[] {
+  const [fun = null, retcode] = [load.value("fun"), load.value("retcode")];
+  if (!Array.isArray(fun)) return [{ fun, retcode, result: load.raw("return") }];
+  const [list, map] = [load.items("return"), load.fields("return")];
+  return [...STATE_FUNCTIONS].flatMap((name) => {
+    const index = fun.indexOf(name);
+    if (index < 0) return [];
+    if (Array.isArray(retcode)) return [{ fun: name, retcode: retcode[index], result: list?.[index] }];
+    return [{ fun: name, retcode: isDict(retcode) ? retcode.get(name) : undefined, result: map?.raw(String(name)) }];
+  });
+}

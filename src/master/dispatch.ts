@@ -1,0 +1,170 @@
+import { encode } from "@msgpack/msgpack";
+import type { Histogram } from "../health/metrics.js";
+import { type ThrottledLog, throttled } from "../log.js";
+import { clipped } from "../refusals.js";
+import type { Peer, ReplyParts } from "../transport/request/connection.js";
+import type { RequestHandler } from "../transport/request/listener.js";
+import { pack, Raw, strHeader } from "../wire/codec.js";
+import { Crypticle, newKeyString, totalLength } from "../wire/crypticle.js";
+import { Fields } from "../wire/fields.js";
+import { ENCRYPTION_HASHES, encryptOaep, SIGNING_HASHES, sign } from "../wire/rsa.js";
+import { MsgpackError } from "../wire/scan.js";
+import { type Authenticated, authenticate, BAD_LOAD, NOT_A_MAP } from "./authenticate.js";
+import { type Master, type MinionReply, PackedParts } from "./context.js";
+import { LargeRequestGate, looksEncrypted } from "./large-requests.js";
+
+/** Earlier protocols have no nonces and no signed replies, and no supported minion speaks them. */
+const OLDEST_PROTOCOL = 2;
+const PILLAR_FAILED = { _errors: ["The master could not compile this pillar. Please see master log for details."] };
+
+type Answer = ReplyParts | Promise<ReplyParts>;
+
+/** Turns each request into exactly one reply: opens its envelope, runs the command from its table, seals the result. */
+export class Dispatcher implements RequestHandler {
+  private readonly gate: LargeRequestGate;
+  private readonly logFailure: ThrottledLog;
+  private readonly latency: Histogram;
+
+  constructor(private readonly master: Master) {
+    this.gate = new LargeRequestGate(master);
+    this.logFailure = throttled(master.log, "error");
+    this.latency = master.metrics.histogram("brine_request_seconds", "Time to answer a request.", ["command"]);
+  }
+
+  request(body: Buffer, peer: Peer): Answer {
+    const failed = (error: unknown): ReplyParts => {
+      if (error instanceof MsgpackError) return plain(this.unreadable(error, peer));
+      this.logFailure("request", { err: error, address: peer.address }, "a request failed");
+      return plain("Some exception handling minion payload");
+    };
+    return settle(
+      () => this.route(body, peer),
+      (parts) => parts,
+      failed,
+    );
+  }
+
+  vouches(preview: Buffer, peer: Peer): boolean {
+    return this.gate.vouches(preview, peer);
+  }
+
+  /** A minion answers text by signing in and trying again, which cures a refusal that came of a stale key. */
+  refusal(preview: Buffer, message: string): ReplyParts {
+    return plain(looksEncrypted(preview) ? `${BAD_LOAD}: ${message}` : { error: message });
+  }
+
+  closed(peer: Peer): void {
+    this.master.presence.noteClose(peer);
+  }
+
+  private route(body: Buffer, peer: Peer): Answer {
+    const { config, dialect, refusals, presence } = this.master;
+    const envelope = Fields.parse(body, config.brine.limits.nesting);
+    const enc = envelope?.text("enc");
+    if (!envelope?.has("load") || (enc !== "aes" && enc !== "clear")) {
+      refusals.refused("malformed", "refused a request: it is no Salt envelope", { address: peer.address });
+      return plain(BAD_LOAD);
+    }
+    const version = envelope.integer("version") ?? 0;
+    const clearLoad = enc === "clear" ? envelope.fields("load") : undefined;
+    if (version < Math.max(OLDEST_PROTOCOL, dialect.minimumAuthVersion)) {
+      const id = clearLoad?.text("id");
+      if (id !== undefined) presence.noteRefusal(id, { reason: "protocol-version", version });
+      const facts = { id: clipped(id), version, address: peer.address };
+      refusals.refused("protocol-version", "refused a request: its protocol is below minimum_auth_version", facts);
+      return plain(BAD_LOAD);
+    }
+    if (enc === "clear") return clearLoad ? this.runClear(clearLoad, version, peer) : plain(NOT_A_MAP);
+    const request = authenticate(this.master, envelope, version, peer);
+    return typeof request === "string" ? plain(request) : this.runEncrypted(request, envelope, peer);
+  }
+
+  private runClear(load: Fields, version: number, peer: Peer): Answer {
+    const cmd = load.text("cmd") ?? "";
+    const command = this.master.clearCommands.get(cmd);
+    if (!command) return plain({});
+    const startedAt = performance.now();
+    return settle(
+      () => command({ load, version, peer }),
+      (reply) => this.timed(cmd, startedAt, [pack(reply)]),
+      (error) => {
+        throw error;
+      },
+    );
+  }
+
+  private runEncrypted(request: Authenticated, envelope: Fields, peer: Peer): Answer {
+    const { cmd, load, key } = request;
+    const command = this.master.minionCommands.get(cmd);
+    if (!command) return sealed({}, request);
+    const startedAt = performance.now();
+    const seal = (reply: MinionReply): Answer =>
+      cmd === "_pillar"
+        ? this.sealPillar(reply, request, envelope).then((parts) => this.timed(cmd, startedAt, parts))
+        : this.timed(cmd, startedAt, sealed(reply, request));
+    return settle(
+      () => command({ id: key?.id ?? "", load, peer }),
+      seal,
+      (error) => {
+        if (error instanceof MsgpackError) this.unreadable(error, peer);
+        else this.logFailure(cmd, { err: error, cmd, id: key?.id }, "a minion's request failed");
+        return seal(cmd === "_pillar" ? PILLAR_FAILED : "");
+      },
+    );
+  }
+
+  /** Under a key of its own that only this minion can read, and signed together with that key and the nonce. */
+  private async sealPillar(pillar: MinionReply, request: Authenticated, envelope: Fields): Promise<ReplyParts> {
+    const encryptionHash = ENCRYPTION_HASHES.get(envelope.text("enc_algo") ?? "OAEP-SHA1");
+    const signingHash = SIGNING_HASHES.get(envelope.text("sig_algo") ?? "PKCS1v15-SHA1");
+    // The key may have been removed while the pillar was compiled.
+    const stillAccepted = request.key && this.master.keys.accepted(request.key.id) === request.key;
+    const publicKey = stillAccepted ? request.key?.publicKey : undefined;
+    if (!publicKey || !encryptionHash || !signingHash) return plain(BAD_LOAD);
+    const keyString = newKeyString();
+    const key = encryptOaep(publicKey, Buffer.from(keyString), encryptionHash);
+    const data = pack({ key, pillar: new Raw(Buffer.concat(packed(pillar))), nonce: request.nonce });
+    const sig = await sign(this.master.masterKey.privateKey, data, signingHash);
+    return [pack({ key, pillar: new Crypticle(keyString).seal(pack({ data, sig })) })];
+  }
+
+  private unreadable(error: MsgpackError, { address }: Peer): string {
+    const { refusals } = this.master;
+    if (error.limit) return `${BAD_LOAD}: ${refusals.pastLimit(error.limit, error.message, { address })}`;
+    refusals.refused("malformed", `refused a request: ${error.message}`, { address });
+    return BAD_LOAD;
+  }
+
+  private timed(cmd: string, startedAt: number, parts: ReplyParts): ReplyParts {
+    this.latency.labels(cmd).observe((performance.now() - startedAt) / 1000);
+    return parts;
+  }
+}
+
+function plain(reply: string | object): ReplyParts {
+  return [Buffer.from(encode(reply))];
+}
+
+function packed(reply: MinionReply): readonly Buffer[] {
+  if (reply instanceof PackedParts) return reply.parts;
+  return [reply instanceof Raw ? reply.bytes : pack(reply)];
+}
+
+function sealed(reply: MinionReply, { crypticle, nonce }: Authenticated): ReplyParts {
+  const blob = crypticle.sealParts(packed(reply), nonce);
+  return [strHeader(totalLength(blob)), ...blob];
+}
+
+/** Like `then`, but with no promise for work that needs none, which is most of it. */
+function settle<T>(
+  work: () => T | Promise<T>,
+  done: (result: T) => Answer,
+  failed: (error: unknown) => Answer,
+): Answer {
+  try {
+    const result = work();
+    return result instanceof Promise ? result.then(done).catch(failed) : done(result);
+  } catch (error) {
+    return failed(error);
+  }
+}

@@ -1,0 +1,14 @@
+import { installMinionReports } from "./commands/minion-reports.js";
+import { installPublish } from "./commands/publish.js";
+import { installSignIn } from "./commands/sign-in.js";
+import { Syndics } from "./commands/syndics.js";
+import type { Master } from "./context.js";
+import { installUpkeep } from "./features/upkeep.js";
+
+/** Fills the two command tables, before the request port opens. */
+export async function installFeatures(master: Master): Promise<void> {
+  installSignIn(master);
+  installPublish(master);
+  installMinionReports(master, new Syndics(master));
+  installUpkeep(master);
+}

@@ -1,0 +1,35 @@
+import { createHash } from "node:crypto";
+import { errorMessage } from "../errors.js";
+import { pack } from "../wire/codec.js";
+import { Fields } from "../wire/fields.js";
+import { type Hash, SIGNING_HASHES, sign } from "../wire/rsa.js";
+import type { Master, OutgoingJob } from "./context.js";
+
+/** Puts a job on this master's publish port. It is numbered, encrypted and signed only as it leaves. */
+export async function sendToSubscribers(master: Master, job: OutgoingJob, serial: () => number): Promise<void> {
+  const { jid } = job;
+  const seal = (): Promise<Buffer[][]> => sealJob(master, job, serial());
+  const delivery = await master.publisher.submit({ label: jid, sizeBytes: job.load.length, seal }).catch((error) => {
+    master.log.error({ err: error, publication: jid }, "a publication was not delivered");
+    return { sent: false, reason: "failed", detail: errorMessage(error) } as const;
+  });
+  if (!delivery.sent) reportUndelivered(master, jid, delivery);
+}
+
+export function reportUndelivered(master: Master, jid: string, why: { reason: string; detail: string }): void {
+  master.bus.fire(`salt/job/${jid}/undelivered`, { jid, reason: why.reason, detail: why.detail });
+}
+
+async function sealJob({ config, secrets, masterKey }: Master, job: OutgoingJob, serial: number): Promise<Buffer[][]> {
+  const { sign_pub_messages, publish_signing_algorithm, zmq_filtering, order_masters } = config.salt;
+  const load = secrets.shared.seal(pack((Fields.parse(job.load) as Fields).toMap().set("serial", serial)));
+  const hash = SIGNING_HASHES.get(publish_signing_algorithm) as Hash;
+  const signature = sign_pub_messages
+    ? { sig_algo: publish_signing_algorithm, sig: await sign(masterKey.privateKey, load, hash) }
+    : {};
+  const payload = pack({ enc: "aes", load, ...signature });
+  if (!zmq_filtering) return [[payload]];
+  const topics = job.onlyFor?.map((id) => createHash("sha1").update(id).digest("hex")) ?? ["broadcast"];
+  if (job.onlyFor && order_masters) topics.push("syndic");
+  return topics.map((topic) => [Buffer.from(topic), payload]);
+}

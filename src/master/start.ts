@@ -1,0 +1,181 @@
+import { Permissions } from "../acl/permissions.js";
+import { PublisherAcl } from "../acl/publisher.js";
+import { AccessKeys } from "../auth/access-keys.js";
+import { KnownMinions } from "../auth/known-minions.js";
+import { LocalSecrets } from "../auth/local-secrets.js";
+import { Presence } from "../auth/presence.js";
+import type { Secrets } from "../auth/secrets.js";
+import type { Config } from "../config/config.js";
+import { requireSupportedOptions, reviewOptions } from "../config/review.js";
+import { EventBus } from "../events/bus.js";
+import { EventSockets } from "../events/sockets.js";
+import type { Checks } from "../health/checks.js";
+import type { Control } from "../health/control.js";
+import type { Metrics } from "../health/metrics.js";
+import { JobCache } from "../jobs/cache.js";
+import { loadMasterKey, type MasterKey } from "../keys/master-key.js";
+import { MinionKeys } from "../keys/minion-keys.js";
+import type { Logger } from "../log.js";
+import { MinionDataCache } from "../minion-data/cache.js";
+import { Refusals } from "../refusals.js";
+import { Targets } from "../targeting/targets.js";
+import { bareHost, bindOrExplain, endpointsOf } from "../transport/bind/bind.js";
+import { Publisher } from "../transport/publish/publisher.js";
+import { RequestListener } from "../transport/request/listener.js";
+import { type SaltDialect, saltDialect } from "../workers/dialect.js";
+import { findSalt, type SaltInstall } from "../workers/find-salt.js";
+import { requireSalt } from "../workers/needs.js";
+import type { ClearCommand, Handover, Master, MinionCommand, Outlet, Phase, Surroundings } from "./context.js";
+import { Dispatcher } from "./dispatch.js";
+import { Duty } from "./duty.js";
+import { announceRotation, subscriberRecord } from "./features/upkeep.js";
+import { installFeatures } from "./features.js";
+import { sendToSubscribers } from "./publication.js";
+import { Returns } from "./returns.js";
+
+const FINISH_REQUESTS_MS = 10_000;
+const FLUSH_EVENTS_MS = 2000;
+
+/** Checks the config, reads the keys, binds both ports and serves. If it rejects, nothing is left running. */
+export async function startMaster(surroundings: Surroundings): Promise<Master> {
+  const { config, log } = surroundings;
+  const review = reviewOptions(config);
+  requireSupportedOptions(review);
+  for (const warning of review.warnings) log.warn(warning);
+  const salt = findSalt(config);
+  requireSalt(config, salt);
+  const master = new RunningMaster(surroundings, salt);
+  try {
+    await master.start();
+  } catch (error) {
+    await master.stop();
+    throw error;
+  }
+  return master;
+}
+
+class RunningMaster implements Master {
+  phase: Phase = "starting";
+  readonly startedAt = Date.now();
+  readonly config: Config;
+  readonly log: Logger;
+  readonly checks: Checks;
+  readonly metrics: Metrics;
+  readonly control: Control;
+  readonly dialect: SaltDialect;
+  readonly refusals: Refusals;
+  readonly masterKey: MasterKey;
+  readonly keys: MinionKeys;
+  readonly known: KnownMinions;
+  readonly secrets: Secrets;
+  readonly accessKeys: AccessKeys;
+  readonly presence = new Presence();
+  readonly bus: EventBus;
+  readonly jobCache: JobCache;
+  readonly returns: Returns;
+  readonly data: MinionDataCache;
+  readonly targets: Targets;
+  readonly permissions: Permissions;
+  readonly publisherAcl: PublisherAcl;
+  readonly listener: RequestListener;
+  readonly publisher: Publisher;
+  readonly outlet: Outlet;
+  readonly duty = new Duty(true);
+  readonly handover: Handover = {};
+  readonly minionCommands = new Map<string, MinionCommand>();
+  readonly clearCommands = new Map<string, ClearCommand>();
+  private readonly eventSockets: EventSockets;
+  private readonly stops: (() => unknown)[] = [];
+  private stopping: Promise<void> | undefined;
+
+  constructor(
+    { config, log, checks, metrics, control }: Surroundings,
+    readonly salt: SaltInstall | undefined,
+  ) {
+    this.config = config;
+    this.log = log;
+    this.checks = checks;
+    this.metrics = metrics;
+    this.control = control;
+    const { cachedir, pki_dir, max_event_size, loop_interval } = config.salt;
+    this.dialect = saltDialect(config, salt);
+    this.refusals = new Refusals(log, metrics);
+    this.bus = new EventBus(max_event_size, salt && salt.major < 3008 ? "" : "+00:00");
+    this.eventSockets = new EventSockets({ ...this, framing: this.dialect.eventFraming });
+    this.jobCache = new JobCache(this);
+    this.returns = new Returns(this);
+    this.data = new MinionDataCache({ cachedir, layout: this.dialect.cacheLayout, log });
+
+    this.masterKey = loadMasterKey(config, log);
+    this.keys = new MinionKeys(pki_dir, log);
+    this.keys.start(loop_interval);
+    this.known = new KnownMinions(cachedir, log);
+    this.targets = new Targets({ config, accepted: () => this.keys.acceptedIds, data: this.data });
+    this.permissions = new Permissions(this);
+    this.publisherAcl = new PublisherAcl(config, this.permissions);
+    this.accessKeys = new AccessKeys(config, log, (user) => this.publisherAcl.entriesOf(user).length > 0);
+
+    const secrets = new LocalSecrets({ ...this, onRotation: () => announceRotation(this) });
+    this.secrets = secrets;
+    this.outlet = { send: (job) => void sendToSubscribers(this, job, () => secrets.nextSerial()) };
+    // After a stock master there is no record, and any accepted minion may be on its way back.
+    const recorded = subscriberRecord(cachedir).read();
+    const expectedSubscribers = typeof recorded === "number" ? recorded : this.keys.acceptedIds.size;
+    this.publisher = new Publisher({ config, log, expectedSubscribers });
+    this.listener = new RequestListener(this, new Dispatcher(this));
+  }
+
+  async start(): Promise<void> {
+    const { config, log } = this;
+    if (this.dialect.minimumAuthVersion < 3) {
+      log.warn("protocol 2 is allowed, under which any minion can speak for another that has never used protocol 3");
+    }
+    const { request, publish } = endpointsOf(config);
+    // The publish daemon boots while the rest is set up.
+    const publishing = bindOrExplain({ ...publish, log }, () => this.publisher.start());
+    const serving = (async () => {
+      await this.eventSockets.listen();
+      await installFeatures(this);
+      await bindOrExplain({ ...request, log }, () => this.listener.listen(bareHost(request.host)));
+    })();
+    for (const outcome of await Promise.allSettled([serving, publishing])) {
+      if (outcome.status === "rejected") throw outcome.reason;
+    }
+    this.phase = "ready";
+  }
+
+  onStop(stop: () => unknown): void {
+    this.stops.unshift(stop);
+  }
+
+  async drain(): Promise<void> {
+    if (this.phase === "ready") this.phase = "draining";
+  }
+
+  resume(): void {
+    if (this.phase === "draining" && !this.stopping) this.phase = "ready";
+  }
+
+  stop(): Promise<void> {
+    if (!this.stopping) this.phase = "draining";
+    this.stopping ??= this.stopInOrder();
+    return this.stopping;
+  }
+
+  private async stopInOrder(): Promise<void> {
+    await this.listener.stop(AbortSignal.timeout(FINISH_REQUESTS_MS));
+    await this.publisher.stop();
+    for (const stop of this.stops) {
+      try {
+        await stop();
+      } catch (error) {
+        this.log.error({ err: error }, "a part of the master did not stop cleanly");
+      }
+    }
+    await this.eventSockets.stop(AbortSignal.timeout(FLUSH_EVENTS_MS));
+    this.keys.stop();
+    this.secrets.stop();
+    this.known.close();
+    this.phase = "stopped";
+  }
+}
