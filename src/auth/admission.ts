@@ -43,6 +43,7 @@ export function admit(applicant: Applicant, parts: Parts): Outcome {
   }
   const { max_minions, open_mode } = config.salt;
   if (max_minions > 0 && presence.connectedCount > max_minions && !presence.isConnected(id)) {
+    presence.noteRefusal(id, { reason: "max-minions" });
     refusals.refused("max-minions", "refused a sign-in: more than max_minions are connected", facts);
     return "full";
   }

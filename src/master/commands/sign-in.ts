@@ -1,0 +1,173 @@
+import { createHash, type KeyObject, webcrypto } from "node:crypto";
+import { admit, type Outcome } from "../../auth/admission.js";
+import { Autosign } from "../../auth/autosign.js";
+import { SignInQueue } from "../../auth/sign-in-queue.js";
+import type { Counter } from "../../health/metrics.js";
+import { cleanPem } from "../../keys/pem.js";
+import { clipped } from "../../refusals.js";
+import { type Packable, pack } from "../../wire/codec.js";
+import type { Crypticle } from "../../wire/crypticle.js";
+import {
+  decryptOaep,
+  ENCRYPTION_HASHES,
+  encryptOaep,
+  type Hash,
+  SIGNING_HASHES,
+  sign,
+  signX931,
+} from "../../wire/rsa.js";
+import { BAD_LOAD } from "../authenticate.js";
+import type { ClearRequest, Master } from "../context.js";
+
+/** A real request is a key, a token and a few grains. It waits in a queue, and its nonce is signed. */
+const MAX_REQUEST_BYTES = 16 * 1024;
+const MAX_NONCE_BYTES = 64;
+
+/** `true` makes a minion ask again later, and `false` makes it exit. */
+const RET_OF: Record<Exclude<Outcome, "accept">, boolean | "full"> = {
+  pend: true,
+  full: "full",
+  reject: false,
+  denied: false,
+  invalid: false,
+};
+
+interface SignIn extends ClearRequest {
+  id: string;
+  pem: string;
+  encryptionHash: Hash;
+  signingHash: Hash;
+}
+
+type Body = Record<string, Packable | undefined>;
+
+export function installSignIn(master: Master): void {
+  const desk = new SignInDesk(master);
+  master.clearCommands.set("_auth", (request) => desk.receive(request));
+}
+
+/** Answers `_auth`. */
+class SignInDesk {
+  private readonly queue: SignInQueue;
+  private readonly autosign: Autosign;
+  private readonly results: Counter;
+  private readonly keySignatures = new WeakMap<Crypticle, Buffer>();
+  private poolKey: Promise<webcrypto.CryptoKey> | undefined;
+
+  constructor(private readonly master: Master) {
+    const { config, log, metrics } = master;
+    this.queue = new SignInQueue(config.brine.limits.sign_in_queue);
+    this.autosign = new Autosign(config, log);
+    this.results = metrics.counter("brine_sign_ins_total", "Sign-in requests, by outcome.", ["result"]);
+    metrics.gauge("brine_sign_in_queue", "Sign-ins waiting for their turn.").collect(() => this.queue.length);
+  }
+
+  async receive(request: ClearRequest): Promise<Packable> {
+    const { load, peer, version } = request;
+    const { refusals, presence, known } = this.master;
+    const [id, pub, nonce] = [load.text("id"), load.text("pub"), load.bytes("nonce")];
+    const facts = { id: clipped(id), address: peer.address };
+    const modest = nonce && nonce.length <= MAX_NONCE_BYTES && load.byteLength <= MAX_REQUEST_BYTES;
+    if (id === undefined || pub === undefined || !modest) {
+      refusals.refused("malformed", "refused a sign-in: it lacks an id, a key or a nonce, or is too large", facts);
+      return BAD_LOAD;
+    }
+    const encryptionHash = ENCRYPTION_HASHES.get(load.text("enc_algo") ?? "OAEP-SHA1");
+    const signingHash = SIGNING_HASHES.get(load.text("sig_algo") ?? "PKCS1v15-SHA1");
+    if (!encryptionHash || !signingHash) {
+      presence.noteRefusal(id, { reason: "algorithm" });
+      refusals.refused("algorithm", "refused a sign-in: it names an unknown algorithm", facts);
+      return { enc: "clear", load: { ret: encryptionHash ? "bad sig algo" : "bad enc algo" } };
+    }
+    const signIn = { ...request, id, pem: cleanPem(pub), encryptionHash, signingHash };
+    if (version < 3 && known.usedProtocol3(id) && this.master.keys.accepted(id)?.pem === signIn.pem) {
+      presence.noteRefusal(id, { reason: "protocol-downgrade", version });
+      refusals.refused("protocol-downgrade", "refused a sign-in: the id has used protocol 3 before", facts);
+      return BAD_LOAD;
+    }
+
+    const reply = await this.queue.run(
+      () => peer.closed,
+      () => this.answer(signIn),
+    );
+    if (reply === "abandoned") this.results.labels("abandoned").inc();
+    if (reply === "full") {
+      refusals.pastLimit("sign_in_queue", "too many sign-ins are waiting", facts);
+      // With no reply a minion tries again after its time-out, where any reply would bring it back at once or end it.
+      peer.close("overloaded");
+    }
+    return reply;
+  }
+
+  private async answer(signIn: SignIn): Promise<Packable> {
+    const { master, autosign } = this;
+    const { config, keys, presence, refusals } = master;
+    const { load, id, pem, peer } = signIn;
+    const token = await this.openToken(signIn);
+    const grains = load.fields("autosign_grains");
+    const outcome = admit({ id, pem, grains, address: peer.address }, { config, keys, presence, refusals, autosign });
+    this.results.labels(outcome).inc();
+    if (outcome !== "invalid" && config.salt.auth_events) {
+      const withGrains = config.salt.auth_events_autosign_grains.includes(outcome);
+      master.bus.fire("salt/auth", {
+        result: outcome === "accept" || outcome === "pend",
+        act: outcome,
+        id,
+        pub: pem,
+        autosign_grains: withGrains && grains ? load.raw("autosign_grains") : undefined,
+      });
+    }
+    const body = outcome === "accept" ? await this.welcome(signIn, token) : { ret: RET_OF[outcome] };
+    const signed = pack({ ...body, nonce: load.raw("nonce") });
+    return { enc: "clear", load: signed, sig: await sign(master.masterKey.privateKey, signed, signIn.signingHash) };
+  }
+
+  private async welcome({ id, encryptionHash, signingHash }: SignIn, token: Buffer | undefined): Promise<Body> {
+    const { keys, secrets, masterKey, config } = this.master;
+    const key = keys.accepted(id);
+    const publicKey = key?.publicKey;
+    if (!key || !publicKey) return { ret: false };
+    const encrypt = (secret: Buffer): Buffer => encryptOaep(publicKey, secret, encryptionHash);
+    const session = secrets.grant(key);
+    return {
+      enc: "pub",
+      pub_key: masterKey.publicPem,
+      publish_port: config.salt.publish_port,
+      aes: encrypt(Buffer.from(secrets.shared.keyString)),
+      session: encrypt(Buffer.from(session.keyString)),
+      sig: this.signatureOf(secrets.shared),
+      token: token && encrypt(token),
+      pub_sig: await masterKey.publicPemSignature(signingHash),
+    };
+  }
+
+  private signatureOf(shared: Crypticle): Buffer {
+    let signature = this.keySignatures.get(shared);
+    if (!signature) {
+      const digest = createHash("sha256").update(shared.keyString).digest("hex");
+      signature = signX931(this.master.masterKey.privateKey, Buffer.from(digest));
+      this.keySignatures.set(shared, signature);
+    }
+    return signature;
+  }
+
+  /** A token made for another master's key is left out of the reply, and the minion then says what is wrong. */
+  private async openToken({ load, encryptionHash }: SignIn): Promise<Buffer | undefined> {
+    const token = load.bytes("token");
+    if (!token) return undefined;
+    const { privateKey } = this.master.masterKey;
+    try {
+      // WebCrypto decrypts on the thread pool, but knows no SHA-224.
+      if (encryptionHash !== "sha1") return decryptOaep(privateKey, token, encryptionHash);
+      this.poolKey ??= importForDecryption(privateKey);
+      return Buffer.from(await webcrypto.subtle.decrypt("RSA-OAEP", await this.poolKey, token));
+    } catch {
+      return undefined;
+    }
+  }
+}
+
+function importForDecryption(privateKey: KeyObject): Promise<webcrypto.CryptoKey> {
+  const der = privateKey.export({ type: "pkcs8", format: "der" });
+  return webcrypto.subtle.importKey("pkcs8", der, { name: "RSA-OAEP", hash: "SHA-1" }, false, ["decrypt"]);
+}

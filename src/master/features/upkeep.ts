@@ -1,0 +1,82 @@
+import { mkdirSync } from "node:fs";
+import { join } from "node:path";
+import { takeDropFile } from "../../keys/drop-file.js";
+import { throttled } from "../../log.js";
+import { StateFile } from "../../state-file.js";
+import type { Master } from "../context.js";
+import { launchJob } from "../launch.js";
+
+/** Stock `salt-run`, salt-api and the workers expect these in the cache. */
+const SALT_FOLDERS = ["jobs", "proc", "tokens", "queues", "syndics", "minions"];
+const CHORE_INTERVAL_MS = 500;
+
+/** How many subscribers the next start should wait for. */
+export function subscriberRecord(cachedir: string): StateFile<number> {
+  return new StateFile(cachedir, "subscribers");
+}
+
+/** The small standing duties of a master. */
+export function installUpkeep(master: Master): void {
+  const { config, keys, presence, publisher, secrets, data } = master;
+  const warn = throttled(master.log);
+  const guarded = (chore: () => void) => (): void => {
+    try {
+      chore();
+    } catch (error) {
+      warn(chore.name, { err: error, chore: chore.name }, "a routine task failed");
+    }
+  };
+  const every = (ms: number, chore: () => void): void => {
+    const timer = setInterval(guarded(chore), ms);
+    master.onStop(() => clearInterval(timer));
+  };
+  for (const name of SALT_FOLDERS) mkdirSync(join(config.salt.cachedir, name), { recursive: true });
+
+  keys.on("revoked", ({ id }) => {
+    presence.forget(id);
+    if (!config.salt.preserve_minion_cache && !keys.accepted(id)) data.forget(id);
+  });
+
+  function checkDropFile(): void {
+    if (takeDropFile(config)) secrets.requestRotation();
+  }
+  guarded(checkDropFile)();
+  every(CHORE_INTERVAL_MS, checkDropFile);
+
+  const record = subscriberRecord(config.salt.cachedir);
+  let recorded: number | undefined;
+  function recordSubscribers(): void {
+    if (recorded === publisher.expectedSubscribers) return;
+    record.write(publisher.expectedSubscribers);
+    recorded = publisher.expectedSubscribers;
+  }
+  every(CHORE_INTERVAL_MS, recordSubscribers);
+  master.onStop(guarded(recordSubscribers));
+
+  if (config.salt.presence_events) every(Math.max(1, config.salt.loop_interval) * 1000, presenceReporter(master));
+}
+
+function presenceReporter({ presence, bus, duty }: Master): () => void {
+  let before = new Set<string>();
+  return function reportPresence() {
+    const present = new Set(presence.connectedIds());
+    const change = {
+      new: [...present].filter((id) => !before.has(id)),
+      lost: [...before].filter((id) => !present.has(id)),
+    };
+    before = present;
+    if (!duty.held) return;
+    if (change.new.length + change.lost.length > 0) bus.fire("salt/presence/change", change);
+    bus.fire("salt/presence/present", { present: [...present] });
+  };
+}
+
+export function announceRotation(master: Master): void {
+  master.bus.fire("key", { rotate_aes_key: true });
+  const minions = [...master.keys.acceptedIds];
+  if (!master.config.salt.ping_on_rotate || minions.length === 0) return;
+  const user = master.accessKeys.masterUser;
+  launchJob(master, { fun: "test.ping", arg: [], tgt: "*", tgtType: "glob", user, minions }).catch((error) =>
+    master.log.warn({ err: error }, "could not ping the minions after the rotation"),
+  );
+}
