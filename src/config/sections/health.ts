@@ -7,9 +7,12 @@ function interval(fallback: number): Setting<number> {
 }
 
 export const healthSettings = {
+  /** The address of the health port. A load balancer or a kubelet on another address needs `0.0.0.0`. */
   interface: text("127.0.0.1"),
+  /** Serves `/livez`, `/readyz`, `/healthz` and `/metrics`. */
   port: port(4507),
-  /** The pause between the master's pings of its own request port, and how long each may take. */
+  /** The pause between the master's pings of its own request port. */
   probe_seconds: interval(2),
+  /** How long such a ping may take. Two misses in a row fail readiness. */
   probe_timeout_seconds: interval(4),
 };

@@ -11,7 +11,7 @@ export type Account = UserInfo<string>;
 const posix = process as Required<NodeJS.Process> & { initgroups(user: string, group: number): void };
 
 export const MASTER_FOLDERS = ["pki_dir", "cachedir", "sock_dir"] as const;
-type FolderOption = (typeof MASTER_FOLDERS)[number];
+type PathOption = (typeof MASTER_FOLDERS)[number] | "pidfile";
 
 /** The account that `user` names, or undefined when this process already is that user or none is set. */
 export function accountToBecome(config: Config): Account | undefined {
@@ -74,7 +74,7 @@ export function createFolders(config: Config, account: Account | undefined): voi
   }
 }
 
-export function requireWritable(config: Config, option: FolderOption, path = config.salt[option]): void {
+export function requireWritable(config: Config, option: PathOption, path = config.salt[option]): void {
   try {
     accessSync(`${path}/`, constants.R_OK | constants.W_OK | constants.X_OK);
   } catch (cause) {
@@ -82,7 +82,7 @@ export function requireWritable(config: Config, option: FolderOption, path = con
   }
 }
 
-export function unusablePath(config: Config, option: FolderOption | "pidfile", cause: unknown): BrineError {
+export function unusablePath(config: Config, option: PathOption, cause: unknown): BrineError {
   const path = config.salt[option];
   const user = currentUser();
   return new BrineError("PATH_UNUSABLE", `${user} cannot use ${option} ${path}: ${errorMessage(cause)}`, {

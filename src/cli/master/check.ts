@@ -1,0 +1,176 @@
+import { once } from "node:events";
+import { existsSync } from "node:fs";
+import { createServer } from "node:net";
+import { dirname, join } from "node:path";
+import type { Config } from "../../config/config.js";
+import { requireSupportedOptions, reviewOptions } from "../../config/review.js";
+import { BrineError, errorMessage } from "../../errors.js";
+import { askMaster } from "../../health/control-client.js";
+import { judgeLimitForFleet } from "../../health/process-figures.js";
+import { KeyFolders } from "../../keys/folders.js";
+import { readPrivateKey } from "../../keys/key-pair.js";
+import { findMasterKey } from "../../keys/master-key.js";
+import { parsePublicKey } from "../../keys/pem.js";
+import { accountToBecome, become, currentUser, MASTER_FOLDERS, requireWritable } from "../../master/process/account.js";
+import { escapeControls } from "../../master/process/log-readable.js";
+import { logThreshold } from "../../master/process/logging.js";
+import { findOtherMaster } from "../../master/process/sock-dir-lock.js";
+import { bareHost, type Endpoint, endpointsOf, hostAndPort, requireUsablePort } from "../../transport/bind/bind.js";
+import { diagnose, noteHolders } from "../../transport/bind/diagnosis.js";
+import { findSalt } from "../../workers/find-salt.js";
+import { requireSalt } from "../../workers/needs.js";
+
+const NAME_COLUMN = 18;
+const MAX_NAMED_KEYS = 5;
+
+interface RunningMaster {
+  pid: number;
+  ports: Record<string, string>;
+}
+
+/** Prints one line for each finding, as it is made. */
+class Report {
+  failures = 0;
+
+  line(state: "ok" | "warn" | "FAIL", name: string, detail: string): void {
+    if (state === "FAIL") this.failures++;
+    console.log(`${state.padEnd(5)} ${name.padEnd(NAME_COLUMN)} ${escapeControls(detail)}`);
+  }
+
+  /** A step returns what it found in order, or throws what the master would. */
+  async step(name: string, look: () => string | Promise<string>): Promise<void> {
+    try {
+      this.line("ok", name, await look());
+    } catch (error) {
+      this.failed(name, error);
+    }
+  }
+
+  failed(name: string, error: unknown): void {
+    if (!(error instanceof BrineError)) return this.line("FAIL", name, errorMessage(error));
+    this.line("FAIL", name, `${error.message} [${error.code}]`);
+    if (error.remedy) console.log(`${" ".repeat(NAME_COLUMN + 7)}${escapeControls(error.remedy)}`);
+  }
+}
+
+/** Looks at all that a start needs, as the user that the master would run as. Returns the exit code. */
+export async function check(loadConfig: () => Config): Promise<number> {
+  const report = new Report();
+  let config: Config;
+  try {
+    config = loadConfig();
+  } catch (error) {
+    report.failed("config", error);
+    return 1;
+  }
+  await checkOptions(config, report);
+  await report.step("folders", () => checkMissingFolders(config));
+  const running = await askMaster<RunningMaster>(config, "status").catch(() => undefined);
+  if (!running) await report.step("sock_dir", () => checkSockDir(config));
+  await report.step("user", () => checkUser(config));
+  await report.step("salt", () => checkSalt(config));
+  await report.step("keys", () => checkMasterKeys(config));
+  try {
+    checkFleet(config, report);
+  } catch (error) {
+    report.failed("minion keys", error);
+  }
+  for (const endpoint of Object.values(endpointsOf(config))) {
+    await report.step(endpoint.option, () => checkPort(endpoint, running));
+  }
+  return report.failures === 0 ? 0 : 1;
+}
+
+async function checkOptions(config: Config, report: Report): Promise<void> {
+  const review = reviewOptions(config);
+  await report.step("config", () => {
+    requireSupportedOptions(review);
+    for (const option of ["log_level", "log_level_logfile"] as const) logThreshold(config, option);
+    return config.file;
+  });
+  for (const warning of review.warnings) report.line("warn", "config", warning);
+  const listed = { "handed to Salt": review.handed, "without effect in Brine": review.withoutEffect };
+  for (const [fate, options] of Object.entries(listed)) {
+    if (options.length > 0) report.line("ok", "config", `${fate}: ${options.map(({ option }) => option).join(", ")}`);
+  }
+}
+
+/** These are made before root is given up. */
+function checkMissingFolders(config: Config): string {
+  const missing = MASTER_FOLDERS.filter((option) => !existsSync(config.salt[option]));
+  for (const option of missing) requireWritable(config, option, nearestFolder(config.salt[option]));
+  const { pidfile } = config.salt;
+  if (!existsSync(pidfile)) requireWritable(config, "pidfile", nearestFolder(pidfile));
+  return missing.length === 0 ? `${MASTER_FOLDERS.join(", ")} exist` : `${missing.join(", ")} will be made`;
+}
+
+function nearestFolder(path: string): string {
+  return existsSync(path) ? path : nearestFolder(dirname(path));
+}
+
+async function checkSockDir(config: Config): Promise<string> {
+  const obstacle = await findOtherMaster(config);
+  if (obstacle) throw obstacle.error;
+  return `no master uses ${config.salt.sock_dir}`;
+}
+
+async function checkUser(config: Config): Promise<string> {
+  const existing = MASTER_FOLDERS.filter((option) => existsSync(config.salt[option]));
+  const account = accountToBecome(config);
+  if (account) {
+    await noteHolders(config);
+    become(account);
+  }
+  for (const option of existing) requireWritable(config, option);
+  return `the master will run as ${currentUser()}`;
+}
+
+function checkSalt(config: Config): string {
+  const salt = findSalt(config);
+  requireSalt(config, salt);
+  return salt ? `${salt.version}, at ${salt.python}` : "none in use, and the config needs none";
+}
+
+function checkMasterKeys(config: Config): string {
+  const { pki_dir, master_sign_pubkey, master_use_pubkey_signature, master_sign_key_name } = config.salt;
+  const signingKey = join(pki_dir, `${master_sign_key_name}.pem`);
+  if (master_sign_pubkey && master_use_pubkey_signature) {
+    const signature = join(pki_dir, config.salt.master_pubkey_signature);
+    if (!existsSync(signature)) throw new Error(`master_use_pubkey_signature is on, but ${signature} is missing`);
+  } else if (master_sign_pubkey && existsSync(signingKey)) {
+    readPrivateKey(signingKey, config.salt.signing_key_pass, "signing_key_pass");
+  }
+  const bits = findMasterKey(config)?.asymmetricKeyDetails?.modulusLength;
+  return bits ? `the master's key is RSA, of ${bits} bits` : `a new master key will be made in ${pki_dir}`;
+}
+
+function checkFleet(config: Config, report: Report): void {
+  const folders = new KeyFolders(config.salt.pki_dir);
+  const accepted = folders.list("accepted");
+  const broken = accepted.filter((id) => !parsePublicKey(folders.read("accepted", id) ?? ""));
+  report.line("ok", "minion keys", `${accepted.length} accepted, ${folders.list("pending").length} pending`);
+  if (broken.length > 0) {
+    const named = broken.slice(0, MAX_NAMED_KEYS).join(", ");
+    report.line("warn", "minion keys", `${broken.length} accepted but not an RSA public key, such as: ${named}`);
+  }
+  const { ok, fatal, detail } = judgeLimitForFleet(accepted.length);
+  report.line(ok ? "ok" : fatal ? "FAIL" : "warn", "descriptors", detail);
+}
+
+/** Binds the port and lets go at once, so that the error explained is a real one. */
+async function checkPort(endpoint: Endpoint, running: RunningMaster | undefined): Promise<string> {
+  requireUsablePort(endpoint);
+  const address = hostAndPort(endpoint.host, endpoint.port);
+  const server = createServer((socket) => socket.destroy());
+  try {
+    await once(server.listen({ host: bareHost(endpoint.host), port: endpoint.port }), "listening");
+    return `${address} is free`;
+  } catch (error) {
+    const obstacle = await diagnose(endpoint, error);
+    if (!running || !Object.values(running.ports).some((its) => its.endsWith(`:${endpoint.port}`)))
+      throw obstacle.error;
+    return `${address} is held by this config's master (pid ${running.pid})`;
+  } finally {
+    server.close();
+  }
+}

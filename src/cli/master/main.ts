@@ -1,0 +1,81 @@
+import { Command, InvalidArgumentError, Option } from "commander";
+import type { Config } from "../../config/config.js";
+import { BrineError } from "../../errors.js";
+import { VERSION } from "../../version.js";
+import { loadResolvedConfig } from "../../workers/sdb.js";
+
+const EXIT_USAGE = 64;
+const DEFAULT_WAIT_SECONDS = 60;
+const MAX_WAIT_SECONDS = 86_400;
+
+/** The flags that stand in for an option of the config file, under salt-master's names. */
+const OVERRIDES = [
+  ["log_level", new Option("-l, --log-level <level>", "level of the log on standard error")],
+  ["log_file", new Option("--log-file <path>", "the log file")],
+  ["log_level_logfile", new Option("--log-file-level <level>", "level of the log file")],
+  ["pidfile", new Option("--pid-file <path>", "the pidfile")],
+  ["user", new Option("-u, --user <name>", "the user to run as")],
+] as const;
+
+export async function main(argv: string[]): Promise<void> {
+  const program = new Command("brine-master")
+    .description("Runs the Salt master in the foreground, or one of the commands below.")
+    .version(`brine-master ${VERSION}`)
+    .option("-c, --config-dir <dir>", "the folder that holds the master's config (default: /etc/salt)")
+    .addOption(new Option("-d, --daemon").hideHelp())
+    .configureHelp({ showGlobalOptions: true })
+    .showHelpAfterError("Run brine-master --help for usage.")
+    .exitOverride(({ exitCode }) => process.exit(exitCode && EXIT_USAGE));
+  for (const [, option] of OVERRIDES) program.addOption(option);
+  const config = () => withOverrides(loadResolvedConfig(program.opts().configDir), program);
+  const running = () => import("./running.js");
+
+  program.allowExcessArguments().action(async ({ daemon }) => {
+    if (program.args.length > 0) program.error(`error: unknown command '${program.args[0]}'`);
+    if (daemon) program.error("error: brine-master stays in the foreground; let systemd or another supervisor run it");
+    const loaded = config();
+    const { Daemon } = await import("../../master/daemon.js");
+    await new Daemon(loaded).run();
+  });
+  const command = (name: string, description: string) =>
+    program.command(name).description(description).allowExcessArguments(false);
+  command("check", "check the config, keys, ports and limits, and start nothing").action(async () => {
+    process.exitCode = await (await import("./check.js")).check(config);
+  });
+  command("status", "show the running master's state; exits 0 only if it is ready")
+    .option("--json", "print JSON")
+    .action(async ({ json }) => {
+      process.exitCode = await (await running()).status(config(), json === true);
+    });
+  command("wait", "wait until the master is ready")
+    .option("-t, --timeout <seconds>", "when to give up", parseSeconds, DEFAULT_WAIT_SECONDS)
+    .action(async ({ timeout }) => (await running()).waitUntilReady(config(), timeout));
+  command("drain", "fail readiness, so that a load balancer sends minions elsewhere")
+    .option("--force", "also when no other master could take them")
+    .action(async ({ force }) => (await running()).changePhase(config(), "drain", { force: force === true }));
+  command("resume", "undo a drain").action(async () => (await running()).changePhase(config(), "resume"));
+
+  try {
+    await program.parseAsync(argv);
+  } catch (error) {
+    if (!(error instanceof BrineError)) throw error;
+    process.stderr.write(`brine-master: ${error.message} [${error.code}]\n${error.remedy ? `${error.remedy}\n` : ""}`);
+    process.exitCode = 1;
+  }
+}
+
+function withOverrides(config: Config, program: Command): Config {
+  const given = OVERRIDES.filter(([, option]) => program.getOptionValue(option.attributeName()) !== undefined);
+  const values = given.map(([name, option]) => [name, program.getOptionValue(option.attributeName())]);
+  return {
+    ...config,
+    salt: { ...config.salt, ...Object.fromEntries(values) },
+    origin: (name) => given.find(([its]) => its === name)?.[1].long ?? config.origin(name),
+  };
+}
+
+function parseSeconds(text: string): number {
+  const seconds = Number(text);
+  if (seconds > 0 && seconds <= MAX_WAIT_SECONDS) return seconds;
+  throw new InvalidArgumentError(`It takes a number of seconds above 0, up to ${MAX_WAIT_SECONDS}.`);
+}

@@ -1,0 +1,66 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Config } from "../../config/config.js";
+import { BrineError, errorCode, errorMessage } from "../../errors.js";
+import { checkLines, type Verdict, whyNot } from "../../health/checks.js";
+import { askMaster, type ControlArgs } from "../../health/control-client.js";
+import { escapeControls } from "../../master/process/log-readable.js";
+
+const WAIT_POLL_MS = 100;
+const SHORTEST_ASK_MS = 1000;
+const PHASE_CHANGE_TIMEOUT_MS = 90_000;
+
+type Status = Record<string, unknown> & { ready: boolean; checks: Verdict["checks"] };
+
+/** Returns the exit code. */
+export async function status(config: Config, json: boolean): Promise<number> {
+  const report = await askMaster<Status>(config, "status");
+  if (json) {
+    console.log(JSON.stringify(report, null, 2));
+  } else {
+    const { checks, ...sections } = report;
+    const lines = [...outline(sections), "checks:", ...checkLines({ ok: report.ready, checks }).map(indent)];
+    console.log(lines.map(escapeControls).join("\n"));
+  }
+  return report.ready ? 0 : 1;
+}
+
+/** Any section as indented `name: value` lines, so that a part of the master need not know how it is shown. */
+function outline(value: object): string[] {
+  return Object.entries(value).flatMap(([key, item]) => {
+    const label = Array.isArray(value) ? "-" : `${key}:`;
+    if (item === null || typeof item !== "object") return [`${label} ${item ?? "none"}`];
+    const [first, ...rest] = outline(item);
+    if (first === undefined) return [`${label} none`];
+    return Array.isArray(value) ? [`- ${first}`, ...rest.map(indent)] : [label, ...[first, ...rest].map(indent)];
+  });
+}
+
+function indent(line: string): string {
+  return `  ${line}`;
+}
+
+/** The master need not be running yet when this starts. */
+export async function waitUntilReady(config: Config, timeoutSeconds: number): Promise<void> {
+  const deadline = performance.now() + timeoutSeconds * 1000;
+  let reason: string;
+  do {
+    try {
+      const askMs = Math.max(SHORTEST_ASK_MS, deadline - performance.now());
+      const verdict = await askMaster<Verdict>(config, "readiness", {}, askMs);
+      if (verdict.ok) return;
+      reason = whyNot(verdict);
+    } catch (error) {
+      if (errorCode(error) === "CONTROL_DENIED") throw error;
+      reason = errorMessage(error);
+    }
+    await sleep(WAIT_POLL_MS);
+  } while (performance.now() < deadline);
+  throw new BrineError("MASTER_NOT_READY", `the master is not ready after ${timeoutSeconds} s: ${reason}`, {
+    remedy: 'Run "brine-master status", and read the log.',
+  });
+}
+
+export async function changePhase(config: Config, command: "drain" | "resume", args: ControlArgs = {}): Promise<void> {
+  const { phase } = await askMaster<{ phase: string }>(config, command, args, PHASE_CHANGE_TIMEOUT_MS);
+  console.log(`phase: ${phase}`);
+}

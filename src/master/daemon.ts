@@ -1,0 +1,171 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Config } from "../config/config.js";
+import { BrineError, errorCode } from "../errors.js";
+import { Checks } from "../health/checks.js";
+import { Control } from "../health/control.js";
+import { controlSocketPath } from "../health/control-client.js";
+import { Metrics } from "../health/metrics.js";
+import { SystemdNotifier } from "../health/systemd.js";
+import { bareHost, bindOrExplain, endpointsOf, hostAndPort, requireUsablePort } from "../transport/bind/bind.js";
+import { STOP_LIMIT_MS } from "../transport/bind/patience.js";
+import { STOPPING_TITLE } from "../transport/bind/processes.js";
+import { VERSION } from "../version.js";
+import type { Master } from "./context.js";
+import { installHealth } from "./features/health.js";
+import {
+  accountToBecome,
+  become,
+  createFolders,
+  MASTER_FOLDERS,
+  requireWritable,
+  unusablePath,
+} from "./process/account.js";
+import { Logging } from "./process/logging.js";
+import { openPidfile } from "./process/pidfile.js";
+import { lockSockDir } from "./process/sock-dir-lock.js";
+import { startMaster } from "./start.js";
+
+const READY_POLL_MS = 50;
+/** Salt's code for "the ports are not available", which init scripts know. */
+const EXIT_OCCUPIED = 4;
+
+/** A master as a process: its user, lock, log, pidfile, signals, health port and exit code. */
+export class Daemon {
+  readonly #logging: Logging;
+  readonly #systemd: SystemdNotifier;
+  readonly #checks = new Checks();
+  readonly #metrics = new Metrics();
+  readonly #control = new Control();
+  #starting: Promise<Master> | undefined;
+  #master: Master | undefined;
+  #stopping = false;
+
+  constructor(private readonly config: Config) {
+    this.#logging = new Logging(config);
+    this.#systemd = new SystemdNotifier(this.#logging.log);
+  }
+
+  /** Starts the master. From here on the process ends by a signal or a fault, and reports either itself. */
+  async run(): Promise<void> {
+    for (const signal of ["SIGTERM", "SIGINT"]) process.on(signal, () => void this.#stop(signal, 0));
+    process.on("SIGHUP", () => this.#logging.reopen());
+    process.on("SIGUSR1", () => {}); // Node would open its debugger, to every local user.
+    process.on("uncaughtException", (error) => {
+      // Nothing that was half done can be trusted, so there is no orderly stop.
+      this.#logging.fatal(error);
+      process.exit(1);
+    });
+    this.#describeSelf();
+    try {
+      await this.#start();
+    } catch (error) {
+      this.#logging.fatal(error);
+      await this.#stop("a failed start", /^(PORT_H|SOCK_DIR_IN_USE)/.test(errorCode(error) ?? "") ? EXIT_OCCUPIED : 1);
+    }
+  }
+
+  get #phase(): string {
+    if (this.#stopping && this.#master?.phase !== "stopped") return "draining";
+    return this.#master?.phase ?? "starting";
+  }
+
+  async #start(): Promise<void> {
+    const { config } = this;
+    const { log } = this.#logging;
+    const endpoints = endpointsOf(config);
+    for (const endpoint of Object.values(endpoints)) requireUsablePort(endpoint);
+    const writePidfile = await this.#takeOverHost();
+    await this.#control.listen(controlSocketPath(config), log).catch((cause: unknown) => {
+      throw unusablePath(config, "sock_dir", cause);
+    });
+
+    this.#starting = startMaster({ config, log, checks: this.#checks, metrics: this.#metrics, control: this.#control });
+    const master = await this.#starting;
+    if (this.#stopping) return;
+    this.#master = master;
+    writePidfile();
+    installHealth(master);
+
+    // Last: minions do not wait for it, and when a whole master is in the way, its main ports are the ones to name.
+    const { HealthServer } = await import("../health/http.js");
+    const server = new HealthServer(this.#checks, this.#metrics, log);
+    await bindOrExplain({ ...endpoints.health, log }, () =>
+      server.listen(bareHost(endpoints.health.host), endpoints.health.port),
+    );
+    this.#systemd.feedWatchdog(this.#checks);
+    await this.#announceWhenReady();
+  }
+
+  /** Does all that may need root, and then gives root up, so that every later file and child is the user's. */
+  async #takeOverHost(): Promise<() => void> {
+    const { config } = this;
+    const account = accountToBecome(config);
+    createFolders(config, account);
+    await lockSockDir(config, account, this.#logging.log);
+    const pidfile = openPidfile(config);
+    process.on("exit", pidfile.remove);
+    if (account) {
+      this.#logging.handOver(account);
+      const { noteHolders } = await import("../transport/bind/diagnosis.js");
+      await noteHolders(config);
+      become(account);
+    }
+    this.#logging.open();
+    for (const option of MASTER_FOLDERS) requireWritable(config, option);
+    return pidfile.write;
+  }
+
+  #describeSelf(): void {
+    const control = this.#control;
+    const read = () => ({ ok: this.#phase === "ready", detail: this.#phase });
+    this.#checks.add({ name: "phase", affects: "readiness", read });
+    control.handle("readiness", () => this.#checks.readiness());
+    control.addStatus("phase", () => this.#phase);
+    control.addStatus("version", () => VERSION);
+    control.addStatus("pid", () => process.pid);
+    control.addStatus("uptime_seconds", () => Math.round(process.uptime()));
+    control.addStatus("ports", () => this.#addresses());
+    control.addStatus("live", () => this.#checks.liveness().ok);
+    control.addStatus("ready", () => this.#checks.readiness().ok);
+    control.addStatus("checks", () => this.#checks.readiness().checks);
+  }
+
+  #addresses(): Record<string, string> {
+    const endpoints = Object.entries(endpointsOf(this.config));
+    return Object.fromEntries(endpoints.map(([name, { host, port }]) => [name, hostAndPort(host, port)]));
+  }
+
+  async #announceWhenReady(): Promise<void> {
+    while (!this.#stopping && !this.#checks.readiness().ok) await sleep(READY_POLL_MS);
+    if (this.#stopping) return;
+    const ports = Object.entries(this.#addresses()).map(([name, address]) => `${name} ${address}`);
+    this.#logging.announce(`Brine ${VERSION} is ready: ${ports.join(", ")}`);
+    await this.#systemd.notify("READY=1", "STATUS=Ready");
+  }
+
+  /** Readiness fails before anything closes. A second call changes nothing. */
+  async #stop(reason: string, exitCode: number): Promise<void> {
+    if (this.#stopping) return;
+    this.#stopping = true;
+    process.title = STOPPING_TITLE;
+    const { log } = this.#logging;
+    log.info(`stopping after ${reason}`);
+    setTimeout(() => {
+      this.#logging.fatal(
+        new BrineError("STOP_OVERDUE", `the master did not stop within ${STOP_LIMIT_MS / 1000} s, and ends now`, {
+          remedy: "Look for a hung disk or network file system.",
+        }),
+      );
+      process.exit(1);
+    }, STOP_LIMIT_MS);
+    // A start that fails has undone itself, and reports its own error.
+    const stopped = this.#starting?.then(
+      (master) => master.stop(),
+      () => {},
+    );
+    await Promise.all([stopped, this.#systemd.notify("STOPPING=1")]);
+    this.#control.close();
+    log.info("stopped");
+    process.exit(exitCode);
+  }
+}
