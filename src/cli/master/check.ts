@@ -47,9 +47,9 @@ class Report {
   }
 
   failed(name: string, error: unknown): void {
-    if (!(error instanceof BrineError)) return this.line("FAIL", name, errorMessage(error));
-    this.line("FAIL", name, `${error.message} [${error.code}]`);
-    if (error.remedy) console.log(`${" ".repeat(NAME_COLUMN + 7)}${escapeControls(error.remedy)}`);
+    const known = error instanceof BrineError ? error : undefined;
+    this.line("FAIL", name, known ? `${known.message} [${known.code}]` : errorMessage(error));
+    if (known?.remedy) console.log(`${" ".repeat(NAME_COLUMN + 7)}${escapeControls(known.remedy)}`);
   }
 }
 
