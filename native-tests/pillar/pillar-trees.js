@@ -142,7 +142,7 @@ export function pillarRequest({ saltenv = null, pillarenv = null, override = {},
   return { id, grains: pack(MINION.grains), saltenv, pillarenv, override: packed };
 }
 
-/** Sorts trees by whether Brine gave the very pillar that Salt gives, left it to Salt, or gave another. */
+/** Sorts trees by whether Brine gave the very pillar that Salt gives, gave none, or gave another. */
 export async function compareWithSalt(release, samples, scratchDir) {
   const dirs = samples.map((_, index) => join(scratchDir, String(index)));
   const outcomes = samples.map((tree, index) =>
@@ -156,12 +156,12 @@ export async function compareWithSalt(release, samples, scratchDir) {
     override,
   }));
   const answers = await runPython(release, COMPILE, cases, { keepErrors: true, timeoutMs: 600_000 });
-  const result = { same: [], leftToSalt: [], wrong: [] };
+  const result = { same: [], notCompiled: [], wrong: [] };
   for (const [index, outcome] of outcomes.entries()) {
     const answer = answers[index];
     const salt = answer.raised ? answer : pyRepr(unpack(Buffer.from(answer, "hex")));
     const brine = outcome.kind === "compiled" ? pyRepr(unpack(outcome.pillar)) : outcome.reason;
-    result[outcome.kind === "declined" ? "leftToSalt" : brine === salt ? "same" : "wrong"].push({
+    result[outcome.kind !== "compiled" ? "notCompiled" : brine === salt ? "same" : "wrong"].push({
       ...cases[index],
       brine,
       salt,

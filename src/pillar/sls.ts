@@ -3,7 +3,9 @@ import { pyTruthy } from "../wire/python.js";
 import type { Dict, Value } from "../wire/value.js";
 import { mergePillar } from "./merge.js";
 import type { PillarTree, SlsFile } from "./tree.js";
-import { decline, type PillarSettings } from "./types.js";
+import { decline, GiveUp, type PillarSettings } from "./types.js";
+
+const MAX_INCLUDE_DEPTH = 100;
 
 /** Salt passes `defaults` on as keyword arguments, and these are names of its own. */
 const RESERVED_DEFAULTS = new Set(
@@ -31,7 +33,7 @@ export class SlsLoader {
     private readonly problems: string[],
   ) {}
 
-  load(name: string): Loaded {
+  load(name: string, depth = 0): Loaded {
     const file = this.tree.sls(name, this.env);
     if (!file) {
       if (this.optional?.has(name) || !this.tree.roots.get(this.env)?.length) return { state: null, errors: [] };
@@ -57,7 +59,13 @@ export class SlsLoader {
     if (!Array.isArray(includes))
       return this.failed(state, `Include Declaration in SLS '${name}' is not formed as a list`);
     state.delete("include");
-    return this.withIncludes(name, file, state, includes);
+    // A name such as `..a` in the file a.sls leads to the same file under an ever longer name.
+    if (depth > MAX_INCLUDE_DEPTH)
+      throw new GiveUp({
+        kind: "refused",
+        reason: `${label}: includes are nested more than ${MAX_INCLUDE_DEPTH} deep`,
+      });
+    return this.withIncludes(name, file, state, includes, depth);
   }
 
   private failed(state: Value, error: string): Loaded {
@@ -65,7 +73,7 @@ export class SlsLoader {
     return { state, errors: [error] };
   }
 
-  private withIncludes(name: string, file: SlsFile, own: Dict, includes: Value[]): Loaded {
+  private withIncludes(name: string, file: SlsFile, own: Dict, includes: Value[], depth: number): Loaded {
     const { includesOverride } = this.settings;
     const errors: string[] = [];
     const parts: Dict[] = [];
@@ -76,7 +84,7 @@ export class SlsLoader {
       const { pattern, keys } = readInclude(entry, file.label);
       for (const included of this.resolve(pattern, name, file)) {
         let part = this.seen.get(included);
-        if (part === undefined) ({ state: part, errors: lastErrors } = this.load(included));
+        if (part === undefined) ({ state: part, errors: lastErrors } = this.load(included, depth + 1));
         errors.push(...lastErrors);
         if (!pyTruthy(part)) continue;
         const nested = keys.reduceRight<Value>((inner, key) => new Map([[key, inner]]), part);

@@ -79,7 +79,8 @@ export class PillarTree {
     if ("fault" in rendered && rendered.fault === "limit") {
       // Under a budget the alias limit is lower than the real one.
       if (Number.isFinite(this.budgetBytes)) throw new GiveUp({ kind: "heavy" });
-      throw new GiveUp({ kind: "refused", reason: `${label}: ${rendered.reason}` });
+      const limit = rendered.reason.includes("alias") ? "yaml_alias_nodes" : undefined;
+      throw new GiveUp({ kind: "refused", reason: `${label}: ${rendered.reason}`, limit });
     }
     return rendered;
   }

@@ -38,7 +38,7 @@ export type PillarOutcome =
   /** Only Salt can tell what this pillar is. */
   | { kind: "declined"; reason: string }
   /** Past a limit, or not safe: Salt is not asked either. */
-  | { kind: "refused"; reason: string }
+  | { kind: "refused"; reason: string; limit?: "yaml_alias_nodes" }
   /** Too much work for the main thread. */
   | { kind: "heavy" };
 
