@@ -27,7 +27,7 @@ interface Call {
 export class Permissions {
   private readonly warn: ThrottledLog;
 
-  constructor(private readonly parts: { config: Config; targets: Targets; log: Logger }) {
+  constructor(private readonly parts: { config: Config; targets: Targets; log: Logger; salt?: { major: number } }) {
     this.warn = throttled(parts.log);
   }
 
@@ -57,7 +57,9 @@ export class Permissions {
   }
 
   /** The lists that an option such as `peer` or `mine_get` gives to a minion, joined. */
-  grantedToMinion(option: Dict, id: string, anchoring: "start" | "whole"): Value[] {
+  grantedToMinion(option: Dict, id: string): Value[] {
+    // Before 3008 a pattern had to match only the start of the id, so that "web" also meant "web-test".
+    const anchoring = (this.parts.salt?.major ?? 3008) < 3008 ? "start" : "whole";
     return [...option].flatMap(([ids, list]) => (Array.isArray(list) && this.matches(ids, id, anchoring) ? list : []));
   }
 

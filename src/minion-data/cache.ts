@@ -4,14 +4,14 @@ import { type Dict, isDict } from "../wire/value.js";
 import { Bank } from "./bank.js";
 import { type Document, decodeBounded } from "./document.js";
 import { type BankName, CacheFiles, type Layout } from "./files.js";
-import { Resources } from "./resources.js";
+import { type DeclaredResource, Resources } from "./resources.js";
 
 /** For a minion's grains, and for its mine, since a search holds those of all minions in memory. */
 export const MAX_MINION_DATA_BYTES = 32 * 1024 * 1024;
 
 /** Every change replaces a whole part of one minion's data, so applying it twice does no harm. Buffers are msgpack. */
 export type MinionDataChange =
-  | { kind: "data"; id: string; grains: Buffer; pillar: Buffer; pillarenv?: string }
+  | { kind: "data"; id: string; grains: Buffer; pillar?: Buffer; pillarenv?: string }
   | { kind: "mine"; id: string; mine?: Buffer }
   | { kind: "resources"; id: string; record: Buffer }
   | { kind: "forget"; id: string };
@@ -50,8 +50,11 @@ export class MinionDataCache {
     return this.banks[bank].search(ids);
   }
 
-  /** The caller looks at `minion_data_cache`. A disk that fails is logged, and the data is served from memory. */
-  store(id: string, grains: Buffer, pillar: Buffer, pillarenv?: string): void {
+  /**
+   * Without `pillar`, the cached one stays. The caller looks at `minion_data_cache`. A disk that fails is logged, and
+   * the data is served from memory.
+   */
+  store(id: string, grains: Buffer, pillar: Buffer | undefined, pillarenv?: string): void {
     if (grains.length <= MAX_MINION_DATA_BYTES) this.change({ kind: "data", id, grains, pillar, pillarenv });
     else this.warn("size", { id, limitBytes: MAX_MINION_DATA_BYTES }, "a minion's grains are too large to cache");
   }
@@ -61,7 +64,7 @@ export class MinionDataCache {
     this.change({ kind: "mine", id, mine });
   }
 
-  storeResources(id: string, declared: Parameters<Resources["record"]>[1]): void {
+  storeResources(id: string, declared: DeclaredResource[]): void {
     // Every 3008 minion registers at each start, and few have anything to register.
     if (declared.length === 0 && !this.resources.hasAny(id)) return;
     this.change({ kind: "resources", id, record: this.resources.record(id, declared) });
@@ -85,7 +88,7 @@ export class MinionDataCache {
     if (change.kind === "data") {
       const { grains, pillar, pillarenv } = change;
       const saved = banks.grains.change(id, grains, () => files.writeData(id, grains, pillar, pillarenv));
-      banks.pillar.changed(id, pillar, saved);
+      if (pillar) banks.pillar.changed(id, pillar, saved);
     } else if (change.kind === "mine") {
       const { mine } = change;
       banks.mine.change(id, mine, () => (mine ? files.writeMine(id, mine) : files.remove("mine", id)));

@@ -5,6 +5,7 @@ import { writeAtomic } from "../files-atomic.js";
 import { isValidId } from "../keys/folders.js";
 import { pack, Raw } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
+import { MsgpackError } from "../wire/scan.js";
 
 /** Salt 3006 and 3007 keep a folder for each minion, and 3008 one for each kind of data. */
 export type Layout = "per-minion" | "banks";
@@ -54,13 +55,18 @@ export class CacheFiles {
     return fields?.names().sort().join() === "_expires,data" ? fields.raw("data")?.bytes : bytes;
   }
 
-  writeData(id: string, grains: Buffer, pillar: Buffer, pillarenv: string | undefined): void {
+  /** Without `pillar`, the one on disk stays. */
+  writeData(id: string, grains: Buffer, pillar: Buffer | undefined, pillarenv: string | undefined): void {
     for (const layout of this.layoutsToWrite("grains", id)) {
-      const both = layout === "per-minion" && pack({ grains: new Raw(grains), pillar: new Raw(pillar) });
-      this.write(this.path(layout, "grains", id), both || grains);
-      if (both) continue;
+      const path = this.path(layout, "grains", id);
+      if (layout === "per-minion") {
+        const kept = pillar ?? this.readablePillar(id);
+        this.write(path, pack({ grains: new Raw(grains), pillar: kept ? new Raw(kept) : {} }));
+        continue;
+      }
+      this.write(path, grains);
       const key = pillarenv ? `${id}:${pillarenv}` : id;
-      if (!isValidId(`${key}.p`) || pillarenv?.includes(":")) continue;
+      if (!pillar || !isValidId(`${key}.p`) || pillarenv?.includes(":")) continue;
       this.write(this.path(layout, "pillar", key), pillar);
       if (pillarenv) this.notePillarenvFile(`${key}.p`);
     }
@@ -89,6 +95,17 @@ export class CacheFiles {
       if (errorCode(error) !== "ENOENT") throw error;
       mkdirSync(dirname(path), { recursive: true });
       write();
+    }
+  }
+
+  /** A damaged file must not keep new grains from replacing it. */
+  private readablePillar(id: string): Buffer | undefined {
+    const { newest } = this.stamp("pillar", id);
+    try {
+      return newest === undefined ? undefined : this.read("pillar", id, newest);
+    } catch (error) {
+      if (error instanceof MsgpackError) return undefined;
+      throw error;
     }
   }
 

@@ -7,11 +7,18 @@ import { pack, Raw } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
 import { type Document, DocumentPool } from "./document.js";
 import type { CacheFiles } from "./files.js";
+import { StockResourceIndex } from "./stock-resources.js";
 
 const FORMAT_VERSION = 1;
 
+export interface DeclaredResource {
+  type: string;
+  id: string;
+  grains: Buffer | undefined;
+}
+
 /** Something that a 3008 minion manages, and runs jobs for under the resource's own id. */
-export interface Resource {
+interface Resource {
   type: string;
   id: string;
   minion: string;
@@ -46,6 +53,7 @@ export class Resources {
         this.orWarn(() => this.index(minion, readFileSync(join(this.folder, minion))));
       }
     });
+    this.orWarn(() => this.takeOverFromStock());
   }
 
   /** The minion that may speak for this resource id. None may for an id that is a minion's own. */
@@ -68,7 +76,7 @@ export class Resources {
   }
 
   /** What `replace` takes, and what is saved: a minion's whole registration. */
-  record(minion: string, declared: { type: string; id: string; grains: Buffer | undefined }[]): Buffer {
+  record(minion: string, declared: DeclaredResource[]): Buffer {
     const now = Date.now();
     const resources = declared.map(({ type, id, grains }) => ({
       type,
@@ -86,13 +94,34 @@ export class Resources {
       if (after.length > 0) this.files.write(join(this.folder, minion), record);
       else rmSync(join(this.folder, minion), { force: true });
       const changed = new Map([...before, ...after].map((each) => [`${each.type}:${each.id}`, each]));
-      for (const [name, { type, id }] of changed) {
-        const path = join(this.cachedir, "resource_grains", `${name}.p`);
+      for (const { type, id } of changed.values()) {
+        const path = this.grainsPath(type, id);
         const grains = this.claims.get(id)?.find((claim) => claim.type === type)?.grains;
         if (grains) this.files.write(path, grains.bytes());
         else rmSync(path, { force: true });
       }
     });
+  }
+
+  /** Once for each time that a stock master ran in between, whose registrations are then the newer ones. */
+  private takeOverFromStock(): void {
+    const stock = new StockResourceIndex(this.cachedir);
+    const version = stock.version();
+    const marker = join(this.cachedir, "brine", "resources-taken-over");
+    const note = pack({ version: FORMAT_VERSION, index: version });
+    if (version === undefined || unlessMissing(() => readFileSync(marker))?.equals(note)) return;
+    const declared = new Map<string, DeclaredResource[]>();
+    for (const { minion, type, id } of stock.read()) {
+      if (!isValidId(minion) || !isValidResource(type, id)) continue;
+      if (!declared.has(minion)) declared.set(minion, []);
+      declared.get(minion)?.push({ type, id, grains: unlessMissing(() => readFileSync(this.grainsPath(type, id))) });
+    }
+    for (const [minion, resources] of declared) this.replace(minion, this.record(minion, resources));
+    this.files.write(marker, note);
+  }
+
+  private grainsPath(type: string, id: string): string {
+    return join(this.cachedir, "resource_grains", `${type}:${id}.p`);
   }
 
   private index(minion: string, record: Buffer): Resource[] {

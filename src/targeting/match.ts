@@ -13,6 +13,12 @@ interface Minion {
   pillar: Dict;
 }
 
+interface MatchOptions {
+  nodegroups?: Nodegroups;
+  delimiter?: string;
+  regexMs?: number;
+}
+
 /**
  * Whether a minion takes a target to mean itself: Salt's matchers, which also read top files. A malformed compound
  * target matches nothing, as in Salt. A refused pattern or a type that only Python knows throws a `Refusal`.
@@ -21,18 +27,18 @@ export function minionMatches(
   minion: Minion,
   target: Value,
   targetType: string,
-  { nodegroups = new Map(), delimiter = ":" }: { nodegroups?: Nodegroups; delimiter?: string } = {},
+  { nodegroups = new Map(), delimiter = ":", regexMs }: MatchOptions = {},
 ): boolean {
   if (targetType === "nodegroup") {
     const words = typeof target === "string" ? expandNodegroup(target, nodegroups) : [];
-    return minionMatches(minion, words, "compound", { nodegroups });
+    return minionMatches(minion, words, "compound", { nodegroups, regexMs });
   }
-  if (targetType !== "compound") return termMatches(minion, { type: targetType, pattern: target, delimiter });
+  if (targetType !== "compound") return termMatches(minion, { type: targetType, pattern: target, delimiter }, regexMs);
   try {
     return compileCompound<Minion>(target, nodegroups, {
       term: (term) => {
         // Salt evaluates every term, so a bad pattern is an error even where the outcome is already settled.
-        const matched = termMatches(minion, term);
+        const matched = termMatches(minion, term, regexMs);
         return () => matched;
       },
       everyone: () => true,
@@ -44,20 +50,22 @@ export function minionMatches(
   }
 }
 
-function termMatches(minion: Minion, { type, pattern, delimiter }: Term): boolean {
+function termMatches(minion: Minion, { type, pattern, delimiter }: Term, regexMs: number | undefined): boolean {
   const { id } = minion;
   if (type === "list" && Array.isArray(pattern)) return pattern.includes(id);
   if (typeof pattern !== "string") return false;
   const search = DATA_TARGETS.get(type);
-  if (search)
-    return delimiter !== "" && new NestedSearch(pattern, delimiter, search.compare).matches(minion[search.source]);
+  if (search) {
+    const compare = (wanted: string, text: string) => search.compare(wanted, text, regexMs);
+    return delimiter !== "" && new NestedSearch(pattern, delimiter, compare).matches(minion[search.source]);
+  }
   switch (type) {
     case "glob":
       return globMatches(pattern, id);
     case "list":
       return `,${pattern},`.includes(`,${id},`);
     case "pcre":
-      return regexMatches(pattern, id, "start");
+      return regexMatches(pattern, id, "start", regexMs);
     case "ipcidr": {
       const subnet = parseSubnet(pattern);
       return subnet?.matches(minion.grains.get(subnet.grain) ?? null) ?? false;

@@ -1,6 +1,6 @@
 import { pyEquals, pyStr } from "../wire/python.js";
 import type { Dict, Value } from "../wire/value.js";
-import { plainScalar } from "../wire/yaml-scalars.js";
+import { yamlifyArg } from "../wire/arguments.js";
 import { globMatches } from "./glob.js";
 import { memoize } from "./memoize.js";
 import { validRegexMatches } from "./regex.js";
@@ -8,7 +8,7 @@ import { validRegexMatches } from "./regex.js";
 const MAX_YAML_KEY_LENGTH = 256;
 
 /** Compares a pattern with a value, both already in lower case. */
-type Comparison = (pattern: string, text: string) => boolean;
+type Comparison = (pattern: string, text: string, regexMs?: number) => boolean;
 
 /** The target types that search a minion's data: where each looks, and how it compares. */
 export const DATA_TARGETS: ReadonlyMap<string, { source: "grains" | "pillar"; compare: Comparison }> = new Map([
@@ -20,7 +20,7 @@ export const DATA_TARGETS: ReadonlyMap<string, { source: "grains" | "pillar"; co
 ]);
 
 /** A step of a path also finds a key that is a number, a boolean or None, read as a command-line argument is. */
-const keyAsYaml = memoize((step) => (step.length > MAX_YAML_KEY_LENGTH ? step : (plainScalar(step) ?? step)));
+const keyAsYaml = memoize((step) => (step.length > MAX_YAML_KEY_LENGTH ? step : yamlifyArg(step)));
 
 /** Salt's `subdict_match`. In `a:b:c` any delimiter may be the one between the path and the pattern. */
 export class NestedSearch {

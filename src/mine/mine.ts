@@ -1,0 +1,119 @@
+import type { Permissions } from "../acl/permissions.js";
+import type { Config } from "../config/config.js";
+import { MAX_MINION_DATA_BYTES, type MinionDataCache } from "../minion-data/cache.js";
+import { decodeBounded } from "../minion-data/document.js";
+import type { Refusal } from "../targeting/refusal.js";
+import type { Targets } from "../targeting/targets.js";
+import { type Packable, pack, Raw } from "../wire/codec.js";
+import { Fields } from "../wire/fields.js";
+import type { Value } from "../wire/value.js";
+
+const MAX_FUNCTIONS_PER_REQUEST = 1000;
+const ACL_MARK = "__saltmine_acl__";
+/** With globs allowed, a minion could spell out another's pillar from who matches. */
+const EXACT_PILLAR_TYPES = new Map([
+  ["pillar", "pillar_exact"],
+  ["compound", "compound_pillar_exact"],
+]);
+
+interface Parts {
+  config: Config;
+  data: MinionDataCache;
+  targets: Targets;
+  permissions: Permissions;
+}
+
+/** The data that minions share with each other. Values pass through as the msgpack that their minion sent. */
+export class Mine {
+  constructor(
+    private readonly parts: Parts,
+    private readonly onRefusal: (id: string, refusal: Refusal) => void,
+  ) {}
+
+  private get isOn(): boolean {
+    return this.parts.config.salt.minion_data_cache || this.parts.config.salt.enforce_mine_cache;
+  }
+
+  /** False if the mine would outgrow its limit, and so stays as it was. */
+  update(id: string, functions: Fields, { replace }: { replace: boolean }): boolean {
+    if (!this.isOn) return true;
+    const kept = replace ? undefined : this.functionsOf(id);
+    const mine = pack(new Map([...textEntries(kept), ...textEntries(functions)]));
+    if (mine.length > MAX_MINION_DATA_BYTES) return false;
+    this.parts.data.storeMine(id, mine);
+    return true;
+  }
+
+  delete(id: string, fun: string): void {
+    const functions = this.isOn ? this.functionsOf(id) : undefined;
+    if (!functions?.has(fun)) return;
+    functions.delete(fun);
+    this.parts.data.storeMine(id, pack(functions.toMap()));
+  }
+
+  /** Whether there was a mine to remove, or none is kept at all. */
+  flush(id: string): boolean {
+    if (!this.isOn) return true;
+    if (!this.parts.data.mine(id)) return false;
+    this.parts.data.storeMine(id, undefined);
+    return true;
+  }
+
+  /** `{minion: value}` for one function, and `{function: {minion: value}}` for a list or several with commas. */
+  get(caller: string, target: Value, targetType: string, fun: Value): Packable {
+    const { data, targets } = this.parts;
+    const asked = new Set(typeof fun === "string" ? fun.split(",") : Array.isArray(fun) ? fun : []);
+    const functions = asked.size <= MAX_FUNCTIONS_PER_REQUEST ? this.allowedFunctions(caller, [...asked]) : [];
+    if (functions.length === 0) return {};
+    const type = EXACT_PILLAR_TYPES.get(targetType.toLowerCase()) ?? targetType;
+    const { minions, refusal } = targets.resolve(target, type, { greedy: false, writtenBy: caller });
+    if (refusal) this.onRefusal(caller, refusal);
+
+    const mineOf = data.search("mine", minions);
+    const open = this.opener(caller);
+    const found = new Map<string, Map<string, Raw>>();
+    for (const name of functions) {
+      for (const minion of minions) {
+        const entry = mineOf(minion)?.field(name);
+        const value = entry && open(minion, entry);
+        if (value) found.set(name, (found.get(name) ?? new Map()).set(minion, value));
+      }
+    }
+    return Array.isArray(fun) || asked.size > 1 ? found : ([...found.values()][0] ?? {});
+  }
+
+  private functionsOf(id: string): Fields | undefined {
+    const bytes = this.parts.data.mine(id);
+    return bytes && Fields.parse(bytes);
+  }
+
+  /** Once `mine_get` is set, even to nothing, it lists all that may be read. */
+  private allowedFunctions(caller: string, asked: Value[]): string[] {
+    const { config, permissions } = this.parts;
+    const names = asked.filter((name) => typeof name === "string");
+    if (!config.raw.has("mine_get")) return names;
+    const patterns = permissions.grantedToMinion(config.salt.mine_get, caller);
+    return names.filter((name) => patterns.some((pattern) => permissions.matches(pattern, name)));
+  }
+
+  /** Unwraps an entry that its minion restricted with `allow_tgt`, or withholds it from the caller. */
+  private opener(caller: string): (owner: string, entry: Buffer) => Raw | undefined {
+    const verdicts = new Map<string, boolean>();
+    return (owner, entry) => {
+      const wrapper = entry.includes(ACL_MARK) ? Fields.parse(entry) : undefined;
+      if (!wrapper?.has(ACL_MARK)) return new Raw(entry);
+      const target = wrapper.raw("allow_tgt")?.bytes;
+      if (!target) return wrapper.raw("__data__");
+      const type = wrapper.has("allow_tgt_type") ? (wrapper.text("allow_tgt_type") ?? "") : "glob";
+      const rule = `${type.length}:${type}${target.toString("latin1")}`;
+      let allowed = verdicts.get(rule);
+      allowed ??= this.parts.targets.covers(decodeBounded(target) ?? null, type, [caller], owner);
+      verdicts.set(rule, allowed);
+      return allowed ? wrapper.raw("__data__") : undefined;
+    };
+  }
+}
+
+function textEntries(fields: Fields | undefined): [Packable, Packable][] {
+  return [...(fields?.toMap() ?? [])].filter(([name]) => typeof name === "string");
+}
