@@ -3,6 +3,7 @@ import { installPublish } from "./commands/publish.js";
 import { installSignIn } from "./commands/sign-in.js";
 import { Syndics } from "./commands/syndics.js";
 import type { Master } from "./context.js";
+import { installPillar } from "./features/pillar.js";
 import { installUpkeep } from "./features/upkeep.js";
 
 /** Fills the two command tables, before the request port opens. */
@@ -10,5 +11,6 @@ export async function installFeatures(master: Master): Promise<void> {
   installSignIn(master);
   installPublish(master);
   installMinionReports(master, new Syndics(master));
+  installPillar(master);
   installUpkeep(master);
 }
