@@ -6,11 +6,13 @@ import { pyStr, pyTruthy } from "../wire/python.js";
 import { Hashes, serveChunk } from "./contents.js";
 import type { ListKind } from "./listing.js";
 import { ListingCache } from "./listing-cache.js";
-import type { FoundFile, Roots } from "./roots.js";
+import { type FoundFile, type Roots, splitRequest, staysInRoot } from "./roots.js";
 
 type Reply = Packable | Promise<Packable>;
 
 const BACKEND = "roots";
+export const NO_FILE = { path: "", rel: "" };
+export const NO_CHUNK = { data: "", dest: "" };
 
 /** Salt's `roots` backend. Each method takes a minion's request and gives the reply that Salt would. */
 export class FileServer {
@@ -35,7 +37,7 @@ export class FileServer {
 
   find(load: Fields): Packable {
     const file = this.#find(load, saltenvOf(load) ?? "base");
-    if (!file) return { path: "", rel: "" };
+    if (!file) return NO_FILE;
     return { path: file.path, rel: file.relativePath, stat: pythonStat(file.stats), back: BACKEND };
   }
 
@@ -52,7 +54,7 @@ export class FileServer {
   serve(load: Fields): Reply {
     const offset = load.integer("loc") ?? -1;
     const file = offset >= 0 ? this.#find(load) : undefined;
-    if (!file) return { data: "", dest: "" };
+    if (!file) return NO_CHUNK;
     const gzipLevel = Math.max(-1, Math.min(9, load.integer("gzip") ?? 0));
     return serveChunk(file, { offset, maxBytes: this.#chunkBytes, gzipLevel });
   }
@@ -82,8 +84,16 @@ export class FileServer {
   }
 }
 
+/** Whether neither the path of a request nor its environment can lead out of a folder. For other backends. */
+export function isConfined(load: Fields): boolean {
+  const request = load.has("path") ? load.text("path") : "";
+  if (request === undefined) return false;
+  const { path, query } = splitRequest(request);
+  return [path, saltenvOf(load) ?? "", query?.get("saltenv") ?? ""].every(staysInRoot);
+}
+
 /** An environment such as `2024` may arrive as a number. */
-export function saltenvOf(load: Fields): string | undefined {
+function saltenvOf(load: Fields): string | undefined {
   const saltenv = load.value("saltenv");
   return saltenv === undefined ? undefined : pyStr(saltenv);
 }

@@ -3,7 +3,6 @@ import type { Config } from "../config/config.js";
 import { errorCode, errorMessage } from "../errors.js";
 import type { Logger } from "../log.js";
 import { pack } from "../wire/codec.js";
-import { pyTruthy } from "../wire/python.js";
 import {
   END_TIME_FILE,
   isStorableId,
@@ -62,7 +61,7 @@ export class JobCache extends JobCacheReader {
   constructor({ config, log }: { config: Config; log: Logger }) {
     super(config);
     this.#log = log;
-    this.#storesReturns = config.salt.job_cache && !pyTruthy(config.raw.get("ext_job_cache"));
+    this.#storesReturns = config.salt.job_cache && !config.salt.ext_job_cache;
     this.#storesEndTime = config.salt.job_cache_store_endtime;
     this.reserve = new SpaceReserve(config.salt.cachedir);
   }

@@ -3,6 +3,8 @@ import { installPublish } from "./commands/publish.js";
 import { installSignIn } from "./commands/sign-in.js";
 import { Syndics } from "./commands/syndics.js";
 import type { Master } from "./context.js";
+import { installFiles } from "./features/files.js";
+import { installJobCache } from "./features/job-cache.js";
 import { installPillar } from "./features/pillar.js";
 import { installUpkeep } from "./features/upkeep.js";
 
@@ -13,4 +15,6 @@ export async function installFeatures(master: Master): Promise<void> {
   installMinionReports(master, new Syndics(master));
   installPillar(master);
   installUpkeep(master);
+  installFiles(master);
+  installJobCache(master);
 }
