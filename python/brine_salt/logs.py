@@ -18,7 +18,7 @@ _MAX_MESSAGE_CHARACTERS = 4000
 _QUOTED_SOURCE = re.compile(r"(; line \d+)\n\n.*|(, line \d+, column \d+):\n.*", re.DOTALL)
 
 
-def without_quoted_source(message: str) -> str:
+def _without_quoted_source(message: str) -> str:
     return _QUOTED_SOURCE.sub(r"\1\2", message)
 
 
@@ -37,7 +37,7 @@ class _Forwarder(logging.Handler):
             "level": record.levelno,
             "logger": record.name,
             "minion": self.minion,
-            "message": without_quoted_source(message)[:_MAX_MESSAGE_CHARACTERS],
+            "message": _without_quoted_source(message)[:_MAX_MESSAGE_CHARACTERS],
         }
         with contextlib.suppress(OSError):  # The master is gone, and this process is about to follow.
             os.write(LOG_FD, json.dumps(line).encode() + b"\n")

@@ -13,7 +13,7 @@ from brine_salt.channel import Channel, Kind
 from brine_salt.files import Files
 from brine_salt.job_cache import JobCache
 from brine_salt.logins import Logins
-from brine_salt.logs import on_behalf_of, without_quoted_source
+from brine_salt.logs import on_behalf_of
 from brine_salt.pillar import Pillars
 from brine_salt.runners import Runners
 from brine_salt.tops import Tops
@@ -75,7 +75,7 @@ def serve(channel: Channel, opts: Opts) -> None:
         try:
             kind, body = _answer(parts, salt.payload.loads(request))
         except Exception:  # Python cannot hold all that msgpack can say, such as a map as a key.
-            kind, body = Kind.FAILURE, b"Salt cannot read the request"
+            kind, body = Kind.FAILURE, b"an error on reading the request"
         channel.send(kind, body)
 
 
@@ -86,4 +86,4 @@ def _answer(parts: _Parts, call: Load) -> tuple[Kind, bytes]:
             return Kind.ANSWER, salt.payload.dumps(_CALLS[call["name"]](parts, call))
         except Exception as error:  # The site's own code runs here, and may raise anything.
             log.exception("The %s call failed", call["name"])
-            return Kind.FAILURE, without_quoted_source(f"{type(error).__name__}: {error}").encode(errors="replace")
+            return Kind.FAILURE, type(error).__name__.encode()

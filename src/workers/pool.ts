@@ -1,9 +1,10 @@
 import type { CheckResult } from "../health/checks.js";
 import type { Metrics } from "../health/metrics.js";
+import { type ThrottledLog, throttled } from "../log.js";
 import { type Packable, pack, Raw } from "../wire/codec.js";
 import { FairQueue, type Queued } from "./fair-queue.js";
 import type { Launch } from "./python-process.js";
-import { type EndReason, type FailureReason, Worker, WorkerError } from "./worker.js";
+import { type EndReason, Worker, WorkerError } from "./worker.js";
 
 const MAX_QUEUED_BYTES = 256 * 1024 * 1024;
 const PAUSE_AFTER_FAILED_START_MS = 5000;
@@ -13,19 +14,23 @@ const MAX_IDLE_SWEEP_INTERVAL_SECONDS = 30;
 export interface Call {
   /** A key of `_CALLS` in python/brine_salt/worker.py. */
   readonly name: string;
-  /** Callers take turns, and none gets every worker. */
-  readonly caller: string;
+  /** Who asks: a minion, or else a kind of caller. They take turns, and none gets every worker. */
+  readonly minion?: string | undefined;
+  readonly caller?: string;
   /** The request, as msgpack. */
   readonly load: Buffer;
   readonly fields?: Record<string, Packable>;
-  /** How long it may run, where that is longer than its caller waits. */
+  /** How long it may run, if not `timeout_seconds`. */
   readonly limitSeconds?: number;
 }
 
 export interface PoolOptions {
   readonly name: string;
   readonly size: number;
+  readonly queued: number;
   readonly queuedPerCaller: number;
+  /** How long a caller waits for an answer, the queue included. */
+  readonly waitSeconds: number;
 }
 
 interface Pending extends Queued {
@@ -40,6 +45,7 @@ export class WorkerPool {
   readonly #queue: FairQueue<Pending>;
   readonly #settings;
   readonly #meters;
+  readonly #logFailure: ThrottledLog;
   readonly #idleSweep: NodeJS.Timeout;
   #pause: NodeJS.Timeout | undefined;
   #trouble: { at: number; what: string } | undefined;
@@ -51,7 +57,8 @@ export class WorkerPool {
     metrics: Metrics,
   ) {
     this.#settings = launch.config.brine.workers;
-    const limits = { items: this.#settings.queue, itemsPerCaller: options.queuedPerCaller, bytes: MAX_QUEUED_BYTES };
+    const limits = { items: options.queued, itemsPerCaller: options.queuedPerCaller, bytes: MAX_QUEUED_BYTES };
+    this.#logFailure = throttled(launch.log, "error");
     this.#queue = new FairQueue(limits);
     this.#meters = {
       calls: metrics.counter("brine_worker_calls_total", "Calls handed to Salt.", ["call", "outcome"]),
@@ -67,27 +74,27 @@ export class WorkerPool {
     this.#idleSweep = setInterval(() => this.#retireIdle(), sweepSeconds * 1000).unref();
   }
 
-  /** Gives the answer as msgpack, or rejects with a `WorkerError`. A call is never run twice. */
+  /** Gives the answer as msgpack, or logs and rejects with a `WorkerError`. A call is never run twice. */
   call(call: Call): Promise<Buffer> {
     return new Promise((resolve, reject) => {
       const askedAt = performance.now();
       let isSettled = false;
       const pending: Pending = {
         call,
-        caller: call.caller,
-        request: pack({ ...call.fields, name: call.name, load: new Raw(call.load) }),
+        caller: call.minion ? `minion ${call.minion}` : (call.caller ?? call.name),
+        request: pack({ ...call.fields, name: call.name, minion: call.minion, load: new Raw(call.load) }),
         settle: (outcome) => {
           if (isSettled) return;
           isSettled = true;
           clearTimeout(deadline);
           this.#queue.remove(pending);
-          this.#record(call, askedAt, outcome instanceof WorkerError ? outcome.reason : "ok");
+          this.#record(call, askedAt, outcome instanceof WorkerError ? outcome : undefined);
           if (outcome instanceof WorkerError) reject(outcome);
           else resolve(outcome);
         },
       };
       // A call that spent its time waiting is no reason to end a sound worker, which has its own limit.
-      const deadline = setTimeout(() => pending.settle(this.#lateness(pending)), this.#settings.timeout_seconds * 1000);
+      const deadline = setTimeout(() => pending.settle(this.#lateness(pending)), this.options.waitSeconds * 1000);
       if (this.#isStopping) pending.settle(stopping());
       else if (this.#queue.add(pending)) this.#dispatch();
       else pending.settle(new WorkerError("queue-full", "too many calls are waiting for a Salt worker"));
@@ -132,8 +139,8 @@ export class WorkerPool {
       }
       this.#queue.remove(next);
       next.worker = worker;
-      const { name, caller, limitSeconds = this.#settings.timeout_seconds } = next.call;
-      worker.run(next.request, { name, caller, limitSeconds, settle: next.settle });
+      const { name, limitSeconds = this.#settings.timeout_seconds } = next.call;
+      worker.run(next.request, { name, caller: next.caller, limitSeconds, settle: next.settle });
     }
   }
 
@@ -171,15 +178,21 @@ export class WorkerPool {
     }, PAUSE_AFTER_FAILED_START_MS);
   }
 
-  #record({ name }: Call, askedAt: number, outcome: FailureReason | "ok"): void {
+  #record({ name, minion }: Call, askedAt: number, failure: WorkerError | undefined): void {
     const now = performance.now();
-    this.#meters.calls.labels(name, outcome).inc();
+    this.#meters.calls.labels(name, failure?.reason ?? "ok").inc();
     this.#meters.seconds.labels(name).observe((now - askedAt) / 1000);
-    if (outcome !== "ok") this.#trouble = { at: now, what: `a ${name} call failed (${outcome})` };
+    if (!failure) return;
+    const { reason } = failure;
+    this.#trouble = { at: now, what: `a ${name} call failed (${reason})` };
+    const message = `a ${name} call to Salt failed: ${failure.message}`;
+    // A minion's operator looks for its name in the log. Other callers may be strangers, or come by the thousand.
+    if (minion) this.launch.log.error({ minion, reason }, "%s", message);
+    else this.#logFailure(`${name} ${reason}`, { reason }, message);
   }
 
   #lateness({ worker }: Pending): WorkerError {
-    const limit = `within ${this.#settings.timeout_seconds} s`;
+    const limit = `within ${this.options.waitSeconds} s`;
     return new WorkerError(
       "timeout",
       worker ? `no answer ${limit}${worker.whereabouts}` : `no worker was free ${limit}`,

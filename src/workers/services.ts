@@ -47,8 +47,9 @@ export class Services {
   readonly #restarts;
   #wanted: readonly string[] = [];
   #process: PythonProcess | undefined;
-  #stopped: Promise<void> = Promise.resolve();
+  #changed: Promise<void> = Promise.resolve();
   #restart: NodeJS.Timeout | undefined;
+  #isStopped = false;
   #restartDelayMs = FIRST_RESTART_DELAY_MS;
   #lastEnd: { at: number; name: string } | undefined;
 
@@ -67,17 +68,23 @@ export class Services {
 
   /** Changes what runs. The old process is gone before a new one starts, so no event is acted on twice. */
   run(wanted: readonly string[]): Promise<void> {
-    if (wanted.join() === this.#wanted.join()) return this.#stopped;
+    if (this.#isStopped || wanted.join() === this.#wanted.join()) return this.#changed;
     this.#wanted = wanted;
     clearTimeout(this.#restart);
     const old = this.#process;
     this.#process = undefined;
     this.#states.clear();
-    this.#stopped = this.#stopped.then(async () => {
+    this.#changed = this.#changed.then(async () => {
       await old?.stop(STOP_TIMEOUT_MS);
       if (this.#wanted === wanted && wanted.length > 0) this.#start();
     });
-    return this.#stopped;
+    return this.#changed;
+  }
+
+  stop(): Promise<void> {
+    const ended = this.run([]);
+    this.#isStopped = true;
+    return ended;
   }
 
   /** Until the first fetch, a new git cache looks like a repository with nothing in it. */

@@ -2,7 +2,7 @@ import { type Launch, Message, PythonProcess } from "./python-process.js";
 
 const WATCH_INTERVAL_MS = 1000;
 
-export type FailureReason = "error" | "timeout" | "crashed" | "memory" | "queue-full" | "cannot-start" | "stopping";
+type FailureReason = "error" | "timeout" | "crashed" | "memory" | "queue-full" | "cannot-start" | "stopping";
 
 /** Why a call has no answer. The message holds nothing from the site's data, so a minion may see it. */
 export class WorkerError extends Error {
@@ -11,8 +11,6 @@ export class WorkerError extends Error {
   constructor(
     readonly reason: FailureReason,
     message: string,
-    /** What Python raised. For the log only. */
-    readonly raised?: string,
   ) {
     super(message);
   }
@@ -47,7 +45,7 @@ export class Worker {
         return;
       }
       if (kind !== Message.ready) {
-        this.#finish(kind === Message.answer ? body : new WorkerError("error", "Salt raised an error", `${body}`));
+        this.#finish(kind === Message.answer ? body : new WorkerError("error", `Salt raised ${body}; see the master log`));
         if (this.#process.residentMib() > this.#maxMemoryMib) this.end("memory");
       }
       onFree();

@@ -1,0 +1,87 @@
+import { errorMessage } from "../../errors.js";
+import { pack } from "../../wire/codec.js";
+import { Fields } from "../../wire/fields.js";
+import { ExternalJobCache } from "../../workers/external-job-cache.js";
+import { isSupported, type SaltOption, saltNeeds } from "../../workers/needs.js";
+import { whyRefused } from "../../workers/pillar-request.js";
+import { WorkerPool } from "../../workers/pool.js";
+import type { Launch } from "../../workers/python-process.js";
+import { Services, wantedServices } from "../../workers/services.js";
+import { installSaltCalls } from "../commands/salt-calls.js";
+import type { Master } from "../context.js";
+
+const QUEUE_SHARES = 10;
+const MIN_QUEUED_PER_CALLER = 4;
+/** A state of this name does not exist, so a highstate stops on it. With no entry it would pass, states short. */
+const FAILED_TOPS = { base: ["master_tops failed, see the master log"] };
+
+/** Hands the work that needs Python to the installed Salt. */
+export function installWorkers(master: Master): void {
+  const { config, salt, log, metrics, checks, handover } = master;
+  if (!isSupported(salt)) {
+    installSaltCalls(master, undefined);
+    return;
+  }
+  const launch = { config, salt, log };
+  const handed = saltNeeds(config).map(({ option }) => option);
+  const { queue, timeout_seconds } = config.brine.workers;
+  const queuedPerCaller = Math.max(MIN_QUEUED_PER_CALLER, queue / QUEUE_SHARES);
+  const limits = { size: config.salt.worker_threads, queued: queue, queuedPerCaller, waitSeconds: timeout_seconds };
+  const pool = new WorkerPool(launch, { name: "requests", ...limits }, metrics);
+  checks.add({ name: "salt-workers", affects: "nothing", read: () => pool.check() });
+  master.onStop(() => pool.stop());
+
+  const services = startServices(master, launch);
+  const jobCache = startJobCache(master, launch, handed);
+  installSaltCalls(master, pool);
+
+  handover.pillar = async (id, load) => {
+    const refusal = whyRefused(Fields.parse(load) as Fields, config);
+    if (refusal) {
+      master.refusals.refused("pillar-request", `refused a pillar request: ${refusal}`, { minion: id });
+      return pack({ _errors: [`The pillar request was refused: ${refusal}`] });
+    }
+    await services?.firstUpdate("git_pillar");
+    return pool
+      .call({ name: "pillar", minion: id, load })
+      .catch((error) => pack({ _errors: [`The pillar of '${id}' failed: ${errorMessage(error)}`] }));
+  };
+  if (handed.includes("fileserver_backend")) {
+    handover.files = async (command, load) => {
+      await services?.firstUpdate("fileserver");
+      return pool.call({ name: "files", minion: Fields.parse(load)?.text("id"), load, fields: { command } });
+    };
+  }
+  if (handed.includes("master_tops")) {
+    handover.tops = (id, load) => pool.call({ name: "tops", minion: id, load }).catch(() => pack(FAILED_TOPS));
+  }
+
+  master.control.addStatus("salt_workers", () => ({
+    ...pool.status(),
+    job_cache: jobCache?.pool.status(),
+    services: services?.status(),
+  }));
+}
+
+function startServices(master: Master, launch: Launch): Services | undefined {
+  const { config, duty } = master;
+  if (wantedServices(config, true).length === 0) return undefined;
+  const services = new Services(launch, master.metrics);
+  const follow = () => void services.run(wantedServices(config, duty.held));
+  follow();
+  duty.onChange(follow);
+  master.checks.add({ name: "salt-services", affects: "nothing", read: () => services.check() });
+  master.onStop(() => services.stop());
+  return services;
+}
+
+function startJobCache(master: Master, launch: Launch, handed: SaltOption[]): ExternalJobCache | undefined {
+  if (!handed.includes("master_job_cache") && !handed.includes("ext_job_cache")) return undefined;
+  // Under ext_job_cache, minions send their returns to the returner themselves.
+  const copiesReturns = master.config.salt.job_cache && !handed.includes("ext_job_cache");
+  const jobCache = new ExternalJobCache(launch, master.metrics, { copiesReturns });
+  master.handover.jobCache = jobCache;
+  master.checks.add({ name: "salt-job-cache", affects: "nothing", read: () => jobCache.pool.check() });
+  master.onStop(() => jobCache.stop());
+  return jobCache;
+}
