@@ -7,9 +7,11 @@ import { installFiles } from "./features/files.js";
 import { installJobCache } from "./features/job-cache.js";
 import { installPillar } from "./features/pillar.js";
 import { installUpkeep } from "./features/upkeep.js";
+import { installWorkers } from "./features/workers.js";
 
 /** Fills the two command tables, before the request port opens. */
 export async function installFeatures(master: Master): Promise<void> {
+  installWorkers(master);
   installSignIn(master);
   installPublish(master);
   installMinionReports(master, new Syndics(master));

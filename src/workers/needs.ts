@@ -16,7 +16,6 @@ const WORK = {
   pillar_opts: "the master's options in pillar",
   decrypt_pillar: "pillar decryption",
   fileserver_backend: "file back ends other than roots",
-  fileserver_events: "events for changed files",
   master_tops: "external top data",
   external_auth: "log-ins and tokens",
   peer_run: "runners called by minions",

@@ -187,7 +187,7 @@ export class WorkerPool {
     this.#trouble = { at: now, what: `a ${name} call failed (${reason})` };
     const message = `a ${name} call to Salt failed: ${failure.message}`;
     // A minion's operator looks for its name in the log. Other callers may be strangers, or come by the thousand.
-    if (minion) this.launch.log.error({ minion, reason }, "%s", message);
+    if (minion) this.launch.log.error({ id: minion, reason }, "%s", message);
     else this.#logFailure(`${name} ${reason}`, { reason }, message);
   }
 

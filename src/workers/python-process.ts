@@ -140,7 +140,7 @@ export class PythonProcess {
       try {
         const { level, logger, minion, message } = JSON.parse(line);
         const name = level >= PYTHON_ERROR ? "error" : level >= PYTHON_WARNING ? "warn" : "info";
-        this.#log[name]({ logger, minion: minion ?? undefined }, "%s", message);
+        this.#log[name]({ logger, id: minion ?? undefined }, "%s", message);
       } catch {
         this.#log.warn("a log record from Salt's Python was cut short");
       }

@@ -29,7 +29,7 @@ type Updater = "fileserver" | "git_pillar";
 export function wantedServices(config: Config, isOnDuty: boolean): string[] {
   const wanted = new Set<string>();
   for (const { option } of saltNeeds(config)) {
-    if (option === "fileserver_backend" || option === "fileserver_events") wanted.add("fileserver");
+    if (option === "fileserver_backend") wanted.add("fileserver");
     const service = ON_DUTY[option];
     if (service && isOnDuty) wanted.add(service);
   }

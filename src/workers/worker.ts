@@ -45,7 +45,9 @@ export class Worker {
         return;
       }
       if (kind !== Message.ready) {
-        this.#finish(kind === Message.answer ? body : new WorkerError("error", `Salt raised ${body}; see the master log`));
+        this.#finish(
+          kind === Message.answer ? body : new WorkerError("error", `Salt raised ${body}; see the master log`),
+        );
         if (this.#process.residentMib() > this.#maxMemoryMib) this.end("memory");
       }
       onFree();

@@ -75,7 +75,10 @@ class SaltCalls {
     }
     if (load.text("fun") === undefined) return failure("SaltInvocationError", `The ${name} call names no function`);
     if (!this.pool) {
-      return failure("SaltClientError", `A ${name} call needs Salt's Python, and ${whyNoSalt(salt)}. ${HOW_TO_GET_SALT}`);
+      return failure(
+        "SaltClientError",
+        `A ${name} call needs Salt's Python, and ${whyNoSalt(salt)}. ${HOW_TO_GET_SALT}`,
+      );
     }
     load.delete("key");
     try {

@@ -38,7 +38,7 @@ export function installWorkers(master: Master): void {
   handover.pillar = async (id, load) => {
     const refusal = whyRefused(Fields.parse(load) as Fields, config);
     if (refusal) {
-      master.refusals.refused("pillar-request", `refused a pillar request: ${refusal}`, { minion: id });
+      master.refusals.refused("pillar-request", `refused a pillar request: ${refusal}`, { id });
       return pack({ _errors: [`The pillar request was refused: ${refusal}`] });
     }
     await services?.firstUpdate("git_pillar");
