@@ -4,6 +4,7 @@ import { Crypticle } from "../wire/crypticle.js";
 import { Fields } from "../wire/fields.js";
 import { pyRepr } from "../wire/python.js";
 import { decryptOaep, verify } from "../wire/rsa.js";
+import { Cursor, Kind } from "../wire/scan.js";
 import { type Dict, isDict, type Value } from "../wire/value.js";
 import type { RequestSocket } from "./request-socket.js";
 import { algorithmFields, type Identity, newNonce, SignIn, type SignInOutcome, untrusted } from "./sign-in.js";
@@ -57,8 +58,11 @@ export class Session {
   /** Resolves with the msgpack of the reply. */
   request(load: Load, timeoutMs?: number): Promise<Buffer> {
     return this.exchange(load, timeoutMs, (reply, nonce, crypticle) => {
-      const blob = unpack(reply);
-      return Buffer.isBuffer(blob) ? crypticle.open(blob, Buffer.from(nonce)) : undefined;
+      // Not `unpack`, which would first try a megabyte of ciphertext as text.
+      const cursor = new Cursor(reply);
+      cursor.step();
+      const isBlob = cursor.kind === Kind.str || cursor.kind === Kind.bin;
+      return isBlob ? crypticle.open(reply.subarray(cursor.contentAt), Buffer.from(nonce)) : undefined;
     });
   }
 

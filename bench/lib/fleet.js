@@ -1,0 +1,100 @@
+import { fork } from "node:child_process";
+import { createPublicKey } from "node:crypto";
+import { mkdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { socketsOnPort } from "../../dist/transport/socket-table.js";
+import { eventually } from "../../native-tests/support/eventually.js";
+import { primesFor } from "./key-supply.js";
+
+/** A minion takes four descriptors, and this keeps a process under the common limit of 16,384. */
+const MINIONS_PER_PROCESS = 2500;
+const COMMAND_TIMEOUT_MS = 900_000;
+
+class Generator {
+  #calls = new Map();
+  #lastCall = 0;
+
+  constructor() {
+    this.child = fork(new URL("generator.js", import.meta.url), { serialization: "advanced", execArgv: [] });
+    this.child.on("message", ({ call, result, error }) => this.#calls.get(call)?.(error, result));
+    this.child.on("exit", (code, signal) => {
+      for (const settle of this.#calls.values()) settle(new Error(`a generator ended with ${signal ?? code}`));
+    });
+  }
+
+  call(command, args) {
+    const call = ++this.#lastCall;
+    return new Promise((resolve, reject) => {
+      const timer = setTimeout(() => settle(new Error(`${command} did not finish`)), COMMAND_TIMEOUT_MS);
+      const settle = (error, result) => {
+        clearTimeout(timer);
+        this.#calls.delete(call);
+        return error ? reject(error) : resolve(result);
+      };
+      this.#calls.set(call, settle);
+      this.child.send({ call, command, args }, (error) => error && settle(error));
+    });
+  }
+}
+
+/** Simulated minions, each with its own key and its own two connections, spread over processes. */
+export class Fleet {
+  #site;
+  #generators;
+
+  /** The minions' keys are accepted, and they know the master's. `options` are those of `Minion`. */
+  static async create(site, size, options = {}) {
+    const fleet = new Fleet(site, size);
+    const masterKey = createPublicKey(readFileSync(join(site.pkiDir, "master.pem")));
+    mkdirSync(join(site.pkiDir, "minions"), { recursive: true });
+    const common = {
+      primes: await primesFor(size),
+      pkiDir: site.pkiDir,
+      masterPem: masterKey.export({ type: "spki", format: "pem" }),
+      options: { port: site.ports.request, ...options },
+    };
+    const firstOf = (index) => Math.floor((size * index) / fleet.#generators.length);
+    const shareOf = (index) => ({ first: firstOf(index), count: firstOf(index + 1) - firstOf(index) });
+    await Promise.all(fleet.#generators.map((one, index) => one.call("create", { ...common, ...shareOf(index) })));
+    return fleet;
+  }
+
+  constructor(site, size) {
+    this.size = size;
+    this.#site = site;
+    this.#generators = Array.from({ length: Math.ceil(size / MINIONS_PER_PROCESS) }, () => new Generator());
+    site.onClose(() => this.close());
+  }
+
+  get pids() {
+    return this.#generators.map(({ child }) => child.pid);
+  }
+
+  /** Calls one of generator.js's commands in every process, and joins the results. */
+  async call(command, args = {}) {
+    return (await Promise.all(this.#generators.map((generator) => generator.call(command, args)))).flat();
+  }
+
+  async subscribe() {
+    await this.call("subscribe");
+    await this.untilConnected();
+  }
+
+  /** Waits until the master has accepted a connection to its publish port from every minion. */
+  async untilConnected() {
+    const allConnected = async () => {
+      const sockets = await socketsOnPort(this.#site.ports.publish);
+      const acceptQueueIsEmpty = sockets.every(({ state, receiveQueue }) => state !== "LISTEN" || receiveQueue === 0);
+      return acceptQueueIsEmpty && sockets.filter(({ state }) => state === "ESTABLISHED").length >= this.size;
+    };
+    await eventually(allConnected, { what: "all minions to subscribe", timeoutMs: 180_000, intervalMs: 500 });
+  }
+
+  async totalSignIns() {
+    return (await this.call("signIns")).reduce((sum, count) => sum + count, 0);
+  }
+
+  close() {
+    for (const { child } of this.#generators) child.kill("SIGKILL");
+  }
+}

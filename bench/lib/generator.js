@@ -1,0 +1,119 @@
+// One process of simulated minions. fleet.js starts it and calls the functions in `commands`. Every reply is checked.
+import assert from "node:assert/strict";
+import { createHash, createPublicKey } from "node:crypto";
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { Context } from "zeromq";
+import { Minion } from "../../dist/minion/minion.js";
+import { MinionKeys } from "../../dist/minion/sign-in.js";
+import { pack, unpack } from "../../dist/wire/codec.js";
+import { Fields } from "../../dist/wire/fields.js";
+import { toPlain } from "../../dist/wire/value.js";
+import { expectedPillar, grainsOf, ID_PREFIX } from "./content.js";
+import { privateKeyAt } from "./key-supply.js";
+
+const context = new Context({ maxSockets: 60_000, blocky: false });
+const minions = [];
+const errors = [];
+/** For each jid: when each minion received it, and how long each return took to be acknowledged. */
+const jobs = new Map();
+
+function jobRecord(jid) {
+  if (!jobs.has(jid)) jobs.set(jid, { receivedAt: new Map(), latenciesMs: [] });
+  return jobs.get(jid);
+}
+
+/** Does `work` for some minions, `atOnce` at a time, and gives the time that each took. */
+async function timeEach(work, { share = 1, atOnce = minions.length } = {}) {
+  const queue = [...minions.slice(0, Math.ceil(minions.length * share)).entries()].reverse();
+  const latenciesMs = [];
+  const takeFromQueue = async () => {
+    while (queue.length > 0) {
+      const [index, minion] = queue.pop();
+      const startedAt = performance.now();
+      await work(minion, index);
+      latenciesMs.push(performance.now() - startedAt);
+    }
+  };
+  await Promise.all(Array.from({ length: atOnce }, takeFromQueue));
+  return latenciesMs;
+}
+
+async function fetchFile(minion, { path, sha256 }) {
+  const where = { path, saltenv: "base" };
+  assert.equal(toPlain(await minion.request({ cmd: "_file_hash", ...where })).hsum, sha256, `the hash of ${path}`);
+  const hash = createHash("sha256");
+  for (let loc = 0; ; ) {
+    const data = Fields.parse(await minion.session.request({ cmd: "_serve_file", ...where, loc })).bytes("data");
+    if (data.length === 0) break;
+    hash.update(data);
+    loc += data.length;
+  }
+  assert.equal(hash.digest("hex"), sha256, `the content of ${path}`);
+}
+
+const commands = {
+  create({ first, count, primes, pkiDir, masterPem, options }) {
+    const masterKey = createPublicKey(masterPem);
+    for (let number = first; number < first + count; number++) {
+      const [id, keys] = [ID_PREFIX + number, new MinionKeys(privateKeyAt(primes, number))];
+      writeFileSync(join(pkiDir, "minions", id), keys.publicPem);
+      const onReturned = (job) => {
+        const { receivedAt, latenciesMs } = jobRecord(job.get("jid"));
+        latenciesMs.push(performance.now() - receivedAt.get(id));
+      };
+      minions.push(
+        new Minion({
+          ...{ id, keys, masterKey, context, host: "127.0.0.1", watchConnection: false, ...options },
+          grains: unpack(pack(grainsOf(number))),
+          onSignIn: ({ state }) => assert.match(state, /accepted|unanswered/, `${id} is ${state}`),
+          onJob: (job) => jobRecord(job.get("jid")).receivedAt.set(id, performance.now()),
+          onReturned,
+          onError: (error) => errors.push(`${id}: ${error.message}`),
+        }),
+      );
+    }
+  },
+
+  signIn: () => timeEach((minion) => minion.signInUntilAccepted()),
+
+  subscribe: () => timeEach((minion) => minion.subscribe()),
+
+  /** As after a restart of the minions: new connections and a new sign-in. */
+  reconnect: (options) =>
+    timeEach(async (minion) => {
+      minion.session.socket.disconnect();
+      await minion.signInUntilAccepted();
+      await minion.subscribe();
+      await minion.request({ cmd: "_minion_event", tag: `salt/minion/${minion.id}/start`, data: "started" });
+    }, options),
+
+  pillar({ form, ...options }) {
+    const expected = expectedPillar(form);
+    return timeEach(async (minion) => assert.deepEqual(toPlain(await minion.pillar()), expected), options);
+  },
+
+  fetch: ({ files, ...options }) =>
+    timeEach((minion, index) => fetchFile(minion, files[index % files.length]), options),
+
+  unacknowledged: ({ jid }) => jobRecord(jid).receivedAt.size - jobRecord(jid).latenciesMs.length,
+
+  takeLatencies({ jid }) {
+    const { latenciesMs } = jobRecord(jid);
+    jobs.delete(jid);
+    return latenciesMs;
+  },
+
+  signIns: () => minions.map((minion) => minion.session.signIns),
+
+  errors: () => errors,
+};
+
+process.on("disconnect", () => process.kill(process.pid, "SIGKILL"));
+process.on("message", async ({ call, command, args }) => {
+  try {
+    process.send({ call, result: await commands[command](args) });
+  } catch (error) {
+    process.send({ call, error });
+  }
+});
