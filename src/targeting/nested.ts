@@ -1,6 +1,6 @@
+import { yamlifyArg } from "../wire/arguments.js";
 import { pyEquals, pyStr } from "../wire/python.js";
 import type { Dict, Value } from "../wire/value.js";
-import { yamlifyArg } from "../wire/arguments.js";
 import { globMatches } from "./glob.js";
 import { memoize } from "./memoize.js";
 import { validRegexMatches } from "./regex.js";
