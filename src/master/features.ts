@@ -5,7 +5,11 @@ import { Syndics } from "./commands/syndics.js";
 import type { Master } from "./context.js";
 import { installFiles } from "./features/files.js";
 import { installJobCache } from "./features/job-cache.js";
+import { installMine } from "./features/mine.js";
+import { installMinionData } from "./features/minion-data.js";
+import { installPeer } from "./features/peer.js";
 import { installPillar } from "./features/pillar.js";
+import { installResources } from "./features/resources.js";
 import { installUpkeep } from "./features/upkeep.js";
 import { installWorkers } from "./features/workers.js";
 
@@ -16,6 +20,10 @@ export async function installFeatures(master: Master): Promise<void> {
   installPublish(master);
   installMinionReports(master, new Syndics(master));
   installPillar(master);
+  installMinionData(master);
+  installMine(master);
+  installPeer(master);
+  installResources(master);
   installUpkeep(master);
   installFiles(master);
   installJobCache(master);

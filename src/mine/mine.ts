@@ -106,10 +106,14 @@ export class Mine {
       if (!target) return wrapper.raw("__data__");
       const type = wrapper.has("allow_tgt_type") ? (wrapper.text("allow_tgt_type") ?? "") : "glob";
       const rule = `${type.length}:${type}${target.toString("latin1")}`;
-      let allowed = verdicts.get(rule);
-      allowed ??= this.parts.targets.covers(decodeBounded(target) ?? null, type, [caller], owner);
-      verdicts.set(rule, allowed);
-      return allowed ? wrapper.raw("__data__") : undefined;
+      if (!verdicts.has(rule)) {
+        const options = { greedy: false, among: [caller], writtenBy: owner };
+        const { minions, refusal } = this.parts.targets.resolve(decodeBounded(target) ?? null, type, options);
+        if (refusal) this.onRefusal(owner, refusal);
+        // A minion that has to wait must not decide for others with the same rule.
+        if (refusal?.code !== "TARGET_TOO_SLOW") verdicts.set(rule, minions.length > 0);
+      }
+      return verdicts.get(rule) ? wrapper.raw("__data__") : undefined;
     };
   }
 }

@@ -47,10 +47,10 @@ export class Bank {
   }
 
   /** Brings the data of `ids` into memory, and gives a look-up that does not touch the disk. */
-  search(ids: Iterable<string>): (id: string) => Document | undefined {
+  search(ids: ReadonlySet<string> | readonly string[]): (id: string) => Document | undefined {
     this.resident = true;
-    this.recheckSome();
-    for (const id of ids) if (!this.entries.has(id)) this.current(id);
+    const fewEnough = ("size" in ids ? ids.size : ids.length) <= RECHECK_BATCH;
+    for (const id of ids) if (fewEnough || !this.entries.has(id)) this.current(id);
     return (id) => this.entries.get(id)?.document;
   }
 

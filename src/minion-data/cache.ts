@@ -46,7 +46,7 @@ export class MinionDataCache {
   }
 
   /** A look-up over many minions that does not touch the disk. It is good until the next `await`. */
-  search(bank: BankName, ids: Iterable<string>): (id: string) => Document | undefined {
+  search(bank: BankName, ids: ReadonlySet<string> | readonly string[]): (id: string) => Document | undefined {
     return this.banks[bank].search(ids);
   }
 

@@ -96,6 +96,11 @@ export function compileCompound<Subject>(
   return test;
 }
 
+/** A compound target as it goes to minions, with its nodegroups written out. */
+export function compoundText(target: Value, nodegroups: Nodegroups): string {
+  return wordsOf(target, nodegroups).join(" ");
+}
+
 function refuse(reason: string): never {
   throw new Refusal("TARGET_INVALID", `the compound target ${reason}`);
 }

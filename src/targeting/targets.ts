@@ -60,8 +60,8 @@ export class Targets {
   }
 
   /** Whether a target that grants a right selects every one of `ids`. A guess, or a refused target, grants nothing. */
-  covers(target: Value, targetType: string, ids: readonly string[], writtenBy?: string): boolean {
-    const { minions, refusal } = this.resolve(target, targetType, { greedy: false, among: ids, writtenBy });
+  covers(target: Value, targetType: string, ids: readonly string[]): boolean {
+    const { minions, refusal } = this.resolve(target, targetType, { greedy: false, among: ids });
     return !refusal && minions.length === ids.length;
   }
 

@@ -1,0 +1,127 @@
+import { PeerJobs, ReturnWaits } from "../../acl/peer-jobs.js";
+import { clipped } from "../../refusals.js";
+import { compoundText } from "../../targeting/compound.js";
+import { splitWords } from "../../targeting/nodegroups.js";
+import { Refusal } from "../../targeting/refusal.js";
+import { withTimeLimit } from "../../targeting/time-limit.js";
+import { parseInput } from "../../wire/arguments.js";
+import type { Packable } from "../../wire/codec.js";
+import type { Fields } from "../../wire/fields.js";
+import { pyStr } from "../../wire/python.js";
+import { dict, toPlain, type Value } from "../../wire/value.js";
+import type { Master, MinionRequest } from "../context.js";
+import { type JobOrder, launchJob } from "../launch.js";
+
+/** A minion gives up on a request after a minute. */
+const MAX_WAIT_SECONDS = 55;
+const MAX_ARGUMENT_PARSING_MS = 1000;
+const EXACT_PILLAR_TYPES = new Map([
+  ["pillar", "pillar_exact"],
+  ["pillar_pcre", "pillar_exact"],
+  ["compound", "compound_pillar_exact"],
+]);
+
+/** Minions that publish jobs to other minions, as far as the `peer` option lets them. */
+export function installPeer(master: Master): void {
+  const { config, minionCommands, jobCache } = master;
+  const jobs = new PeerJobs(config.salt.cachedir, master.log);
+  const waits = new ReturnWaits(master.bus);
+
+  minionCommands.set("minion_pub", async (request) => {
+    const order = authorizedOrder(master, request);
+    if (!order) return {};
+    if (order.minions.length === 0 && !config.salt.order_masters) return { jid: 0, minions: [] };
+    const jid = await launchJob(master, order);
+    jobs.record(jid, request.id);
+    return { jid, minions: order.minions };
+  });
+
+  minionCommands.set("pub_ret", ({ id, load }) => {
+    const jid = pyStr(load.value("jid") ?? null);
+    if (jobs.publisherOf(jid) !== id) return {};
+    const returns = [...jobCache.returns(jid)];
+    return new Map(returns.map(([from, each]) => [from, { ret: each.get("return") ?? null, out: each.get("out") }]));
+  });
+
+  minionCommands.set("minion_publish", async (request) => {
+    const { load } = request;
+    const seconds = Number(toPlain(load.value("timeout") ?? load.value("tmo") ?? config.salt.timeout));
+    const order = authorizedOrder(master, request);
+    if (!order || order.minions.length === 0 || Number.isNaN(seconds)) return {};
+    if (waits.isFull) {
+      master.refusals.refused("peer-busy", "refused a peer's job: too many others are waiting", { id: request.id });
+      return {};
+    }
+    const jid = await launchJob(master, order);
+    const returns = await waits.collect(jid, order.minions, Math.min(seconds, MAX_WAIT_SECONDS) * 1000);
+    const isFull = load.text("form") === "full";
+    const reply = new Map([...returns].map(([from, event]) => [from, isFull ? fullReturn(event) : returnOf(event)]));
+    return isFull ? reply.set("__jid__", jid) : reply;
+  });
+}
+
+function returnOf(event: Fields): Packable {
+  return event.raw("return") ?? null;
+}
+
+function fullReturn(event: Fields): Packable {
+  const whole = event.toMap().set("ret", returnOf(event));
+  whole.delete("return");
+  return whole;
+}
+
+function authorizedOrder(master: Master, request: MinionRequest): JobOrder | undefined {
+  let outcome: JobOrder | string;
+  try {
+    outcome = orderOrObjection(master, request);
+  } catch (error) {
+    if (!(error instanceof Refusal)) throw error;
+    outcome = error.message;
+  }
+  if (typeof outcome !== "string") return outcome;
+  const facts = { id: request.id, fun: clipped(request.load.text("fun")) };
+  master.refusals.refused("peer", `refused a peer's job: ${outcome}`, facts);
+  return undefined;
+}
+
+function orderOrObjection(master: Master, { id, load }: MinionRequest): JobOrder | string {
+  const { config, permissions, publisherAcl, accessKeys } = master;
+  const granted = permissions.grantedToMinion(config.salt.peer, id);
+  if (granted.length === 0) return "the peer option gives this minion no rights";
+  const [names, given, target] = [load.text("fun"), load.value("arg"), load.value("tgt")];
+  if (names === undefined || !Array.isArray(given) || target === undefined) return "the request is incomplete";
+  const functions = names.split(",");
+  if (functions.some((name) => name.startsWith("publish"))) return "a published job may not publish";
+  const fun = functions.length > 1 ? functions : names;
+  const args = functions.length > 1 ? given.map((each) => splitWords(pyStr(each))) : given;
+  const user = accessKeys.masterUser;
+  if (publisherAcl.isBlacklisted(user, fun)) return "it is on publisher_acl_blacklist";
+
+  const { tgt, tgtType } = withoutNodegroups(master, target, load.text("tgt_type") ?? "glob");
+  const select = (type: string) => {
+    const selected = master.targets.resolve(tgt, type, { fun, writtenBy: id });
+    if (selected.refusal) throw selected.refusal;
+    return selected;
+  };
+  const { minions, missing } = select(tgtType);
+  // With globs allowed, a minion could spell out another's pillar from who matches.
+  const exact = new Set(
+    EXACT_PILLAR_TYPES.has(tgtType) ? select(EXACT_PILLAR_TYPES.get(tgtType) ?? "").minions : minions,
+  );
+  if (minions.some((minion) => !exact.has(minion))) return "a peer may match pillar values only exactly";
+  if (!permissions.allow(granted, { fun, arg: args, minions })) return "the peer option does not allow it";
+
+  const noParse = load.value("no_parse");
+  const unparsed = Array.isArray(noParse) ? noParse.map(pyStr) : [];
+  const arg = withTimeLimit(MAX_ARGUMENT_PARSING_MS, () => parseInput(args, unparsed));
+  const ret = [load.text("ret"), config.salt.ext_job_cache].filter(Boolean).join(",");
+  // Syndics enforce the same rights on the minions that only they know.
+  return { fun, arg, tgt, tgtType, user, minions, missing, ret, options: dict({ id }), authList: granted };
+}
+
+/** Minions do not know the master's nodegroups. */
+function withoutNodegroups({ config }: Master, tgt: Value, tgtType: string): { tgt: Value; tgtType: string } {
+  const isGroup = tgtType.startsWith("node");
+  if (!isGroup && tgtType !== "compound") return { tgt, tgtType };
+  return { tgt: compoundText(isGroup ? [`N@${pyStr(tgt)}`] : tgt, config.salt.nodegroups), tgtType: "compound" };
+}
