@@ -42,8 +42,6 @@ export class PythonProcess {
   constructor({ config, salt, log }: Launch, role: Role, onMessage: (kind: number, body: Buffer) => void) {
     this.#child = spawnChild(salt.python, [PYTHON_PROGRAM, role.role], {
       cwd: "/",
-      // Salt would tell systemd that the master is ready.
-      env: { ...process.env, NOTIFY_SOCKET: undefined },
       // stdin is a lifeline and stays silent. Runners print their results, secrets included, to stdout.
       stdio: ["pipe", "ignore", "pipe", "pipe", "pipe"],
     });

@@ -3,13 +3,13 @@ import { pack } from "../../wire/codec.js";
 import { Fields } from "../../wire/fields.js";
 import { ExternalJobCache } from "../../workers/external-job-cache.js";
 import { isSupported, type SaltOption, saltNeeds } from "../../workers/needs.js";
-import { whyRefused } from "../../workers/pillar-request.js";
 import { WorkerPool } from "../../workers/pool.js";
 import type { Launch } from "../../workers/python-process.js";
 import { Services, wantedServices } from "../../workers/services.js";
 import { installSaltCalls } from "../commands/salt-calls.js";
 import type { Master } from "../context.js";
 
+const PILLAR_FILES = "pillar that is more than plain YAML";
 const QUEUE_SHARES = 10;
 const MIN_QUEUED_PER_CALLER = 4;
 /** A state of this name does not exist, so a highstate stops on it. With no entry it would pass, states short. */
@@ -18,12 +18,14 @@ const FAILED_TOPS = { base: ["master_tops failed, see the master log"] };
 /** Hands the work that needs Python to the installed Salt. */
 export function installWorkers(master: Master): void {
   const { config, salt, log, metrics, checks, handover } = master;
+  const handed = saltNeeds(config).map(({ option }) => option);
+  const found = salt ? { version: salt.version, python: salt.python, handed: [PILLAR_FILES, ...handed] } : "none";
+  master.control.addStatus("salt", () => found);
   if (!isSupported(salt)) {
     installSaltCalls(master, undefined);
     return;
   }
   const launch = { config, salt, log };
-  const handed = saltNeeds(config).map(({ option }) => option);
   const { queue, timeout_seconds } = config.brine.workers;
   const queuedPerCaller = Math.max(MIN_QUEUED_PER_CALLER, queue / QUEUE_SHARES);
   const limits = { size: config.salt.worker_threads, queued: queue, queuedPerCaller, waitSeconds: timeout_seconds };
@@ -36,11 +38,6 @@ export function installWorkers(master: Master): void {
   installSaltCalls(master, pool);
 
   handover.pillar = async (id, load) => {
-    const refusal = whyRefused(Fields.parse(load) as Fields, config);
-    if (refusal) {
-      master.refusals.refused("pillar-request", `refused a pillar request: ${refusal}`, { id });
-      return pack({ _errors: [`The pillar request was refused: ${refusal}`] });
-    }
     await services?.firstUpdate("git_pillar");
     return pool
       .call({ name: "pillar", minion: id, load })
