@@ -76,3 +76,9 @@ export async function compareWithSalt(release, texts) {
   }
   return result;
 }
+
+/** A few lines whose aliases expand to ten to the power of `levels` values. */
+export function aliasBomb(levels) {
+  const lines = Array.from({ length: levels }, (_, n) => `a${n + 1}: &a${n + 1} [${`*a${n}, `.repeat(10)}]\n`);
+  return `a0: &a0 x\n${lines.join("")}`;
+}

@@ -119,12 +119,7 @@ class PillarService {
     if (!config.salt.minion_data_cache || !keys.accepted(id)) return;
     // Pillar targets must not match what a minion chose itself. And in 3008 this file is also Salt's pillar cache.
     const notOurs = request.override || (dialect.cacheLayout === "banks" && pyTruthy(config.raw.get("pillar_cache")));
-    data.store(
-      id,
-      request.grains,
-      notOurs ? pack(data.pillar(id) ?? {}) : pillar,
-      pillarenvOf(request, this.settings) ?? undefined,
-    );
+    data.store(id, request.grains, notOurs ? undefined : pillar, pillarenvOf(request, this.settings) ?? undefined);
     if (config.salt.minion_data_cache_events) bus.fire(`minion/refresh/${id}`, { "Minion data cache refresh": id });
   }
 
