@@ -9,6 +9,7 @@ import { installMine } from "./features/mine.js";
 import { installMinionData } from "./features/minion-data.js";
 import { installPeer } from "./features/peer.js";
 import { installPillar } from "./features/pillar.js";
+import { installPublishHealth } from "./features/publish-health.js";
 import { installResources } from "./features/resources.js";
 import { installUpkeep } from "./features/upkeep.js";
 import { installWorkers } from "./features/workers.js";
@@ -24,6 +25,7 @@ export async function installFeatures(master: Master): Promise<void> {
   installMine(master);
   installPeer(master);
   installResources(master);
+  installPublishHealth(master);
   installUpkeep(master);
   installFiles(master);
   installJobCache(master);

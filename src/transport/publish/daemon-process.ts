@@ -1,6 +1,5 @@
 import type { ChildProcess } from "node:child_process";
 import { EventEmitter } from "node:events";
-import { readFileSync } from "node:fs";
 import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
 import { spawnChild } from "../../child-process.js";
@@ -14,7 +13,6 @@ const NODE_FLAGS = ["--expose-gc", "--no-warnings", "--max-semi-space-size=1", "
 const KEPT_STDERR_LENGTH = 2000;
 /** Only a process stuck inside the kernel outlives SIGKILL for this long. */
 const KILL_DEADLINE_MS = 5000;
-const MS_PER_CLOCK_TICK = 10;
 
 function daemonOptions({ salt }: Config): DaemonOptions {
   const heartbeatTimeoutMs = salt.zmq_heartbeat_ivl > 0 ? Math.max(0, salt.zmq_heartbeat_timeout) : 0;
@@ -95,22 +93,6 @@ export class DaemonProcess extends EventEmitter<{ report: [Report]; ended: [how:
     this.#order({ type: "close" });
     await this.#endsWithin(CLOSE_LINGER_MS);
     await this.kill();
-  }
-
-  /** The kernel's view of the process; undefined where /proc does not tell. */
-  inspect(): { state: string; cpuMs: number; descriptorSlots: number } | undefined {
-    try {
-      const status = readFileSync(`/proc/${this.pid}/status`, "latin1");
-      const stat = readFileSync(`/proc/${this.pid}/stat`, "latin1");
-      const [userTicks, systemTicks] = stat.slice(stat.lastIndexOf(")")).split(" ").slice(12, 14);
-      return {
-        state: /^State:.*\((.+)\)/m.exec(status)?.[1] ?? "unknown",
-        cpuMs: (Number(userTicks) + Number(systemTicks)) * MS_PER_CLOCK_TICK,
-        descriptorSlots: Number(/^FDSize:\s+(\d+)/m.exec(status)?.[1] ?? Infinity),
-      };
-    } catch {
-      return undefined;
-    }
   }
 
   #order(order: Order): void {

@@ -1,16 +1,18 @@
 import { socketsOnPort } from "../socket-table.js";
 import type { DaemonProcess } from "./daemon-process.js";
+import { inspect } from "./inspection.js";
 import type { Watchdog } from "./watchdog.js";
 
 const WORST_SHOWN = 5;
 
 /** What an operator would have looked up about a failed daemon, taken before it is killed. */
 export async function gatherEvidence(daemon: DaemonProcess, watchdog: Watchdog, port: number): Promise<object> {
-  const inspected = daemon.inspect();
+  const inspected = inspect(daemon.pid);
   const { lastDeliveryAt, rssBytes, subscribers } = watchdog;
   const facts = {
     daemonPid: daemon.pid,
     processState: inspected?.state,
+    descriptors: inspected?.descriptors,
     rssBytes,
     subscribers,
     lastDeliveryAgoMs: lastDeliveryAt && Math.round(performance.now() - lastDeliveryAt),

@@ -1,27 +1,27 @@
-import type { DaemonProcess } from "./daemon-process.js";
 import { Fault } from "./fault.js";
+import { inspect } from "./inspection.js";
 
 /** libzmq's buffers and queue blocks for one connection, which the allocator keeps after it has closed. */
-const BYTES_PER_SUBSCRIBER = 64 * 1024;
+const BYTES_PER_CONNECTION = 64 * 1024;
 /** A large publication is in memory several times over for a moment. */
 const BREACH_MS = 1500;
 const MIB = 1024 * 1024;
 
 /** libzmq bounds each subscriber's queue in messages. This bounds the whole daemon in bytes. */
 export class MemoryCeiling {
-  readonly #daemon: DaemonProcess;
+  readonly #pid: number | undefined;
   readonly #backlogBytes: number;
   #startBytes = 0;
-  #peakSubscribers = 0;
+  #peakConnections = 0;
   #breachedAt: number | undefined;
 
-  constructor(daemon: DaemonProcess, backlogBytes: number) {
-    this.#daemon = daemon;
+  constructor(pid: number | undefined, backlogBytes: number) {
+    this.#pid = pid;
     this.#backlogBytes = backlogBytes;
   }
 
   get bytes(): number {
-    return this.#startBytes + this.#peakSubscribers * BYTES_PER_SUBSCRIBER + this.#backlogBytes;
+    return this.#startBytes + this.#peakConnections * BYTES_PER_CONNECTION + this.#backlogBytes;
   }
 
   startAt(rssBytes: number): void {
@@ -29,9 +29,9 @@ export class MemoryCeiling {
   }
 
   check(rssBytes: number, subscriptions: number): Fault | undefined {
-    if (subscriptions > this.#peakSubscribers) {
-      // One peer can subscribe any number of times, which must not raise the ceiling.
-      this.#peakSubscribers = Math.min(subscriptions, this.#daemon.inspect()?.descriptorSlots ?? Infinity);
+    if (subscriptions > this.#peakConnections || rssBytes > this.bytes) {
+      // By descriptors where possible: a peer can subscribe many times, and one that has not yet takes memory too.
+      this.#peakConnections = Math.max(this.#peakConnections, inspect(this.#pid)?.descriptors ?? subscriptions);
     }
     if (rssBytes <= this.bytes) {
       this.#breachedAt = undefined;

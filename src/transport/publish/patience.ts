@@ -1,7 +1,10 @@
 import { Fault, type FaultKind } from "./fault.js";
+import { type Inspection, inspect } from "./inspection.js";
 
 /** A daemon that uses more of a core than this is working, not stuck. */
 const BUSY_CPU_SHARE = 0.1;
+/** One round of writes to a large fleet can take seconds, and the watchdog has its place in it like anyone else. */
+const BUSY_MS_PER_CONNECTION = 3;
 const TICKS_PER_LIMIT = 12;
 
 /** Something that the daemon owes. `complaint` is what it "has" done if it never comes. */
@@ -20,9 +23,9 @@ interface Clock {
 
 interface PatienceOptions {
   limitMs: number;
-  cpuMs(): number | undefined;
-  /** How much longer a daemon may take while it is seen to work. */
-  busyAllowanceMs(): number;
+  pid: number | undefined;
+  /** The daemon has more descriptors open than a moment ago. */
+  onGrowth(): void;
   onTick(tickMs: number): void;
   onOverdue(fault: Fault): void;
 }
@@ -36,7 +39,7 @@ export class Patience {
   readonly #clocks = new Map<Debt, Clock>();
   readonly #tickMs: number;
   readonly #timer: NodeJS.Timeout;
-  #lastCpuMs: number | undefined;
+  #lastSeen: Inspection | undefined;
 
   constructor(options: PatienceOptions) {
     this.#options = options;
@@ -69,10 +72,10 @@ export class Patience {
   }
 
   #tick(): void {
-    const { limitMs, busyAllowanceMs, onOverdue, onTick } = this.#options;
-    const busy = this.#daemonIsBusy();
+    const { limitMs, onOverdue, onTick } = this.#options;
+    const allowanceMs = this.#busyAllowanceMs();
     for (const clock of this.#clocks.values()) {
-      if (busy && clock.excusedMs < busyAllowanceMs()) clock.excusedMs += this.#tickMs;
+      if (clock.excusedMs + this.#tickMs <= allowanceMs) clock.excusedMs += this.#tickMs;
       else clock.waitedMs += this.#tickMs;
       if (clock.waitedMs <= limitMs) continue;
       const { kind, complaint, graceMs = 0 } = clock.debt;
@@ -82,11 +85,15 @@ export class Patience {
     onTick(this.#tickMs);
   }
 
-  #daemonIsBusy(): boolean {
-    const before = this.#lastCpuMs;
+  /** How much longer the daemon may take in all, if it is at work just now. */
+  #busyAllowanceMs(): number {
     const keptWaiting = [...this.#clocks.values()].some(({ waitedMs }) => waitedMs > 0);
-    this.#lastCpuMs = keptWaiting ? this.#options.cpuMs() : undefined;
-    if (before === undefined || this.#lastCpuMs === undefined) return false;
-    return this.#lastCpuMs - before > this.#tickMs * BUSY_CPU_SHARE;
+    const before = this.#lastSeen;
+    const now = keptWaiting ? inspect(this.#options.pid) : undefined;
+    this.#lastSeen = now;
+    if (!before || !now) return 0;
+    if (now.descriptors > before.descriptors) this.#options.onGrowth();
+    const busy = now.runnable || now.cpuMs - before.cpuMs > this.#tickMs * BUSY_CPU_SHARE;
+    return busy ? now.descriptors * BUSY_MS_PER_CONNECTION : 0;
   }
 }

@@ -1,6 +1,6 @@
 /** The process behind the publish port. It holds no keys and no state, so the master can kill it at any time. */
 import { writeSync } from "node:fs";
-import { XPublisher } from "zeromq";
+import { capability, XPublisher } from "zeromq";
 import { errorCode, errorMessage } from "../../errors.js";
 import { CLOSE_LINGER_MS, type DaemonOptions, type Order, type Report, VITALS_INTERVAL_MS } from "./daemon-protocol.js";
 
@@ -11,11 +11,24 @@ const COLLECT_AFTER_BYTES = 4 * 1024 * 1024;
 /** Each minion subscribes to exactly one of these, the second under `zmq_filtering`. */
 const MINION_TOPICS = ["", "broadcast"];
 
+/** libzmq's read and write buffer for each connection. At their default of 8 KiB a fleet takes a third more memory. */
+const BATCH_SIZES = [
+  { option: 101, bytes: 256 },
+  { option: 102, bytes: 2048 },
+];
+
+class LeanPublisher extends XPublisher {
+  /** The binding has no names for these options. */
+  shrinkBuffers(): void {
+    if (capability.draft) for (const { option, bytes } of BATCH_SIZES) this.setInt32Option(option, bytes);
+  }
+}
+
 const options: DaemonOptions = JSON.parse(process.argv[2] as string);
 process.title = "brine-publish-daemon";
 
 // `socket.events` stays unattached: libzmq stops all I/O when a monitor falls behind.
-const socket = new XPublisher({
+const socket = new LeanPublisher({
   ...options.socket,
   linger: 0,
   sendTimeout: 0,
@@ -25,6 +38,7 @@ const socket = new XPublisher({
   zapDomain: "brine", // Without one, an HTTP request passes for a subscriber of the oldest protocol.
   verbosity: "allSubsUnsubs",
 });
+socket.shrinkBuffers();
 
 let subscriptions = 0;
 let arrivals = 0;

@@ -29,7 +29,7 @@ interface Laggard {
 export const CHANGES = ["slow", "dropping", "recovered", "closed"] as const;
 
 /** What one survey found new. `unnamedDrops` befell subscribers that had caught up or left by then. */
-export type Findings = Record<(typeof CHANGES)[number], Subscriber[]> & { unnamedDrops: number };
+export type Findings = Record<(typeof CHANGES)[number], Subscriber[]> & { unnamedDrops: number; tableRead: boolean };
 
 interface RosterOptions {
   port: number;
@@ -114,7 +114,14 @@ export class Roster extends EventEmitter<{ surveyed: [Findings] }> {
   }
 
   #compare(rows: TcpSocket[] | undefined, overflows: number[], published: number): Findings {
-    const findings: Findings = { slow: [], dropping: [], recovered: [], closed: [], unnamedDrops: 0 };
+    const findings: Findings = {
+      slow: [],
+      dropping: [],
+      recovered: [],
+      closed: [],
+      unnamedDrops: 0,
+      tableRead: !!rows,
+    };
     if (rows) {
       const unseen = this.#laggards;
       this.#laggards = new Map();

@@ -11,8 +11,6 @@ import type { WatchdogLink } from "./watchdog-link.js";
 import { Witness } from "./witness.js";
 
 const PROBE_INTERVAL_MS = 1000;
-/** One round of writes to a large fleet can take seconds, and the watchdog has its place in it like any subscriber. */
-const BUSY_MS_PER_SUBSCRIBER = 2;
 
 const BINDING: Debt = { kind: "not-started", complaint: "not bound its port", graceMs: 12_000 };
 const REPORTING: Debt = { kind: "frozen", complaint: "said nothing", graceMs: VITALS_INTERVAL_MS };
@@ -53,11 +51,11 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
     super();
     this.#daemon = daemon;
     this.#config = config;
-    this.ceiling = new MemoryCeiling(daemon, config.brine.publish.backlog_bytes);
+    this.ceiling = new MemoryCeiling(daemon.pid, config.brine.publish.backlog_bytes);
     this.#patience = new Patience({
       limitMs: config.brine.publish.stall_seconds * 1000,
-      cpuMs: () => daemon.inspect()?.cpuMs,
-      busyAllowanceMs: () => Math.min(this.subscribers, descriptorLimit()) * BUSY_MS_PER_SUBSCRIBER,
+      pid: daemon.pid,
+      onGrowth: () => this.#prober?.excuse(),
       onTick: (tickMs) => this.#tick(tickMs),
       onOverdue: (fault) => this.#overdue(fault),
     });

@@ -1,0 +1,34 @@
+// 10,000 subscribers on the publish port: no false alarm when they arrive, under large jobs, or across a restart.
+import t from "tap";
+import { SENT, startRig } from "../publish/rig.js";
+import { eventually, signal } from "../support/index.js";
+
+const CROWDS = 2;
+const CROWD_SIZE = 5000;
+const CROWD = new URL("../publish/crowd.js", import.meta.url).pathname;
+
+t.test("10,000 subscribers raise no false alarm", async (t) => {
+  const { site, publisher, send, faults } = await startRig(t);
+  const allBack = () => eventually(() => publisher.subscriberCount === CROWDS * CROWD_SIZE, { timeoutMs: 180_000 });
+  const doubts = new Set();
+  const watch = setInterval(() => publisher.doubt && doubts.add(publisher.doubt), 100);
+  const note = (what) =>
+    t.comment(`${Math.round(performance.now() / 1000)} s: ${what}`, JSON.stringify(publisher.daemon));
+
+  for (let n = 0; n < CROWDS; n++) site.spawn(process.execPath, [CROWD, site.ports.publish, CROWD_SIZE, 900_000]);
+  await allBack();
+  note("subscribed");
+  const burst = await Promise.all(Array.from({ length: 300 }, () => send("x".repeat(30))));
+  t.ok(burst.every(({ sent }) => sent));
+  note("300 small jobs");
+  t.same(await send("x".repeat(100_000)), SENT);
+  note("one job of 100 kB");
+  clearInterval(watch);
+  t.same([faults, [...doubts]], [[], []], "no false alarm");
+
+  signal(publisher.daemon.pid, "SIGSTOP");
+  t.same(await send("held"), SENT);
+  note("a held job");
+  await allBack();
+  t.same(faults, ["frozen"]);
+});
