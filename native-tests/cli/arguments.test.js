@@ -12,7 +12,9 @@ run = lambda words: repr(salt.utils.args.parse_input(words, no_parse=["raw"]))
 `;
 
 const SCALARS = [
-  ..."1 -1 1.10 0644 09 0x1F 0b11 12:30 1e3 1.0e+3 1_000 9007199254740993 20261225170256366466 .inf 2024-01-31".split(" "),
+  ..."1 -1 1.10 0644 09 0x1F 0b11 12:30 1e3 1.0e+3 1_000 9007199254740993 20261225170256366466 .inf 2024-01-31".split(
+    " ",
+  ),
   ..."yes off True None null ~ y web1 /etc/motd é http://a.example/?q=1 *.conf $HOME 'x' \"7\" a,b".split(" "),
 ];
 const PUNCTUATION = [..."{}[]:,#|>!&*-?%@`'\"=_. \t\n", ": ", ", ", " #", "- ", "---", "..."];
@@ -46,7 +48,10 @@ const flow = fc.letrec((tie) => ({
 const noise = joined([...SCALARS, ...PUNCTUATION, ...PUNCTUATION], 4).filter((text) => !/(^|=) *[>|!&]/.test(text));
 const value = fc.oneof(scalar, flow, fc.constantFrom(...COMMANDS), noise);
 const name = fc.constantFrom("", "", "", "a=", "raw=", "k.l-m=", "é=", "d==", "f g=", "9i=");
-const words = fc.array(fc.tuple(name, value).map((parts) => parts.join("")), { maxLength: 3 });
+const words = fc.array(
+  fc.tuple(name, value).map((parts) => parts.join("")),
+  { maxLength: 3 },
+);
 
 t.test("arguments are read as Salt's own parser reads them", { skip: withoutSalt }, async (t) => {
   const cases = fc.sample(words, { seed: SEED, numRuns: 2500 * SCALE });
@@ -55,7 +60,10 @@ t.test("arguments are read as Salt's own parser reads them", { skip: withoutSalt
     .map((words, at) => ({ words, salt: expected[at], brine: pyRepr(parseInput(words, ["raw"])) }))
     .filter(({ salt, brine }) => salt !== brine)
     .sort((left, right) => left.salt.length - right.salt.length);
-  t.strictSame(differing.slice(0, 25).map((each) => JSON.stringify(each)), []);
+  t.strictSame(
+    differing.slice(0, 25).map((each) => JSON.stringify(each)),
+    [],
+  );
 });
 
 t.test("a word that only looks like the start of YAML arrives as typed", async (t) => {
@@ -64,8 +72,15 @@ t.test("a word that only looks like the start of YAML arrives as typed", async (
 
 t.test("several functions share out their arguments", async (t) => {
   t.strictSame(splitAmongFunctions([",hi"], 2, ","), [[], ["hi"]]);
-  t.strictSame(splitAmongFunctions(["a,b", ",", "c"], 2, ","), [["a,b"], ["c"]], "a lone separator protects other commas");
-  t.strictSame(splitAmongFunctions(["a", "b;c", ""], 2, ";"), [["a", "b"], ["c", ""]]);
+  t.strictSame(
+    splitAmongFunctions(["a,b", ",", "c"], 2, ","),
+    [["a,b"], ["c"]],
+    "a lone separator protects other commas",
+  );
+  t.strictSame(splitAmongFunctions(["a", "b;c", ""], 2, ";"), [
+    ["a", "b"],
+    ["c", ""],
+  ]);
   t.throws(() => splitAmongFunctions([], 2, ","), { status: 42, message: /without defining all arguments/ });
   t.throws(() => splitAmongFunctions(["a,b,c"], 2, ","), { status: 42, message: /more arguments than commands/ });
 });

@@ -90,8 +90,19 @@ t.test("outputters print what Salt's own print, with and without colour", { skip
 
 t.test("control characters from a minion never reach the terminal", async (t) => {
   const hostile = "a\x1b]0;title\x07\x1b[2J\x9b31m\b\rb\x0e";
-  const state = dict({ __run_num__: 0, result: false, comment: hostile, warnings: [hostile], changes: new Map([[hostile, hostile]]) });
-  const returns = [hostile, [hostile], new Map([[hostile, hostile]]), new Map([[`a_|-${hostile}_|-${hostile}_|-b`, state]])];
+  const state = dict({
+    __run_num__: 0,
+    result: false,
+    comment: hostile,
+    warnings: [hostile],
+    changes: new Map([[hostile, hostile]]),
+  });
+  const returns = [
+    hostile,
+    [hostile],
+    new Map([[hostile, hostile]]),
+    new Map([[`a_|-${hostile}_|-${hostile}_|-b`, state]]),
+  ];
   for (const outputter of [...Object.keys(CASES), "no_return", "newline_values_only"]) {
     for (const state_output of ["full", "terse"]) {
       const text = [hostile, ...returns.map((value) => new Map([[hostile, value]]))]
@@ -101,5 +112,9 @@ t.test("control characters from a minion never reach the terminal", async (t) =>
     }
   }
   t.equal(JSON.parse(print(hostile, "json")), hostile, "JSON still holds the exact text");
-  t.equal(print("\x1b[31mred\x1b[2J", "nested", { strip_colors: false }), "\x1b[31mred?[2J", "strip_colors: False admits colour only");
+  t.equal(
+    print("\x1b[31mred\x1b[2J", "nested", { strip_colors: false }),
+    "\x1b[31mred?[2J",
+    "strip_colors: False admits colour only",
+  );
 });

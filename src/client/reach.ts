@@ -40,7 +40,7 @@ async function masterPhase(config: Config): Promise<string | undefined> {
   return status && (status.phase ?? "starting");
 }
 
-function explain(config: Config, cause: unknown): BrineError {
+function explain(config: Config, cause: unknown, isRunning: boolean): BrineError {
   if (errorCode(cause) === "EACCES") {
     return new BrineError(
       "EVENT_BUS_DENIED",
@@ -51,7 +51,7 @@ function explain(config: Config, cause: unknown): BrineError {
       },
     );
   }
-  if (NOBODY_LISTENS.includes(errorCode(cause) ?? "")) {
+  if (!isRunning && NOBODY_LISTENS.includes(errorCode(cause) ?? "")) {
     return new BrineError("MASTER_NOT_RUNNING", `no master is running for ${config.file}`, {
       remedy: `Start it with "brine-master -c ${config.dir}", or give the running master's config folder with -c.`,
       cause,
@@ -66,21 +66,24 @@ function explain(config: Config, cause: unknown): BrineError {
 /** Runs `attempt`, which opens the master's sockets. While the master is starting, tries again for a short time. */
 export async function reachMaster(config: Config, attempt: () => Promise<void>, notify: Notify): Promise<void> {
   const giveUpAt = performance.now() + START_WAIT_MS;
+  let lastPhase: string | undefined;
   for (let pauseMs = FIRST_PAUSE_MS; ; pauseMs = Math.min(pauseMs * 2, LAST_PAUSE_MS)) {
     try {
       return await attempt();
     } catch (cause) {
       const phase = NOBODY_LISTENS.includes(errorCode(cause) ?? "") ? await masterPhase(config) : undefined;
-      if (phase === undefined || phase.startsWith("stop")) throw explain(config, cause);
-      if (performance.now() > giveUpAt) {
-        throw new BrineError("MASTER_STILL_STARTING", `the master is still starting after ${START_WAIT_MS / 1000} s`, {
-          remedy: 'Nothing was sent. "brine-master status" says what it is waiting for.',
+      const hasJustStarted = phase === "ready" && lastPhase !== "ready";
+      if (phase !== "starting" && !hasJustStarted) throw explain(config, cause, phase === "ready");
+      const seconds = START_WAIT_MS / 1000;
+      if (phase === "starting" && performance.now() > giveUpAt) {
+        throw new BrineError("MASTER_STILL_STARTING", `the master is still starting after ${seconds} s`, {
+          remedy: "Nothing was sent. Its log says what it is waiting for.",
           cause,
         });
       }
+      if (phase === "starting" && !lastPhase) notify(`the master is still starting; waiting up to ${seconds} s for it`);
+      lastPhase = phase;
     }
-    if (pauseMs === FIRST_PAUSE_MS)
-      notify(`the master is still starting; waiting up to ${START_WAIT_MS / 1000} s for it`);
     await sleep(pauseMs);
   }
 }

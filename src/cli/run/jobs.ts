@@ -1,0 +1,173 @@
+// The `jobs.*` runners, which read the job cache on disk.
+import type { Config } from "../../config/config.js";
+import { JobCacheReader } from "../../jobs/cache-reader.js";
+import { globMatches } from "../../targeting/glob.js";
+import { pyEquals, pyStr, pyTruthy } from "../../wire/python.js";
+import { type Dict, dict, isDict, type Value } from "../../wire/value.js";
+import { usageError, warn } from "../exit.js";
+import { needsSaltRun, type Runner, type RunnerArguments } from "./runner.js";
+
+const MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(" ");
+const JID_TIME = /^(\d{4})(\d\d)(\d\d)(\d\d)(\d\d)(\d\d)(\d{6})(?:_.+)?$/;
+
+function startTime(jid: string): string {
+  const [, year, month, day, hour, minute, second, micro] = JID_TIME.exec(jid) ?? [];
+  return year ? `${year}, ${MONTHS[Number(month) - 1]} ${day} ${hour}:${minute}:${second}.${micro}` : "";
+}
+
+function openCache(config: Config, args: RunnerArguments): JobCacheReader {
+  if (args.flag("ext_source") || pyTruthy(config.raw.get("ext_job_cache"))) {
+    throw needsSaltRun("reading an external job cache", args.fun);
+  }
+  return new JobCacheReader(config);
+}
+
+function metadataOf(load: Dict): Value | undefined {
+  const kwargs = load.get("kwargs");
+  return load.get("metadata") ?? (isDict(kwargs) ? kwargs.get("metadata") : undefined);
+}
+
+function describeJob(load: Dict): Dict {
+  return dict({
+    Function: load.get("fun") ?? "unknown-function",
+    Arguments: load.get("arg") ?? [],
+    Target: load.get("tgt") ?? "unknown-target",
+    "Target-type": load.get("tgt_type") ?? "list",
+    User: load.get("user") ?? "root",
+    Metadata: metadataOf(load),
+    Minions: load.get("Minions"),
+  });
+}
+
+function jobWithReturns(cache: JobCacheReader, jid: string): Dict {
+  const load = cache.job(jid);
+  const job = load ? describeJob(load) : dict({ Error: "Cannot contact returner or no job with this jid" });
+  const endTime = cache.endTime(jid);
+  return new Map([
+    ...job,
+    ...dict({ StartTime: startTime(jid), Result: new Map(cache.returns(jid)), EndTime: endTime }),
+  ]);
+}
+
+/** Jids count in UTC, so a time without a zone does too. */
+function parseTime(text: string): number {
+  const dated = /^\d\d?:\d\d/.test(text) ? `${new Date().toISOString().slice(0, 10)} ${text}` : text;
+  const ms = Date.parse(
+    /:\d\d(\.\d+)? ?(Z|UTC|[+-]\d\d:?\d\d)$/.test(dated) ? dated : `${dated.replace(/(\d)T/, "$1 ")} UTC`,
+  );
+  if (Number.isNaN(ms)) throw usageError(`'${text}' is not a time like 2026-01-31 14:00`);
+  return ms;
+}
+
+function jobFilter(args: RunnerArguments): (jid: string, load: Dict) => boolean {
+  const [from, until] = [args.text("start_time"), args.text("end_time")].map((text) =>
+    text ? parseTime(text) : undefined,
+  );
+  const wanted = args.value("search_metadata");
+  if (wanted !== undefined && !isDict(wanted))
+    throw usageError("search_metadata must be a dict, such as '{ticket: 12}'");
+  const anyMatches = (value: Value | undefined, globs: string[] | undefined) =>
+    !globs || [value ?? []].flat().some((text) => globs.some((glob) => globMatches(glob, pyStr(text))));
+  const hasMetadata = (metadata: Value | undefined) =>
+    !wanted?.size ||
+    (isDict(metadata) &&
+      [...wanted].some(([key, value]) => metadata.has(key) && pyEquals(value, metadata.get(key) ?? null)));
+  return (jid, load) => {
+    const startedAt = startTime(jid) ? parseTime(startTime(jid)) : Number.NaN;
+    return (
+      anyMatches(load.get("fun"), args.texts("search_function")) &&
+      anyMatches(load.get("tgt"), args.texts("search_target")) &&
+      hasMetadata(metadataOf(load)) &&
+      (from === undefined || startedAt >= from) &&
+      (until === undefined || startedAt <= until)
+    );
+  };
+}
+
+const lookupJid: Runner = {
+  help: "what the minions returned for a job",
+  parameters: ["jid", "ext_source", "returned", "missing"],
+  async run(args, { config }) {
+    const cache = openCache(config, args);
+    const jid = args.requiredText("jid");
+    const load = cache.job(jid);
+    const returns = cache.returns(jid);
+    if (!load && returns.size === 0) warn(`the job cache holds no job ${jid}`);
+    const data: Dict = new Map();
+    if (args.flag("returned", true)) for (const [id, record] of returns) data.set(id, record.get("return") ?? null);
+    const expected = args.flag("missing") ? load?.get("Minions") : undefined;
+    for (const id of Array.isArray(expected) ? expected : [])
+      if (!returns.has(pyStr(id))) data.set(id, "Minion did not return");
+    const outputter = [...returns.values()][0]?.get("out");
+    return { data, outputter: typeof outputter === "string" ? outputter : undefined };
+  },
+};
+
+const listJob: Runner = {
+  help: "a job's request and returns",
+  parameters: ["jid", "ext_source"],
+  async run(args, { config }) {
+    const jid = args.requiredText("jid");
+    return { data: new Map([["jid", jid], ...jobWithReturns(openCache(config, args), jid)]) };
+  },
+};
+
+const listJobs: Runner = {
+  help: "the jobs in the cache",
+  parameters: [
+    "ext_source",
+    "outputter",
+    "search_metadata",
+    "search_function",
+    "search_target",
+    "start_time",
+    "end_time",
+  ],
+  async run(args, { config }) {
+    const cache = openCache(config, args);
+    const isWanted = jobFilter(args);
+    const data: Dict = new Map();
+    for (const { jid, load } of cache.list()) {
+      if (!isWanted(jid, load)) continue;
+      const endTime = config.salt.job_cache_store_endtime ? cache.endTime(jid) : undefined;
+      data.set(jid, new Map([...describeJob(load), ...dict({ StartTime: startTime(jid), EndTime: endTime })]));
+    }
+    return { data, outputter: args.text("outputter") };
+  },
+};
+
+const active: Runner = {
+  help: "the jobs that minions are running now",
+  parameters: [],
+  async run(_args, { config, timeoutSeconds, openSession }) {
+    const session = await openSession();
+    const jobs = new Map<string, { load: Dict; running: Dict[] }>();
+    for await (const { id, value } of await session.run({
+      tgt: "*",
+      tgtType: "glob",
+      fun: "saltutil.running",
+      timeoutSeconds,
+    })) {
+      for (const load of Array.isArray(value) ? value.filter(isDict) : []) {
+        const jid = pyStr(load.get("jid") ?? "");
+        const job = jobs.get(jid) ?? { load, running: [] };
+        job.running.push(new Map([[id, load.get("pid") ?? null]]));
+        jobs.set(jid, job);
+      }
+    }
+    const cache = new JobCacheReader(config);
+    const data: Dict = new Map();
+    for (const [jid, { load, running }] of jobs) {
+      const progress = dict({ StartTime: startTime(jid), Running: running, Returned: [...cache.returns(jid).keys()] });
+      data.set(jid, new Map([...describeJob(load), ...progress]));
+    }
+    return { data };
+  },
+};
+
+export const JOB_RUNNERS = {
+  "jobs.lookup_jid": lookupJid,
+  "jobs.list_job": listJob,
+  "jobs.list_jobs": listJobs,
+  "jobs.active": active,
+};

@@ -1,0 +1,68 @@
+import { Session } from "../../client/session.js";
+import { sortArguments } from "../../wire/arguments.js";
+import { ARGUMENT_OPTIONS, unparsedNames } from "../arguments.js";
+import { LOG_LEVEL_OPTION, readCommandLine, SHARED_OPTIONS } from "../command-line.js";
+import { warn } from "../exit.js";
+import { chooseLogin, LOGIN_OPTIONS } from "../login.js";
+import { OUTPUT_OPTIONS, Printer } from "../printer.js";
+import { JOB_RUNNERS } from "./jobs.js";
+import { MANAGE_RUNNERS } from "./manage.js";
+import { needsSaltRun, type Runner, RunnerArguments } from "./runner.js";
+import { stateEvent } from "./state-event.js";
+
+const RUNNERS = new Map<string, Runner>(
+  Object.entries({ ...JOB_RUNNERS, ...MANAGE_RUNNERS, "state.event": stateEvent }),
+);
+
+export const BRINE_RUN = {
+  name: "brine-run",
+  saltName: "salt-run",
+  usage: "[options] <runner> [arguments]",
+  description: `Answers questions about jobs and minions, as salt-run does. Its runners: ${[...RUNNERS.keys()].join(", ")}. For any other, use salt-run.`,
+  examples: [
+    "brine-run manage.down",
+    "brine-run manage.why 'web*'",
+    "brine-run jobs.list_jobs search_function='state.*'",
+    "brine-run jobs.lookup_jid 20260131140000123456",
+    "brine-run state.event 'salt/job/*/ret/*' pretty=True",
+  ],
+  options: {
+    Running: {
+      timeout: { flags: "-t, --timeout <seconds>", help: "for runners that ask the minions (default: 5)" },
+      doc: { flags: "-d, --doc", help: "describe the runners and their arguments", aliases: ["--documentation"] },
+      quiet: { flags: "--quiet", help: "print no result" },
+      ...ARGUMENT_OPTIONS,
+    },
+    Output: OUTPUT_OPTIONS,
+    "External authentication, for runners that ask the minions": LOGIN_OPTIONS,
+    Options: { ...SHARED_OPTIONS, ...LOG_LEVEL_OPTION },
+  },
+};
+
+function describeRunners(prefix: string): void {
+  const matching = [...RUNNERS].filter(([name]) => name.startsWith(prefix));
+  if (matching.length === 0) throw needsSaltRun(prefix, `-d ${prefix}`);
+  for (const [name, { parameters, help }] of matching)
+    process.stdout.write(`${name}(${parameters.join(", ")})\n    ${help}\n\n`);
+}
+
+export async function main(argv: string[]): Promise<number> {
+  const line = readCommandLine(BRINE_RUN, argv);
+  const [fun, ...words] = line.words;
+  if (fun === undefined || line.isGiven("doc")) {
+    describeRunners(fun ?? "");
+    return 0;
+  }
+  const runner = RUNNERS.get(fun);
+  if (!runner) throw needsSaltRun(fun, fun);
+  const args = new RunnerArguments(fun, runner.parameters, sortArguments(words, unparsedNames(line.text("no_parse"))));
+  const { config } = line;
+  const printer = new Printer(line);
+  const result = await runner.run(args, {
+    config,
+    timeoutSeconds: line.number("timeout", "number"),
+    openSession: async () => new Session(config, warn, await chooseLogin(line)),
+  });
+  if (result && !line.flag("quiet")) printer.show(result.data, result.outputter);
+  return 0;
+}

@@ -1,0 +1,129 @@
+// The `manage.*` runners: which minions are there.
+import { worstRetcode } from "../../client/job.js";
+import type { Target } from "../../client/target.js";
+import { diagnoseTarget } from "../../client/why.js";
+import { BrineError } from "../../errors.js";
+import { askMaster } from "../../health/control-client.js";
+import { VERSION } from "../../version.js";
+import { pyStr } from "../../wire/python.js";
+import { compareText } from "../../wire/python-text.js";
+import { type Dict, dict } from "../../wire/value.js";
+import { findSalt } from "../../workers/find-salt.js";
+import { EXIT, Exit } from "../exit.js";
+import { askWhy, printReasons } from "../silence.js";
+import { idsIn } from "../target-options.js";
+import type { Runner, RunnerArguments, RunnerContext } from "./runner.js";
+
+const PING_PARAMETERS = ["tgt", "tgt_type", "timeout", "gather_job_timeout"];
+
+function targetOf(args: RunnerArguments): Target {
+  const tgt = args.value("tgt") ?? "*";
+  if (Array.isArray(tgt)) return { tgt: tgt.map(pyStr), tgtType: args.text("tgt_type") ?? "list" };
+  const tgtType = args.text("tgt_type") ?? "glob";
+  return { tgt: tgtType === "list" ? idsIn(pyStr(tgt)) : pyStr(tgt), tgtType };
+}
+
+async function ping(args: RunnerArguments, context: RunnerContext): Promise<{ up: string[]; down: string[] }> {
+  const session = await context.openSession();
+  const job = await session.run({
+    ...targetOf(args),
+    fun: "test.ping",
+    timeoutSeconds: args.number("timeout") || context.timeoutSeconds,
+    gatherSeconds: args.number("gather_job_timeout") || undefined,
+  });
+  const up = [];
+  for await (const { id } of job) up.push(id);
+  if (job.undelivered && job.silent.length > 0) {
+    // Else every minion would count as down, and `removekeys` would delete the fleet.
+    throw new BrineError("PING_UNDELIVERED", `the master could not deliver the ping (${job.undelivered.detail})`, {
+      remedy: 'Run "brine-master status", and try again when it is ready.',
+    });
+  }
+  const missing = new Set(job.missing);
+  const down = job.silent.filter((id) => !missing.has(id));
+  if (down.length > 0 && args.fun !== "manage.up") printReasons(await askWhy(context.config, job, down));
+  return { up: up.sort(compareText), down: down.sort(compareText) };
+}
+
+const down: Runner = {
+  help: "the minions that do not answer a ping; removekeys=True deletes their keys",
+  parameters: ["removekeys", ...PING_PARAMETERS],
+  async run(args, context) {
+    const ids = (await ping(args, context)).down;
+    if (args.flag("removekeys")) {
+      const { changeKeys } = await import("../key/changes.js");
+      await changeKeys(context.config, "delete", [["accepted", ids]]);
+    }
+    return { data: ids };
+  },
+};
+
+const present: Runner = {
+  help: "the minions that are connected now, with no job sent",
+  parameters: ["subset", "show_ip"],
+  async run(args, { config }) {
+    const subset = args.texts("subset");
+    const wanted = new Set(subset);
+    const connected = (await askMaster<[id: string, address: string][]>(config, "present"))
+      .filter(([id]) => !subset || wanted.has(id))
+      .sort(([left], [right]) => compareText(left, right));
+    return { data: args.flag("show_ip") ? new Map(connected) : connected.map(([id]) => id) };
+  },
+};
+
+const why: Runner = {
+  help: "what the master knows about each minion's key and connections, with no job sent",
+  parameters: ["tgt", "tgt_type"],
+  async run(args, { config }) {
+    const diagnoses = await diagnoseTarget(config, targetOf(args));
+    if (diagnoses.length === 0) throw new Exit(EXIT.noReturn, "No minion or key matches the target.");
+    return { data: new Map(diagnoses.map(({ id, reason, detail }) => [id, dict({ reason, detail })])) };
+  },
+};
+
+/** By release, and then by its patch number. */
+const compareVersions = (left: string, right: string) => left.localeCompare(right, "en", { numeric: true });
+
+const versions: Runner = {
+  help: "the minions' Salt versions, against the Salt on this host or else the newest of them",
+  parameters: [],
+  async run(_args, { config, timeoutSeconds, openSession }) {
+    const job = await (await openSession()).run({ tgt: "*", tgtType: "glob", fun: "test.version", timeoutSeconds });
+    const found = new Map<string, string | false>(job.minions.map((id) => [id, false]));
+    for await (const result of job) found.set(result.id, worstRetcode(result) === 0 && pyStr(result.value));
+    const installed = findSalt(config)?.version;
+    const standard =
+      installed ??
+      [...found.values()]
+        .filter((version) => version !== false)
+        .sort(compareVersions)
+        .at(-1) ??
+      "";
+    const groups = new Map<string, Dict>();
+    for (const [id, version] of [...found].sort(([left], [right]) => compareText(left, right))) {
+      const order = version === false ? undefined : compareVersions(version, standard);
+      const online =
+        order === 0 ? "Up to date" : Number(order) < 0 ? "Minion requires update" : "Minion newer than master";
+      const label = order === undefined ? "Minion offline" : online;
+      groups.set(label, (groups.get(label) ?? new Map()).set(id, version));
+    }
+    return { data: (new Map(groups) as Dict).set("Master", installed ?? `Brine ${VERSION}`) };
+  },
+};
+
+export const MANAGE_RUNNERS: Record<string, Runner> = {
+  "manage.up": {
+    help: "the minions that answer a ping",
+    parameters: PING_PARAMETERS,
+    run: async (args, context) => ({ data: (await ping(args, context)).up }),
+  },
+  "manage.down": down,
+  "manage.status": {
+    help: "both lists",
+    parameters: ["output", ...PING_PARAMETERS],
+    run: async (args, context) => ({ data: dict(await ping(args, context)) }),
+  },
+  "manage.present": present,
+  "manage.versions": versions,
+  "manage.why": why,
+};

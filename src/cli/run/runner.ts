@@ -1,0 +1,86 @@
+import type { Session } from "../../client/session.js";
+import type { Config } from "../../config/config.js";
+import { BrineError } from "../../errors.js";
+import { pyStr, pyTruthy } from "../../wire/python.js";
+import { numberOf } from "../../wire/python-text.js";
+import type { Dict, Value } from "../../wire/value.js";
+import { usageError } from "../exit.js";
+
+export interface RunnerContext {
+  config: Config;
+  /** `-t`, for runners that publish. */
+  timeoutSeconds: number | undefined;
+  openSession(): Promise<Session>;
+}
+
+export interface RunnerResult {
+  data: Value;
+  outputter?: string;
+}
+
+export interface Runner {
+  help: string;
+  /** In the order that Salt's runner takes them. */
+  parameters: string[];
+  run(args: RunnerArguments, context: RunnerContext): Promise<RunnerResult | undefined>;
+}
+
+export function needsSaltRun(what: string, example: string): BrineError {
+  return new BrineError("NEEDS_SALT_RUN", `${what} is not built into brine-run`, {
+    remedy: `Stock "salt-run ${example}" works with a Brine master.`,
+  });
+}
+
+/** A runner's arguments by name, however they were given. */
+export class RunnerArguments {
+  readonly #values: Dict;
+
+  constructor(
+    readonly fun: string,
+    parameters: string[],
+    { positional, named }: { positional: Value[]; named: Dict },
+  ) {
+    const takes = `${fun} takes ${parameters.join(", ") || "no arguments"}`;
+    if (positional.length > parameters.length) throw usageError(`too many arguments: ${takes}`);
+    const unknown = [...named.keys()].find((name) => !parameters.includes(pyStr(name)));
+    if (unknown !== undefined) throw usageError(`unknown argument '${pyStr(unknown)}': ${takes}`);
+    this.#values = new Map([...positional.map((value, at) => [parameters[at] ?? null, value] as const), ...named]);
+  }
+
+  value(name: string): Value | undefined {
+    return this.#values.get(name) ?? undefined;
+  }
+
+  text(name: string): string | undefined {
+    const value = this.value(name);
+    return value === undefined ? undefined : pyStr(value);
+  }
+
+  requiredText(name: string): string {
+    const text = this.text(name);
+    if (text === undefined) throw usageError(`${this.fun} needs a ${name}`);
+    return text;
+  }
+
+  /** A list, or text with commas. */
+  texts(name: string): string[] | undefined {
+    const value = this.value(name);
+    if (value === undefined) return undefined;
+    return Array.isArray(value)
+      ? value.map(pyStr)
+      : pyStr(value)
+          .split(",")
+          .map((text) => text.trim());
+  }
+
+  flag(name: string, byDefault = false): boolean {
+    return pyTruthy(this.value(name) ?? byDefault);
+  }
+
+  number(name: string): number | undefined {
+    const value = this.value(name);
+    const number = Number(numberOf(value));
+    if (value !== undefined && Number.isNaN(number)) throw usageError(`${name} must be a number`);
+    return value === undefined ? undefined : number;
+  }
+}

@@ -1,0 +1,48 @@
+import { BusListener } from "../../client/bus.js";
+import { reachMaster } from "../../client/reach.js";
+import { globOrRegexMatches } from "../../targeting/regex.js";
+import { unpack } from "../../wire/codec.js";
+import { EXIT, Exit, warn } from "../exit.js";
+import { formatJson } from "../output/json.js";
+import { oneLine } from "../output/style.js";
+import { needsSaltRun, type Runner } from "./runner.js";
+
+const MAX_UNWRITTEN_MIB = 256;
+
+export const stateEvent: Runner = {
+  help: "print events as they happen; tagmatch is a glob or a regular expression",
+  parameters: ["tagmatch", "count", "quiet", "sock_dir", "pretty", "node"],
+  async run(args, context) {
+    if ((args.text("node") ?? "master") !== "master") throw needsSaltRun("listening to a minion's bus", "state.event");
+    const config = {
+      ...context.config,
+      salt: { ...context.config.salt, sock_dir: args.text("sock_dir") ?? context.config.salt.sock_dir },
+    };
+    const pattern = args.text("tagmatch") ?? "*";
+    const layout = args.flag("pretty") ? { indent: 4, sortKeys: true } : {};
+    let remaining = args.number("count") ?? -1;
+    let end: (failure?: Exit) => void = () => {};
+    const ended = new Promise<Exit | undefined>((resolve) => {
+      end = (failure) => {
+        bus.close();
+        resolve(failure);
+      };
+    });
+    const bus = new BusListener(config, {
+      onEvent({ tag, data }) {
+        if (!globOrRegexMatches(pattern, tag)) return;
+        if (!args.flag("quiet")) process.stdout.write(`${oneLine(tag)}\t${formatJson(unpack(data), layout)}\n`);
+        if (remaining >= 0 && --remaining <= 0) end();
+        if (process.stdout.writableLength > MAX_UNWRITTEN_MIB * 1024 * 1024) {
+          end(new Exit(EXIT.failed, `ERROR: The reader of the output is ${MAX_UNWRITTEN_MIB} MiB behind`));
+        }
+      },
+      onGap: () => warn("connected to the master again; events may have been missed"),
+    });
+    process.stdout.once("error", () => end());
+    await reachMaster(config, () => bus.open(), warn);
+    const failure = await ended;
+    if (failure) throw failure;
+    return undefined;
+  },
+};
