@@ -12,6 +12,7 @@ import { installPillar } from "./features/pillar.js";
 import { installPublishHealth } from "./features/publish-health.js";
 import { installResources } from "./features/resources.js";
 import { installUpkeep } from "./features/upkeep.js";
+import { installWhy } from "./features/why.js";
 import { installWorkers } from "./features/workers.js";
 
 /** Fills the two command tables, before the request port opens. */
@@ -27,6 +28,7 @@ export async function installFeatures(master: Master): Promise<void> {
   installResources(master);
   installPublishHealth(master);
   installUpkeep(master);
+  installWhy(master);
   installFiles(master);
   installJobCache(master);
 }

@@ -1,0 +1,102 @@
+import { createPublicKey, verify } from "node:crypto";
+import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
+import { join } from "node:path";
+import t from "tap";
+import { brineProgram, createSite, NEWEST, newKeyPair, run, tempDir, withoutSalt } from "../support/index.js";
+
+const [first, second] = await Promise.all([newKeyPair(), newKeyPair()]);
+const KEYS = {
+  "minions/web1": first,
+  "minions/Web2": first,
+  "minions_denied/web1": second,
+  "minions_pre/db1": first,
+  "minions_pre/db2": second,
+  "minions_pre/db3": second,
+  "minions_rejected/old": second,
+};
+
+async function siteWithKeys(t) {
+  const site = await createSite(t);
+  for (const [path, { publicKey }] of Object.entries(KEYS)) site.write(`pki/${path}`, publicKey);
+  site.write("pki/master.pem", first.privateKey);
+  site.write("pki/master.pub", first.publicKey);
+  site.write("cache/jobs/.keep", "");
+  site.write("run/.keep", "");
+  return site;
+}
+
+function stateOf(site) {
+  const paths = readdirSync(site.pkiDir, { recursive: true }).filter((path) => /^minions\w*\//.test(path));
+  return {
+    keys: paths.sort().map((path) => [path, readFileSync(join(site.pkiDir, path), "utf8").trim()]),
+    asksForRotation: existsSync(join(site.cacheDir, ".dfn")),
+  };
+}
+
+// Fingerprints are compared with 3006, whose salt-key gives the ones that minions show with key.finger.
+const STEPS = [
+  { args: ["-F"], release: "3006" },
+  { args: [] },
+  { args: ["-L", "--out=json"] },
+  { args: ["-p", "db1,old"] },
+  { args: ["-a", "nope", "--include-all", "--include-denied"] },
+  { args: ["-a", "db1"], input: "\n" },
+  { args: ["-d", "db2"], input: "\n" },
+  { args: ["-y", "-a", "web1", "--include-denied"] },
+  { args: ["-r", "Web*,db2", "--include-accepted"], input: "yes\n" },
+  { args: ["-Ay", "--include-rejected"] },
+  { args: ["-y", "-d", "db*"] },
+  { args: ["-l", "nonsense"] },
+];
+
+t.test("brine-key prints and does what salt-key does", { skip: withoutSalt }, async (t) => {
+  const [stock, ours] = [await siteWithKeys(t), await siteWithKeys(t)];
+  for (const { args, input, release = NEWEST } of STEPS) {
+    const expected = await stock.runStock(release, "salt-key", args, { input });
+    const { stdout, code, stderr } = await ours.run("brine-key", args, { input });
+    const wanted = { stdout: expected.stdout, code: expected.code, ...stateOf(stock) };
+    t.strictSame({ stdout, code, ...stateOf(ours) }, wanted, args.join(" ") || "no arguments", { stderr });
+  }
+});
+
+t.test("brine-key changes nothing that it was not clearly told to", async (t) => {
+  const site = await siteWithKeys(t);
+  site.write("pki/minions_pre/junk", "not a key");
+  const before = stateOf(site);
+  t.match(await site.run("brine-key", ["-A"]), { stderr: /no answer came/ });
+  t.match(await site.run("brine-key", ["-y", "-d", "db1", "db2"]), { code: 64, stderr: /quote a glob/ });
+  t.match(await site.run("brine-key", ["-y", "-a", "junk"]), { code: 1, stderr: /not an RSA public key/ });
+  t.strictSame(stateOf(site), before);
+});
+
+t.test("a deleted minion loses its cached data, and the bus hears of it", async (t) => {
+  const site = await createSite(t);
+  await site.startBrine();
+  await site.startCrowd(2);
+  const bus = await site.listen();
+  await site.run("brine-key", ["-y", "-d", "m1"]);
+  t.match((await bus.waitFor("salt/key")).data, { result: true, act: "delete", id: "m1" });
+  t.strictSame(readdirSync(join(site.cacheDir, "grains")), ["m2.p"]);
+});
+
+t.test("--gen-keys needs no config and never replaces a key", async (t) => {
+  const dir = tempDir(t);
+  const [node, script] = brineProgram("brine-key");
+  const generate = () =>
+    run(node, [script, "-c", join(dir, "none"), "--gen-keys=web9", "--gen-keys-dir", join(dir, "new")]);
+  const made = await generate();
+  t.match(made, { code: 0, stdout: /^return:\n {4}([0-9a-f]{2}:){31}[0-9a-f]{2}\n$/ });
+  const pem = readFileSync(join(dir, "new/web9.pem"), "utf8");
+  t.equal(statSync(join(dir, "new/web9.pem")).mode & 0o777, 0o400);
+  t.ok(createPublicKey(pem).equals(createPublicKey(readFileSync(join(dir, "new/web9.pub")))));
+  t.match(await generate(), { stdout: made.stdout, stderr: /left as it is/ });
+});
+
+t.test("--gen-signature signs the master's public key", async (t) => {
+  const site = await siteWithKeys(t);
+  t.match(await site.run("brine-key", ["--gen-signature"]), { code: 1, stderr: /--auto-create/ });
+  t.match(await site.run("brine-key", ["--gen-signature", "--auto-create"]), { code: 0 });
+  const read = (name) => readFileSync(join(site.pkiDir, name), "utf8");
+  const signature = Buffer.from(read("master_pubkey_signature"), "base64");
+  t.ok(verify("sha1", Buffer.from(first.publicKey.trim()), read("master_sign.pub"), signature));
+});
