@@ -124,6 +124,16 @@ t.test("stopping during a hold reports the held jobs, and remembers who was awai
   t.equal(publisher.expectedSubscribers, 4);
 });
 
+t.test("dropping the subscribers is no fault, and holds nothing afterwards", async (t) => {
+  const { publisher, send, subscribe, records } = await startRig(t);
+  const received = await subscribe({ reconnectInterval: -1 });
+  const before = send("before");
+  await Promise.all([publisher.dropSubscribers(), publisher.dropSubscribers()]);
+  t.same([await before, await send("after")], [SENT, SENT]);
+  await eventually(() => received.length > 0);
+  t.same([received, publisher.subscriberCount, records], [["before"], 0, []]);
+});
+
 t.test("start rejects with the bind's own error, and works once the port is free", async (t) => {
   const { site, publisher, send, records } = await createRig(t);
   const holder = createServer().listen(site.ports.publish, "127.0.0.1");

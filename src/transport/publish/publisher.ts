@@ -14,7 +14,7 @@ export type { Delivery, Publication };
 
 /** The first faults of a minute are met at once; after that the pause doubles. */
 const BACK_OFF = { windowMs: 60_000, freeFaults: 2, firstMs: 250, mostMs: 5000 };
-const STOP_FLUSH_MS = 2000;
+const FLUSH_MS = 1500;
 const STOPPING = { sent: false, reason: "stopping", detail: "the master stopped before it could send it" } as const;
 
 interface PublisherOptions {
@@ -141,16 +141,36 @@ export class Publisher extends EventEmitter<{ fault: [Fault]; delivery: [Deliver
     return this.#stopping;
   }
 
+  /** Sends what can be sent at once, then closes every subscriber's connection and awaits none of them back. */
+  async dropSubscribers(): Promise<void> {
+    const run = await this.#retire();
+    if (this.#stopping || this.#run !== run) return;
+    this.#expected = 0;
+    // A failure to bind is logged and retried like any other fault.
+    await this.#launch({ replaceIfUnbound: true })
+      .watchdog.bound()
+      .catch(() => {});
+  }
+
   async #stop(): Promise<void> {
-    clearTimeout(this.#timer);
     this.roster.stop();
-    const run = this.#run;
-    const giveUp = setTimeout(() => run?.watchdog.stop(), STOP_FLUSH_MS);
+    await this.#retire();
+    this.#queue.refuseAll(STOPPING);
+  }
+
+  /** Ends the current daemon without blaming it. */
+  async #retire(): Promise<Run | undefined> {
+    const lastBatch = setTimeout(() => this.#hold(), FLUSH_MS);
+    const giveUp = setTimeout(() => this.#run?.watchdog.stop(), 2 * FLUSH_MS);
     await this.#releasing;
+    clearTimeout(lastBatch);
     clearTimeout(giveUp);
+    const run = this.#run;
+    clearTimeout(this.#timer);
     run?.watchdog.stop();
     await run?.over;
-    this.#queue.refuseAll(STOPPING);
+    if (this.#run === run) clearTimeout(this.#timer);
+    return run;
   }
 
   get #counted(): number {
@@ -168,6 +188,7 @@ export class Publisher extends EventEmitter<{ fault: [Fault]; delivery: [Deliver
     const over = new Promise<void>((resolve) => {
       watchdog.once("end", (fault) => {
         const wanted = fault && !this.#stopping && (replaceIfUnbound || watchdog.boundAt !== undefined);
+        clearTimeout(this.#timer);
         this.#hold();
         resolve(wanted ? this.#replace(daemon, watchdog, fault) : fault ? daemon.kill() : daemon.close());
       });
@@ -178,7 +199,6 @@ export class Publisher extends EventEmitter<{ fault: [Fault]; delivery: [Deliver
   }
 
   #hold(): void {
-    clearTimeout(this.#timer);
     const leaving = Math.max(0, (this.#run?.watchdog.subscribers ?? 0) - this.roster.phantoms);
     this.#expected = Math.max(leaving, this.#holding ? this.#expected : 0);
     this.#holding = true;
