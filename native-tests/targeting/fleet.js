@@ -51,19 +51,16 @@ export function createFleet(t, { options = {}, layout = "banks", minions = MINIO
   const config = loadConfig(dir);
   const warnings = [];
   const log = { warn: (facts, message) => warnings.push({ ...facts, message }) };
-  const data = new MinionDataCache({ cachedir: settings.cachedir, layout, log });
-  for (const [id, minion] of Object.entries(minions))
-    if (minion) data.store(id, pack(minion.grains), pack(minion.pillar));
   const accepted = new Set(Object.keys(minions));
-  return {
-    dir,
-    config,
-    log,
-    warnings,
-    data,
-    accepted,
-    targets: new Targets({ config, accepted: () => accepted, data }),
+  const restart = () => {
+    const data = new MinionDataCache({ cachedir: settings.cachedir, layout, log });
+    return { data, targets: new Targets({ config, accepted: () => accepted, data }) };
   };
+  const { data, targets } = restart();
+  for (const [id, minion] of Object.entries(minions)) {
+    if (minion) data.store(id, pack(minion.grains), pack(minion.pillar));
+  }
+  return { dir, config, log, warnings, accepted, data, targets, restart };
 }
 
 /** Python that gives `opts` and `checker`, Salt's own `CkMinions`, over the same folders. */

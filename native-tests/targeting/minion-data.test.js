@@ -2,7 +2,6 @@ import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, utimesSync, w
 import { dirname, join } from "node:path";
 import fc from "fast-check";
 import t from "tap";
-import { MinionDataCache } from "../../dist/minion-data/cache.js";
 import { DocumentPool } from "../../dist/minion-data/document.js";
 import { pack, unpack } from "../../dist/wire/codec.js";
 import { toPlain } from "../../dist/wire/value.js";
@@ -22,7 +21,6 @@ function createCache(t, layout, minions = { web1: undefined }) {
       writeFileSync(path(name), Buffer.isBuffer(value) ? value : pack(value));
       utimesSync(path(name), Date.now() / 1000 - ageSeconds, Date.now() / 1000 - ageSeconds);
     },
-    restarted: () => new MinionDataCache({ cachedir, layout, log: fleet.log }),
     select: (target, type = "grain") => fleet.targets.resolve(target, type).minions,
   };
 }
@@ -49,12 +47,20 @@ for (const layout of ["per-minion", "banks"]) {
     t.strictSame(read("minions/web1/mine.p"), { m: 3 });
   });
 
+  t.test(`writing ${layout}: grains stored alone leave the pillar as it is`, async (t) => {
+    const { data, restart } = createCache(t, layout);
+    data.store("web1", pack({ n: 1 }), pack({ n: 1 }));
+    data.store("web1", pack({ n: 2 }), undefined);
+    for (const each of [data, restart().data])
+      t.strictSame([each.grains("web1").get("n"), each.pillar("web1").get("n")], [2, 1]);
+  });
+
   t.test(`writing ${layout}: a pillar of another pillarenv is targetable, and forgetting leaves nothing`, async (t) => {
-    const { data, path, restarted, select } = createCache(t, layout);
+    const { data, path, restart, select } = createCache(t, layout);
     data.store("web1", pack({ os: "a" }), pack({ env: "dev" }), "dev");
     data.storeMine("web1", pack({ m: 3 }));
     t.strictSame(select("env:dev", "pillar"), ["web1"]);
-    t.equal(restarted().pillar("web1").get("env"), "dev");
+    t.equal(restart().data.pillar("web1").get("env"), "dev");
     t.equal(existsSync(path("pillar/web1:dev.p")), layout === "banks");
     data.forget("web1");
     t.strictSame(select("os:a"), []);
@@ -66,13 +72,13 @@ for (const layout of ["per-minion", "banks"]) {
 }
 
 t.test("what a stock tool clears or rewrites is noticed, and an old copy does not take its place", async (t) => {
-  const { data, path, write, select, restarted } = createCache(t, "banks");
+  const { data, path, write, select, restart } = createCache(t, "banks");
   write("minions/web1/data.p", { grains: { os: "old" } }, 100);
   data.store("web1", pack({ os: "new" }), pack({}));
   t.strictSame(select("os:new"), ["web1"]);
   rmSync(path("grains/web1.p"));
   t.strictSame(select("os:*"), []);
-  t.equal(restarted().grains("web1"), undefined);
+  t.equal(restart().data.grains("web1"), undefined);
   write("grains/web1.p", { os: "again" });
   t.strictSame(select("os:again"), ["web1"]);
 });

@@ -21,6 +21,7 @@ interface Fleet {
   nodegroups: Nodegroups;
   /** Whether a minion counts as selected when the master has no data to tell. */
   greedy: boolean;
+  literalPillar: boolean;
 }
 
 /**
@@ -118,6 +119,9 @@ export class Selection {
     const { accepted, data, dataCacheIsOn, greedy } = this.fleet;
     const search = DATA_TARGETS.get(type);
     if (!search || delimiter === "") throw new Refusal("TARGET_INVALID", "the target's delimiter is empty");
+    if (this.fleet.literalPillar && (type === "pillar_pcre" || (type === "pillar" && hasWildcard(expression)))) {
+      throw new Refusal("TARGET_INVALID", "a minion may match pillar values only exactly");
+    }
     if (!dataCacheIsOn) return (id) => greedy && accepted.has(id);
     this.usesRegex ||= type.endsWith("_pcre");
     const { source, compare } = search;

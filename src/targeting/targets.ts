@@ -29,6 +29,8 @@ export interface ResolveOptions {
   fun?: Value;
   /** The minion that wrote the target, if one did. */
   writtenBy?: string;
+  /** Refuses a glob or a regular expression for a pillar value, with which a minion could spell out a secret. */
+  literalPillar?: boolean;
   /** Tests only these ids. */
   among?: readonly string[];
 }
@@ -67,10 +69,10 @@ export class Targets {
 
   private select(pattern: Value, type: string, options: ResolveOptions): Resolved {
     const { config, data } = this.parts;
-    const { delimiter = ":", greedy = true, fun = null, among } = options;
+    const { delimiter = ":", greedy = true, fun = null, among, literalPillar = false } = options;
     const accepted = this.parts.accepted();
     const { nodegroups, minion_data_cache: dataCacheIsOn } = config.salt;
-    const fleet = { accepted, among, data, dataCacheIsOn, nodegroups, greedy };
+    const fleet = { accepted, among, data, dataCacheIsOn, nodegroups, greedy, literalPillar };
     const selection = new Selection(fleet, { type, pattern, delimiter });
     const { missing } = selection;
     if (type === "list") return { minions: selection.filter(among ?? [...new Set(listedIds(pattern))]), missing };

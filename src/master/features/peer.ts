@@ -15,11 +15,6 @@ import { type JobOrder, launchJob } from "../launch.js";
 /** A minion gives up on a request after a minute. */
 const MAX_WAIT_SECONDS = 55;
 const MAX_ARGUMENT_PARSING_MS = 1000;
-const EXACT_PILLAR_TYPES = new Map([
-  ["pillar", "pillar_exact"],
-  ["pillar_pcre", "pillar_exact"],
-  ["compound", "compound_pillar_exact"],
-]);
 
 /** Minions that publish jobs to other minions, as far as the `peer` option lets them. */
 export function installPeer(master: Master): void {
@@ -98,17 +93,12 @@ function orderOrObjection(master: Master, { id, load }: MinionRequest): JobOrder
   if (publisherAcl.isBlacklisted(user, fun)) return "it is on publisher_acl_blacklist";
 
   const { tgt, tgtType } = withoutNodegroups(master, target, load.text("tgt_type") ?? "glob");
-  const select = (type: string) => {
-    const selected = master.targets.resolve(tgt, type, { fun, writtenBy: id });
-    if (selected.refusal) throw selected.refusal;
-    return selected;
-  };
-  const { minions, missing } = select(tgtType);
-  // With globs allowed, a minion could spell out another's pillar from who matches.
-  const exact = new Set(
-    EXACT_PILLAR_TYPES.has(tgtType) ? select(EXACT_PILLAR_TYPES.get(tgtType) ?? "").minions : minions,
-  );
-  if (minions.some((minion) => !exact.has(minion))) return "a peer may match pillar values only exactly";
+  const { minions, missing, refusal } = master.targets.resolve(tgt, tgtType, {
+    fun,
+    writtenBy: id,
+    literalPillar: true,
+  });
+  if (refusal) return refusal.message;
   if (!permissions.allow(granted, { fun, arg: args, minions })) return "the peer option does not allow it";
 
   const noParse = load.value("no_parse");
