@@ -1,0 +1,72 @@
+// npm run demo: a master and three small minions in a temporary folder, on free ports of 127.0.0.1.
+import assert from "node:assert/strict";
+import { configText } from "../native-tests/support/config-text.js";
+import { eventually } from "../native-tests/support/eventually.js";
+import { signal } from "../native-tests/support/process-tree.js";
+import { brineProgram } from "../native-tests/support/salt-releases.js";
+import { createSite } from "../native-tests/support/site.js";
+
+const MINIONS = ["db1", "web1", "web2"];
+
+const say = (text) => console.log(`\n# ${text}`);
+
+/** Runs one of Brine's commands, and shows it as a terminal would. */
+async function show(site, name, ...args) {
+  console.log(`$ ${name} ${args.map((arg) => (arg.includes("*") ? `'${arg}'` : arg)).join(" ")}`);
+  const { code, stdout, stderr } = await site.run(name, args);
+  process.stdout.write(stderr + stdout);
+  assert.equal(code, 0, `${name} failed`);
+}
+
+async function awaitReadiness(site, wanted) {
+  const probe = async () => {
+    const response = await site.health("/readyz?verbose");
+    return response.status === wanted && response;
+  };
+  const { body } = await eventually(probe, { what: `/readyz to give ${wanted}`, intervalMs: 10 });
+  const failing = body.split("\n").filter((line) => line.startsWith("[-]"));
+  console.log([`GET /readyz: ${wanted}`, ...failing].join("  "));
+}
+
+function startMinion(site, id) {
+  site.write(`${id}/minion`, configText({ id, master_port: site.ports.request, acceptance_wait_time: 0.3 }));
+  const [node, script] = brineProgram("brine-minion");
+  return site.spawn(node, [script, "-c", site.path(id)], { name: id });
+}
+
+async function enrolAndPing(site) {
+  const minions = MINIONS.map((id) => startMinion(site, id));
+  await Promise.all(minions.map((minion) => minion.waitForOutput(/waiting for the master to accept/)));
+  say("Three minions have asked to join. Accept their keys.");
+  await show(site, "brine-key", "--accept-all", "--yes");
+  await Promise.all(minions.map((minion) => minion.waitForOutput(/is ready/)));
+  say("Ping them.");
+  await show(site, "brine", "*", "test.ping");
+}
+
+async function freezeAndHeal(site) {
+  const [daemon] = site.master.descendants(/publish-daemon/);
+  say(`Freeze the publish daemon (pid ${daemon}). Its port still accepts connections, but no job can leave.`);
+  await awaitReadiness(site, 200);
+  signal(daemon, "SIGSTOP");
+  say("Ping again, and watch readiness meanwhile.");
+  const watchReadiness = async () => {
+    await awaitReadiness(site, 503);
+    await awaitReadiness(site, 200);
+  };
+  await Promise.all([show(site, "brine", "*", "test.ping"), watchReadiness()]);
+  say("The watchdog replaced the daemon, and the held ping went out once. From the master's log:");
+  for (const { msg } of site.master.log.filter(({ msg }) => /publish (daemon|port)/.test(msg))) console.log(msg);
+}
+
+const site = await createSite(undefined);
+try {
+  say(`Start brine-master in ${site.dir}.`);
+  await site.startBrine();
+  await enrolAndPing(site);
+  await freezeAndHeal(site);
+  assert.equal((await site.master.stop()).code, 0, "brine-master did not stop cleanly");
+} finally {
+  await site.close();
+}
+say("All processes have stopped, and the folder is gone.");
