@@ -3,6 +3,7 @@ import { appendFileSync, linkSync, mkdirSync, readFileSync } from "node:fs";
 import t from "tap";
 import { loadConfig } from "../../dist/config/load.js";
 import { JobCacheReader } from "../../dist/jobs/cache-reader.js";
+import { Fields } from "../../dist/wire/fields.js";
 import { createSite, eventually } from "../support/index.js";
 
 const MB = 1_000_000;
@@ -10,10 +11,10 @@ const peakMemoryBytes = (pid) => 1024 * /VmHWM:\s+(\d+)/.exec(readFileSync(`/pro
 
 async function ping(site, minion) {
   const { jid } = await site.publish({ tgt: minion.id });
-  await eventually(() => minion.returned.includes(jid), { what: "the ping", intervalMs: 5 });
+  await eventually(() => minion.returned.includes(jid), { what: "the ping", intervalMs: 100 });
 }
 
-/** Pings without pause until `work` is done. Resolves with its result and the number of pings answered before. */
+/** Pings again and again until `work` is done. Resolves with its result and the number of pings answered before. */
 async function whilePinging(site, minion, work) {
   let [done, pings] = [false, 0];
   const pinging = async () => {
@@ -30,10 +31,11 @@ async function download(minion, path) {
   const hash = createHash("sha256");
   const { hsum } = await minion.ask({ cmd: "_file_hash", path, saltenv: "base" });
   for (let loc = 0; ; ) {
-    const { data } = await minion.ask({ cmd: "_serve_file", path, saltenv: "base", loc });
+    const reply = await minion.session.request({ cmd: "_serve_file", path, saltenv: "base", loc });
+    const data = Fields.parse(reply).bytes("data");
     if (data.length === 0) return [hsum, hash.digest("hex")];
     hash.update(data);
-    loc += Buffer.byteLength(data);
+    loc += data.length;
   }
 }
 

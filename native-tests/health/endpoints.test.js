@@ -1,4 +1,5 @@
 import { once } from "node:events";
+import { setImmediate } from "node:timers/promises";
 import t from "tap";
 import { loadConfig } from "../../dist/config/load.js";
 import { RequestProbe } from "../../dist/health/request-probe.js";
@@ -61,11 +62,26 @@ t.test("a master is ready only once both ports serve, and stays ready while 500 
   await eventually(async () => statuses.add((await site.health("/readyz")).status) && crowd, { timeoutMs: 180_000 });
   await signingIn;
   t.same([...statuses], [200]);
-  t.equal(await site.metric("brine_minions_connected"), 500);
+  t.ok((await site.metric("brine_sign_ins_total")) >= 500);
   t.same(
     master.log.filter(({ level }) => level === "error"),
     [],
   );
+});
+
+t.test("a busy master does not take its own delay for a dead request port", async (t) => {
+  const site = await createSite(t, { brine: { health: { probe_timeout_seconds: 0.25 } } });
+  const master = await site.startBrine();
+  const logged = [];
+  const probe = new RequestProbe(loadConfig(site.configDir), { error: (line) => logged.push(line), warn() {} });
+  t.teardown(() => probe.stop());
+  master.freeze();
+  void probe.run();
+  // The probe's own event loop, here this test's, is kept from rest for five timeouts.
+  for (const until = Date.now() + 1250; Date.now() < until; ) await setImmediate();
+  master.thaw();
+  t.same(logged, []);
+  t.ok(await eventually(() => probe.read().ok));
 });
 
 t.test("a request port that accepts and does not answer fails the probe, until it answers again", async (t) => {

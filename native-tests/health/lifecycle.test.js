@@ -1,13 +1,15 @@
 import { existsSync } from "node:fs";
 import t from "tap";
 import { createSite, eventually, isAlive, signal, withoutSalt } from "../support/index.js";
-import { checks, listenOn, pinged } from "./helpers.js";
+import { checks, listenOn, openConnection, pinged } from "./helpers.js";
 
 t.jobs = 2;
 
+const GREETING = "\xff\0\0\0\0\0\0\0\0\x7f\x03\x00NULL".padEnd(64, "\0");
+const READY = "\x04\x19\x05READY\x0bSocket-Type\0\0\0\x03REQ";
 const FIVE = ["m1", "m2", "m3", "m4", "m5"];
 
-t.test("SIGTERM fails readiness, finishes the request in flight, and hands over", { skip: withoutSalt }, async (t) => {
+t.test("SIGTERM fails readiness and finishes the request in flight", { skip: withoutSalt }, async (t) => {
   const site = await createSite(t);
   const [entered, gate] = [site.path("entered"), site.path("gate")];
   site.write("pillar/top.sls", "base: {'*': [slow]}\n");
@@ -33,12 +35,28 @@ def run():
   t.equal((await site.health("/livez")).status, 200);
   for (const second of ["SIGTERM", "SIGINT"]) old.signal(second);
 
-  const next = await site.startBrine({ wait: false });
-  await next.waitForLog(new RegExp(`a Brine master that is stopping \\(pid ${old.pid},.*waiting up to`));
   site.write("gate", "");
   t.equal((await inFlight).get("finished"), true);
   t.same(await old.exited, { code: 0, signal: null });
-  await t.resolves(next.ready());
+});
+
+t.test("a start that overlaps a stopping master waits, and says why", async (t) => {
+  const site = await createSite(t);
+  const old = await site.startBrine();
+  // A request that is half sent keeps the master stopping for long enough to freeze it there.
+  const caller = await openConnection(site, site.ports.request);
+  caller.write(`${GREETING}${READY}\x01\x00\x00\x10half`, "latin1");
+  await eventually(() => caller.bytesRead > GREETING.length);
+  old.signal("SIGTERM");
+  await old.waitForLog(/^stopping/);
+  old.signal("SIGSTOP");
+
+  const next = await site.startBrine({ wait: false });
+  await next.waitForLog(new RegExp(`a Brine master that is stopping \\(pid ${old.pid},.*waiting up to`));
+  caller.destroy();
+  old.signal("SIGCONT");
+  t.same(await old.exited, { code: 0, signal: null });
+  await t.resolves(next.waitForLog(/is ready/));
 });
 
 t.test("every return that was acknowledged before a stop is in the job cache", async (t) => {

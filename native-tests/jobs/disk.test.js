@@ -49,14 +49,14 @@ t.test("trouble with the job cache's disk", { skip: needsMounts }, async (t) => 
   const ping = (program) => command(program, "m1", "test.ping");
 
   await t.test("health warns before space or inodes run out", async (t) => {
-    await shell("head -c 14000000 /dev/zero > filler");
-    await healthShows(/\[!\] job-cache-space: \d% of space/);
+    await shell("head -c 14500000 /dev/zero > filler");
+    await healthShows(/\[!\] job_cache_space: \d% of space/);
     await shell("rm filler && mkdir many && seq -f many/%g 1750 | xargs touch");
-    await healthShows(/\[!\] job-cache-space: .* \d% of inodes/);
+    await healthShows(/\[!\] job_cache_space: .* \d% of inodes/);
     t.ok((await site.metric("brine_job_cache_free_inodes")) < 200);
     await master.waitForLog(/nearly full/);
     await shell("rm -r many");
-    await healthShows(/\[\+\] job-cache-space/);
+    await healthShows(/\[\+\] job_cache_space/);
   });
 
   for (const [name, { cause, cure, reason }] of Object.entries(TROUBLES)) {
@@ -64,14 +64,14 @@ t.test("trouble with the job cache's disk", { skip: needsMounts }, async (t) => 
       const logged = master.log.length;
       await shell(cause);
       t.same(await ping(brineProgram("brine")), { m1: true });
-      await healthShows(new RegExp(`\\[!\\] job-cache: .*${reason}`));
+      await healthShows(new RegExp(`\\[!\\] job_cache: .*${reason}`));
       const { status, body } = await site.health("/readyz?verbose");
       t.equal(status, 200);
       t.notMatch(body, /m1/);
       t.match(JSON.stringify(master.log.slice(logged)), /job cache cannot be written/);
 
       await shell(cure);
-      await healthShows(/\[\+\] job-cache:/);
+      await healthShows(/\[\+\] job_cache:/);
       await ping(brineProgram("brine"));
       t.same(await command(brineProgram("brine-run"), "jobs.lookup_jid", minion.jobs.at(-1).jid), { m1: true });
     });

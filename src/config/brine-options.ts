@@ -15,9 +15,13 @@ const saltPython: Setting<string | false | null> = {
 
 /** Brine's own options, under the `brine:` key. */
 export const brineOptions = {
+  /** The Python of the Salt that work is handed to, or `False` for none. `BRINE_SALT_PYTHON` does the same. */
   salt_python: saltPython,
+  /** How events are framed for listeners, `bare` or `length`. By default, as the installed Salt expects. */
   event_framing: optional(oneOf("bare", ["bare", "length"])),
+  /** The minion data cache on disk, `per-minion` (3006, 3007) or `banks` (3008). By default, as the installed Salt. */
   cache_layout: optional(oneOf("banks", ["per-minion", "banks"])),
+  /** The ids that may relay returns. If empty, those that Salt's master recorded under `order_masters`. */
   syndics: texts(),
   cluster: clusterSettings,
   health: healthSettings,

@@ -50,14 +50,14 @@ export const OPTION_TABLE: readonly OptionGroup[] = [
   honoured(
     "Jobs and events",
     `timeout gather_job_timeout loop_interval job_cache job_cache_store_endtime keep_jobs keep_jobs_seconds unique_jid
-     max_event_size presence_events order_masters syndic_wait master_id`,
+     max_event_size ipc_write_buffer presence_events order_masters syndic_wait master_id`,
   ),
   honoured("Who may do what", "publisher_acl publisher_acl_blacklist sudo_acl peer mine_get nodegroups"),
   honoured("Minion data", "minion_data_cache minion_data_cache_events enforce_mine_cache preserve_minion_cache"),
   honoured(
     "The file server",
     `file_roots hash_type file_buffer_size file_ignore_glob file_ignore_regex fileserver_followsymlinks
-     fileserver_ignoresymlinks file_recv file_recv_max_size`,
+     fileserver_ignoresymlinks fileserver_events roots_update_interval file_recv file_recv_max_size`,
   ),
   honoured(
     "Passed to minions for their state runs",
@@ -69,6 +69,10 @@ export const OPTION_TABLE: readonly OptionGroup[] = [
     `pillar_roots saltenv environment pillarenv pillarenv_from_saltenv pillar_source_merging_strategy pillar_merge_lists
      pillar_includes_override_sls pillar_safe_render_error on_demand_ext_pillar renderer_blacklist renderer_whitelist`,
   ),
+  honoured(
+    "Defaults of the `brine` command",
+    "cli_summary show_jid state_output state_output_* state_verbose token_file",
+  ),
   honoured("The largest number of Salt workers", "worker_threads"),
 
   handed(
@@ -77,8 +81,8 @@ export const OPTION_TABLE: readonly OptionGroup[] = [
      pillar_opts decrypt_pillar decrypt_pillar_* gpg_* pass_* use_yamlloader_old allow_undefined`,
   ),
   handed(
-    "File back ends other than `roots`, and file events",
-    `fileserver_backend fileserver_events fileserver_verify_config roots_update_interval gitfs_* hgfs_* svnfs_*
+    "File back ends other than `roots`",
+    `fileserver_backend fileserver_verify_config gitfs_* hgfs_* svnfs_*
      minionfs_* s3fs_* azurefs_*`,
   ),
   handed("External top data", "master_tops"),
@@ -107,7 +111,7 @@ export const OPTION_TABLE: readonly OptionGroup[] = [
      event_publisher_niceness fileserver_update_niceness maintenance_niceness mworker_niceness mworker_queue_niceness
      pub_server_niceness req_server_niceness batch_manager_loop_interval`,
   ),
-  withoutEffect("See `brine.limits.event_backlog_bytes`", "ipc_write_buffer"),
+  withoutEffect("Brine makes keys only for users that exist on the host", "client_acl_verify"),
   withoutEffect("Brine uses the hard limit that it is started with, such as `LimitNOFILE`", "max_open_files"),
   withoutEffect("Brine always makes the folders that it needs", "verify_env"),
   withoutEffect(
@@ -125,8 +129,8 @@ export const OPTION_TABLE: readonly OptionGroup[] = [
   ),
   withoutEffect(
     "Read by Salt's other programs, such as `salt`, `salt-api`, `salt-ssh` and `salt-syndic`",
-    `cli_summary show_jid show_timeout publish_timeout state_output state_output_* state_compress_ids state_verbose
-     key_logfile salt_cp_chunk_size api_logfile api_pidfile rest_* netapi_* events_insecure_auth ssh_* roster* regen_thin
+    `show_timeout publish_timeout state_compress_ids key_logfile
+     salt_cp_chunk_size api_logfile api_pidfile rest_* netapi_* events_insecure_auth ssh_* roster* regen_thin
      thin_* min_extra_mods syndic_*`,
   ),
   withoutEffect(
@@ -144,6 +148,7 @@ export const OPTION_TABLE: readonly OptionGroup[] = [
   refused("Brine signs minions in by Salt's default mode only", "auth_mode", 1),
   refused("Brine does not publish to `salt-ssh` hosts", "enable_ssh_minions"),
   refused("Brine does not answer SSDP discovery", "discovery"),
+  refused("Brine matches permissions to targets by Salt's default rule only", "auth.enable_expanded_auth_matching"),
   refused("Brine has no range targets", "range_server", "range:80"),
   refused("Brine starts no extra Python processes; an engine can do the same", "ext_processes"),
   refused("A master serves its own files", "file_client", "local"),

@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
+import type { Request as RequestSocket } from "zeromq";
 import type { Config } from "../config/config.js";
 import { errorCode, errorMessage } from "../errors.js";
 import type { Logger } from "../log.js";
@@ -8,8 +9,10 @@ import { pack } from "../wire/codec.js";
 import { dict } from "../wire/value.js";
 import type { CheckResult } from "./checks.js";
 
-/** One miss may be this process's own delay under load. The ping after it starts at once. */
+/** One miss may be a lost connection and no more. The ping after it starts at once. */
 const MISSES_TO_FAIL = 2;
+/** A timeout does not count while the event loop works this share of the time, up to this many in a row. */
+const BUSY = { utilization: 0.5, timeouts: 8 };
 const AFTER_MISS_MS = 100;
 
 /** Proves the request port as a new client would: a fresh ZeroMQ connection, a clear `ping`, and its echo. */
@@ -59,7 +62,7 @@ export class RequestProbe {
       const nonce = randomUUID();
       socket.connect(`tcp://${this.#address}`);
       await socket.send(pack(dict({ enc: "clear", load: dict({ cmd: "ping", nonce }), version: 3 })));
-      const [reply] = await socket.receive();
+      const reply = await receivePatiently(socket);
       if (!reply?.includes(nonce)) throw new Error("the answer is not its echo");
     } catch (error) {
       throw errorCode(error) === "EAGAIN" ? new Error(`no answer within ${timeoutSeconds} s`) : error;
@@ -78,5 +81,18 @@ export class RequestProbe {
     if (++this.#misses < MISSES_TO_FAIL) return;
     this.#result = { ok: false, detail: `${this.#misses} pings in a row to ${this.#address} failed: ${fault}` };
     if (this.#misses === MISSES_TO_FAIL) this.log.error(`not ready: ${this.#result.detail}`);
+  }
+}
+
+/** When a fleet connects at once, the ping waits its turn behind all of it. That master is busy, not broken. */
+async function receivePatiently(socket: RequestSocket): Promise<Buffer | undefined> {
+  for (let timeouts = 1; ; timeouts++) {
+    const before = performance.eventLoopUtilization();
+    try {
+      return (await socket.receive())[0];
+    } catch (error) {
+      const busy = performance.eventLoopUtilization(before).utilization > BUSY.utilization;
+      if (errorCode(error) !== "EAGAIN" || !busy || timeouts === BUSY.timeouts) throw error;
+    }
   }
 }

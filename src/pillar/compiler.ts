@@ -103,7 +103,7 @@ export class PillarCompiler {
       if (!targets || (pillarenv && env !== pillarenv)) continue;
       environments.push({
         env,
-        names: namesFor(targets, minion, this.settings.nodegroups),
+        names: namesFor(targets, minion, this.settings),
         optional: top.optional.get(env),
       });
     }

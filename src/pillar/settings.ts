@@ -34,5 +34,6 @@ export function pillarSettings({ salt, brine }: Config): PillarSettings {
     ),
     nodegroups: salt.nodegroups,
     maxAliasNodes: brine.limits.yaml_alias_nodes,
+    regexMs: brine.limits.regex_ms,
   };
 }

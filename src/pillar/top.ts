@@ -3,7 +3,7 @@ import { minionMatches } from "../targeting/match.js";
 import { pyRepr, pyTruthy } from "../wire/python.js";
 import type { Dict, Value } from "../wire/value.js";
 import type { PillarTree, SlsFile } from "./tree.js";
-import { decline, isNameList } from "./types.js";
+import { decline, isNameList, type PillarSettings } from "./types.js";
 
 const MATCHERS = new Set(
   "compound glob pcre list grain grain_pcre pillar pillar_pcre pillar_exact ipcidr nodegroup".split(" "),
@@ -118,12 +118,12 @@ function index(targets: Target[]): Environment {
 export function namesFor(
   environment: Environment,
   minion: { id: string; grains: Dict; pillar: Dict },
-  nodegroups: Dict,
+  { nodegroups, regexMs }: PillarSettings,
 ): string[] {
   const matched = environment.others.filter(({ expression, matcher, label }) => {
     if (expression === "*" && (matcher === "compound" || matcher === "glob")) return true;
     try {
-      return minionMatches(minion, expression, matcher, { nodegroups });
+      return minionMatches(minion, expression, matcher, { nodegroups, regexMs });
     } catch (error) {
       return decline(`${label}: the target ${pyRepr(expression)} cannot be matched: ${errorMessage(error)}`);
     }

@@ -20,6 +20,7 @@ export interface PillarSettings {
   customJinja: boolean;
   nodegroups: Dict;
   maxAliasNodes: number;
+  regexMs: number;
 }
 
 export interface PillarRequest {

@@ -1,8 +1,8 @@
 import { count, seconds } from "../setting.js";
 
 export const pillarSettings = {
-  /** Large pillars that may wait for the thread that compiles them. */
+  /** How many large pillars may wait for the thread that compiles them. */
   queue: count(10_000, 1),
-  /** Under the 60 s after which a minion gives up on a request, so that it hears why. */
+  /** How long a large pillar may wait and compile. Minions give up after 60 s, and then never hear why. */
   timeout_seconds: seconds(50),
 };

@@ -20,14 +20,14 @@ function watchDisk(master: Master): void {
   const disk = new CacheDisk(jobCache, master.log);
   // Only warnings: jobs still run, and a balancer that dropped this master would stop the ones that can make room.
   checks.add({
-    name: "job-cache",
+    name: "job_cache",
     affects: "nothing",
     read: () =>
       jobCache.trouble === undefined
         ? { ok: true, detail: "writable" }
         : { ok: false, detail: `jobs run, but their returns are not kept: ${jobCache.trouble}` },
   });
-  checks.add({ name: "job-cache-space", affects: "nothing", read: () => disk.space });
+  checks.add({ name: "job_cache_space", affects: "nothing", read: () => disk.space });
   metrics
     .counter("brine_job_cache_write_failures_total", "Jobs and returns that could not be written to the job cache.")
     .collect(() => jobCache.failedWrites);
