@@ -7,6 +7,7 @@ import { deepUpdate } from "../wire/dict-merge.js";
 import { pyStr, pyTruthy } from "../wire/python.js";
 import { type Dict, dict, isDict, type Value } from "../wire/value.js";
 import { parseYaml, YamlError, type YamlPosition } from "../wire/yaml.js";
+import { FALSE_SPACE } from "../wire/yaml-syntax.js";
 import { expandGlob } from "./path-glob.js";
 import { oneOrMoreTexts } from "./salt-settings.js";
 
@@ -76,6 +77,8 @@ export class ConfigFiles {
   private readOne(file: string): Dict {
     const positions = new Map<Dict, Map<Value, YamlPosition>>();
     const value = parseFile(file, (mapping, key, position) => {
+      // To YAML such an indent is part of the name, so the setting would be lost without a word.
+      if (typeof key === "string" && key.startsWith("\u00a0")) throw syntaxError(file, position, FALSE_SPACE);
       positions.set(mapping, (positions.get(mapping) ?? new Map()).set(key, position));
     });
     const options = pyTruthy(value) ? value : dict();

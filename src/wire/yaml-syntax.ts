@@ -6,6 +6,7 @@ import type { Refuse } from "./yaml-error.js";
 const ODD_CHARACTER = /[^\t\n\x20-\x7e\xa0-\u2027\u202a-\ud7ff\ue000-\ufefe\uff00-\ufffd\u{10000}-\u{10ffff}]/u;
 const OPEN_QUOTE = "a quote is not closed, or the lines that continue it are not indented";
 const TAB = "a tab is used for indentation; use spaces";
+export const FALSE_SPACE = "this is a no-break space, as copied from a web page; type a plain space";
 
 // The package's own messages can quote the text.
 const PROBLEMS: Partial<Record<ErrorCode, string>> = {
@@ -20,6 +21,15 @@ const PROBLEMS: Partial<Record<ErrorCode, string>> = {
 
 export function describeProblem(code: ErrorCode): string {
   return PROBLEMS[code] ?? `unexpected text (${code.toLowerCase().replaceAll("_", " ")})`;
+}
+
+/** A no-break space where the syntax needs a space, on the line of a fault or the one above. No editor shows it. */
+export function falseSpaceNear(text: string, offset: number): number | undefined {
+  const lineStart = (at: number) => (at > 0 ? text.lastIndexOf("\n", at - 1) + 1 : 0);
+  const start = lineStart(lineStart(offset) - 1);
+  const [lines = ""] = /^.*\n?.*/.exec(text.slice(start)) ?? [];
+  const found = /^[ -]*(?:\w[\w.-]*:)?(?=\u00a0)/m.exec(lines);
+  return found ? start + found.index + found[0].length : undefined;
 }
 
 export function checkCharacters(text: string, refuse: Refuse): void {

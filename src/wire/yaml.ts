@@ -4,7 +4,7 @@ import type * as Yaml from "yaml";
 import { type Dict, PyFloat, type Value } from "./value.js";
 import { type Refuse, YamlError, type YamlPosition } from "./yaml-error.js";
 import { plainScalar, taggedScalar } from "./yaml-scalars.js";
-import { checkCharacters, checkTokens, describeProblem } from "./yaml-syntax.js";
+import { checkCharacters, checkTokens, describeProblem, FALSE_SPACE, falseSpaceNear } from "./yaml-syntax.js";
 
 export { YamlError, type YamlPosition };
 
@@ -33,7 +33,8 @@ export function parseYaml(source: string, options: YamlOptions = {}): Value {
     return { line, column: col };
   };
   const refuse: Refuse = (fault, reason, offset) => {
-    throw new YamlError(fault, reason, locate(offset));
+    const space = fault === "limit" ? undefined : falseSpaceNear(text, offset);
+    throw new YamlError(fault, space === undefined ? reason : FALSE_SPACE, locate(space ?? offset));
   };
 
   const tokens = readTokens(text, lines, refuse);
