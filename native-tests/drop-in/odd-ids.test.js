@@ -16,7 +16,8 @@ t.test("odd ids can be enrolled, targeted by list and deleted alone, and stay te
   t.strictSame((await json("brine-key", "-L")).minions, IDS);
 
   for (const minion of minions) {
-    t.strictSame(await json("brine", "-L", minion.id, "test.ping"), { [minion.id]: true });
+    // Without a comma, a space would part two ids.
+    t.strictSame(await json("brine", "-L", `${minion.id},`, "test.ping"), { [minion.id]: true });
     t.equal(minion.jobs.length, 1, `${minion.id} ran no other minion's job`);
     const { jid } = minion.jobs[0];
     t.strictSame((await bus.waitFor(`salt/job/${jid}/new`)).data.minions, [minion.id]);

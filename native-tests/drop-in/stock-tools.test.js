@@ -16,13 +16,17 @@ for (const release of ["3006", "3007", "3008"]) {
       t.equal(result.code, 0, `${name} ${args.join(" ")}`, { stderr: result.stderr });
       return result;
     };
+    const salt = async (...args) => {
+      const lines = (await stock("salt", ...args, "--out-indent=-1")).stdout.trim().split("\n");
+      return Object.assign({}, ...lines.map((line) => JSON.parse(line)));
+    };
 
     const watcher = site.spawn(
       saltProgram(release, "salt-run"),
       ["-c", site.configDir, "state.event", "salt/job/*/ret/web1", "count=1"],
       { name: "salt-run state.event" },
     );
-    t.same((await stock("salt", "web*", "test.echo", "hi", "--static")).json, { web1: "hi", web2: "hi" });
+    t.same(await salt("web*", "test.echo", "hi"), { web1: "hi", web2: "hi" });
     const { jid } = web1.jobs.find(({ fun }) => fun === "test.echo");
 
     t.same((await stock("salt-run", "jobs.lookup_jid", jid)).json, { web1: "hi", web2: "hi" });
@@ -32,7 +36,7 @@ for (const release of ["3006", "3007", "3008"]) {
     t.same((await stock("salt-run", "manage.status")).json, { up: ["web1", "web2"], down: [] });
 
     // The watcher says nothing when it has connected, so jobs go on until it has seen one.
-    const hasSeenOne = async () => (await site.run("brine", ["web1", "test.ping"])) && watcher.exit !== undefined;
+    const hasSeenOne = async () => (await site.publish({ tgt: "web1" })) && watcher.exit !== undefined;
     await eventually(hasSeenOne, { what: "state.event to end" });
     t.match(watcher.output, /salt\/job\/\d{20}\/ret\/web1\t\{.*"id": "web1"/);
 
@@ -50,7 +54,6 @@ for (const release of ["3006", "3007", "3008"]) {
     await stock("salt-key", "-y", "-d", "web2");
     await bus.waitFor(({ tag, data }) => tag === "salt/key" && data.id === "web2" && data.act === "delete");
     await bus.waitFor(({ tag, data }) => tag === "key" && data.rotate_aes_key);
-    const afterwards = await stock("salt", "-L", "web1,newcomer", "test.ping", "--static");
-    t.same(afterwards.json, { web1: true, newcomer: true });
+    t.same(await salt("-L", "web1,newcomer", "test.ping"), { web1: true, newcomer: true });
   });
 }
