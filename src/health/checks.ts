@@ -28,6 +28,11 @@ export class Checks {
     this.#checks.set(check.name, check);
   }
 
+  passes(name: string): boolean {
+    const check = this.#checks.get(name);
+    return check !== undefined && readSafely(check).ok;
+  }
+
   liveness(): Verdict {
     return judge([...this.#checks.values()].filter((check) => check.affects === "liveness"));
   }

@@ -14,6 +14,7 @@ export function installHealth(master: Master): void {
   checks.add({ name: "request_port", affects: "readiness", read: () => probe.read() });
   master.onStop(() => probe.stop());
   void probe.run();
+  exportChecks(master);
 
   control.handle("drain", async ({ force }) => {
     await master.drain({ force: force === true });
@@ -30,6 +31,15 @@ export function installHealth(master: Master): void {
     log.warn("resumed");
     return { phase: master.phase };
   });
+}
+
+/** Lets an alert rule see what a probe sees. Every check has been added by now. */
+function exportChecks({ checks, metrics }: Master): void {
+  metrics.gauge("brine_ready", "1 while /readyz gives 200.").collect(() => Number(checks.readiness().ok));
+  const passing = metrics.gauge("brine_check_ok", "1 while a health check passes.", ["check", "affects"]);
+  for (const { name, affects } of checks.readiness().checks) {
+    passing.labels(name, affects).collect(() => Number(checks.passes(name)));
+  }
 }
 
 function countMinions({ keys, presence, metrics, checks, control, log }: Master): void {

@@ -1,0 +1,87 @@
+# Prometheus alert rules for Brine. They expect the masters' health ports to be scraped as the job "brine".
+# docs/health.md explains each metric.
+groups:
+  - name: brine
+    rules:
+      - alert: BrineDown
+        expr: up{job="brine"} == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} does not answer on its health port"
+          description: Run "brine-master status" there, and read the log.
+
+      - alert: BrineNotReady
+        expr: brine_ready == 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} is not ready"
+          description: /readyz names the failing check. After a drain, run "brine-master resume".
+
+      - alert: BrineJobsUndelivered
+        expr: increase(brine_publications_total{outcome!="sent"}[10m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} could not deliver jobs ({{ $labels.outcome }})"
+          description: The log has their job ids. Only an uncertain job may have run.
+
+      - alert: BrinePublishDaemonReplaced
+        expr: increase(brine_watchdog_restarts_total[30m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} replaced its publish daemon ({{ $labels.reason }})"
+          description: The log has the evidence, in the line that starts "replacing the publish daemon".
+
+      - alert: BrinePublicationsDropped
+        expr: increase(brine_publish_drops_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} dropped jobs for slow minions"
+          description: The log names them.
+
+      - alert: BrineMinionsNotReceiving
+        expr: brine_subscribers_missing > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Minions at {{ $value }} addresses call {{ $labels.instance }} but get no jobs"
+          description: Run "brine-master status" for their ids, and check firewalls on the way to the publish port.
+
+      - alert: BrineSubscribersLost
+        expr: brine_subscribers < 0.8 * max_over_time(brine_subscribers[1h])
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has lost over a fifth of its subscribers"
+          description: Run "brine-run manage.down" to see who is missing.
+
+      - alert: BrineCheckFailing
+        expr: brine_check_ok{affects="nothing", check!="subscribers"} == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The check {{ $labels.check }} fails on {{ $labels.instance }}"
+          description: /healthz?verbose gives the figures and the next step.
+
+      - alert: BrineJobCacheWritesFail
+        expr: increase(brine_job_cache_write_failures_total[10m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot store jobs and returns"
+          description: Make room under cachedir, or lower keep_jobs_seconds.
+
+      - alert: BrineEventListenerClosed
+        expr: increase(brine_event_listener_closes_total{reason="slow-consumer"}[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} closed an event listener that stopped reading"
+          description: That program has missed events.
+
+      - alert: BrineOverloaded
+        expr: histogram_quantile(0.9, rate(brine_event_loop_delay_seconds_bucket[5m])) > 0.5
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The event loop of {{ $labels.instance }} runs late"
+          description: brine_request_seconds shows which commands are asked most and take longest.
