@@ -1,7 +1,7 @@
 import type { Config } from "../config/config.js";
 import { isKeyFileName } from "../keys/folders.js";
 import type { MinionKeys } from "../keys/minion-keys.js";
-import { parsePublicKey } from "../keys/pem.js";
+import { isUsableMinionKey, parsePublicKey } from "../keys/pem.js";
 import { clipped, type Refusals } from "../refusals.js";
 import type { Fields } from "../wire/fields.js";
 import type { Autosign } from "./autosign.js";
@@ -9,9 +9,6 @@ import type { Presence } from "./presence.js";
 
 /** Salt's names, as in the `salt/auth` event, and `invalid`, for which there is no event. */
 export type Outcome = "accept" | "pend" | "reject" | "denied" | "full" | "invalid";
-
-/** A 16,384-bit key, the largest that OpenSSL takes, needs under 3,000 characters. */
-const MAX_PEM_CHARACTERS = 4096;
 
 export interface Applicant {
   id: string;
@@ -48,10 +45,10 @@ export function admit(applicant: Applicant, parts: Parts): Outcome {
     return "full";
   }
 
-  const stored = keys.lookUp(id);
+  let stored = keys.lookUp(id);
   if (stored?.state === "accepted" && stored.pem === pem) return "accept";
-  if (pem.length > MAX_PEM_CHARACTERS || !pem.includes("PUBLIC KEY-----") || !parsePublicKey(pem)) {
-    refusals.refused("invalid-key", "refused a sign-in: the key is no RSA public key", facts);
+  if (!isUsableMinionKey(pem)) {
+    refusals.refused("invalid-key", "refused a sign-in: the key is no RSA public key of 1024 bits or more", facts);
     return "invalid";
   }
   if (open_mode) {
@@ -61,9 +58,13 @@ export function admit(applicant: Applicant, parts: Parts): Outcome {
   if (stored?.state === "rejected") return "reject";
   if (stored?.state === "accepted") return deny(applicant, parts);
 
-  const rejected = autosign.rejects(id);
+  // A power cut can leave a pending file empty, and a denial would make its minion exit.
+  if (stored && stored.pem !== pem && !parsePublicKey(stored.pem)) stored = undefined;
+
+  const verdict = autosign.rejects(id);
+  const rejected = verdict === true;
   if (!rejected && stored && stored.pem !== pem) return deny(applicant, parts);
-  if (!rejected && autosign.accepts(id, grains)) {
+  if (verdict === false && autosign.accepts(id, grains)) {
     keys.store(id, "accepted", pem);
     return "accept";
   }

@@ -3,42 +3,66 @@ import { join } from "node:path";
 import type { Config } from "../config/config.js";
 import { unlessMissing } from "../errors.js";
 import { type Logger, type ThrottledLog, throttled } from "../log.js";
+import type { Refusals } from "../refusals.js";
 import { globMatches } from "../targeting/glob.js";
+import { Refusal } from "../targeting/refusal.js";
 import { regexMatches } from "../targeting/regex.js";
 import type { Fields } from "../wire/fields.js";
 import { pyStr } from "../wire/python.js";
+
+interface Line {
+  text: string;
+  number: number;
+}
 
 /** The site's rules for accepting or rejecting a key unasked. The files are read afresh, so an edit counts at once. */
 export class Autosign {
   private readonly options: Config["salt"];
   private readonly warn: ThrottledLog;
 
-  constructor(config: Config, log: Logger) {
+  constructor(
+    private readonly config: Config,
+    log: Logger,
+    private readonly refusals: Refusals,
+  ) {
     this.options = config.salt;
     this.warn = throttled(log);
   }
 
-  rejects(id: string): boolean {
+  /** "unknown" if a rule that may have been meant for this id cannot be evaluated. A person then has to decide. */
+  rejects(id: string): boolean | "unknown" {
     return this.listed(id, this.options.autoreject_file);
   }
 
   accepts(id: string, grains: Fields | undefined): boolean {
     const { auto_accept, autosign_file } = this.options;
-    return auto_accept || this.listed(id, autosign_file) || this.useUpStub(id) || this.grainListed(grains);
+    return auto_accept || this.listed(id, autosign_file) === true || this.useUpStub(id) || this.grainListed(grains);
   }
 
-  private listed(id: string, path: string | null): boolean {
-    return path ? this.lines(path).some((line) => globMatches(line, id) || this.matchesRegex(line, id, path)) : false;
+  private listed(id: string, path: string | null): boolean | "unknown" {
+    if (!path) return false;
+    let verdict: false | "unknown" = false;
+    for (const line of this.lines(path)) {
+      const matched = globMatches(line.text, id) || this.matchesRegex(line, id, path);
+      if (matched === true) return true;
+      verdict ||= matched;
+    }
+    return verdict;
   }
 
-  private matchesRegex(line: string, id: string, path: string): boolean {
+  private matchesRegex({ text, number: line }: Line, id: string, path: string): boolean | "unknown" {
+    if (!isReadable(text)) return "unknown";
+    // Files list thousands of plain names, which need no compiling.
+    if (/^[\w-]+$/.test(text)) return false;
     try {
       // Salt anchors by joining text, so `a|b` means "starts with a, or is b" there, and so here.
-      return regexMatches(`\\A${line}\\Z`, id, "start");
+      return regexMatches(`\\A${text}\\Z`, id, "start", this.config.brine.limits.regex_ms);
     } catch (error) {
+      if (!(error instanceof Refusal)) throw error;
+      if (error.code === "TARGET_TOO_SLOW") this.refusals.pastLimit("regex_ms", error.message, { path, line });
       // Globs such as `*.example.com` are no regular expressions, and need no warning.
-      if (!line.startsWith("*")) this.warn(path, { path, line, err: error }, "a line counts as a glob only");
-      return false;
+      else if (!text.startsWith("*")) this.warn(path, { path, line }, `a line counts as a glob only: ${error.message}`);
+      return error.code === "PATTERN_INVALID" ? false : "unknown";
     }
   }
 
@@ -57,20 +81,26 @@ export class Autosign {
     // The names come from the folder, never from the minion.
     return (unlessMissing(() => readdirSync(folder)) ?? []).some((name) => {
       const value = grains.value(name);
-      return value !== undefined && this.lines(join(folder, name)).includes(pyStr(value));
+      const claimed = value === undefined ? undefined : pyStr(value);
+      return claimed !== undefined && this.lines(join(folder, name)).some(({ text }) => text === claimed);
     });
   }
 
   /** Blank lines are left out: under Salt one admits any minion that sends an empty grain. */
-  private lines(path: string): string[] {
+  private lines(path: string): Line[] {
     const stats = statSync(path, { throwIfNoEntry: false });
     if (!stats?.isFile()) return [];
     if (!this.protectedFromOthers(stats)) {
       this.warn(path, { path }, "ignoring this file, because other users can write to it");
       return [];
     }
-    const lines = readFileSync(path, "utf8").split(/[\r\n]+/);
-    return lines.map((line) => line.trim()).filter((line) => line !== "" && !line.startsWith("#"));
+    const lines = readFileSync(path, "utf8")
+      .split(/\r\n?|\n/)
+      .map((text, index) => ({ text: text.trim(), number: index + 1 }))
+      .filter(({ text }) => text !== "" && !text.startsWith("#"));
+    const line = lines.find(({ text }) => !isReadable(text))?.number;
+    if (line) this.warn(path, { path, line }, "a line is not UTF-8 text, and matches nothing; save the file as UTF-8");
+    return lines;
   }
 
   private protectedFromOthers({ mode, gid }: Stats): boolean {
@@ -78,4 +108,9 @@ export class Autosign {
     if (!(mode & 0o020)) return true;
     return this.options.permissive_pki_access && (process.getuid?.() !== 0 || !!process.getgroups?.().includes(gid));
   }
+}
+
+/** UTF-16 shows as zero bytes, and Latin-1 as replacement characters. */
+function isReadable(text: string): boolean {
+  return !text.includes("\0") && !text.includes("\ufffd");
 }

@@ -32,7 +32,7 @@ export class KnownMinions extends EventEmitter<{ pinned: [key: AcceptedKey] }> {
     refuseNewerFormat(this.path, format);
     this.complete = format === STATE_FORMAT;
     for (const entry of lines.map(parseJson)) {
-      if (!Array.isArray(entry)) this.complete = false;
+      if (!Array.isArray(entry) || typeof entry[0] !== "string") this.complete = false;
       else if (entry[1] === null) this.known.delete(entry[0]);
       else this.known.set(entry[0], { digest: entry[1], protocol3: entry[2] });
     }

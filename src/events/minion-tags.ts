@@ -2,7 +2,7 @@ import { TAG_END } from "./frames.js";
 
 /** Tags on which Salt's own programs act as orders from the master, so that not even a syndic may fire them. */
 const MASTER_ONLY = [
-  /^salt\/job\/.*\/(publish|new|return|undelivered)$/s,
+  /^salt\/job.*\/(publish|new|return|undelivered)$/s,
   /^salt\/(key$|(cloud|run|cluster|wheel|batch)\/)/,
   /^(key|rotate_\w+|cluster\/.*)$/s,
   /salt\/reactors\/manage/,
@@ -20,6 +20,11 @@ export function minionMayFire(tag: string, speaksFor: (id: string) => boolean): 
   if (!syndicMayFire(tag)) return false;
   const named = (OWN_JOB_PROGRESS.exec(tag) ?? NAMES_A_MINION.exec(tag))?.[1];
   return named === undefined ? !NOT_FOR_MINIONS.test(tag) : speaksFor(named);
+}
+
+/** Salt's client takes any event under a job's tag for the word of the `id` inside. */
+export function isJobProgress(tag: string): boolean {
+  return OWN_JOB_PROGRESS.test(tag);
 }
 
 /** A syndic passes on the events of the master and the minions below it. */

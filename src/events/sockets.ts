@@ -7,6 +7,8 @@ import { BrineError } from "../errors.js";
 import type { Counter, Metrics } from "../health/metrics.js";
 import type { Logger } from "../log.js";
 import type { Refusals } from "../refusals.js";
+import { Fields } from "../wire/fields.js";
+import { MsgpackError } from "../wire/scan.js";
 import type { EventBus } from "./bus.js";
 import {
   type BusEvent,
@@ -114,10 +116,14 @@ export class EventSockets {
     socket.on("error", () => socket.destroy()).on("close", () => this.writers.delete(socket));
     socket.on("data", (chunk: Buffer) => {
       try {
-        for (const event of reader.push(chunk)) bus.pass(event, "shared");
+        for (const event of reader.push(chunk)) {
+          // Parts of the master read these events too, and count on a map.
+          if (!Fields.parse(event.data)) throw new FrameError("the data of an event is not a map");
+          bus.pass(event, "shared");
+        }
       } catch (error) {
-        if (!(error instanceof FrameError)) throw error;
-        if (error.tooLarge) refusals.pastLimit("event_bytes", error.message);
+        if (!(error instanceof FrameError || error instanceof MsgpackError)) throw error;
+        if (error instanceof FrameError && error.tooLarge) refusals.pastLimit("event_bytes", error.message);
         else refusals.refused("bad-event", `closed a writer to the event bus: ${error.message}`);
         socket.destroy();
       }

@@ -1,5 +1,6 @@
 import type { EventBus } from "../events/bus.js";
 import { minionMayFire } from "../events/minion-tags.js";
+import { clipped } from "../refusals.js";
 import type { Raw } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
 import { pyTruthy } from "../wire/python.js";
@@ -10,6 +11,8 @@ const STATE_FUNCTIONS = new Set<Value>(["state.highstate", "state.sls"]);
 /** Salt fires two more events for each failed state of a highstate, and reactors are written against them. */
 export function fireFailedStates(bus: EventBus, load: Fields, jid: string, id: string): void {
   if (load.integer("retcode") === 0) return;
+  // The user and the code are copied into every event, so the minion must not choose their size.
+  const user = clipped(load.text("user"));
   for (const { fun, retcode, result } of functionResults(load)) {
     const states = STATE_FUNCTIONS.has(fun) && pyTruthy(retcode) && result ? Fields.parse(result.bytes) : undefined;
     for (const name of states?.names() ?? []) {
@@ -18,11 +21,11 @@ export function fireFailedStates(bus: EventBus, load: Fields, jid: string, id: s
       const tag = `${parts[0]}.${parts.at(-1)}`;
       // The minion chooses the state's name, and with it this tag.
       if (state?.value("result") !== false || !/^[\w.]+$/.test(tag) || !minionMayFire(tag, () => false)) continue;
-      const data = state.toMap().set("retcode", retcode ?? null);
+      const data = state.toMap().set("retcode", typeof retcode === "number" ? retcode : 1);
       if (state.has("id")) data.set("id", id);
       bus.fire(tag, data);
       data.set("jid", jid).set("id", id).set("success", false).set("return", `Error: ${tag}`).set("fun", fun);
-      if (load.has("user")) data.set("user", load.raw("user") ?? null);
+      if (load.has("user")) data.set("user", user ?? null);
       bus.fire(`salt/job/${jid}/sub/${id}/error/${fun}`, data);
     }
   }

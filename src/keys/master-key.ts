@@ -1,5 +1,6 @@
 import type { KeyObject } from "node:crypto";
-import { existsSync, lstatSync, readdirSync, readFileSync } from "node:fs";
+import { existsSync, lstatSync, readdirSync, readFileSync, statSync } from "node:fs";
+import { userInfo } from "node:os";
 import { dirname, join } from "node:path";
 import type { Config } from "../config/config.js";
 import { BrineError, unlessMissing } from "../errors.js";
@@ -45,6 +46,7 @@ function signsOfAnEarlierKey({ dir, salt }: Config): string[] {
     ...otherKeys.map((name) => join(pki_dir, name)),
     ...[...usualFolders, join(root_dir, "etc/salt/pki/master")].map((folder) => join(folder, "master.pem")),
     join(cachedir, "brine/shared-key"),
+    join(cachedir, `.${salt.user ?? userInfo().username}_key`),
     ...(unlessMissing(() => readdirSync(join(cachedir, "sessions"))) ?? []).map((id) => join(cachedir, "sessions", id)),
   ];
 }
@@ -56,6 +58,7 @@ export function loadMasterKey(config: Config, log: Logger): MasterKey {
     privateKey = writeKeyPair(pki_dir, "master", keysize, key_pass);
     log.warn({ pki_dir }, "made a new master key pair");
   }
+  warnIfExposed(join(pki_dir, "master.pem"), log);
   const pem = publicPem(privateKey);
   const path = join(pki_dir, "master.pub");
   const stored = unlessMissing(() => readFileSync(path, "utf8"));
@@ -64,7 +67,23 @@ export function loadMasterKey(config: Config, log: Logger): MasterKey {
   return { privateKey, publicPem: pem, publicPemSignature: signatureSource(config, pem, log) };
 }
 
-function signatureSource({ salt }: Config, pem: string, log: Logger): MasterKey["publicPemSignature"] {
+function warnIfExposed(path: string, log: Logger): void {
+  const [file = 0, folder = 0] = [path, dirname(path)].map((each) => statSync(each, { throwIfNoEntry: false })?.mode);
+  if (file & 0o004 && folder & 0o001) log.warn({ path }, "other users can read the master's key; run chmod 400 on it");
+}
+
+function refuseNewSigningKey(config: Config, path: string): void {
+  const { pki_dir, master_sign_key_name } = config.salt;
+  const names = ["master_sign.pem", "master_sign.pub", `${master_sign_key_name}.pub`];
+  const evidence = names.map((name) => join(pki_dir, name)).find(existsSync);
+  if (!evidence) return;
+  throw new BrineError("MASTER_KEY_MISSING", `${path} is missing, yet ${evidence} exists`, {
+    remedy: "Minions refuse a new signing key, so none was made. Correct master_sign_key_name or restore the file.",
+  });
+}
+
+function signatureSource(config: Config, pem: string, log: Logger): MasterKey["publicPemSignature"] {
+  const { salt } = config;
   if (!salt.master_sign_pubkey) return () => undefined;
   if (salt.master_use_pubkey_signature) {
     const path = join(salt.pki_dir, salt.master_pubkey_signature);
@@ -76,7 +95,10 @@ function signatureSource({ salt }: Config, pem: string, log: Logger): MasterKey[
   }
   const path = join(salt.pki_dir, `${salt.master_sign_key_name}.pem`);
   const isNew = !lstatSync(path, { throwIfNoEntry: false });
-  if (isNew) log.warn({ path }, "made a new signing key pair; minions need its public half");
+  if (isNew) {
+    refuseNewSigningKey(config, path);
+    log.warn({ path }, "made a new signing key pair; minions need its public half");
+  }
   const signingKey = isNew
     ? writeKeyPair(salt.pki_dir, salt.master_sign_key_name, salt.keysize, salt.signing_key_pass)
     : readPrivateKey(path, salt.signing_key_pass, "signing_key_pass");

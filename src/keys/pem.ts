@@ -4,6 +4,11 @@ import { createHash, createPublicKey, type KeyObject } from "node:crypto";
 const SPKI_2048_START = Buffer.from("30820122300d06092a864886f70d01010105000382010f00", "hex");
 const PUBLIC_PEM = /^-----BEGIN PUBLIC KEY-----\n([A-Za-z0-9+/=\n]+)\n-----END PUBLIC KEY-----$/;
 
+/** A 16,384-bit key, the largest that OpenSSL takes, needs under 3,000 characters. */
+const ONE_PUBLIC_PEM = /^-----BEGIN (RSA |)PUBLIC KEY-----\n[A-Za-z0-9+/=\n]{1,4000}\n-----END \1PUBLIC KEY-----$/;
+/** A smaller key cannot carry the AES key. */
+const MIN_KEY_BITS = 1024;
+
 /** The form in which keys are compared: LF line ends and nothing around. */
 export function cleanPem(pem: string): string {
   return pem.trim().replace(/\r\n?/g, "\n");
@@ -21,6 +26,11 @@ export function parsePublicKey(pem: string): KeyObject | undefined {
   } catch {
     return undefined;
   }
+}
+
+/** For a stranger's key. OpenSSL passes over text around a key, which would reach the terminal of whoever prints it. */
+export function isUsableMinionKey(pem: string): boolean {
+  return ONE_PUBLIC_PEM.test(pem) && (parsePublicKey(pem)?.asymmetricKeyDetails?.modulusLength ?? 0) >= MIN_KEY_BITS;
 }
 
 /** Salt's fingerprint: a digest of the lines between the PEM's first and last. */

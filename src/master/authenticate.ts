@@ -6,7 +6,7 @@ import { Fields } from "../wire/fields.js";
 import type { Master } from "./context.js";
 
 /** Under protocol 2 these carry no id. They serve what every minion may read. */
-const ANONYMOUS_COMMANDS = new Set([
+export const FILE_COMMANDS = new Set([
   "_master_opts",
   "_file_envs",
   "_file_hash",
@@ -18,6 +18,9 @@ const ANONYMOUS_COMMANDS = new Set([
   "_symlink_list",
   "_serve_file",
 ]);
+
+/** Under protocol 2 these name an id, and no minion adds the proof of it. Every other command has to. */
+const TOKENLESS_COMMANDS = new Set([...FILE_COMMANDS, "_pillar", "_return", "_syndic_return"]);
 
 export interface Authenticated {
   readonly cmd: string;
@@ -48,7 +51,7 @@ export function authenticate(master: Master, envelope: Fields, version: number, 
     master.refusals.count("stale-key");
     return BAD_LOAD;
   }
-  const load = Fields.parse(opened.plain, master.config.brine.limits.nesting);
+  const load = Fields.parseRequest(opened.plain, master.config.brine.limits.nesting);
   if (!load) return NOT_A_MAP;
   const cmd = load.text("cmd") ?? "";
   const nonce = load.bytes("nonce");
@@ -57,10 +60,11 @@ export function authenticate(master: Master, envelope: Fields, version: number, 
   const id = load.has("id") ? (load.text("id") ?? "") : syndicId(cmd, load);
   if (outerKey && load.text("id") !== outerKey.id) return refuse("id-mismatch", "its inner and outer ids differ");
   const key = id === undefined ? undefined : master.keys.accepted(id);
-  if (!key && (id !== undefined || !ANONYMOUS_COMMANDS.has(cmd))) {
+  if (!key && (id !== undefined || !FILE_COMMANDS.has(cmd))) {
     return refuse("not-accepted", "the id has no accepted key", id);
   }
-  if (key && (outerKey || load.has("tok")) && !key.signed(load.bytes("tok") ?? Buffer.alloc(0))) {
+  const needsToken = outerKey || load.has("tok") || !TOKENLESS_COMMANDS.has(cmd);
+  if (key && needsToken && !key.signed(load.bytes("tok") ?? Buffer.alloc(0))) {
     return refuse("bad-token", "its token was not made with the accepted key", id);
   }
   if (key && !outerKey && master.known.usedProtocol3(key.id)) {

@@ -9,12 +9,19 @@ import { Crypticle, newKeyString, totalLength } from "../wire/crypticle.js";
 import { Fields } from "../wire/fields.js";
 import { ENCRYPTION_HASHES, encryptOaep, SIGNING_HASHES, sign } from "../wire/rsa.js";
 import { MsgpackError } from "../wire/scan.js";
-import { type Authenticated, authenticate, BAD_LOAD, NOT_A_MAP } from "./authenticate.js";
+import { type Authenticated, authenticate, BAD_LOAD, FILE_COMMANDS, NOT_A_MAP } from "./authenticate.js";
 import { type Master, type MinionReply, PackedParts } from "./context.js";
 import { LargeRequestGate, looksEncrypted } from "./large-requests.js";
 
 /** Earlier protocols have no nonces and no signed replies, and no supported minion speaks them. */
 const OLDEST_PROTOCOL = 2;
+/** Anyone can send an envelope, and a clear load, so splitting them has to be cheap. Real ones have about ten fields. */
+const MAX_OPEN_FIELDS = 256;
+/** Beside its load an envelope holds an id and a few names. Padding would be kept for as long as the request waits. */
+const MAX_ENVELOPE_BYTES = 16 * 1024;
+const FAILED = "Some exception handling minion payload";
+/** To these a minion takes "" for "no such file" or "no data". They change nothing, so a retry is harmless. */
+const READS = new Set([...FILE_COMMANDS, "_master_tops", "_mine_get"]);
 const PILLAR_FAILED = { _errors: ["The master could not compile this pillar. Please see master log for details."] };
 
 type Answer = ReplyParts | Promise<ReplyParts>;
@@ -35,7 +42,7 @@ export class Dispatcher implements RequestHandler {
     const failed = (error: unknown): ReplyParts => {
       if (error instanceof MsgpackError) return plain(this.unreadable(error, peer));
       this.logFailure("request", { err: error, address: peer.address }, "a request failed");
-      return plain("Some exception handling minion payload");
+      return plain(FAILED);
     };
     return settle(
       () => this.route(body, peer),
@@ -59,14 +66,20 @@ export class Dispatcher implements RequestHandler {
 
   private route(body: Buffer, peer: Peer): Answer {
     const { config, dialect, refusals, presence } = this.master;
-    const envelope = Fields.parse(body, config.brine.limits.nesting);
+    const envelope = Fields.parseRequest(body, config.brine.limits.nesting, MAX_OPEN_FIELDS);
     const enc = envelope?.text("enc");
-    if (!envelope?.has("load") || (enc !== "aes" && enc !== "clear")) {
+    const load = envelope?.raw("load");
+    if (
+      !envelope ||
+      !load ||
+      body.length - load.bytes.length > MAX_ENVELOPE_BYTES ||
+      (enc !== "aes" && enc !== "clear")
+    ) {
       refusals.refused("malformed", "refused a request: it is no Salt envelope", { address: peer.address });
       return plain(BAD_LOAD);
     }
     const version = envelope.integer("version") ?? 0;
-    const clearLoad = enc === "clear" ? envelope.fields("load") : undefined;
+    const clearLoad = enc === "clear" ? envelope.fields("load", MAX_OPEN_FIELDS) : undefined;
     if (version < Math.max(OLDEST_PROTOCOL, dialect.minimumAuthVersion)) {
       const id = clearLoad?.text("id");
       if (id !== undefined) presence.noteRefusal(id, { reason: "protocol-version", version });
@@ -108,6 +121,8 @@ export class Dispatcher implements RequestHandler {
       (error) => {
         if (error instanceof MsgpackError) this.unreadable(error, peer);
         else this.logFailure(cmd, { err: error, cmd, id: key?.id }, "a minion's request failed");
+        // Unsealed text makes a minion try again, and then fail.
+        if (READS.has(cmd)) return plain(FAILED);
         return seal(cmd === "_pillar" ? PILLAR_FAILED : "");
       },
     );

@@ -79,6 +79,18 @@ export function pack(value: Packable, dialect: Dialect = "network"): Buffer {
   return writer.buffer.subarray(0, writer.at);
 }
 
+/** What Python's msgpack writes by default for the value in `bytes`, made without decoding it. */
+export function repack(bytes: Buffer): Buffer {
+  const writer = new Writer("bus");
+  for (const cursor = new Cursor(bytes); cursor.at < bytes.length; ) {
+    const start = cursor.at;
+    cursor.step();
+    if (cursor.kind === Kind.str || cursor.kind === Kind.bin) writer.value(textOrBytes(cursor));
+    else writer.copy(bytes.subarray(start, cursor.at));
+  }
+  return writer.buffer.subarray(0, writer.at);
+}
+
 const FIXED_EXT_SIZES = [1, 2, 4, 8, 16];
 
 class Writer {
@@ -193,7 +205,7 @@ class Writer {
     if (width > 0) this.at = this.buffer.writeUIntBE(number, this.at, width);
   }
 
-  private copy(bytes: Buffer): void {
+  copy(bytes: Buffer): void {
     this.reserve(bytes.length);
     this.buffer.set(bytes, this.at);
     this.at += bytes.length;

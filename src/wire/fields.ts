@@ -1,6 +1,9 @@
 import { type Packable, Raw, textOrBytes, unpack } from "./codec.js";
 import { Cursor, DEFAULT_NESTING, Kind, MsgpackError } from "./scan.js";
 import type { Value } from "./value.js";
+import { skipVetted } from "./vetting.js";
+
+type Skip = (cursor: Cursor, isKey: boolean) => void;
 
 /** A decoded value takes up to 200 times its bytes, so this bounds what one field from outside can cost. */
 export const MAX_DECODED_VALUES = 500_000;
@@ -13,17 +16,30 @@ export class Fields {
   ) {}
 
   /** `undefined` for msgpack that is not a map. Throws `MsgpackError` for anything that is not msgpack. */
-  static parse(bytes: Buffer, maxNesting = DEFAULT_NESTING): Fields | undefined {
+  static parse(bytes: Buffer): Fields | undefined {
+    return Fields.split(bytes, MAX_DECODED_VALUES, skipAny);
+  }
+
+  /** As `parse`, for a request from the network: it also throws for what Python would read differently, or not at all. */
+  static parseRequest(bytes: Buffer, maxNesting: number, maxFields = MAX_DECODED_VALUES): Fields | undefined {
+    return Fields.split(bytes, maxFields, (cursor, isKey) => skipVetted(cursor, maxNesting - 1, isKey));
+  }
+
+  private static split(bytes: Buffer, maxFields: number, skip: Skip): Fields | undefined {
     const cursor = new Cursor(bytes);
     cursor.step();
     if (cursor.kind !== Kind.map) return undefined;
     const entries = new Map<string | Raw, Raw>();
-    for (let remaining = boundedSize(cursor); remaining > 0; remaining--) {
+    for (let remaining = boundedSize(cursor, maxFields); remaining > 0; remaining--) {
       const keyAt = cursor.at;
-      const isOneValue = cursor.skip(maxNesting - 1) === 1;
-      const name = isOneValue && isString(cursor) ? textOrBytes(cursor) : undefined;
+      cursor.step();
+      const name = isString(cursor) ? textOrBytes(cursor) : undefined;
+      if (typeof name !== "string") {
+        cursor.at = keyAt;
+        skip(cursor, true);
+      }
       const key = typeof name === "string" ? name : new Raw(bytes.subarray(keyAt, cursor.at));
-      entries.set(key, nextRaw(cursor, maxNesting - 1));
+      entries.set(key, nextRaw(cursor, skip));
     }
     cursor.expectEnd();
     return new Fields(entries, bytes.length);
@@ -63,16 +79,16 @@ export class Fields {
   }
 
   /** `undefined` unless the field is a map. */
-  fields(name: string): Fields | undefined {
+  fields(name: string, maxFields = MAX_DECODED_VALUES): Fields | undefined {
     const raw = this.entries.get(name);
-    return raw && Fields.parse(raw.bytes);
+    return raw && Fields.split(raw.bytes, maxFields, skipAny);
   }
 
   /** `undefined` unless the field is an array. */
   items(name: string): Raw[] | undefined {
     const cursor = this.open(name);
     if (cursor?.kind !== Kind.array) return undefined;
-    return Array.from({ length: boundedSize(cursor) }, () => nextRaw(cursor, DEFAULT_NESTING));
+    return Array.from({ length: boundedSize(cursor) }, () => nextRaw(cursor, skipAny));
   }
 
   /** The keys that are text, in order. */
@@ -102,13 +118,17 @@ function isString({ kind }: Cursor): boolean {
   return kind === Kind.str || kind === Kind.bin;
 }
 
-function boundedSize({ size }: Cursor): number {
-  if (size <= MAX_DECODED_VALUES) return size;
-  throw new MsgpackError(`msgpack holds more than ${MAX_DECODED_VALUES} values`, "decoded_values");
+function skipAny(cursor: Cursor): void {
+  cursor.skip(DEFAULT_NESTING - 1);
 }
 
-function nextRaw(cursor: Cursor, maxNesting: number): Raw {
+function boundedSize({ size }: Cursor, max = MAX_DECODED_VALUES): number {
+  if (size <= max) return size;
+  throw new MsgpackError(`msgpack holds more than ${max} values`, "decoded_values");
+}
+
+function nextRaw(cursor: Cursor, skip: Skip): Raw {
   const start = cursor.at;
-  cursor.skip(maxNesting);
+  skip(cursor, false);
   return new Raw(cursor.bytes.subarray(start, cursor.at));
 }

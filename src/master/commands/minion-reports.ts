@@ -1,4 +1,4 @@
-import { minionMayFire } from "../../events/minion-tags.js";
+import { isJobProgress, isWholeTag, minionMayFire } from "../../events/minion-tags.js";
 import { signatureHolds } from "../../jobs/signed-return.js";
 import { clipped } from "../../refusals.js";
 import type { Packable } from "../../wire/codec.js";
@@ -25,7 +25,8 @@ function receiveReturn(master: Master, { id, load }: MinionRequest): Packable {
     if (dropped) return false;
   }
   const from = load.has("resource_id") ? (load.text("resource_id") ?? "") : id;
-  if (!speaksFor(master, id, from)) {
+  // The name becomes part of a tag.
+  if (from !== id && !(speaksFor(master, id, from) && isWholeTag(from))) {
     refusals.refused("foreign-resource", "dropped a return for another's resource", { id, resource: clipped(from) });
     return false;
   }
@@ -38,7 +39,8 @@ function receiveEvents(master: Master, syndics: Syndics, { id, load }: MinionReq
   const fire = (tag: string, data: Fields): void => {
     // Reactors take `id` in the data for the sender.
     const named = data.text("id");
-    const impersonates = named !== undefined && named !== id && master.keys.acceptedIds.has(named);
+    const isForeign = named !== undefined && !speaksFor(master, id, named);
+    const impersonates = isForeign && (isJobProgress(tag) || isKnown(master, named));
     if (!impersonates && minionMayFire(tag, (other) => speaksFor(master, id, other)))
       master.bus.fire(tag, data.toMap());
     else {
@@ -52,6 +54,10 @@ function receiveEvents(master: Master, syndics: Syndics, { id, load }: MinionReq
     return null;
   }
   const pretag = load.text("pretag");
+  if (pretag && !isWholeTag(pretag)) {
+    master.refusals.refused("reserved-tag", "dropped a minion's events: their pretag cannot start a tag", { id });
+    return null;
+  }
   for (const item of load.items("events") ?? []) {
     const event = Fields.parse(item.bytes);
     const tag = event?.text("tag");
@@ -75,4 +81,8 @@ function revokeOwnKey(master: Master, { id, load }: MinionRequest): Packable {
 
 function speaksFor({ data, keys }: Master, id: string, other: string): boolean {
   return other === id || data.resources.manager(other, keys.acceptedIds) === id;
+}
+
+function isKnown({ data, keys }: Master, id: string): boolean {
+  return keys.acceptedIds.has(id) || data.resources.manager(id, keys.acceptedIds) !== undefined;
 }

@@ -2,6 +2,7 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import { isValidJid } from "../../jobs/cache.js";
 import { clipped } from "../../refusals.js";
 import type { Packable } from "../../wire/codec.js";
+import type { Fields } from "../../wire/fields.js";
 import { pyStr, pyTruthy } from "../../wire/python.js";
 import { type Dict, isDict, type Value } from "../../wire/value.js";
 import type { ClearRequest, Master } from "../context.js";
@@ -9,6 +10,7 @@ import { launchJob } from "../launch.js";
 
 const CREDENTIALS = ["token", "password", "key", "auth_list"];
 const MAX_ECHO_BYTES = 4096;
+const MAX_OPTIONS = 256;
 
 interface Caller {
   user: string;
@@ -49,12 +51,14 @@ async function publish(master: Master, request: ClearRequest): Promise<Packable>
   const tgtType = load.text("tgt_type") ?? "glob";
   const delimiter = pyStr(options.get("delimiter") ?? ":");
   const { minions, missing, refusal } = targets.resolve(tgt, tgtType, { delimiter, fun });
+  const tooSlow = refusal?.code === "TARGET_TOO_SLOW";
+  if (refusal && !tooSlow) refusals.refused("target", `refused a job: ${refusal.message}`, { user });
+  const fault = tooSlow ? refusals.pastLimit("regex_ms", refusal.message, { user }) : refusal?.message;
   if (rights !== "all" && !permissions.allowUser(rights, { fun, arg: load.value("arg") ?? [], minions })) {
     return refuse("Authorization", user);
   }
-  if (refusal) refusals.refused("target", `refused a job: ${refusal.message}`, { user });
   if (refusal || (minions.length === 0 && !config.salt.order_masters)) {
-    const error = refusal?.message ?? `Master could not resolve minions for target ${pyStr(tgt)}`;
+    const error = fault ?? `Master could not resolve minions for target ${pyStr(tgt)}`;
     return { enc: "clear", load: { jid: null, minions: [], error } };
   }
 
@@ -73,9 +77,9 @@ async function publish(master: Master, request: ClearRequest): Promise<Packable>
 
 /** By token, then by password, then by key file, as in Salt. */
 async function identify(master: Master, { load }: ClearRequest): Promise<Caller | undefined> {
-  const kwargs = load.fields("kwargs");
+  const kwargs = load.fields("kwargs", MAX_OPTIONS);
   if (kwargs?.has("token") || kwargs?.has("eauth")) {
-    const login = await master.handover.eauth?.(load.value("kwargs") as Dict);
+    const login = await master.handover.eauth?.(credentialsIn(kwargs));
     return login && { user: login.user, rights: login.permissions };
   }
   const owner = master.accessKeys.ownerOf(load.text("key"));
@@ -87,4 +91,13 @@ async function identify(master: Master, { load }: ClearRequest): Promise<Caller 
   if (Array.isArray(relayed)) return { user, rights: "all" };
   const rights = master.publisherAcl.rightsOf({ owner: owner.user, isMasters: owner.isMaster }, user);
   return rights && { user, rights };
+}
+
+/** Log-in modules take words and numbers. Lists and maps from a stranger are not worth decoding. */
+function credentialsIn(kwargs: Fields): Dict {
+  const credentials: Dict = new Map();
+  for (const name of kwargs.names()) {
+    credentials.set(name, kwargs.text(name) ?? kwargs.bytes(name) ?? kwargs.integer(name) ?? null);
+  }
+  return credentials;
 }

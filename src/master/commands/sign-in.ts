@@ -55,9 +55,9 @@ class SignInDesk {
   private poolKey: Promise<webcrypto.CryptoKey> | undefined;
 
   constructor(private readonly master: Master) {
-    const { config, log, metrics } = master;
+    const { config, log, metrics, refusals } = master;
     this.queue = new SignInQueue(config.brine.limits.sign_in_queue);
-    this.autosign = new Autosign(config, log);
+    this.autosign = new Autosign(config, log, refusals);
     this.results = metrics.counter("brine_sign_ins_total", "Sign-in requests, by outcome.", ["result"]);
     metrics.gauge("brine_sign_in_queue", "Sign-ins waiting for their turn.").collect(() => this.queue.length);
   }
@@ -103,7 +103,6 @@ class SignInDesk {
     const { master, autosign } = this;
     const { config, keys, presence, refusals } = master;
     const { load, id, pem, peer } = signIn;
-    const token = await this.openToken(signIn);
     const grains = load.fields("autosign_grains");
     const outcome = admit({ id, pem, grains, address: peer.address }, { config, keys, presence, refusals, autosign });
     this.results.labels(outcome).inc();
@@ -117,16 +116,20 @@ class SignInDesk {
         autosign_grains: withGrains && grains ? load.raw("autosign_grains") : undefined,
       });
     }
-    const body = outcome === "accept" ? await this.welcome(signIn, token) : { ret: RET_OF[outcome] };
+    const body = outcome === "accept" ? await this.welcome(signIn) : { ret: RET_OF[outcome] };
     const signed = pack({ ...body, nonce: load.raw("nonce") });
     return { enc: "clear", load: signed, sig: await sign(master.masterKey.privateKey, signed, signIn.signingHash) };
   }
 
-  private async welcome({ id, encryptionHash, signingHash }: SignIn, token: Buffer | undefined): Promise<Body> {
+  private async welcome(signIn: SignIn): Promise<Body> {
+    const { id, pem, encryptionHash, signingHash } = signIn;
+    const token = await this.openToken(signIn);
     const { keys, secrets, masterKey, config } = this.master;
     const key = keys.accepted(id);
     const publicKey = key?.publicKey;
-    if (!key || !publicKey) return { ret: false };
+    // The key may have been removed or replaced meanwhile. The next try learns which.
+    if (key?.pem !== pem) return { ret: true };
+    if (!publicKey) return { ret: false };
     const encrypt = (secret: Buffer): Buffer => encryptOaep(publicKey, secret, encryptionHash);
     const session = secrets.grant(key);
     return {

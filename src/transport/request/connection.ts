@@ -4,6 +4,12 @@ import { GREETING, PING, replyHeader, ZmtpError, type ZmtpEvents, ZmtpReader } f
 
 /** A REQ peer has one request open; a DEALER that sends more than this is not read until some are answered. */
 const MAX_OPEN_REQUESTS = 8;
+/** Two, so that a stranger's heartbeats are still read while its one request waits. */
+const MAX_OPEN_REQUESTS_UNPROVEN = 2;
+/** After so many requests in a row, the other connections get their turn. */
+const REQUESTS_PER_TURN = 16;
+/** A request must grow by this much to count as moving, or a byte now and then would hold its memory for ever. */
+const PROGRESS_BYTES = 64 * 1024;
 const COPY_REPLY_BELOW_BYTES = 16_384;
 
 export type CloseReason =
@@ -34,9 +40,8 @@ export type ReplyParts = readonly Buffer[];
 export interface ConnectionHost {
   /** A reply that refuses the request, or `undefined` once memory is set aside for it. */
   admit(connection: Connection, bodyBytes: number, preview: Buffer): ReplyParts | undefined;
-  release(connection: Connection): void;
   /** Never throws or rejects. */
-  request(body: Buffer, peer: Peer): ReplyParts | Promise<ReplyParts>;
+  request(body: Buffer, connection: Connection): ReplyParts | Promise<ReplyParts>;
   proved(connection: Connection): void;
   closed(connection: Connection, reason: CloseReason, detail?: string): void;
 }
@@ -52,6 +57,8 @@ export class Connection implements Peer, ZmtpEvents {
   silentTicks = 0;
   private readonly reader = new ZmtpReader(this);
   private unread: Buffer | undefined;
+  private requestsThisTurn = 0;
+  private bytesSinceProgress = 0;
 
   constructor(
     private readonly socket: Socket,
@@ -106,7 +113,7 @@ export class Connection implements Peer, ZmtpEvents {
   }
 
   message(route: Buffer[], body: Buffer): boolean {
-    this.host.release(this);
+    this.noteProgress();
     const answer = this.host.request(body, this);
     if (answer instanceof Promise) {
       this.openRequests += 1;
@@ -116,17 +123,30 @@ export class Connection implements Peer, ZmtpEvents {
         this.resume();
       });
     } else this.reply(route, answer);
-    return !this.mustWait();
+    if (++this.requestsThisTurn < REQUESTS_PER_TURN) return !this.mustWait();
+    setImmediate(() => {
+      this.requestsThisTurn = 0;
+      this.resume();
+    });
+    return false;
   }
 
   private mustWait(): boolean {
-    return this.closed || this.openRequests >= MAX_OPEN_REQUESTS || this.socket.writableNeedDrain;
+    if (this.closed || this.socket.writableNeedDrain || this.requestsThisTurn >= REQUESTS_PER_TURN) return true;
+    return this.openRequests >= (this.proven ? MAX_OPEN_REQUESTS : MAX_OPEN_REQUESTS_UNPROVEN);
+  }
+
+  private noteProgress(): void {
+    this.silentTicks = 0;
+    this.bytesSinceProgress = 0;
   }
 
   private read(chunk: Buffer): void {
-    this.silentTicks = 0;
+    this.bytesSinceProgress += chunk.length;
+    if (!this.reader.midMessage || this.bytesSinceProgress >= PROGRESS_BYTES) this.noteProgress();
     try {
       const rest = this.mustWait() ? chunk : this.reader.push(chunk);
+      if (!this.reader.midMessage) this.noteProgress();
       if (rest.length === 0) return;
       this.unread = rest;
       this.socket.pause();

@@ -65,8 +65,7 @@ export class RequestListener {
     metrics.gauge("brine_request_connections", "Open connections on the request port.").collect(() => this.size);
     this.host = {
       admit: (connection, bytes, preview) => this.admit(connection, bytes, preview),
-      release: (connection) => this.release(connection),
-      request: (body, peer) => handler.request(body, peer),
+      request: (body, connection) => this.serve(body, connection),
       proved: (connection) => {
         this.strangers.delete(connection);
         this.proven.add(connection);
@@ -147,11 +146,23 @@ export class RequestListener {
     if (!connection.proven && !this.handler.vouches(preview, connection)) {
       return refuse("unproven_request_bytes", "a request is too large for a peer that has shown no key");
     }
-    if (this.provenBudget.usedBytes + bytes > limits.buffered_bytes) {
-      return refuse("buffered_bytes", "unfinished requests hold too much memory");
-    }
-    this.provenBudget.take(connection, bytes);
+    if (this.provenBudget.usedBytes + bytes <= limits.buffered_bytes) this.provenBudget.take(connection, bytes);
+    // A minion that fills the budget must not keep out the ordinary requests of all others.
+    else if (bytes <= limits.unproven_request_bytes) this.reserveForStranger(connection, bytes);
+    else return refuse("buffered_bytes", "unfinished requests hold too much memory");
     return undefined;
+  }
+
+  /** A request that has to wait, as for a worker, holds its memory until it is answered. */
+  private serve(body: Buffer, connection: Connection): ReplyParts | Promise<ReplyParts> {
+    const heldBytes = this.provenBudget.holders.get(connection) ?? 0;
+    this.release(connection);
+    const answer = this.handler.request(body, connection);
+    if (heldBytes === 0 || !(answer instanceof Promise)) return answer;
+    this.provenBudget.usedBytes += heldBytes;
+    return answer.finally(() => {
+      this.provenBudget.usedBytes -= heldBytes;
+    });
   }
 
   /** The oldest holders go, not the newcomer: otherwise a few strangers could keep every minion out. */

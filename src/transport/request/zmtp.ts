@@ -8,6 +8,8 @@ const COMMAND = 0x04;
 const MAX_ROUTING_FRAMES = 8;
 const MAX_ROUTING_FRAME_BYTES = 255;
 const MAX_COMMAND_BYTES = 4096;
+/** Each costs a reply, and a peer sends one every few seconds. */
+const MAX_COMMANDS_AT_ONCE = 256;
 const MAX_PING_CONTEXT_BYTES = 16;
 /** How much of a body `admit` gets to see. */
 export const PREVIEW_BYTES = 64;
@@ -60,6 +62,7 @@ export class ZmtpReader {
   private flags = 0;
   private size = 0;
   private filled = 0;
+  private commands = 0;
   private route: Buffer[] = [];
 
   constructor(private readonly events: ZmtpEvents) {}
@@ -72,6 +75,7 @@ export class ZmtpReader {
   /** Returns the bytes left unread because `message` asked to stop. Throws `ZmtpError`. */
   push(chunk: Buffer): Buffer {
     let bytes = chunk;
+    this.commands = 0;
     if (this.step !== "body" && this.held.length > 0) {
       bytes = Buffer.concat([this.held, chunk]);
       this.held = EMPTY;
@@ -164,6 +168,7 @@ export class ZmtpReader {
   }
 
   private readCommand(frame: Buffer): void {
+    if (++this.commands > MAX_COMMANDS_AT_ONCE) throw new ZmtpError("a flood of commands");
     const dataAt = 1 + (frame[0] ?? 0);
     const name = frame.toString("latin1", 1, dataAt);
     if (!this.handshaken) {
