@@ -1,10 +1,12 @@
 import { appendFileSync, writeFileSync } from "node:fs";
 import { errorMessage } from "../errors.js";
 import { pyStr, pyTruthy } from "../wire/python.js";
+import { stripEnd } from "../wire/python-text.js";
 import type { Dict, Value } from "../wire/value.js";
 import type { CommandLine } from "./command-line.js";
 import { usageError, warn } from "./exit.js";
-import { formatOutput, isOutputter, type OutputOptions } from "./output/outputters.js";
+import { formatNested } from "./output/nested.js";
+import type * as Outputters from "./output/outputters.js";
 import { Style } from "./output/style.js";
 
 export const OUTPUT_OPTIONS = {
@@ -41,7 +43,7 @@ export const OUTPUT_OPTIONS = {
 
 type OutputLine = CommandLine<keyof typeof OUTPUT_OPTIONS>;
 
-function outputOptions(line: OutputLine, jobKwargs: Dict): OutputOptions {
+function outputOptions(line: OutputLine, jobKwargs: Dict): Outputters.OutputOptions {
   const { raw } = line.config;
   const setting = (name: string, byDefault: boolean) => pyTruthy(raw.get(name) ?? byDefault);
   const results = (name: string) => {
@@ -65,20 +67,35 @@ function outputOptions(line: OutputLine, jobKwargs: Dict): OutputOptions {
   };
 }
 
+let outputters: Promise<typeof Outputters> | undefined;
+
+/** Loaded on first use, since most commands print only `nested`. */
+function otherOutputters(): Promise<typeof Outputters> {
+  outputters ??= import("./output/outputters.js");
+  return outputters;
+}
+
 /** Prints results in the chosen format and place, and remarks on standard output. */
 export class Printer {
   /** The outputter that the user asked for. */
   readonly chosen: string | undefined;
-  readonly #options: OutputOptions;
+  readonly #options: Outputters.OutputOptions;
   readonly #file: string | undefined;
 
   /** Opens the output file now, so that a bad path is refused before a job is sent. */
-  constructor(line: OutputLine, jobKwargs: Dict = new Map()) {
+  static async open(line: OutputLine, jobKwargs: Dict = new Map()): Promise<Printer> {
+    const printer = new Printer(line, jobKwargs);
+    const { chosen } = printer;
+    if (chosen !== undefined && !(await otherOutputters()).isOutputter(chosen)) {
+      warn(`there is no outputter "${chosen}"; using nested`);
+    }
+    return printer;
+  }
+
+  private constructor(line: OutputLine, jobKwargs: Dict) {
     this.chosen = line.text("output");
     this.#options = outputOptions(line, jobKwargs);
     this.#file = line.text("output_file");
-    if (this.chosen !== undefined && !isOutputter(this.chosen))
-      warn(`there is no outputter "${this.chosen}"; using nested`);
     try {
       if (this.#file !== undefined)
         writeFileSync(this.#file, "", { flag: line.flag("output_file_append") ? "a" : "w" });
@@ -88,9 +105,12 @@ export class Printer {
   }
 
   /** `suggested` suits the data. As in Salt, any choice but `highstate` overrules it. */
-  show(data: Value, suggested?: string, failed = false): void {
+  async show(data: Value, suggested?: string, failed = false): Promise<void> {
     const outputter = (this.chosen === "highstate" ? undefined : this.chosen) ?? suggested ?? "nested";
-    const text = formatOutput(data, outputter, this.#options, failed);
+    const text =
+      outputter === "nested"
+        ? stripEnd(formatNested(data, this.#options.style, { failed }))
+        : (await otherOutputters()).formatOutput(data, outputter, this.#options, failed);
     if (text === "") return;
     if (this.#file === undefined) process.stdout.write(`${text}\n`);
     else appendFileSync(this.#file, `${text}\n`);

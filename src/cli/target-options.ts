@@ -19,8 +19,12 @@ export const TARGET_OPTIONS = {
   delimiter: { flags: "--delimiter <text>", help: "between the keys of a grain or pillar target (default: a colon)" },
 };
 
+/** Where there are commas, only they separate, so that an id may hold a space. */
 export function idsIn(text: string): string[] {
-  return text.includes(",") ? text.replaceAll(" ", "").split(",") : (text.match(/\S+/g) ?? []);
+  return text
+    .split(text.includes(",") ? "," : /\s/)
+    .map((id) => id.trim())
+    .filter((id) => id !== "");
 }
 
 export function readTarget(line: CommandLine<keyof typeof TARGET_OPTIONS>, text: string): Target {

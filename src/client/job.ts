@@ -6,7 +6,6 @@ import { pyTruthy } from "../wire/python.js";
 import { type Dict, isDict, type Value } from "../wire/value.js";
 import { type JobRequest, type Publication, textsIn } from "./publish.js";
 import type { Notify } from "./reach.js";
-import { cachedReturns, wholeReturn } from "./stored-returns.js";
 import { Wakeup } from "./wakeup.js";
 
 export interface JobReturn {
@@ -44,6 +43,8 @@ export function worstRetcode({ retcode }: JobReturn): number {
   const numbers = codes.filter((code) => typeof code === "number" || typeof code === "boolean").map(Number);
   return numbers.length > 0 ? Math.max(...numbers) : 0;
 }
+
+const storedReturns = () => import("./stored-returns.js");
 
 function dataOf(event: BusEvent): Dict {
   const data = unpack(event.data);
@@ -141,7 +142,7 @@ export class Job implements AsyncIterable<JobReturn> {
 
   async #complete(id: string, record: Dict): Promise<JobReturn> {
     const isTrimmed = record.has("brine_trimmed") && this.jid !== undefined;
-    const whole = isTrimmed ? await wholeReturn(this.#link.config, this.jid ?? "", id) : record;
+    const whole = isTrimmed ? await (await storedReturns()).wholeReturn(this.#link.config, this.jid ?? "", id) : record;
     if (!whole)
       this.#link.notify(`the return of ${id} is above max_event_size, and this user cannot get the whole of it`);
     const source = whole ?? record;
@@ -196,8 +197,8 @@ export class Job implements AsyncIterable<JobReturn> {
       const leftMs = until - performance.now();
       if (this.#missedEvents) {
         this.#missedEvents = false;
-        for (const [id, record] of await cachedReturns(this.#link.config, jid, [...this.#awaited]))
-          this.#accept(id, record);
+        const { cachedReturns } = await storedReturns();
+        for (const [id, record] of cachedReturns(this.#link.config, jid, [...this.#awaited])) this.#accept(id, record);
       } else if (leftMs > 0) {
         await this.#forWatcher.next(leftMs);
       } else {

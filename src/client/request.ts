@@ -1,5 +1,4 @@
 import { createRequire } from "node:module";
-import { isIPv6 } from "node:net";
 import type * as Zeromq from "zeromq";
 import type { Config } from "../config/config.js";
 import { BrineError, errorCode } from "../errors.js";
@@ -15,7 +14,7 @@ export async function askRequestPort(config: Config, load: Packable): Promise<Va
   // `require` spares the scan that `import` makes of a CommonJS package.
   const { Request } = createRequire(import.meta.url)("zeromq") as typeof Zeromq;
   const { host, port } = requestAddress(config);
-  const ipv6 = isIPv6(host);
+  const ipv6 = host.includes(":");
   const socket = new Request({ linger: 0, ipv6, sendTimeout: REPLY_TIMEOUT_MS, receiveTimeout: REPLY_TIMEOUT_MS });
   try {
     socket.connect(`tcp://${ipv6 ? `[${host}]` : host}:${port}`);

@@ -1,12 +1,13 @@
 // Returns that the event bus did not bring, or brought trimmed.
 import type { Config } from "../config/config.js";
 import { BrineError, errorCode } from "../errors.js";
+import { askMaster } from "../health/control-client.js";
+import { JobCacheReader } from "../jobs/cache-reader.js";
 import { unpack } from "../wire/codec.js";
 import { type Dict, isDict } from "../wire/value.js";
 
 /** A user of `publisher_acl` may have no access to the job cache, and then gets nothing from it. */
-export async function cachedReturns(config: Config, jid: string, ids: string[]): Promise<Map<string, Dict>> {
-  const { JobCacheReader } = await import("../jobs/cache-reader.js");
+export function cachedReturns(config: Config, jid: string, ids: string[]): Map<string, Dict> {
   const cache = new JobCacheReader(config);
   const returns = new Map<string, Dict>();
   try {
@@ -21,7 +22,6 @@ export async function cachedReturns(config: Config, jid: string, ids: string[]):
 }
 
 export async function wholeReturn(config: Config, jid: string, id: string): Promise<Dict | undefined> {
-  const { askMaster } = await import("../health/control-client.js");
   try {
     const kept = await askMaster<{ msgpack?: string } | null>(config, "whole-return", { jid, id });
     const record = kept?.msgpack === undefined ? undefined : unpack(Buffer.from(kept.msgpack, "base64"));
@@ -29,5 +29,5 @@ export async function wholeReturn(config: Config, jid: string, id: string): Prom
   } catch (error) {
     if (!(error instanceof BrineError)) throw error;
   }
-  return (await cachedReturns(config, jid, [id])).get(id);
+  return cachedReturns(config, jid, [id]).get(id);
 }

@@ -21,7 +21,7 @@ export function parseBatchSize(text: string): (minionCount: number) => number {
 
 interface BatchHooks {
   onTurn(ids: string[]): void;
-  onReturn(result: JobReturn, job: Job): void;
+  onReturn(result: JobReturn, job: Job): Promise<void>;
   onSilent(id: string): void;
 }
 
@@ -52,6 +52,7 @@ class Batch {
     } finally {
       this.#halted = true;
       this.run.stopWaiting();
+      await Promise.all(this.#turns);
       if (this.waiting.length > 0) warn(`minions that were not sent the job: ${this.waiting.length}`);
     }
     if (this.#failure !== undefined) throw this.#failure;
@@ -59,7 +60,8 @@ class Batch {
 
   async #step(request: JobRequest): Promise<void> {
     const now = performance.now();
-    const ids = this.waiting.splice(0, this.#freeAt.filter((at) => at <= now).length);
+    const firstPaused = this.#freeAt.findIndex((at) => at > now);
+    const ids = this.waiting.splice(0, firstPaused < 0 ? this.#freeAt.length : firstPaused);
     if (ids.length === 0) {
       const nextFreeAt = this.waiting.length > 0 ? this.#freeAt[0] : undefined;
       return this.#changed.next(nextFreeAt && nextFreeAt - now);
@@ -80,9 +82,11 @@ class Batch {
     for await (const result of job) {
       if (this.#halted) return;
       const retcode = worstRetcode(result);
-      this.hooks.onReturn(result, job);
       this.worstRetcode = Math.max(this.worstRetcode, retcode);
-      if (retcode > 0 && this.run.line.flag("failhard")) {
+      const isLast = retcode > 0 && this.run.line.flag("failhard");
+      this.#halted = isLast; // No other turn may start while this return is printed.
+      await this.hooks.onReturn(result, job);
+      if (isLast) {
         warn(`batch run stopped due to failhard: ${result.id} returned ${retcode}`);
         return this.#halt();
       }
@@ -122,7 +126,7 @@ function printingHooks({ printer }: Run): BatchHooks {
 function collectingHooks(returns: Dict): BatchHooks {
   return {
     onTurn: () => {},
-    onReturn: ({ id, value }) => returns.set(id, value),
+    onReturn: async ({ id, value }) => void returns.set(id, value),
     onSilent: (id) => returns.set(id, new Map()),
   };
 }
@@ -137,7 +141,7 @@ export async function runInBatches(
   const { job: ping, answers } = await run.survey(request, "test.ping");
   if (ping.jid === undefined) {
     const exit = await run.noMatch(request, ...(isStatic ? [] : ["No minions matched the target."]));
-    if (isStatic) printer.show(new Map());
+    if (isStatic) await printer.show(new Map());
     throw exit;
   }
   const up = answers.map(({ id }) => id).sort(compareText);
@@ -154,7 +158,7 @@ export async function runInBatches(
     await batch.runAll(request);
   } finally {
     const isState = typeof request.fun === "string" && request.fun.startsWith("state.");
-    if (isStatic) printer.show(returns, isState || printer.chosen === "highstate" ? "highstate" : undefined);
+    if (isStatic) await printer.show(returns, isState || printer.chosen === "highstate" ? "highstate" : undefined);
   }
   if (up.length === 0) throw new Exit(EXIT.noReturn, NO_RETURN);
   return isStatic ? 0 : batch.worstRetcode;

@@ -50,10 +50,10 @@ export async function main(argv: string[]): Promise<number> {
   const line = readCommandLine(BRINE, argv);
   const asked = readRequest(line);
   const lastArgument = asked.arg?.at(-1);
-  const printer = new Printer(line, isDict(lastArgument) ? lastArgument : undefined);
+  const printer = await Printer.open(line, isDict(lastArgument) ? lastArgument : undefined);
   if (line.flag("preview_target")) {
     const ids = await matchingIds(line, asked);
-    printer.show(ids);
+    await printer.show(ids);
     if (ids.length === 0) throw new Exit(EXIT.noReturn, NO_RETURN);
     return 0;
   }

@@ -54,15 +54,15 @@ async function reportSilent(run: Run, job: Job, tally: Tally, showsEach: boolean
   for (const { id, offline } of reasons) {
     (offline ? tally.notConnected : tally.notResponding).push(id);
     const text = offline ? "Minion did not return. [Not connected]" : noResponse(job.jid);
-    if (showsEach) run.printer.show(new Map([[id, text]]), "no_return", true);
+    if (showsEach) await run.printer.show(new Map([[id, text]]), "no_return", true);
   }
   printReasons(reasons);
 }
 
-function printDocs({ printer }: Run, docs: Dict): void {
+async function printDocs({ printer }: Run, docs: Dict): Promise<void> {
   for (const [name, text] of sortedEntries(docs) ?? []) {
     if (printer.chosen === undefined) printer.say(`${pyStr(name)}:\n${pyStr(text)}\n`);
-    else printer.show(new Map([[name, text]]));
+    else await printer.show(new Map([[name, text]]));
   }
 }
 
@@ -72,7 +72,7 @@ export async function streamJob(run: Run, request: JobRequest): Promise<number> 
   const job = await run.start(request);
   if (job.jid === undefined) {
     const exit = await run.noMatch(request);
-    printer.show(new Map());
+    await printer.show(new Map());
     throw exit;
   }
   const heading = `Executing job with jid ${job.jid}`;
@@ -87,7 +87,7 @@ export async function streamJob(run: Run, request: JobRequest): Promise<number> 
     tally.returned++;
     anyFailed ||= retcode > 0;
     if (retcode !== 0) tally.failed.push(result.id);
-    if (mode === "returns") printer.show(new Map([[result.id, result.value]]), result.out, retcode > 0);
+    if (mode === "returns") await printer.show(new Map([[result.id, result.value]]), result.out, retcode > 0);
     else if (mode === "progress") drawProgress(tally.returned, job.minions.length);
     else if (isDict(result.value)) {
       for (const [name, text] of result.value) if (pyTruthy(text) && !docs.has(name)) docs.set(name, text);
@@ -95,7 +95,7 @@ export async function streamJob(run: Run, request: JobRequest): Promise<number> 
   }
   run.finish(job);
   if (mode === "progress" && process.stderr.isTTY) process.stderr.write("\n");
-  if (mode === "docs") printDocs(run, docs);
+  if (mode === "docs") await printDocs(run, docs);
   const anySilent = job.silent.length > 0;
   if (anySilent) await reportSilent(run, job, tally, mode === "returns");
 

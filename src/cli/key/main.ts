@@ -56,14 +56,14 @@ async function change(
   }
   const { changeKeys, DONE } = await import("./changes.js");
   printer.say(`The following keys are going to be ${DONE[action]}:`);
-  printer.show(byFolder(keys), "key");
+  await printer.show(byFolder(keys), "key");
   if (!line.flag("yes") && !(await confirmed(action))) return 0;
   const changed = await changeKeys(line.config, action, keys, line.flag("rotate_aes_key", true));
   for (const id of changed) printer.say(`Key for minion ${oneLine(id)} ${DONE[action]}.`);
   return changed.length === keys.flatMap(([, ids]) => ids).length ? 0 : EXIT.failed;
 }
 
-function showFingerprints(line: KeyLine, printer: Printer, folders: KeyFolders, globs: string): void {
+async function showFingerprints(line: KeyLine, printer: Printer, folders: KeyFolders, globs: string): Promise<void> {
   const { pki_dir, hash_type } = line.config.salt;
   const keys = withoutEmpty(listKeys(folders, LISTED_STATES, globs));
   const prints = byFolder(keys, (state, id) => fingerprint(folders.read(state, id) ?? "", hash_type));
@@ -72,7 +72,7 @@ function showFingerprints(line: KeyLine, printer: Printer, folders: KeyFolders, 
     (name) => [name, fingerprint(readFileSync(join(pki_dir, name), "utf8"), hash_type)] as const,
   );
   if (own.length > 0) prints.set("local", new Map(own));
-  printer.show(prints, "key");
+  await printer.show(prints, "key");
 }
 
 export async function main(argv: string[]): Promise<number> {
@@ -86,21 +86,21 @@ export async function main(argv: string[]): Promise<number> {
 
   const action = ACTIONS.find((name) => line.isGiven(name) || line.isGiven(`${name}_all`)) ?? "list";
   const argument = line.text(action, { fromConfig: false });
-  const printer = new Printer(line);
+  const printer = await Printer.open(line);
   const folders = new KeyFolders(line.config.salt.pki_dir);
   const globs = argument ?? "*";
   if (action === "list") {
     const states = STATES_BY_PREFIX.find(([prefix]) => prefix.test(argument ?? "all"))?.[1];
     if (!states) throw usageError(`'${argument}' is not a valid argument to '--list'`);
-    printer.show(byFolder(listKeys(folders, states)), "key");
+    await printer.show(byFolder(listKeys(folders, states)), "key");
   } else if (action === "print") {
     const keys = withoutEmpty(listKeys(folders, LISTED_STATES, globs));
-    printer.show(
+    await printer.show(
       byFolder(keys, (state, id) => folders.read(state, id) ?? ""),
       "key",
     );
   } else if (action === "finger") {
-    showFingerprints(line, printer, folders, globs);
+    await showFingerprints(line, printer, folders, globs);
   } else {
     return change(line, printer, folders, action, globs);
   }

@@ -57,12 +57,12 @@ export async function main(argv: string[]): Promise<number> {
   if (!runner) throw needsSaltRun(fun, fun);
   const args = new RunnerArguments(fun, runner.parameters, sortArguments(words, unparsedNames(line.text("no_parse"))));
   const { config } = line;
-  const printer = new Printer(line);
+  const printer = await Printer.open(line);
   const result = await runner.run(args, {
     config,
     timeoutSeconds: line.number("timeout", "number"),
     openSession: async () => new Session(config, warn, await chooseLogin(line)),
   });
-  if (result && !line.flag("quiet")) printer.show(result.data, result.outputter);
+  if (result && !line.flag("quiet")) await printer.show(result.data, result.outputter);
   return 0;
 }
