@@ -10,5 +10,9 @@ export { runPython } from "./python.js";
 export { brineProgram, NEWEST, PROJECT_DIR, RELEASES, saltProgram, withoutSalt } from "./salt-releases.js";
 export { createSite, tempDir } from "./site.js";
 
+// Node reads these certificates at each start, which triples its cost. Only the package's install needs them.
+if (process.env.NODE_EXTRA_CA_CERTS) process.env.BRINE_TEST_CA_CERTS = process.env.NODE_EXTRA_CA_CERTS;
+delete process.env.NODE_EXTRA_CA_CERTS;
+
 // tap allows a file 30 s, which real Salt on a busy machine can spend on starting.
 t.setTimeout(600_000);

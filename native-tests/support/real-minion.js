@@ -4,9 +4,12 @@ import { join } from "node:path";
 import { configText } from "./config-text.js";
 import { newKeyPair } from "./key-pairs.js";
 import { Program } from "./processes.js";
-import { saltProgram } from "./salt-releases.js";
+import { releaseNamed, saltProgram } from "./salt-releases.js";
 
 const START_TIMEOUT_MS = 180_000;
+
+/** With `zmq_monitor` on by default, these sign in again whenever their publish connection closes. */
+export const WATCH_THEIR_LINK = ["3007.17", "3008.6"];
 
 const QUICK_TIMERS = {
   acceptance_wait_time: 1,
@@ -27,6 +30,15 @@ const QUIET_START = {
   grains_cache: true,
   mine_enabled: false,
 };
+
+/**
+ * Once it has lost its master, such a minion looks each second for a connection to `publish_port`, 4505 by default,
+ * and starts over if it finds none. The other releases are left to learn the port from the master.
+ */
+export function releaseQuirks(site, release, config) {
+  const direct = config?.master_port === undefined;
+  return direct && WATCH_THEIR_LINK.includes(releaseNamed(release)) ? { publish_port: site.ports.publish } : {};
+}
 
 /** Writes a minion's configuration and keys under the site, for `salt-minion` or `salt-call`. */
 export async function prepareMinion(site, id, { config, grains, accept = true, keys, sourceAddress, folder } = {}) {

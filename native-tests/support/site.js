@@ -8,7 +8,7 @@ import { EventListener, fireEvent } from "./event-bus.js";
 import { BrineMaster, clearRequest, StockMaster, saltEnvironment } from "./masters.js";
 import { freePort } from "./ports.js";
 import { Program, run } from "./processes.js";
-import { prepareMinion, RealMinion } from "./real-minion.js";
+import { prepareMinion, RealMinion, releaseQuirks } from "./real-minion.js";
 import { brineProgram, NEWEST, releaseNamed, saltProgram } from "./salt-releases.js";
 
 /** A Unix socket's path holds 107 bytes, and Salt adds about 60 to the site's folder. */
@@ -126,7 +126,8 @@ class Site {
    * Starting the same id again reuses its folder and keys.
    */
   async startMinion(id, { release = NEWEST, accept = true, wait = accept, ...options } = {}) {
-    const prepared = await prepareMinion(this, id, { accept, ...options });
+    const config = { ...releaseQuirks(this, release, options.config), ...options.config };
+    const prepared = await prepareMinion(this, id, { accept, ...options, config });
     return this.#started(this.#own(new RealMinion(releaseNamed(release), prepared, options)), wait);
   }
 
