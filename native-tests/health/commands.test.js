@@ -32,10 +32,11 @@ t.test("status, wait, drain and resume follow a master through its life", async 
 
   t.match(await command("drain"), { code: 0, stdout: "phase: draining" });
   t.match([await site.health("/readyz"), await site.health("/livez")], [{ status: 503 }, { status: 200 }]);
+  t.equal((await site.health("/readyz?unready=404")).status, 404);
   t.match(await command("status"), { code: 1, stdout: "[-] phase: draining" });
   t.match(await command("wait", "-t", "0.2"), { code: 1, stderr: "phase: draining" });
   t.match(await command("resume"), { code: 0, stdout: "phase: ready" });
-  await eventually(async () => (await site.health("/readyz")).status === 200);
+  await eventually(async () => (await site.health("/readyz?unready=404")).status === 200);
   t.same(await pinged(site), ["web1"]);
 
   master.freeze();

@@ -72,8 +72,11 @@ export class HealthServer {
       case "/livez":
         return show(this.checks.liveness());
       case "/readyz":
-      case "/healthz":
-        return show(this.checks.readiness());
+      case "/healthz": {
+        const answer = show(this.checks.readiness());
+        // On a 404, HAProxy's disable-on-404 sends no new connections and keeps the open ones.
+        return answer.status === 503 && options.get("unready") === "404" ? { ...answer, status: 404 } : answer;
+      }
       case "/metrics":
         return { status: 200, ...(await this.metrics.scrape()) };
       default:

@@ -6,7 +6,7 @@ import type { Holder } from "./holder.js";
 const RETRY_INTERVAL_MS = 50;
 
 /** The longest that a Brine master takes to stop; past it, the master ends itself. */
-export const STOP_LIMIT_MS = 30_000;
+export const STOP_LIMIT_MS = 40_000;
 
 /** How long each kind of holder is given to let go. */
 const PATIENCE_MS = {
