@@ -15,7 +15,7 @@ t.test("10,000 subscribers raise no false alarm", async (t) => {
   const note = (what) =>
     t.comment(`${Math.round(performance.now() / 1000)} s: ${what}`, JSON.stringify(publisher.daemon));
 
-  for (let n = 0; n < CROWDS; n++) site.spawn(process.execPath, [CROWD, site.ports.publish, CROWD_SIZE, 900_000]);
+  for (let n = 0; n < CROWDS; n++) site.spawn(process.execPath, [CROWD, site.ports.publish, CROWD_SIZE]);
   await allBack();
   note("subscribed");
   const burst = await Promise.all(Array.from({ length: 300 }, () => send("x".repeat(30))));

@@ -2,15 +2,13 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Context, Subscriber } from "zeromq";
 
-const [port, count, holdMs, rounds = 1] = process.argv.slice(2).map(Number);
+const [port, count, holdMs = 900_000] = process.argv.slice(2).map(Number);
 const context = new Context({ maxSockets: count * 3, blocky: false });
 
-for (let round = 1; round <= rounds; round++) {
-  const sockets = Array.from({ length: count }, () => new Subscriber({ context, linger: 0, reconnectInterval: 1000 }));
-  for (const socket of sockets) {
-    socket.subscribe();
-    socket.connect(`tcp://127.0.0.1:${port}`);
-  }
-  await sleep(holdMs);
-  for (const socket of sockets) socket.close();
+const sockets = Array.from({ length: count }, () => new Subscriber({ context, linger: 0, reconnectInterval: 1000 }));
+for (const socket of sockets) {
+  socket.subscribe();
+  socket.connect(`tcp://127.0.0.1:${port}`);
 }
+await sleep(holdMs);
+for (const socket of sockets) socket.close();

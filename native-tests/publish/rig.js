@@ -60,7 +60,7 @@ function collect(site, { topics = [""], host = "127.0.0.1", ...options } = {}) {
 }
 
 export const GREETING = Buffer.concat([Buffer.from("ff00000000000000017f0301", "hex"), Buffer.from("NULL")], 64);
-const READY = Buffer.from("\x04\x19\x05READY\x0bSocket-Type\0\0\0\x03SUB", "latin1");
+export const READY = Buffer.from("\x04\x19\x05READY\x0bSocket-Type\0\0\0\x03SUB", "latin1");
 
 export function subscription(topic) {
   return Buffer.concat([Buffer.of(0, topic.length + 1, 1), Buffer.from(topic)]);

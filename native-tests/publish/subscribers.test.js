@@ -67,9 +67,9 @@ t.test("stray traffic subscribes nobody, disturbs nobody and logs nothing", asyn
   const flooder = await subscribeDeaf(site);
   const topics = Array.from({ length: 20_000 }, (_, n) => subscription(n % 2 ? `topic ${n}` : ""));
   flooder.write(Buffer.concat(topics));
-  await eventually(() => publisher.subscriberCount > 10_000);
+  const corrected = () => publisher.roster.phantoms > 9900 && publisher.subscriberCount <= 52;
+  await eventually(corrected, { what: "the kernel's table to correct the count" });
   flooder.resetAndDestroy();
-  await eventually(() => publisher.subscriberCount <= 51, { what: "the kernel's table to correct the count" });
   t.ok(publisher.daemon.ceilingBytes < 400 * MIB, "repeated subscriptions do not raise the ceiling");
 
   t.same(await send("job"), SENT);

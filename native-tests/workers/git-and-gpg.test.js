@@ -1,9 +1,32 @@
-import { mkdirSync, readFileSync } from "node:fs";
+import { mkdirSync, readFileSync, rmSync } from "node:fs";
 import t from "tap";
 import { createSite, eventually, run, runOrThrow, withoutSalt } from "../support/index.js";
 import { pillarOf, runOn } from "./helpers.js";
 
 const ENCRYPTED_TEXT = "only for the master's key";
+
+/** The site's own modules, which fail while the folder `outage` holds their name. */
+const FRAGILE = {
+  "modules/tops/by_name.py": `
+import os
+def top(opts, grains):
+    if os.path.exists(__opts__["outage"] + "/tops"):
+        raise OSError("the inventory is down")
+    return {"base": [{"web1": "motd", "db1": "database"}[opts["id"]]]}
+`,
+  "modules/fileserver/fragile.py": `
+import os
+def envs():
+    return []
+def file_list(load):
+    if os.path.exists(__opts__["outage"] + "/files"):
+        raise OSError("the store is down")
+    return []
+def find_file(path, saltenv="base", **kwargs):
+    file_list({})
+    return {"path": "", "rel": ""}
+`,
+};
 
 async function commit(site, name, files) {
   for (const [path, content] of Object.entries(files)) site.write(`${name}/${path}`, content);
@@ -35,14 +58,12 @@ t.test("a site on git, gpg and master_tops", { skip: withoutSalt }, async (t) =>
   site.write("pillar/top.sls", "base: {'*': [secret]}");
   site.write("pillar/secret.sls", `#!yaml|gpg\nsecret: ${JSON.stringify(armoured)}\n`);
   site.write("files/rollout.sls", "rollout: {salt.state: [{tgt: web1}, {highstate: true}]}");
-  site.write(
-    "modules/tops/by_name.py",
-    "def top(opts, grains):\n    return {'base': [{'web1': 'motd', 'db1': 'database'}[opts['id']]]}\n",
-  );
+  for (const [path, source] of Object.entries(FRAGILE)) site.write(path, source);
   site.configure({
+    outage: site.path("outage"),
     module_dirs: [site.path("modules")],
     gpg_keydir: site.path("gpg"),
-    fileserver_backend: ["roots", "gitfs"],
+    fileserver_backend: ["roots", "fragile", "gitfs"],
     gitfs_remotes: [states],
     gitfs_update_interval: 2,
     ext_pillar: [{ git: [`master ${pillar}`] }],
@@ -53,6 +74,11 @@ t.test("a site on git, gpg and master_tops", { skip: withoutSalt }, async (t) =>
   await site.startBrine({ salt: "3008" });
   const db1 = await site.startSimulated("db1", { subscribe: false });
   const file = async (path) => `${(await db1.ask({ cmd: "_serve_file", path, saltenv: "base", loc: 0 })).data}`;
+  const bus = await site.listen();
+  const startOutage = (name) => {
+    const flag = site.write(`outage/${name}`, "");
+    return () => rmSync(flag);
+  };
 
   await t.test("the very first requests see what is in git", async (t) => {
     t.strictSame(await pillarOf(db1), { secret: ENCRYPTED_TEXT, greeting: "hello" });
@@ -83,8 +109,15 @@ t.test("a site on git, gpg and master_tops", { skip: withoutSalt }, async (t) =>
   });
 
   await t.test("a top module that fails makes the highstate fail", async (t) => {
-    await site.startMinion("unlisted");
-    t.match(await runOn(site, await site.listen(), "unlisted", "state.apply"), [/master_tops failed/]);
+    t.teardown(startOutage("tops"));
+    t.match(await runOn(site, bus, "web1", "state.apply"), [/master_tops failed/]);
+  });
+
+  await t.test("a file request that fails is an error on the minion, not a missing file", async (t) => {
+    t.teardown(startOutage("files"));
+    t.match(await runOn(site, bus, "web1", "cp.cache_file", "salt://motd.jinja"), /message authentication failed/);
+    t.match(await runOn(site, bus, "web1", "cp.list_master"), /message authentication failed/);
+    t.match(site.master.output, /the store is down/);
   });
 
   await t.test("ext is limited to on_demand_ext_pillar, and no text of a minion steers git or a path", async (t) => {
