@@ -33,7 +33,7 @@ function readArguments() {
 
 async function runFile(file) {
   const startedAt = performance.now();
-  const args = ["--test", "--test-reporter=tap", join(TESTS_DIR, file)];
+  const args = [join(TESTS_DIR, file)];
   const options = {
     cwd: PROJECT_DIR,
     env: { TAP_COLOR: "0", TAP_TIMEOUT: String(FILE_TIMEOUT_MS / 1000) },
@@ -85,7 +85,8 @@ if (record) {
 const failed = results.filter(({ passed }) => !passed);
 const skipped = results.reduce((sum, result) => sum + result.skipped, 0);
 const totalSeconds = Math.round((performance.now() - startedAt) / 1000);
-console.log(`\n${results.length - failed.length} of ${results.length} files passed in ${totalSeconds} s.`);
+console.log();
 if (skipped > 0) console.log(`${skipped} tests were skipped; --verbose gives the reasons.`);
 for (const { file } of failed) console.log(`Failed: node native-tests/${file}`);
+console.log(`Test files: ${results.length - failed.length} passed, ${failed.length} failed in ${totalSeconds} s`);
 process.exitCode = failed.length > 0 ? 1 : 0;
