@@ -165,7 +165,10 @@ export const PARSER_PROPERTIES = {
     assert.equal(unpack(trimEvent(pack(data, "bus"), maxBytes)).get("brine_trimmed"), true);
   }),
   "a compound target means what its operators say": fc.property(expression, ([target, truth]) => {
-    const term = ({ pattern: word }) => () => word === "yes";
+    const term =
+      ({ pattern: word }) =>
+      () =>
+        word === "yes";
     assert.equal(compileCompound(target, new Map(), { term, everyone: () => true })(), truth);
   }),
   "any compound target is matched or refused": fc.property(fc.array(targetWord, { maxLength: 5 }), (words) => {

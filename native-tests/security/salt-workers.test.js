@@ -55,24 +55,27 @@ t.test("a master with Salt's log-ins, runners and git", { skip: withoutSalt }, a
   const strayFiles = () => filesUnder(site.dir).filter((path) => path.includes("escaped"));
   const pillarErrors = async (ext) => toPlain(await minion.pillar({ ext }))._errors;
 
-  await t.test("every runner and wheel call is authenticated and authorized (CVE-2021-25281, -2020-25592)", async (t) => {
-    const calls = [
-      { cmd: "runner", fun: "jobs.active" },
-      { cmd: "wheel", fun: "key.delete", match: "web1" },
-    ];
-    const proofs = [{}, { key: "guess", user: "root" }, { token: "0".repeat(64) }, { eauth: "auto" }, as("alice")];
-    const events = await eventsOf(site, bus, async () => {
-      for (const call of calls) {
-        for (const proof of proofs) {
-          t.match((await ask({ ...call, ...proof, async: true })).error.name, /AuthenticationError$/);
+  await t.test(
+    "every runner and wheel call is authenticated and authorized (CVE-2021-25281, -2020-25592)",
+    async (t) => {
+      const calls = [
+        { cmd: "runner", fun: "jobs.active" },
+        { cmd: "wheel", fun: "key.delete", match: "web1" },
+      ];
+      const proofs = [{}, { key: "guess", user: "root" }, { token: "0".repeat(64) }, { eauth: "auto" }, as("alice")];
+      const events = await eventsOf(site, bus, async () => {
+        for (const call of calls) {
+          for (const proof of proofs) {
+            t.match((await ask({ ...call, ...proof, async: true })).error.name, /AuthenticationError$/);
+          }
         }
-      }
-      t.strictSame(await minion.ask({ cmd: "minion_runner", fun: "test.arg", arg: [] }), {});
-    });
-    t.notOk(events.some(({ tag }) => /^salt\/(run|wheel)\//.test(tag)));
-    t.ok(existsSync(site.path("pki/minions/web1")));
-    t.has(await ask({ cmd: "wheel", fun: "key.list_all", ...as("admin") }), { data: { success: true } });
-  });
+        t.strictSame(await minion.ask({ cmd: "minion_runner", fun: "test.arg", arg: [] }), {});
+      });
+      t.notOk(events.some(({ tag }) => /^salt\/(run|wheel)\//.test(tag)));
+      t.ok(existsSync(site.path("pki/minions/web1")));
+      t.has(await ask({ cmd: "wheel", fun: "key.list_all", ...as("admin") }), { data: { success: true } });
+    },
+  );
 
   await t.test("tokens and wheel's writes stay in their folders (CVE-2020-11652, CVE-2021-25282)", async (t) => {
     const beside = site.write("cache/beside.p", Buffer.of(0x80));

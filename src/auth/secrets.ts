@@ -11,7 +11,6 @@ export interface Secrets {
   sessionsOf(key: AcceptedKey): readonly Crypticle[];
   /** Asks for a new shared key. Requests that come close together share one rotation. */
   requestRotation(): void;
-  stop(): void;
 }
 
 /** Rotates at once, then at most once in each gap, since every rotation makes the whole fleet sign in. */

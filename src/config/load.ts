@@ -106,7 +106,7 @@ export function isSetting(entry: Setting<unknown> | Section): entry is Setting<u
 function readSetting<T>(setting: Setting<T>, value: Value | undefined, name: string, files: ConfigFiles): T {
   const typed = value === undefined ? setting.fallback : setting.read(value);
   if (typed !== undefined) return typed;
-  const secret = name.endsWith("_pass");
+  const secret = setting.secret || name.endsWith("_pass");
   const shown = secret || isDict(value) || Array.isArray(value) ? "" : `, not ${pyRepr(value ?? null)}`;
   const quoted = typeof value === "string" && /^(?:[\d.]+|true|false)$/i.test(value);
   throw new BrineError("CONFIG_INVALID", `${files.locate(name)}: ${name} must be ${setting.expected}${shown}`, {

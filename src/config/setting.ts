@@ -6,6 +6,8 @@ export interface Setting<T> {
   readonly expected: string;
   /** A path that `root_dir` goes in front of. */
   readonly rooted?: boolean;
+  /** A wrong value is not shown in the error. */
+  readonly secret?: boolean;
   read(value: Value): T | undefined;
 }
 

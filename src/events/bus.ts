@@ -5,7 +5,7 @@ import { trimEvent } from "./trim.js";
 
 export type EventData = Map<Packable, Packable> | { readonly [key: string]: Packable | undefined };
 
-/** `local` events concern this master alone; `remote` ones came from another master of the cluster. */
+/** A cluster passes `shared` events on as they are. `remote` ones came from another member. */
 export type EventScope = "shared" | "local" | "remote";
 
 /** The master's events, inside the process. Each reaches every subscriber at once and in order. */
@@ -22,12 +22,16 @@ export class EventBus extends EventEmitter<{ event: [event: BusEvent, scope: Eve
   fire(tag: string, data: EventData, scope: EventScope = "shared"): Buffer {
     const _stamp = `${new Date().toISOString().slice(0, -1)}000${this.stampZone}`;
     const whole = pack(data instanceof Map ? data.set("_stamp", _stamp) : { ...data, _stamp }, "bus");
-    this.pass({ tag, data: this.trims(whole) ? trimEvent(whole, this.maxEventBytes) : whole }, scope);
+    this.passTrimmed({ tag, data: whole }, scope);
     return whole;
   }
 
   trims(data: Buffer): boolean {
     return data.length > this.maxEventBytes;
+  }
+
+  passTrimmed({ tag, data }: BusEvent, scope: EventScope): void {
+    this.pass({ tag, data: this.trims(data) ? trimEvent(data, this.maxEventBytes) : data }, scope);
   }
 
   /** For an event that was fired elsewhere. */

@@ -26,6 +26,7 @@ import type { SaltDialect } from "../workers/dialect.js";
 import type { SaltInstall } from "../workers/find-salt.js";
 import type { Duty } from "./duty.js";
 import type { Returns } from "./returns.js";
+import type { Role } from "./role.js";
 
 export type Phase = "starting" | "ready" | "draining" | "stopped";
 
@@ -106,7 +107,7 @@ export interface Master extends Surroundings {
 
   readonly listener: RequestListener;
   readonly publisher: Publisher;
-  readonly outlet: Outlet;
+  readonly role: Role;
   readonly duty: Duty;
   readonly handover: Handover;
 
@@ -119,19 +120,4 @@ export interface Master extends Surroundings {
   drain(options?: { force?: boolean }): Promise<void>;
   resume(): void;
   stop(): Promise<void>;
-}
-
-/** A job that has been authorised and recorded. */
-export interface OutgoingJob {
-  readonly jid: string;
-  /** The msgpack map that minions get, apart from its serial. */
-  readonly load: Buffer;
-  /** Under `zmq_filtering`, the only minions that need it. */
-  readonly onlyFor: readonly string[] | undefined;
-}
-
-/** The way from an accepted job to the publish port. */
-export interface Outlet {
-  /** A job that then does not leave is reported by the event `salt/job/<jid>/undelivered`. */
-  send(job: OutgoingJob): void;
 }

@@ -65,7 +65,7 @@ export class Dispatcher implements RequestHandler {
   }
 
   private route(body: Buffer, peer: Peer): Answer {
-    const { config, dialect, refusals, presence } = this.master;
+    const { config, dialect, refusals, presence, role } = this.master;
     const envelope = Fields.parseRequest(body, config.brine.limits.nesting, MAX_OPEN_FIELDS);
     const enc = envelope?.text("enc");
     const load = envelope?.raw("load");
@@ -87,6 +87,9 @@ export class Dispatcher implements RequestHandler {
       refusals.refused("protocol-version", "refused a request: its protocol is below minimum_auth_version", facts);
       return plain(BAD_LOAD);
     }
+    // Keys that may be out of date must not judge a minion.
+    const waiting = enc === "aes" || clearLoad?.text("cmd") === "_auth" ? role.awaitStep(peer) : undefined;
+    if (waiting) return waiting.then(() => (peer.closed ? plain(BAD_LOAD) : this.request(body, peer)));
     if (enc === "clear") return clearLoad ? this.runClear(clearLoad, version, peer) : plain(NOT_A_MAP);
     const request = authenticate(this.master, envelope, version, peer);
     return typeof request === "string" ? plain(request) : this.runEncrypted(request, envelope, peer);

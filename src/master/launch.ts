@@ -1,4 +1,3 @@
-import { newJid } from "../jobs/jid.js";
 import { type Packable, pack } from "../wire/codec.js";
 import { pyTruthy } from "../wire/python.js";
 import type { Dict, Value } from "../wire/value.js";
@@ -32,13 +31,14 @@ export interface JobOrder {
 export async function launchJob(master: Master, order: JobOrder): Promise<string> {
   const { config, bus, jobCache, metrics } = master;
   const { fun, arg, tgt, tgtType: tgt_type, user, minions, missing = [], ret = "", to, options } = order;
-  const jid = order.jid ?? newJid(config.salt.unique_jid);
+  const jid = order.jid ?? master.role.newJid();
   bus.fire(`salt/job/${jid}/new`, { jid, tgt_type, tgt, user, fun, arg, minions, missing });
 
   // Stock `salt` looks for this record as soon as it has the reply.
   const kwargs = options?.size ? options : undefined;
   const record = pack({ cmd: "publish", tgt, fun, arg, tgt_type, ret, jid, kwargs, user, to });
-  if (pyTruthy(options?.get("nocache"))) jobCache.markNoCache(jid);
+  const noCache = pyTruthy(options?.get("nocache"));
+  if (noCache) jobCache.markNoCache(jid);
   jobCache.saveJob(jid, record, minions);
   await master.handover.jobCache?.saveLoad(jid, record, minions);
 
@@ -56,6 +56,7 @@ export async function launchJob(master: Master, order: JobOrder): Promise<string
   const filtered = config.salt.zmq_filtering && FILTERED_TARGET_TYPES.has(tgt_type);
   // A resource's jobs go to the minion that manages it.
   const receiver = (id: string): string => master.data.resources.manager(id, master.keys.acceptedIds) ?? id;
-  master.outlet.send({ jid, load: pack(load), onlyFor: filtered ? [...new Set(minions.map(receiver))] : undefined });
+  const onlyFor = filtered ? [...new Set(minions.map(receiver))] : undefined;
+  master.role.send({ jid, load: pack(load), onlyFor }, { jid, record, minions, noCache });
   return jid;
 }

@@ -3,17 +3,19 @@ import { errorMessage } from "../errors.js";
 import { pack } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
 import { type Hash, SIGNING_HASHES, sign } from "../wire/rsa.js";
-import type { Master, OutgoingJob } from "./context.js";
+import type { Master } from "./context.js";
+import type { OutgoingJob } from "./role.js";
+
+type Outcome = { sent: true } | { sent: false; reason: string; detail: string };
 
 /** Puts a job on this master's publish port. It is numbered, encrypted and signed only as it leaves. */
-export async function sendToSubscribers(master: Master, job: OutgoingJob, serial: () => number): Promise<void> {
+export function sendToSubscribers(master: Master, job: OutgoingJob, serial: () => number): Promise<Outcome> {
   const { jid } = job;
   const seal = (): Promise<Buffer[][]> => sealJob(master, job, serial());
-  const delivery = await master.publisher.submit({ label: jid, sizeBytes: job.load.length, seal }).catch((error) => {
+  return master.publisher.submit({ label: jid, sizeBytes: job.load.length, seal }).catch((error) => {
     master.log.error({ err: error, publication: jid }, "a publication was not delivered");
-    return { sent: false, reason: "failed", detail: errorMessage(error) } as const;
+    return { sent: false, reason: "failed", detail: errorMessage(error) };
   });
-  if (!delivery.sent) reportUndelivered(master, jid, delivery);
 }
 
 export function reportUndelivered(master: Master, jid: string, why: { reason: string; detail: string }): void {

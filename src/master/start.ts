@@ -2,7 +2,6 @@ import { Permissions } from "../acl/permissions.js";
 import { PublisherAcl } from "../acl/publisher.js";
 import { AccessKeys } from "../auth/access-keys.js";
 import { KnownMinions } from "../auth/known-minions.js";
-import { LocalSecrets } from "../auth/local-secrets.js";
 import { Presence } from "../auth/presence.js";
 import type { Secrets } from "../auth/secrets.js";
 import type { Config } from "../config/config.js";
@@ -25,13 +24,13 @@ import { RequestListener } from "../transport/request/listener.js";
 import { type SaltDialect, saltDialect } from "../workers/dialect.js";
 import { findSalt, type SaltInstall } from "../workers/find-salt.js";
 import { requireSalt } from "../workers/needs.js";
-import type { ClearCommand, Handover, Master, MinionCommand, Outlet, Phase, Surroundings } from "./context.js";
+import type { ClearCommand, Handover, Master, MinionCommand, Phase, Surroundings } from "./context.js";
 import { Dispatcher } from "./dispatch.js";
 import { Duty } from "./duty.js";
-import { announceRotation, subscriberRecord } from "./features/upkeep.js";
 import { installFeatures } from "./features.js";
-import { sendToSubscribers } from "./publication.js";
+import { Lone } from "./lone.js";
 import { Returns } from "./returns.js";
+import type { Role } from "./role.js";
 
 const FINISH_REQUESTS_MS = 10_000;
 const FLUSH_EVENTS_MS = 2000;
@@ -44,7 +43,8 @@ export async function startMaster(surroundings: Surroundings): Promise<Master> {
   for (const warning of review.warnings) log.warn(warning);
   const salt = findSalt(config);
   requireSalt(config, salt);
-  const master = new RunningMaster(surroundings, salt);
+  const OwnRole = config.brine.cluster.nats.length > 0 ? (await import("./cluster/member.js")).Member : Lone;
+  const master = new RunningMaster(surroundings, salt, OwnRole);
   try {
     await master.start();
   } catch (error) {
@@ -79,8 +79,8 @@ class RunningMaster implements Master {
   readonly publisherAcl: PublisherAcl;
   readonly listener: RequestListener;
   readonly publisher: Publisher;
-  readonly outlet: Outlet;
-  readonly duty = new Duty(true);
+  readonly role: Role;
+  readonly duty: Duty;
   readonly handover: Handover = {};
   readonly minionCommands = new Map<string, MinionCommand>();
   readonly clearCommands = new Map<string, ClearCommand>();
@@ -91,6 +91,7 @@ class RunningMaster implements Master {
   constructor(
     { config, log, checks, metrics, control }: Surroundings,
     readonly salt: SaltInstall | undefined,
+    OwnRole: new (master: Master) => Role,
   ) {
     this.config = config;
     this.log = log;
@@ -115,13 +116,10 @@ class RunningMaster implements Master {
     this.publisherAcl = new PublisherAcl(config, this.permissions);
     this.accessKeys = new AccessKeys(config, log, (user) => this.publisherAcl.entriesOf(user).length > 0);
 
-    const secrets = new LocalSecrets({ ...this, onRotation: () => announceRotation(this) });
-    this.secrets = secrets;
-    this.outlet = { send: (job) => void sendToSubscribers(this, job, () => secrets.nextSerial()) };
-    // After a stock master there is no record, and any accepted minion may be on its way back.
-    const recorded = subscriberRecord(cachedir).read();
-    const expectedSubscribers = typeof recorded === "number" ? recorded : this.keys.acceptedIds.size;
-    this.publisher = new Publisher({ config, log, expectedSubscribers });
+    this.duty = new Duty(OwnRole === Lone);
+    this.role = new OwnRole(this);
+    this.secrets = this.role.secrets;
+    this.publisher = new Publisher({ config, log, expectedSubscribers: this.role.awaitedAtStart });
     this.listener = new RequestListener(this, new Dispatcher(this));
   }
 
@@ -136,6 +134,7 @@ class RunningMaster implements Master {
     const serving = (async () => {
       await this.eventSockets.listen();
       await installFeatures(this);
+      await this.role.start();
       await bindOrExplain({ ...request, log }, () => this.listener.listen(bareHost(request.host)));
     })();
     for (const outcome of await Promise.allSettled([serving, publishing])) {
@@ -148,12 +147,15 @@ class RunningMaster implements Master {
     this.stops.unshift(stop);
   }
 
-  async drain(): Promise<void> {
-    if (this.phase === "ready") this.phase = "draining";
+  drain({ force = false } = {}): Promise<void> {
+    return this.role.drain(force, () => {
+      if (this.phase === "ready") this.phase = "draining";
+    });
   }
 
   resume(): void {
     if (this.phase === "draining" && !this.stopping) this.phase = "ready";
+    this.role.resume();
   }
 
   stop(): Promise<void> {
@@ -163,6 +165,7 @@ class RunningMaster implements Master {
   }
 
   private async stopInOrder(): Promise<void> {
+    await this.role.leave();
     await this.listener.stop(AbortSignal.timeout(FINISH_REQUESTS_MS));
     await this.publisher.stop();
     for (const stop of this.stops) {
@@ -172,9 +175,9 @@ class RunningMaster implements Master {
         this.log.error({ err: error }, "a part of the master did not stop cleanly");
       }
     }
+    await this.role.close();
     await this.eventSockets.stop(AbortSignal.timeout(FLUSH_EVENTS_MS));
     this.keys.stop();
-    this.secrets.stop();
     this.known.close();
     this.phase = "stopped";
   }

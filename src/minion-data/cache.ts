@@ -105,6 +105,15 @@ export class MinionDataCache {
     }
   }
 
+  /** The changes that would give another master all that is known here of a minion. */
+  *describe(id: string): Generator<MinionDataChange> {
+    const grains = this.banks.grains.current(id)?.bytes();
+    if (grains) yield { kind: "data", id, grains, pillar: this.banks.pillar.current(id)?.bytes() };
+    yield { kind: "mine", id, mine: this.mine(id) };
+    const record = this.resources.saved(id);
+    if (record) yield { kind: "resources", id, record };
+  }
+
   /** Reads the grains and pillars of `ids` step by step, so that the first search after a start need not. */
   *preload(ids: Iterable<string>): Generator<void> {
     const all = [...ids];

@@ -87,6 +87,10 @@ export class Resources {
     return pack({ version: FORMAT_VERSION, resources });
   }
 
+  saved(minion: string): Buffer | undefined {
+    return this.hasAny(minion) ? unlessMissing(() => readFileSync(join(this.folder, minion))) : undefined;
+  }
+
   replace(minion: string, record: Buffer): void {
     const before = this.byMinion.get(minion) ?? [];
     const after = this.index(minion, record);

@@ -13,6 +13,8 @@ import { findSalt } from "../../workers/find-salt.js";
 import { warn } from "../exit.js";
 import type { KeyList } from "./listing.js";
 
+/** A cluster takes a while over thousands of keys. */
+const SYNC_TIMEOUT_MS = 90_000;
 const FIRE_TIMEOUT_MS = 10_000;
 const EXCLUSIVE_STATES: KeyState[] = ["pending", "accepted", "rejected"];
 
@@ -68,7 +70,7 @@ async function announce(config: Config, action: KeyAction, changes: Change[]): P
 /** So that the next command finds the change in force. A master that is not serving reads the folders at its start. */
 async function waitForMaster(config: Config, ids: string[]): Promise<void> {
   try {
-    await askMaster(config, "sync-keys", { ids });
+    await askMaster(config, "sync-keys", { ids }, SYNC_TIMEOUT_MS);
   } catch (error) {
     if (!["MASTER_NOT_RUNNING", "CONTROL_DENIED", "CONTROL_UNKNOWN_COMMAND"].includes(errorCode(error) ?? ""))
       throw error;

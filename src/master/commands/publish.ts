@@ -69,10 +69,15 @@ async function publish(master: Master, request: ClearRequest): Promise<Packable>
     refusals.refused("caller-gone", "discarded a job whose caller had given up waiting", { user });
     return null;
   }
+  const { objection } = master.role;
+  if (objection) return { error: objection };
   const authList = rights === "all" ? [] : rights;
   const order = { fun, arg, tgt, tgtType, user, minions, missing, jid, options, authList };
   const sentAs = await launchJob(master, { ...order, ret: load.raw("ret"), to: load.raw("to") });
-  return { enc: "clear", load: { jid: sentAs, minions, missing, held: master.publisher.holding || undefined } };
+  return {
+    enc: "clear",
+    load: { jid: sentAs, minions, missing, held: master.role.holdReason !== undefined || undefined },
+  };
 }
 
 /** By token, then by password, then by key file, as in Salt. */

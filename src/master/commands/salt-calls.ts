@@ -80,6 +80,8 @@ class SaltCalls {
         `A ${name} call needs Salt's Python, and ${whyNoSalt(salt)}. ${HOW_TO_GET_SALT}`,
       );
     }
+    const { objection } = this.master.role;
+    if (objection) return failure("SaltClientError", `The ${name} call was refused: ${objection}`);
     load.delete("key");
     try {
       const answer = await this.pool.call({

@@ -1,6 +1,7 @@
 import { mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { takeDropFile } from "../../keys/drop-file.js";
+import { isKeyFileName } from "../../keys/folders.js";
 import { throttled } from "../../log.js";
 import { StateFile } from "../../state-file.js";
 import type { Master } from "../context.js";
@@ -10,14 +11,19 @@ import { launchJob } from "../launch.js";
 const SALT_FOLDERS = ["jobs", "proc", "tokens", "queues", "syndics", "minions"];
 const CHORE_INTERVAL_MS = 500;
 
-/** How many subscribers the next start should wait for. */
-export function subscriberRecord(cachedir: string): StateFile<number> {
+function subscriberRecord(cachedir: string): StateFile<number> {
   return new StateFile(cachedir, "subscribers");
+}
+
+/** How many subscribers there were before this start. After a stock master, any accepted minion may be one. */
+export function awaitedSubscribers({ config, keys }: Master): number {
+  const recorded = subscriberRecord(config.salt.cachedir).read();
+  return typeof recorded === "number" ? recorded : keys.acceptedIds.size;
 }
 
 /** The small standing duties of a master. */
 export function installUpkeep(master: Master): void {
-  const { config, keys, presence, publisher, secrets, data } = master;
+  const { config, keys, presence, role, secrets, data } = master;
   const warn = throttled(master.log);
   const guarded = (chore: () => void) => (): void => {
     try {
@@ -42,13 +48,18 @@ export function installUpkeep(master: Master): void {
   }
   guarded(checkDropFile)();
   every(CHORE_INTERVAL_MS, checkDropFile);
+  master.control.handle("sync-keys", ({ ids }) => {
+    const changed = Array.isArray(ids) ? ids.map(String).filter(isKeyFileName) : [];
+    for (const id of changed) keys.touch(id);
+    return role.keysInForce(changed);
+  });
 
   const record = subscriberRecord(config.salt.cachedir);
   let recorded: number | undefined;
   function recordSubscribers(): void {
-    if (recorded === publisher.expectedSubscribers) return;
-    record.write(publisher.expectedSubscribers);
-    recorded = publisher.expectedSubscribers;
+    if (recorded === role.expectedSubscribers) return;
+    record.write(role.expectedSubscribers);
+    recorded = role.expectedSubscribers;
   }
   every(CHORE_INTERVAL_MS, recordSubscribers);
   master.onStop(guarded(recordSubscribers));

@@ -90,7 +90,7 @@ class Inquiry {
   }
 
   #connections(id: string): Finding {
-    const { presence, publisher, startedAt } = this.master;
+    const { presence, publisher, role, startedAt } = this.master;
     const sighting = presence.get(id);
     if (!sighting?.connected && presence.isConnected(id)) {
       return { reason: "elsewhere", detail: "it is connected to another master of the cluster, which knows more" };
@@ -104,7 +104,7 @@ class Inquiry {
       return { reason: "undelivered", detail: `job ${undelivered.jid} was undelivered (${undelivered.detail})` };
     }
     if (!sighting) return { reason: "not-seen", detail: `not seen since the master started at ${timeOf(startedAt)}` };
-    const delay = publisher.doubt ?? publisher.holdReason;
+    const delay = publisher.doubt ?? role.holdReason;
     return delay
       ? { reason: "jobs-held", detail: `the master is not sending jobs just now: ${delay}` }
       : this.#subscription(sighting);
@@ -113,6 +113,10 @@ class Inquiry {
   /** A subscriber has no name, so where minions share an address the master cannot tell them apart. */
   #subscription(sighting: Sighting): Finding {
     const { address } = sighting;
+    if (this.master.config.brine.cluster.nats.length > 0) {
+      const detail = `it calls in here, last at ${timeOf(sighting.lastSeenAt)}; in a cluster the master cannot tell where it subscribes`;
+      return { reason: "connected", detail };
+    }
     const port = `port ${this.master.config.salt.publish_port}`;
     const subscribers = this.#subscribersAt.get(address) ?? [];
     const minions = this.#connectedAt.get(address) ?? 1;

@@ -152,6 +152,12 @@ export class Publisher extends EventEmitter<{ fault: [Fault]; delivery: [Deliver
       .catch(() => {});
   }
 
+  /** The subscribers that are missing have gone elsewhere, so publications need not wait for them. */
+  expectNoMore(): void {
+    this.#expected = 0;
+    if (this.#run && !this.#run.watchdog.fault) this.#reviewHold(this.#run.watchdog);
+  }
+
   async #stop(): Promise<void> {
     this.roster.stop();
     await this.#retire();

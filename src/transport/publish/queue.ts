@@ -16,8 +16,8 @@ export interface Publication {
   seal(): Promise<Buffer[][]>;
 }
 
-export interface Waiting {
-  publication: Publication;
+export interface Waiting<P = Publication> {
+  publication: P;
   expiresAt: number;
   outcome: Promise<Delivery>;
   resolve(delivery: Delivery): void;
@@ -32,9 +32,9 @@ interface QueueOptions {
 }
 
 /** Publications that no daemon has been given yet, oldest first. */
-export class PublicationQueue {
+export class PublicationQueue<P extends Pick<Publication, "sizeBytes"> = Publication> {
   readonly #options: QueueOptions;
-  readonly #waiting: Waiting[] = [];
+  readonly #waiting: Waiting<P>[] = [];
   #bytes = 0;
   #expiry: NodeJS.Timeout | undefined;
 
@@ -47,7 +47,7 @@ export class PublicationQueue {
   }
 
   /** The oldest that may still be sent. */
-  first(): Waiting | undefined {
+  first(): Waiting<P> | undefined {
     const { maxWaitMs, whyWaiting } = this.#options;
     while (this.#waiting[0] && this.#waiting[0].expiresAt <= performance.now()) {
       this.shift()?.resolve({
@@ -59,7 +59,7 @@ export class PublicationQueue {
     return this.#waiting[0];
   }
 
-  add(publication: Publication): Promise<Delivery> {
+  add(publication: P): Promise<Delivery> {
     const { maxLength, maxBytes, maxWaitMs, whyWaiting } = this.#options;
     const tooLarge = this.length > 0 && this.#bytes + (publication.sizeBytes ?? 0) > maxBytes;
     if (tooLarge || this.length >= maxLength) {
@@ -77,14 +77,14 @@ export class PublicationQueue {
     return outcome;
   }
 
-  shift(): Waiting | undefined {
+  shift(): Waiting<P> | undefined {
     const waiting = this.#waiting.shift();
     this.#bytes -= waiting?.publication.sizeBytes ?? 0;
     return waiting;
   }
 
   /** Returns publications to the front, with the deadlines that they had. */
-  putBack(returned: Waiting[]): void {
+  putBack(returned: Waiting<P>[]): void {
     this.#waiting.unshift(...returned);
     for (const { publication } of returned) this.#bytes += publication.sizeBytes ?? 0;
     clearTimeout(this.#expiry);

@@ -1,0 +1,35 @@
+/** Lets any number of callers wait until something that they watch has changed in their favour. */
+export class Changes {
+  readonly #waiting = new Set<() => void>();
+
+  constructor(private readonly ended: AbortSignal) {
+    ended.addEventListener("abort", () => this.notify(), { once: true });
+  }
+
+  notify(): void {
+    for (const look of this.#waiting) look();
+  }
+
+  /** Resolves with whether `condition` came true before the time was up or the signal ended all waits. */
+  until(condition: () => boolean, timeoutMs?: number): Promise<boolean> {
+    if (condition()) return Promise.resolve(true);
+    if (this.ended.aborted) return Promise.resolve(false);
+    return new Promise((resolve) => {
+      const finish = (met: boolean): void => {
+        clearTimeout(timer);
+        this.#waiting.delete(look);
+        resolve(met);
+      };
+      const look = (): void => {
+        if (condition()) finish(true);
+        else if (this.ended.aborted) finish(false);
+      };
+      const timer = timeoutMs === undefined ? undefined : setTimeout(() => finish(condition()), timeoutMs);
+      this.#waiting.add(look);
+    });
+  }
+
+  async pause(ms: number): Promise<void> {
+    await this.until(() => false, ms);
+  }
+}

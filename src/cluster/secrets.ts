@@ -1,0 +1,42 @@
+import type { KnownMinions } from "../auth/known-minions.js";
+import type { Secrets } from "../auth/secrets.js";
+import type { AcceptedKey } from "../keys/minion-keys.js";
+import { Crypticle, newKeyString } from "../wire/crypticle.js";
+import type { SecretEntry } from "./state.js";
+import type { Vault } from "./vault.js";
+
+/** A member's symmetric keys. Session keys are derived, so a sign-in writes nothing to NATS and holds on any member. */
+export class ClusterSecrets implements Secrets {
+  /** Until the cluster's key is known, one that nobody holds. */
+  shared = new Crypticle(newKeyString());
+  #generations = [this.shared.keyString];
+  #sessions = new WeakMap<AcceptedKey, Crypticle[]>();
+
+  constructor(
+    private readonly vault: Vault,
+    private readonly known: KnownMinions,
+    readonly requestRotation: () => void,
+  ) {}
+
+  adopt({ key, previous }: SecretEntry): void {
+    if (key === this.shared.keyString) return;
+    this.shared = new Crypticle(key);
+    // Sessions outlive one rotation, so that it fails no request in flight.
+    this.#generations = previous === undefined ? [key] : [key, previous];
+    this.#sessions = new WeakMap();
+  }
+
+  grant(key: AcceptedKey): Crypticle {
+    this.known.noteSignIn(key);
+    return this.sessionsOf(key)[0] as Crypticle;
+  }
+
+  sessionsOf(key: AcceptedKey): Crypticle[] {
+    let sessions = this.#sessions.get(key);
+    if (!sessions) {
+      sessions = this.#generations.map((secret) => this.vault.derive("session", secret, key.id, key.digest));
+      this.#sessions.set(key, sessions);
+    }
+    return sessions;
+  }
+}
