@@ -30,6 +30,13 @@ export class Refusals {
     this.warn(reason, { ...facts, reason }, message);
   }
 
+  /** For a target that could not be resolved. Returns a sentence for the reply. */
+  target({ code, message }: { code: string; message: string }, whose: string, facts: object): string {
+    if (code === "TARGET_TOO_SLOW") return this.pastLimit("regex_ms", message, facts);
+    this.refused("target", `refused ${whose}: ${message}`, facts);
+    return message;
+  }
+
   count(reason: string): void {
     this.requests.labels(reason).inc();
   }

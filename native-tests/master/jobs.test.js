@@ -15,7 +15,7 @@ t.test("jobs, returns and the request port", async (t) => {
   await site.startBrine();
   const bus = await site.listen();
   const [m1, m2] = await site.startCrowd(2, { filtering: true });
-  await eventually(async () => (await site.metric("brine_publish_subscribers")) === 2);
+  await eventually(async () => (await site.metric("brine_subscribers")) === 2);
   const cache = new JobCacheReader(loadConfig(site.configDir));
   const user = userInfo().username;
   const key = readFileSync(site.path(`cache/.${user}_key`), "utf8");

@@ -52,7 +52,7 @@ t.test("real minions of all four releases", { skip: withoutSalt }, async (t) => 
     t.equal((await site.run("brine", ["*", "test.ping"])).code, 2, "a pending minion is no target");
     t.equal((await site.run("brine-key", ["-A", "-y"])).code, 0);
     await Promise.all(minions.map((minion) => minion.ready()));
-    await eventually(async () => (await site.metric("brine_publish_subscribers")) === IDS.length);
+    await eventually(async () => (await site.metric("brine_subscribers")) === IDS.length);
     t.same(await keys(), { minions: IDS, minions_pre: [], minions_rejected: [], minions_denied: [] });
     for (const id of IDS) await bus.waitFor(`salt/minion/${id}/start`);
   });

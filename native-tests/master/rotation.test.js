@@ -26,7 +26,7 @@ t.test("the AES key and session keys", async (t) => {
     change();
     await site.startBrine();
   };
-  await eventually(async () => (await site.metric("brine_publish_subscribers")) === 1);
+  await eventually(async () => (await site.metric("brine_subscribers")) === 1);
 
   await t.test("outlive a restart, in files that only the master can read", async (t) => {
     const signIns = stays.signIns;

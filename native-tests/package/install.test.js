@@ -15,6 +15,7 @@ const outsideProject = {
   npm_config_audit: "false",
   npm_config_fund: "false",
   npm_config_update_notifier: "false",
+  NODE_EXTRA_CA_CERTS: process.env.BRINE_TEST_CA_CERTS,
   BRINE_SALT_PYTHON: "none",
 };
 const npm = (args, cwd) => runOrThrow("npm", args, { cwd, env: outsideProject, timeoutMs: 480_000 });

@@ -1,5 +1,6 @@
 import t from "tap";
 import { eventually, isAlive, runOrThrow, signal } from "../support/index.js";
+import { processFacts } from "../support/process-tree.js";
 import { breakDaemon, faultRecord, MIB, SENT, startRig, WITH_FAULTS } from "./rig.js";
 
 const QUICK = { stall_seconds: 1.5 };
@@ -20,6 +21,7 @@ async function allReceived({ send, received }) {
 t.test("jobs submitted just after the daemon froze are held, and sent once by its replacement", async (t) => {
   const rig = await rigWithFault(t);
   signal(rig.pid, "SIGSTOP");
+  await eventually(() => processFacts(rig.pid).state === "T");
   const deliveries = Promise.all(["a", "b"].map(rig.send));
   t.match(await eventually(() => rig.publisher.doubt, { intervalMs: 20 }), /the publish daemon/);
   t.same(await deliveries, [SENT, SENT]);

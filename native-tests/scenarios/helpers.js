@@ -17,9 +17,9 @@ export async function status(site) {
   return (await site.run("brine-master", ["status", "--json"])).json;
 }
 
-/** The messages of a master's warnings and errors. */
+/** The messages of a master's warnings and errors, but for the one that every new site starts with. */
 export function complaints(master) {
-  return master.log.filter(({ level }) => level !== "info").map(({ msg }) => msg);
+  return master.log.filter(({ level }) => level !== "info").map(({ msg }) => msg).filter((msg) => msg !== "made a new master key pair");
 }
 
 /** Counts what leaves the publish port. A minion would hide a repeat, since it remembers recent job ids. */

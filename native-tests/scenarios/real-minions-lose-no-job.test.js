@@ -77,7 +77,7 @@ t.test("real minions of all four releases", { skip: withoutSalt }, async (t) => 
   });
 
   await t.test("resume their scheduled returns after a restart, with nothing published", async (t) => {
-    const job = ["beat", "function=test.true", "seconds=3", "persist=False"];
+    const job = ["beat", "function=test.true", "seconds=3"];
     t.equal((await site.run("brine", ["*", "schedule.add", ...job])).code, 0);
     const master = await site.restartBrine();
     const bus = await site.listen();

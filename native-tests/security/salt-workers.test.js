@@ -2,7 +2,7 @@
 import { existsSync, readFileSync } from "node:fs";
 import t from "tap";
 import { toPlain } from "../../dist/wire/value.js";
-import { createSite, eventually, NEWEST, run, runOrThrow, withoutSalt } from "../support/index.js";
+import { createSite, eventually, NEWEST, run, runOrThrow, saltProgram, withoutSalt } from "../support/index.js";
 import { clear, eventsOf, filesUnder, masterUsersKey, RawPeer } from "./helpers.js";
 
 const PASSWORD = "correct horse battery";
@@ -42,6 +42,7 @@ t.test("a master with Salt's log-ins, runners and git", { skip: withoutSalt }, a
       pam: { "*": ["test.ping"] },
     },
     "auth.pam.service": "brine",
+    "auth.pam.python": saltProgram(NEWEST, "python"),
     token_expire_user_override: true,
     fileserver_backend: ["gitfs"],
     gitfs_remotes: remotes,

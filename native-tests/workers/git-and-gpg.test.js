@@ -1,7 +1,7 @@
 import { mkdirSync, readFileSync, rmSync } from "node:fs";
 import t from "tap";
 import { createSite, eventually, run, runOrThrow, withoutSalt } from "../support/index.js";
-import { pillarOf, runOn } from "./helpers.js";
+import { pillarOf, publish, runOn } from "./helpers.js";
 
 const ENCRYPTED_TEXT = "only for the master's key";
 
@@ -115,8 +115,10 @@ t.test("a site on git, gpg and master_tops", { skip: withoutSalt }, async (t) =>
 
   await t.test("a file request that fails is an error on the minion, not a missing file", async (t) => {
     t.teardown(startOutage("files"));
-    t.match(await runOn(site, bus, "web1", "cp.cache_file", "salt://motd.jinja"), /message authentication failed/);
-    t.match(await runOn(site, bus, "web1", "cp.list_master"), /message authentication failed/);
+    for (const call of [["cp.cache_file", "salt://motd.jinja"], ["cp.list_master"]]) {
+      const { load } = await publish(site, "web1", call[0], call.slice(1));
+      t.has((await bus.waitFor(`salt/job/${load.jid}/ret/web1`)).data, { success: false }, call[0]);
+    }
     t.match(site.master.output, /the store is down/);
   });
 

@@ -31,7 +31,7 @@ export async function pillarOf(minion, load) {
 }
 
 /** Events before a reactor listens are lost, so this fires probes until one is answered. */
-export const PROBE_REACTION = "probe: {runner.event.send: {args: [{tag: probe/answer}]}}";
+export const PROBE_REACTION = "probe: {runner.event.send: [{args: [{tag: probe/answer}]}]}";
 
 export async function reactorListens(site, bus) {
   const isAnswered = async () => {

@@ -9,7 +9,7 @@ const as = (username, password = PASSWORD) => ({ eauth: "sharedsecret", username
 t.test("a site with external_auth", { skip: withoutSalt }, async (t) => {
   const port = await freePort();
   const site = await createSite(t, {
-    ...logins({ alice: ["test.ping", { "@runner": ["test.arg"] }], admin: ["@wheel"], nobody: [] }),
+    ...logins({ alice: ["test.ping", "@events", { "@runner": ["test.arg"] }], admin: ["@wheel"], nobody: [] }),
     token_expire_user_override: true,
     publisher_acl: { daemon: ["test.ping"] },
     netapi_enable_clients: ["local", "runner"],
@@ -36,7 +36,11 @@ t.test("a site with external_auth", { skip: withoutSalt }, async (t) => {
     const stream = (await request("/events", undefined, token)).body.pipeThrough(new TextDecoderStream()).getReader();
     let streamed = "";
     const reading = (async () => {
-      while (!/tag: salt\/job\/\d+\/ret\/web1/.test(streamed)) streamed += (await stream.read()).value;
+      while (!/tag: salt\/job\/\d+\/ret\/web1/.test(streamed)) {
+        const { value, done } = await stream.read();
+        if (done) throw new Error(`the event stream ended after: ${streamed}`);
+        streamed += value;
+      }
     })();
     const ping = await call({ client: "local", tgt: "web1", fun: "test.ping" });
     t.strictSame(await ping.json(), { return: [{ web1: true }] });

@@ -21,6 +21,8 @@ _SOURCES: dict[str, Callable[..., str]] = {
 class Pillars:
     def __init__(self, opts: Opts, report_source: Callable[[str], None]) -> None:
         self._opts = opts
+        if opts["pillar_cache"]:
+            os.makedirs(os.path.join(opts["cachedir"], "pillar_cache"), mode=0o700, exist_ok=True)
         _report_sources(report_source)
         _report_missing_ext_pillars()
 

@@ -1,4 +1,5 @@
 import { existsSync, linkSync, mkdirSync, renameSync, rmSync, utimesSync, writeFileSync } from "node:fs";
+import { dirname } from "node:path";
 import type { Config } from "../config/config.js";
 import { errorCode, errorMessage } from "../errors.js";
 import type { Logger } from "../log.js";
@@ -142,7 +143,7 @@ export class JobCache extends JobCacheReader {
     // Where a job would be, since Salt takes every name higher up for a folder of jobs.
     const probe = `${this.root}/00/.probe`;
     try {
-      mkdirSync(probe, { recursive: true });
+      makeFolders(probe);
       writeFileSync(`${probe}/${TEMPORARY_FILE}`, Buffer.alloc(PROBE_BYTES, 1));
       if (this.trouble) this.#log.warn({ folder: this.root }, "The job cache can be written again");
       this.trouble = undefined;
@@ -207,9 +208,21 @@ export class JobCache extends JobCacheReader {
 }
 
 function createFolder(job: OpenJob, jid: string): void {
-  mkdirSync(job.folder, { recursive: true });
+  makeFolders(job.folder);
   writeFileSync(`${job.folder}/${JID_FILE}`, jid);
   job.touchedMs = Date.now();
+}
+
+/** Node's own recursive mkdir reports a read-only disk as ENOENT, which would mislead the operator. */
+function makeFolders(path: string): void {
+  try {
+    mkdirSync(path);
+  } catch (error) {
+    if (errorCode(error) === "EEXIST") return;
+    if (errorCode(error) !== "ENOENT") throw error;
+    makeFolders(dirname(path));
+    mkdirSync(path, { recursive: true });
+  }
 }
 
 function mergeMinions(folder: string, name: string, minions: string[]): void {

@@ -51,9 +51,7 @@ async function publish(master: Master, request: ClearRequest): Promise<Packable>
   const tgtType = load.text("tgt_type") ?? "glob";
   const delimiter = pyStr(options.get("delimiter") ?? ":");
   const { minions, missing, refusal } = targets.resolve(tgt, tgtType, { delimiter, fun });
-  const tooSlow = refusal?.code === "TARGET_TOO_SLOW";
-  if (refusal && !tooSlow) refusals.refused("target", `refused a job: ${refusal.message}`, { user });
-  const fault = tooSlow ? refusals.pastLimit("regex_ms", refusal.message, { user }) : refusal?.message;
+  const fault = refusal && refusals.target(refusal, "a job", { user });
   if (rights !== "all" && !permissions.allowUser(rights, { fun, arg: load.value("arg") ?? [], minions })) {
     return refuse("Authorization", user);
   }

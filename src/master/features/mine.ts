@@ -5,9 +5,7 @@ import type { Master } from "../context.js";
 
 export function installMine(master: Master): void {
   const { minionCommands, refusals } = master;
-  const mine = new Mine(master, (id, { message }) =>
-    refusals.refused("target", `refused a mine target: ${message}`, { id }),
-  );
+  const mine = new Mine(master, (id, refusal) => refusals.target(refusal, "a mine target", { id }));
 
   minionCommands.set("_mine", ({ id, load }) => {
     const functions = load.fields("data");

@@ -98,7 +98,7 @@ function orderOrObjection(master: Master, { id, load }: MinionRequest): JobOrder
     writtenBy: id,
     literalPillar: true,
   });
-  if (refusal) return refusal.message;
+  if (refusal) return master.refusals.target(refusal, "a peer's target", { id });
   if (!permissions.allow(granted, { fun, arg: args, minions })) return "the peer option does not allow it";
 
   const noParse = load.value("no_parse");
