@@ -16,7 +16,12 @@ function steady(text, { anyOrder }) {
     .replace(/\d{20}/g, "JID")
     .replace(/\d\d:\d\d:\d\d\.\d+/g, "TIME")
     .replace(/ +[\d.]+ m?s$/gm, " DURATION");
-  return anyOrder ? masked.split(/^(?=\S)/m).map((block) => block.trimEnd()).sort() : masked;
+  return anyOrder
+    ? masked
+        .split(/^(?=\S)/m)
+        .map((block) => block.trimEnd())
+        .sort()
+    : masked;
 }
 
 const JOBS = [

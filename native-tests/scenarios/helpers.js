@@ -1,7 +1,5 @@
-import { once } from "node:events";
-import { connect, createServer } from "node:net";
 import { Subscriber } from "zeromq";
-import { eventually, freePort } from "../support/index.js";
+import { eventually } from "../support/index.js";
 
 /** Publishes a job, by default a ping, and waits until each of these simulated minions has returned it. */
 export async function answeredBy(site, minions, job) {
@@ -19,7 +17,10 @@ export async function status(site) {
 
 /** The messages of a master's warnings and errors, but for the one that every new site starts with. */
 export function complaints(master) {
-  return master.log.filter(({ level }) => level !== "info").map(({ msg }) => msg).filter((msg) => msg !== "made a new master key pair");
+  return master.log
+    .filter(({ level }) => level !== "info")
+    .map(({ msg }) => msg)
+    .filter((msg) => msg !== "made a new master key pair");
 }
 
 /** Counts what leaves the publish port. A minion would hide a repeat, since it remembers recent job ids. */
@@ -33,33 +34,4 @@ export function countPublications(site) {
     for await (const [frame] of socket) counts[frame.subarray(0, 12).includes("brine") ? "beacons" : "jobs"] += 1;
   })();
   return counts;
-}
-
-/**
- * A TCP proxy to one of the site's ports, which the master sees at `localAddress`. It closes a link that has been
- * silent for `idleMs`. Once `cut` is set it swallows everything and closes nothing, like a firewall that drops.
- */
-export async function startProxy(site, targetPort, { localAddress, idleMs = 0 } = {}) {
-  const proxy = { port: await freePort(), cut: false, accepted: 0, idleCloses: 0 };
-  const own = (socket) => {
-    site.onClose(() => socket.destroy());
-    return socket.on("error", () => {});
-  };
-  const relay = (from, to) =>
-    from.on("data", (chunk) => proxy.cut || to.write(chunk)).on("close", () => proxy.cut || to.destroy());
-  const server = createServer((client) => {
-    proxy.accepted += 1;
-    own(client);
-    if (proxy.cut) return;
-    const upstream = own(connect({ host: "127.0.0.1", port: targetPort, localAddress }));
-    relay(client, upstream);
-    relay(upstream, client);
-    client.setTimeout(idleMs, () => {
-      proxy.idleCloses += 1;
-      client.destroy();
-    });
-  });
-  await once(server.listen(proxy.port, "127.0.0.1"), "listening");
-  site.onClose(() => server.close());
-  return proxy;
 }

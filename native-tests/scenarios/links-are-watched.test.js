@@ -1,7 +1,7 @@
 import t from "tap";
 import { checks, openConnection } from "../health/helpers.js";
-import { createSite, eventually } from "../support/index.js";
-import { answeredBy, complaints, startProxy, status } from "./helpers.js";
+import { createSite, eventually, startProxy } from "../support/index.js";
+import { answeredBy, complaints, status } from "./helpers.js";
 
 t.jobs = 2;
 

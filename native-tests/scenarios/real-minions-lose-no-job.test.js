@@ -13,7 +13,9 @@ t.test("real minions of all four releases", { skip: withoutSalt }, async (t) => 
   const site = await createSite(t, { minimum_auth_version: 2, timeout: 30, brine: { publish } });
   await site.startBrine();
   const published = countPublications(site);
-  const minions = await Promise.all(RELEASES.map((release) => site.startMinion(`m${release}`, { release })));
+  // With the default of 0, 3007.17 stops running its other schedules once it has lost its master.
+  const config = { master_alive_interval: 600 };
+  const minions = await Promise.all(RELEASES.map((release) => site.startMinion(`m${release}`, { release, config })));
   const ids = minions.map(({ id }) => id).sort();
   const allSubscribed = () => eventually(async () => (await site.metric("brine_subscribers")) === ids.length + 1);
   const mustNotSignIn = (id) => !WATCH_THEIR_LINK.includes(id.slice(1));

@@ -42,7 +42,8 @@ t.test("a master with Salt's log-ins, runners and git", { skip: withoutSalt }, a
       pam: { "*": ["test.ping"] },
     },
     "auth.pam.service": "brine",
-    "auth.pam.python": saltProgram(NEWEST, "python"),
+    // Salt follows the link to its Python, which leads out of the virtual environment.
+    "auth.pam.python": site.write("python", `#!/bin/sh\nexec ${saltProgram(NEWEST, "python")} "$@"`, { mode: 0o755 }),
     token_expire_user_override: true,
     fileserver_backend: ["gitfs"],
     gitfs_remotes: remotes,

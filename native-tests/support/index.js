@@ -6,6 +6,7 @@ export { newKeyPair, sharedKeyPair } from "./key-pairs.js";
 export { freePort } from "./ports.js";
 export { commandLine, isAlive, processTree, signal } from "./process-tree.js";
 export { Program, run, runOrThrow } from "./processes.js";
+export { startProxy } from "./proxy.js";
 export { runPython } from "./python.js";
 export { brineProgram, NEWEST, PROJECT_DIR, RELEASES, saltProgram, withoutSalt } from "./salt-releases.js";
 export { createSite, tempDir } from "./site.js";
@@ -13,6 +14,9 @@ export { createSite, tempDir } from "./site.js";
 // Node reads these certificates at each start, which triples its cost. Only the package's install needs them.
 if (process.env.NODE_EXTRA_CA_CERTS) process.env.BRINE_TEST_CA_CERTS = process.env.NODE_EXTRA_CA_CERTS;
 delete process.env.NODE_EXTRA_CA_CERTS;
+
+// Debian keeps haproxy, nft and nats-server here.
+process.env.PATH += ":/usr/sbin";
 
 // tap allows a file 30 s, which real Salt on a busy machine can spend on starting.
 t.setTimeout(600_000);

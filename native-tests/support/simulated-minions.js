@@ -22,7 +22,6 @@ class SimulatedMinion extends Minion {
   constructor({ grains = {}, functions = {}, ...options }) {
     const [jobs, returned, errors] = [[], [], []];
     super({
-      host: "127.0.0.1",
       context,
       acceptanceWaitMs: 200,
       grains: unpack(pack(grains)),
@@ -59,7 +58,13 @@ class SimulatedMinion extends Minion {
 export async function createSimulated(site, id, { accept = true, keys, ...options } = {}) {
   const pair = keys ?? (await sharedKeyPair());
   if (accept) site.acceptKey(id, pair.publicKey);
-  const minion = new SimulatedMinion({ id, port: site.ports.request, keys: minionKeys(pair), ...options });
+  const minion = new SimulatedMinion({
+    id,
+    host: site.host,
+    port: site.ports.request,
+    keys: minionKeys(pair),
+    ...options,
+  });
   site.onClose(() => minion.stop());
   return minion;
 }

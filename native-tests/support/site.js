@@ -36,8 +36,11 @@ export function tempDir(t) {
  * One master's configuration, folders and ports, and all that runs on them. `options` are Salt's, with Brine's under
  * `brine`. The site closes when `t` ends; pass undefined to close it yourself.
  */
-export async function createSite(t, options = {}) {
-  const site = new Site({ publish: await freePort(), request: await freePort(), health: await freePort() });
+export async function createSite(t, options = {}, { host = "127.0.0.1", ports } = {}) {
+  const site = new Site(
+    host,
+    ports ?? { publish: await freePort(), request: await freePort(), health: await freePort() },
+  );
   site.configure(options);
   t?.teardown(() => site.close({ showOutput: !t.passing() }));
   return site;
@@ -51,7 +54,8 @@ class Site {
   #programs = [];
   #closers = [];
 
-  constructor(ports) {
+  constructor(host, ports) {
+    this.host = host;
     this.ports = ports;
     this.dir = tempDir();
     // Open to all, for tests in which the master drops to another user.
@@ -81,7 +85,7 @@ class Site {
     const all = {
       root_dir: this.dir,
       user: userInfo().username,
-      interface: "127.0.0.1",
+      interface: this.host,
       publish_port: this.ports.publish,
       ret_port: this.ports.request,
       pki_dir: this.pkiDir,
@@ -93,7 +97,7 @@ class Site {
       worker_threads: 2,
       enable_fqdns_grains: false,
       ...this.#options,
-      brine: { ...brine, health: { port: this.ports.health, ...brine.health } },
+      brine: { ...brine, health: { interface: this.host, port: this.ports.health, ...brine.health } },
     };
     this.write("etc/master", configText(all));
   }
@@ -180,7 +184,7 @@ class Site {
 
   /** Sends an unencrypted request to the master, and resolves with the reply as plain values. */
   clearRequest(load, options) {
-    return clearRequest(this.ports.request, load, options);
+    return clearRequest(this.ports.request, load, { host: this.host, ...options });
   }
 
   /** Publishes a job with the master's own key, by default `test.ping` to all. Resolves with `{jid, minions}`. */
@@ -195,7 +199,7 @@ class Site {
 
   /** Asks Brine's health port, and resolves with `{status, headers, body}`. */
   health(path, { headers, timeoutMs = 30_000 } = {}) {
-    const request = { host: "127.0.0.1", port: this.ports.health, path, headers, agent: false };
+    const request = { host: this.host, port: this.ports.health, path, headers, agent: false };
     return new Promise((resolve, reject) => {
       get({ ...request, signal: AbortSignal.timeout(timeoutMs) }, (response) => {
         const { statusCode: status, headers } = response;

@@ -28,7 +28,8 @@ echo: {{ salt["cmd.run"]("echo from the master") }}
 def ext_pillar(minion_id, pillar, rack):
     return {"inventory": {"id": minion_id, "rack": rack, "users": list(pillar["users"]), "role": __grains__["role"]}}
 `,
-  "reactor/deploy.sls": "deploy: {local.test.echo: [{tgt: {{ data.id }} }, {args: [{text: {{ data.data.version }} }]}]}",
+  "reactor/deploy.sls":
+    "deploy: {local.test.echo: [{tgt: {{ data.id }} }, {args: [{text: {{ data.data.version }} }]}]}",
   "reactor/probe.sls": PROBE_REACTION,
 };
 

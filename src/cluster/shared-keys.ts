@@ -156,8 +156,8 @@ export class SharedKeys {
 
   async #sendAll(): Promise<void> {
     while ((await this.changes.until(() => !this.allSent)) && !this.connection.ended.aborted) {
-      const [id = ""] = this.#unsent;
-      await this.state.write((seq) => this.#news(id, seq));
+      const [id] = this.#unsent;
+      if (id !== undefined) await this.state.write((seq) => this.#news(id, seq));
     }
   }
 

@@ -58,8 +58,8 @@ export class Moves {
       const { master, membership } = this.member;
       if (this.#drained || this.#leaving) return;
       this.out = true;
-      // Of two members that drain at once, the one that comes later in the journal sees the other.
-      const heard = await membership?.journal.announced(AGREE_MS);
+      // Waiting for every member's answer shows one that has only just died, and one that drains at the same time.
+      const heard = !force && (await membership?.journal.agreed(AGREE_MS));
       const risk = force ? undefined : this.#riskOfDraining(heard === true);
       if (risk) {
         this.resume();

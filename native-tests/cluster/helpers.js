@@ -1,0 +1,50 @@
+import { existsSync } from "node:fs";
+import { connect } from "@nats-io/transport-node";
+import { without } from "../health/helpers.js";
+import { createCluster, NATS_LOGIN } from "../support/cluster.js";
+import { eventually } from "../support/index.js";
+
+export const withoutNats = without("nats-server");
+
+/** Members on one NATS server, with no balancer to wait for. */
+export async function smallCluster(t, count, { brine, member, ...options } = {}) {
+  const quick = { publish: { hold_seconds: 3 }, keys: { rotation_gap_seconds: 0 }, cluster: { balancer_seconds: 0 } };
+  const cluster = await createCluster(t, { ...options, brine: { ...quick, ...brine } });
+  await cluster.startNats(1);
+  for (let made = 0; made < count; made++) await cluster.addMember(member);
+  return cluster;
+}
+
+export async function startAll(cluster, options) {
+  await Promise.all(cluster.members.map((site) => site.startBrine(options)));
+  await cluster.settled();
+  return cluster.members;
+}
+
+/** A simulated minion on one member, accepted there and known to all. */
+export async function enrol(site, id, options) {
+  const minion = await site.createSimulated(id, { accept: false, ...options });
+  await minion.session.signIn();
+  await site.run("brine-key", ["-y", "-a", id]);
+  await minion.start();
+  return minion;
+}
+
+export const hasKey = (site, id, folder = "minions") => existsSync(site.path("pki", folder, id));
+
+export const clusterStatus = async (site) => (await site.run("brine-master", ["status", "--json"])).json.cluster;
+
+export function notReady(site, reason) {
+  return eventually(async () => {
+    const { status, body } = await site.health("/readyz");
+    return status === 503 && reason.test(body) && body;
+  });
+}
+
+/** A client that may use NATS, and lacks the master key. */
+export async function stranger(cluster) {
+  const servers = `127.0.0.1:${cluster.nats[0].port}`;
+  const nats = await connect({ servers, user: NATS_LOGIN.user, pass: NATS_LOGIN.password, reconnect: false });
+  cluster.front.onClose(() => nats.close());
+  return nats;
+}
