@@ -1,22 +1,11 @@
 // npm run demo: a master and three small minions in a temporary folder, on free ports of 127.0.0.1.
 import assert from "node:assert/strict";
-import { configText } from "../native-tests/support/config-text.js";
 import { eventually } from "../native-tests/support/eventually.js";
 import { signal } from "../native-tests/support/process-tree.js";
-import { brineProgram } from "../native-tests/support/salt-releases.js";
 import { createSite } from "../native-tests/support/site.js";
+import { enrol, say, show } from "./steps.js";
 
 const MINIONS = ["db1", "web1", "web2"];
-
-const say = (text) => console.log(`\n# ${text}`);
-
-/** Runs one of Brine's commands, and shows it as a terminal would. */
-async function show(site, name, ...args) {
-  console.log(`$ ${name} ${args.map((arg) => (arg.includes("*") ? `'${arg}'` : arg)).join(" ")}`);
-  const { code, stdout, stderr } = await site.run(name, args);
-  process.stdout.write(stderr + stdout);
-  assert.equal(code, 0, `${name} failed`);
-}
 
 async function awaitReadiness(site, wanted) {
   const probe = async () => {
@@ -26,22 +15,6 @@ async function awaitReadiness(site, wanted) {
   const { body } = await eventually(probe, { what: `/readyz to give ${wanted}`, intervalMs: 10 });
   const failing = body.split("\n").filter((line) => line.startsWith("[-]"));
   console.log([`GET /readyz: ${wanted}`, ...failing].join("  "));
-}
-
-function startMinion(site, id) {
-  site.write(`${id}/minion`, configText({ id, master_port: site.ports.request, acceptance_wait_time: 0.3 }));
-  const [node, script] = brineProgram("brine-minion");
-  return site.spawn(node, [script, "-c", site.path(id)], { name: id });
-}
-
-async function enrolAndPing(site) {
-  const minions = MINIONS.map((id) => startMinion(site, id));
-  await Promise.all(minions.map((minion) => minion.waitForOutput(/waiting for the master to accept/)));
-  say("Three minions have asked to join. Accept their keys.");
-  await show(site, "brine-key", "--accept-all", "--yes");
-  await Promise.all(minions.map((minion) => minion.waitForOutput(/is ready/)));
-  say("Ping them.");
-  await show(site, "brine", "*", "test.ping");
 }
 
 async function freezeAndHeal(site) {
@@ -63,7 +36,9 @@ const site = await createSite(undefined);
 try {
   say(`Start brine-master in ${site.dir}.`);
   await site.startBrine();
-  await enrolAndPing(site);
+  await enrol(MINIONS, { through: site, acceptOn: site });
+  say("Ping them.");
+  await show(site, "brine", "*", "test.ping");
   await freezeAndHeal(site);
   assert.equal((await site.master.stop()).code, 0, "brine-master did not stop cleanly");
 } finally {

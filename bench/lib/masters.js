@@ -5,6 +5,9 @@ import { sharedKeyPair } from "../../native-tests/support/key-pairs.js";
 import { NEWEST } from "../../native-tests/support/salt-releases.js";
 import { createSite, tempDir } from "../../native-tests/support/site.js";
 
+// Node would read these certificates at each start, which is no cost of Brine's on a host without the variable.
+delete process.env.NODE_EXTRA_CA_CERTS;
+
 let ownNode;
 
 /** PSS divides shared pages among their users, so Brine must not share its binary with the generator. */

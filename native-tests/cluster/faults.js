@@ -52,9 +52,9 @@ class JobStream {
     while (this.#running) {
       const number = this.jobs.length;
       const job = { number, site: this.callers[number % this.callers.length] };
-      const args = ["*", "ledger.note", String(number), "--out=json", "--static"];
+      const args = ["*", "ledger.note", String(number), "--out=json", "--out-indent=-1"];
       job.ended = job.site.run("brine", args).then(({ code, stdout, stderr }) => {
-        const returns = Object.entries(stdout.startsWith("{") ? JSON.parse(stdout) : {});
+        const returns = (stdout.match(/^\{.*/gm) ?? []).flatMap((line) => Object.entries(JSON.parse(line)));
         const answered = returns.filter(([, value]) => value === true).map(([id]) => id);
         Object.assign(job, { code, stderr, answered, endedAt: performance.now() });
       });

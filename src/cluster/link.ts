@@ -52,6 +52,12 @@ export function connectionOptions({ brine }: Config): ConnectionOptions {
   };
 }
 
+/** The client takes a request that nobody answers for a server without JetStream, which is seldom the cause. */
+export function describeFailure(error: unknown): string {
+  const message = errorMessage(error);
+  return /not enabled|no responders/i.test(message) ? "NATS has no leader, or JetStream is off" : message;
+}
+
 /** The connection to NATS, which finds another server by itself when one fails. */
 export class Link {
   connected = true;

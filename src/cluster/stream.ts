@@ -1,10 +1,9 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Msg } from "@nats-io/transport-node";
-import { errorMessage } from "../errors.js";
 import type { Logger } from "../log.js";
 import { Changes } from "./changes.js";
 import type { StreamPlace } from "./layout.js";
-import type { Link } from "./link.js";
+import { describeFailure, type Link } from "./link.js";
 import type { Vault } from "./vault.js";
 
 /** Beyond this, pushed entries are dropped and fetched when their turn comes. */
@@ -108,7 +107,7 @@ export class Stream<T> {
       this.expect(seq);
       return seq;
     } catch (error) {
-      this.trouble = errorMessage(error);
+      this.trouble = describeFailure(error);
       this.#mayHaveMore ||= options.after !== undefined;
       this.changes.notify();
       throw error;
@@ -180,7 +179,7 @@ export class Stream<T> {
       }
       return found;
     } catch (error) {
-      this.trouble = errorMessage(error);
+      this.trouble = describeFailure(error);
       return undefined;
     }
   }

@@ -1,10 +1,11 @@
+import { setMaxListeners } from "node:events";
 import { hostname } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { ConnectionOptions } from "@nats-io/transport-node";
 import { SessionFiles } from "../../auth/session-files.js";
 import { Changes } from "../../cluster/changes.js";
 import { Holds } from "../../cluster/holds.js";
-import { connectionOptions, Link } from "../../cluster/link.js";
+import { connectionOptions, describeFailure, Link } from "../../cluster/link.js";
 import { ClusterSecrets } from "../../cluster/secrets.js";
 import { Vault } from "../../cluster/vault.js";
 import { BrineError, errorMessage } from "../../errors.js";
@@ -189,7 +190,7 @@ export class Member implements Role, Standing {
       } catch (error) {
         if (isFirst && error instanceof BrineError) return refused(error);
         const code = error instanceof BrineError ? ` [${error.code}]` : "";
-        this.#trouble = `cannot join through NATS: ${errorMessage(error)}${code}`;
+        this.#trouble = `cannot join through NATS: ${describeFailure(error)}${code}`;
         if (!this.#closed.signal.aborted) logFailure(code, { reason: this.#trouble }, "cannot join the cluster");
       }
       firstTried();
@@ -203,6 +204,7 @@ export class Member implements Role, Standing {
     const link = await Link.open(this.#options, log);
     const end = new AbortController();
     const ended = end.signal;
+    setMaxListeners(0, ended);
     const abandon = (reason: string): void => end.abort(reason);
     const onClosed = (): void => abandon("the master is stopping");
     this.#closed.signal.addEventListener("abort", onClosed, { signal: ended });
