@@ -8,11 +8,12 @@ import { PROJECT_DIR } from "./support/salt-releases.js";
 
 const USAGE = `Usage: npm test -- [options] [part of a path ...]
   --jobs N    files to run at once (3)
+  --long      run the files in long/ in their place, one at a time
   --verbose   print the output of files that pass, too
   --record    save the times in durations.json, which puts the longest files first`;
 const TESTS_DIR = join(PROJECT_DIR, "native-tests");
 const DURATIONS_FILE = join(TESTS_DIR, "durations.json");
-const FILE_TIMEOUT_MS = 600_000;
+const FILE_TIMEOUT_MS = { usual: 600_000, long: 3_600_000 };
 
 function fail(message) {
   console.error(message);
@@ -22,10 +23,10 @@ function fail(message) {
 function readArguments() {
   try {
     const flag = { type: "boolean" };
-    const options = { jobs: { type: "string", default: "3" }, verbose: flag, record: flag };
+    const options = { jobs: { type: "string", default: "3" }, long: flag, verbose: flag, record: flag };
     const { values, positionals } = parseArgs({ options, allowPositionals: true });
     if (!/^[1-9]\d*$/.test(values.jobs)) throw new Error("--jobs takes a positive whole number");
-    return { ...values, jobs: Number(values.jobs), filters: positionals };
+    return { ...values, jobs: values.long ? 1 : Number(values.jobs), filters: positionals };
   } catch (error) {
     return fail(`${error.message}\n${USAGE}`);
   }
@@ -34,10 +35,11 @@ function readArguments() {
 async function runFile(file) {
   const startedAt = performance.now();
   const args = [join(TESTS_DIR, file)];
+  const timeoutMs = FILE_TIMEOUT_MS[long ? "long" : "usual"];
   const options = {
     cwd: PROJECT_DIR,
-    env: { TAP_COLOR: "0", TAP_TIMEOUT: String(FILE_TIMEOUT_MS / 1000) },
-    timeoutMs: FILE_TIMEOUT_MS,
+    env: { TAP_COLOR: "0", TAP_TIMEOUT: String(timeoutMs / 1000) },
+    timeoutMs,
   };
   const { code, stdout, stderr } = await run(process.execPath, args, options).catch((error) => ({
     stdout: "",
@@ -48,10 +50,11 @@ async function runFile(file) {
   return { file, passed: code === 0, seconds, skipped, output: stdout + stderr };
 }
 
-const { jobs, verbose, record, filters } = readArguments();
+const { jobs, long, verbose, record, filters } = readArguments();
 const durations = JSON.parse(readFileSync(DURATIONS_FILE, "utf8"));
 const expectedSeconds = (file) => durations[file] ?? Number.MAX_SAFE_INTEGER;
-const allFiles = readdirSync(TESTS_DIR, { recursive: true }).filter((file) => file.endsWith(".test.js"));
+const isWanted = (file) => (long ? file.startsWith("long/") : file.endsWith(".test.js"));
+const allFiles = readdirSync(TESTS_DIR, { recursive: true }).filter(isWanted);
 const queue = allFiles
   .filter((file) => filters.length === 0 || filters.some((part) => join(TESTS_DIR, file).includes(part)))
   .sort((a, b) => expectedSeconds(b) - expectedSeconds(a) || a.localeCompare(b));
@@ -77,7 +80,7 @@ async function runFromQueue() {
 }
 await Promise.all(Array.from({ length: jobs }, runFromQueue));
 
-if (record) {
+if (record && !long) {
   for (const { file, seconds } of results) durations[file] = Math.ceil(seconds);
   const current = Object.fromEntries(allFiles.sort().map((file) => [file, durations[file]]));
   writeFileSync(DURATIONS_FILE, `${JSON.stringify(current, null, 2)}\n`);

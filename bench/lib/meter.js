@@ -36,14 +36,15 @@ export function descriptorCount(master) {
 }
 
 const cpuMs = (processes) => sum(processes.map(({ cpuTicks }) => cpuTicks)) * MS_PER_TICK;
-const masterCpuMs = (master) => cpuMs(processTree(master.pid));
+/** Of a program and all its descendants. */
+export const cpuMsOf = (master) => cpuMs(processTree(master.pid));
 
 /** Waits until a master has finished what it does in the background, or for 15 s. */
 export async function settle(master) {
   for (let window = 0; window < QUIET.maxWindows; window++) {
-    const before = masterCpuMs(master);
+    const before = cpuMsOf(master);
     await sleep(QUIET.windowMs);
-    if (masterCpuMs(master) - before <= QUIET.cpuMs) return;
+    if (cpuMsOf(master) - before <= QUIET.cpuMs) return;
   }
 }
 
@@ -51,13 +52,13 @@ export async function settle(master) {
 export async function measure(master, fleet, work) {
   const generatorCpuMs = () => cpuMs([process.pid, ...fleet.pids].map(processFacts));
   await settle(master);
-  const [masterBefore, generatorBefore, startedAt] = [masterCpuMs(master), generatorCpuMs(), performance.now()];
+  const [masterBefore, generatorBefore, startedAt] = [cpuMsOf(master), generatorCpuMs(), performance.now()];
   const latenciesMs = await work();
   const [wallMs, generatorMs] = [performance.now() - startedAt, generatorCpuMs() - generatorBefore];
   await settle(master);
   return {
     operations: latenciesMs.length,
-    cpuMs: masterCpuMs(master) - masterBefore,
+    cpuMs: cpuMsOf(master) - masterBefore,
     generatorMs,
     wallMs,
     p99Ms: percentile(latenciesMs, 0.99),

@@ -1,9 +1,9 @@
-import { readdirSync, rmSync } from "node:fs";
+import { cpSync, readdirSync, renameSync, rmSync } from "node:fs";
 import { jetstreamManager } from "@nats-io/jetstream";
 import t from "tap";
 import { eventually, NEWEST, withoutSalt } from "../support/index.js";
 import { logins, PASSWORD, PROBE_REACTION, reactorListens } from "../workers/helpers.js";
-import { clusterStatus, enrol, notReady, smallCluster, startAll, stranger, withoutNats } from "./helpers.js";
+import { clusterStatus, enrol, hasKey, notReady, smallCluster, startAll, stranger, withoutNats } from "./helpers.js";
 
 const LARGE = "0123456789".repeat(500_000);
 const lookUp = async (site, jid) => (await site.run("brine-run", ["jobs.lookup_jid", jid, "--out=json"])).json;
@@ -17,7 +17,8 @@ t.test("jobs and data in a cluster", { skip: withoutNats }, async (t) => {
     cluster.members.map((site, index) => enrol(site, `m${index + 1}`, { functions, grains: { rack: index + 1 } })),
   );
   const ran = (minion) => minion.jobs.map(({ jid }) => jid);
-  const answered = (jid, by = minions) => eventually(() => by.every(({ returned }) => returned.includes(jid)));
+  const answered = (jid, by = minions) =>
+    eventually(() => by.every(({ returned }) => returned.includes(jid)), { intervalMs: 20 });
 
   await t.test("jobs from all members at once leave every member in one order, with unique jids", async (t) => {
     const published = await Promise.all(Array.from({ length: 150 }, (_, n) => cluster.members[n % 3].publish()));
@@ -120,13 +121,38 @@ t.test("jobs and data in a cluster", { skip: withoutNats }, async (t) => {
     await cluster.settled({ subscribers: 3 });
   });
 
+  await t.test("when NATS is restored from a backup, serials do not fall and keys are not lost", async (t) => {
+    const [server] = cluster.nats;
+    const backup = `${server.storeDir}.backup`;
+    const restart = async (meanwhile) => {
+      await server.program.stop();
+      meanwhile();
+      await server.start();
+    };
+    await restart(() => cpSync(server.storeDir, backup, { recursive: true }));
+    await eventually(() => first.publish({ tgt: "m1" }));
+    await cluster.settled({ subscribers: 3 });
+    (await enrol(first, "recent")).stop();
+    for (let job = 0; job < 100; job++) await answered((await first.publish()).jid);
+    await restart(() => {
+      rmSync(server.storeDir, { recursive: true });
+      renameSync(backup, server.storeDir);
+    });
+    for (const { master } of cluster.members) await master.waitForLog(/joining the cluster anew/);
+    await cluster.settled({ subscribers: 3 });
+    await answered((await second.publish()).jid);
+    t.ok(cluster.members.every((site) => hasKey(site, "recent")));
+  });
+
   await t.test("when NATS loses everything, the members make the cluster anew", async (t) => {
     const [server] = cluster.nats;
+    const rejoins = ({ master }) => master.log.filter(({ msg }) => /joining the cluster anew/.test(msg)).length;
+    const before = cluster.members.map(rejoins);
     await server.program.kill();
     await notReady(first, /cut off/);
     rmSync(server.storeDir, { recursive: true });
     await server.start();
-    await first.master.waitForLog(/joining the cluster anew/);
+    await eventually(() => cluster.members.every((site, index) => rejoins(site) > before[index]));
     await cluster.settled({ subscribers: 3 });
     await answered((await second.publish()).jid);
     for (const minion of minions) t.equal(new Set(ran(minion)).size, minion.jobs.length, "no job ran twice");

@@ -59,6 +59,17 @@ t.test("minion keys in a cluster", { skip: withoutNats }, async (t) => {
     t.same(onAll("old1"), [true, true, true]);
   });
 
+  await t.test("an odd id or a stray file in a key folder stops nothing", async (t) => {
+    const odd = `\ufeff.${"a".repeat(220)}`;
+    t.equal(await signInAt(first, odd), "pending");
+    second.write("pki/minions_pre/backup.tar", "x".repeat(2_000_000));
+    await second.master.waitForLog(/too large to be a key/);
+    t.equal(await signInAt(second, "after"), "pending");
+    await eventually(() => onAll(odd, "minions_pre").every(Boolean) && onAll("after", "minions_pre").every(Boolean));
+    rmSync(second.path("pki/minions_pre/backup.tar"));
+    await cluster.settled();
+  });
+
   await t.test("a removal rotates the AES key once for all, and jobs go on", async (t) => {
     const minions = await Promise.all(cluster.members.map((site, index) => enrol(site, `web${index}`)));
     const bus = await third.listen();
@@ -95,7 +106,8 @@ t.test("minion keys in a cluster", { skip: withoutNats }, async (t) => {
   await t.test("changes made while a member was stopped reach the others when it starts", async (t) => {
     await second.master.stop();
     second.acceptKey("offline", publicKey);
-    rmSync(second.path("pki/minions/old3"));
+    t.match(await second.run("brine-key", ["-y", "-d", "old3"]), { code: 1, stderr: /other members may not know/ });
+    await signInAt(first, "old3", { keys: await newKeyPair() });
     await second.startBrine();
     await eventually(() => onAll("offline").every(Boolean) && !onAll("old3").some(Boolean));
     t.same(onAll("old1"), [true, true, true]);
@@ -116,4 +128,22 @@ t.test("minion keys in a cluster", { skip: withoutNats }, async (t) => {
     t.notOk(hasKey(third, "old1"), "it has caught up when it is ready again");
     await eventually(() => !onAll("offline").some(Boolean), { what: "its own deletion to reach the others" });
   });
+
+  await t.test(
+    "a deleted key stays away when NATS loses everything and a stale member is the first back",
+    async (t) => {
+      for (const id of ["kept", "doomed"]) first.acceptKey(id, publicKey);
+      await eventually(() => onAll("kept").every(Boolean) && onAll("doomed").every(Boolean));
+      await third.master.stop();
+      await first.run("brine-key", ["-y", "-d", "doomed"]);
+      await Promise.all([first, second].map((site) => site.master.stop()));
+      const [server] = cluster.nats;
+      await server.program.kill();
+      rmSync(server.storeDir, { recursive: true });
+      await server.start();
+      for (const site of [third, first, second]) await site.startBrine();
+      await eventually(() => !onAll("doomed").some(Boolean));
+      t.same(onAll("kept"), [true, true, true]);
+    },
+  );
 });

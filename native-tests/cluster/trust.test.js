@@ -63,7 +63,7 @@ t.test("a NATS client without the master key", { skip: withoutNats }, async (t) 
       forged.set("Nats-Sequence", "1000000");
       nats.publish(subject.replace("brine.", "brine.stored."), data, { headers: forged });
     }
-    await second.master.waitForLog(/overwrote an entry/).catch(() => first.master.waitForLog(/overwrote an entry/));
+    await first.master.waitForLog(/overwrote an entry/);
     await cluster.settled();
     t.equal((await first.run("brine", ["telltale-id", "test.ping"])).code, 0);
     t.same(

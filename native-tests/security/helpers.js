@@ -5,7 +5,7 @@ import { userInfo } from "node:os";
 import { join } from "node:path";
 import { pack, Raw, unpack } from "../../dist/wire/codec.js";
 import { toPlain } from "../../dist/wire/value.js";
-import { eventually } from "../support/index.js";
+import { eventually } from "../support/eventually.js";
 
 export const KIB = 1024;
 export const MIB = 1024 * KIB;

@@ -1,6 +1,6 @@
 import type { StreamPlace } from "./layout.js";
+import { fromBytes, toBytes } from "./messages.js";
 import { type Connection, type Stored, Stream } from "./stream.js";
-import { fromBytes, toBytes } from "./vault.js";
 
 /** Fits NATS's default limit of 1 MiB, also when a fetch returns it as base64. */
 const PIECE_BYTES = 512 * 1024;

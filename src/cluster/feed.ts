@@ -30,7 +30,7 @@ interface Mark {
 export interface FeedHost<Item> {
   boot: string;
   cachedir: string;
-  state: Pick<Stream<unknown>, "cursor" | "reach">;
+  state: Pick<Stream<unknown>, "cursor" | "known" | "reach">;
   listeners(): string[];
   receive(item: Item, from: { boot: string; live: boolean }): void;
   /** Some of the feed has aged out before this member read it. */
@@ -153,7 +153,9 @@ export class Feed<Item> {
 
   async #receive({ to, state, items }: Batch<Item>, boot: string): Promise<void> {
     const { host } = this;
-    if (!(await host.state.reach(state))) return;
+    // History may name a state that NATS has since lost, so only what is known to exist is awaited for it.
+    await host.state.reach(to.includes(host.boot) ? state : Math.min(state, host.state.known));
+    if (this.connection.ended.aborted) return;
     const from = { boot, live: to.includes(host.boot) };
     for (const item of items) {
       try {

@@ -18,6 +18,9 @@ const JOB_FRESH_MS = 5000;
 /** A member that has heard nobody for this long is the first. */
 const ALONE_MS = 1200;
 
+/** After this long, the writer may have read a state that NATS has since lost. */
+const STATE_WAIT_MS = 15_000;
+
 interface Beat<Job> {
   report: Report;
   heard: Record<string, number>;
@@ -158,7 +161,9 @@ export class Journal<Job> {
   async #receive(beat: Beat<Job>, { boot, number, seq }: Origin): Promise<void> {
     const { host } = this;
     host.feed.expect(beat.feed);
-    if (!(await host.state.reach(beat.state))) return;
+    if (!(await host.state.reach(beat.state, STATE_WAIT_MS))) {
+      return this.connection.abandon("another member has keys that NATS does not give this one");
+    }
     const isOwn = boot === host.boot;
     if (isOwn) this.#readOwn(number);
     else this.members.note({ boot, report: beat.report, beat: number, heardAt: performance.now(), heard: beat.heard });

@@ -76,13 +76,17 @@ export async function placeStream(
 }
 
 /** Rejects if NATS cannot tell. */
-export async function stillStands(link: Link, { name, id }: StreamPlace): Promise<boolean> {
-  return (await findStream(link, name))?.config.description?.endsWith(id) ?? false;
+export async function stillStands(link: Link, { name, id }: StreamPlace, readUpTo: number): Promise<boolean> {
+  const found = await findStream(link, name);
+  return found?.config.description?.endsWith(id) === true && found.state.last_seq >= readUpTo;
 }
 
-function findStream(link: Link, name: string): Promise<StreamInfo | undefined> {
-  return link.manager.streams.info(name).catch((error: unknown) => {
+async function findStream(link: Link, name: string): Promise<StreamInfo | undefined> {
+  const found = await link.manager.streams.info(name).catch((error: unknown) => {
     if (error instanceof JetStreamApiError && error.code === JetStreamApiCodes.StreamNotFound) return undefined;
     throw error;
   });
+  // Without a leader any replica answers, also one that is behind.
+  if (found && found.config.num_replicas > 1 && !found.cluster?.leader) throw new Error(`${name} has no leader`);
+  return found;
 }

@@ -35,9 +35,10 @@ export class Rotation {
   }
 
   /** Resolves when the cluster has a key that is fit for use. */
-  async start(): Promise<void> {
+  async start({ distrustKey }: { distrustKey: boolean }): Promise<void> {
     const { state } = this.parts;
     const { ended } = this.connection;
+    if (distrustKey) this.#askedAt = state.stream.cursor;
     await this.#rotate();
     if (ended.aborted) return;
     this.#secretSeq = state.secret?.seq ?? 0;

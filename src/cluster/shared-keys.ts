@@ -3,28 +3,21 @@ import { join } from "node:path";
 import { writeAtomic } from "../files-atomic.js";
 import type { MinionKeys } from "../keys/minion-keys.js";
 import { type ThrottledLog, throttled } from "../log.js";
-import { StateFile } from "../state-file.js";
 import { inTimeSlices } from "../time-slices.js";
 import { Changes } from "./changes.js";
+import { KeyMark } from "./key-mark.js";
 import { acceptedPem, type KeyRecord, merge, readRecord, sameKey, sameRecord, writeRecord } from "./key-record.js";
-import type { KeyEntry, State } from "./state.js";
+import type { KeyEntry, Numbered, State } from "./state.js";
 import type { Connection } from "./stream.js";
 
 const SET_ASIDE_FOLDER = "minions_set_aside";
 const UPKEEP_MS = 1000;
+/** Far above any key. A larger file is a stray one, and might not fit in a NATS message. */
+const MAX_RECORD_BYTES = 64 * 1024;
 const NOTHING: KeyRecord = {};
-
-/** How far the folders beside this file had followed the cluster, and when. */
-interface Mark {
-  streamId: string;
-  cursor: number;
-  savedAt: number;
-}
 
 /** Keeps this member's key folders and the cluster's state equal, whichever of them changes. */
 export class SharedKeys {
-  /** This member found the cluster without keys, and brought its own. */
-  founded = false;
   readonly changes: Changes;
   /** The shared record that each id's files were last brought up to. */
   readonly #base = new Map<string, KeyRecord>();
@@ -32,9 +25,11 @@ export class SharedKeys {
   readonly #unsent = new Set<string>();
   /** Ids whose files could not be brought up to date. */
   readonly #unwritten = new Set<string>();
-  readonly #file: StateFile<Mark>;
+  /** Ids that this member had when it founded the cluster, and has not sent yet. */
+  readonly #brought = new Set<string>();
   readonly #warn: ThrottledLog;
-  #savedCursor = -1;
+  #mark!: KeyMark;
+  #sent: Numbered<KeyEntry> | undefined;
 
   constructor(
     private readonly connection: Connection,
@@ -43,12 +38,16 @@ export class SharedKeys {
     private readonly pkiDir: string,
   ) {
     this.changes = new Changes(connection.ended);
-    this.#file = new StateFile(pkiDir, "cluster-keys");
     this.#warn = throttled(connection.log, "error");
   }
 
   get trouble(): string | undefined {
     return this.#unwritten.size > 0 ? `${this.#unwritten.size} keys could not be written to pki_dir` : undefined;
+  }
+
+  /** This member brought its keys to the cluster. */
+  get founded(): boolean {
+    return this.#mark.standing === "founder";
   }
 
   get allSent(): boolean {
@@ -68,11 +67,11 @@ export class SharedKeys {
   async start(): Promise<void> {
     const { state, keys } = this;
     const { ended } = this.connection;
-    const mark = this.#readMark();
+    this.#mark = new KeyMark(this.pkiDir, state);
     const setAside: string[] = [];
     const waiting = new Set([...keys.allIds(), ...state.keys.keys()]);
     const settle = (id: string): void => {
-      if (waiting.delete(id) && this.#settleBase(id, mark)) setAside.push(id);
+      if (waiting.delete(id) && this.#settleBase(id)) setAside.push(id);
       this.#bringUpToDate(id);
     };
     const noteTouch = (id: string): void => {
@@ -92,55 +91,53 @@ export class SharedKeys {
   }
 
   saveMark(): void {
-    const { cursor, place } = this.state.stream;
-    if (cursor === this.#savedCursor || !this.allSent || this.trouble) return;
-    this.#guarded(() => this.#file.write({ streamId: place.id, cursor, savedAt: Date.now() }));
-    this.#savedCursor = cursor;
-  }
-
-  /** `undefined` for a newcomer, whose keys count for nothing once the cluster has any. */
-  #readMark(): Mark | undefined {
-    const streamId = this.state.stream.place.id;
-    const found = this.#file.read();
-    if (typeof found !== "string" && found.streamId === streamId) return found;
-    if ([...this.state.keys.values()].some(({ record, revoked }) => revoked || acceptedPem(record))) return undefined;
-    // Saved first, so that a start that is cut short goes on bringing the keys.
-    const mark = { streamId, cursor: 0, savedAt: 0 };
-    this.#file.write(mark);
-    this.founded = true;
-    return mark;
+    if (this.allSent && !this.trouble) this.#guarded(() => this.#mark.save());
   }
 
   /** Decides which side has news about an id after an absence. True if an accepted key is set aside. */
-  #settleBase(id: string, mark: Mark | undefined): boolean {
+  #settleBase(id: string): boolean {
+    const mark = this.#mark;
     const here = readRecord(this.keys, id);
     const entry = this.state.keys.get(id);
     const shared = entry?.record ?? NOTHING;
-    if (mark?.cursor === 0 && !entry?.revoked) return false;
     const pem = acceptedPem(here);
-    const clusterIsNewer = !mark || (entry !== undefined && entry.seq > mark.cursor);
+    if (mark.standing === "founder" && !entry?.revoked) {
+      this.#brought.add(id);
+      if (pem === undefined && mark.wasRevoked(id, acceptedPem(shared))) this.#base.set(id, shared);
+      return false;
+    }
+    const changedSince = (seq = 0): boolean => mark.standing === "newcomer" || seq > mark.cursor;
     // A copy from a backup, or from another member's disk, must not undo a deletion.
-    const isStale = pem !== undefined && (entry ? entry.revoked?.pem === pem : !this.#addedSince(id, mark));
-    this.#base.set(id, clusterIsNewer || isStale ? here : shared);
-    if (pem === undefined || sameKey(here.key, shared.key) || (mark && (entry || !isStale))) return false;
+    const isCopy = pem !== undefined && (entry ? entry.revoked?.pem === pem : !this.#addedSinceMark(id));
+    const key = changedSince(entry?.keyAt) || isCopy ? here.key : shared.key;
+    this.#base.set(id, { key, denied: changedSince(entry?.seq) ? here.denied : shared.denied });
+    const isUnexplained = mark.standing === "newcomer" || (isCopy && !changedSince(entry?.keyAt));
+    if (pem === undefined || sameKey(here.key, shared.key) || !isUnexplained) return false;
     mkdirSync(join(this.pkiDir, SET_ASIDE_FOLDER), { recursive: true });
     writeAtomic(join(this.pkiDir, SET_ASIDE_FOLDER, id), pem);
     return true;
   }
 
-  #addedSince(id: string, mark: Mark | undefined): boolean {
-    return mark !== undefined && statSync(this.keys.folders.path("accepted", id)).ctimeMs >= mark.savedAt;
+  #addedSinceMark(id: string): boolean {
+    return statSync(this.keys.folders.path("accepted", id)).ctimeMs >= this.#mark.savedAt;
   }
 
   #bringUpToDate(id: string): void {
-    const shared = this.state.keys.get(id)?.record ?? NOTHING;
+    const entry = this.state.keys.get(id);
+    const shared = entry?.record ?? NOTHING;
     const written = this.#guarded(() => {
       const here = readRecord(this.keys, id);
-      const merged = merge(this.#base.get(id) ?? NOTHING, here, shared);
+      const isOwn =
+        entry && this.#sent?.id === id && this.#sent.seq === entry.seq && sameRecord(this.#sent.record, shared);
+      const isGhost = entry?.brought && !acceptedPem(here) && this.#mark.wasRevoked(id, acceptedPem(shared));
+      // In both cases whatever the folders hold is newer than the entry.
+      const merged = merge(isOwn || isGhost ? shared : (this.#base.get(id) ?? NOTHING), here, shared);
       writeRecord(this.keys, id, here, merged);
       this.#base.set(id, shared);
-      if (sameRecord(merged, shared)) this.#unsent.delete(id);
-      else this.#unsent.add(id);
+      this.#mark.note(id, acceptedPem(merged));
+      if (!sameRecord(merged, shared)) return void this.#unsent.add(id);
+      this.#unsent.delete(id);
+      this.#brought.delete(id);
     });
     if (written) this.#unwritten.delete(id);
     else this.#unwritten.add(id);
@@ -168,12 +165,17 @@ export class SharedKeys {
       record = readRecord(this.keys, id);
     });
     if (!isRead) this.#unwritten.add(id);
-    if (this.#unwritten.has(id)) this.#unsent.delete(id);
+    const isStray = (record.key?.pem.length ?? 0) + (record.denied?.length ?? 0) > MAX_RECORD_BYTES;
+    if (isStray) this.#warn("size", { id }, "a file in the key folders is too large to be a key, and is not shared");
+    if (isStray || this.#unwritten.has(id)) this.#unsent.delete(id);
+    this.changes.notify();
     if (!this.#unsent.has(id)) return undefined;
     const before = this.state.keys.get(id);
     const pem = acceptedPem(before?.record ?? NOTHING);
     const revoked = pem !== undefined && pem !== acceptedPem(record) ? { pem, seq } : before?.revoked;
-    return { kind: "key", id, record, revoked };
+    const keyAt = before && sameKey(before.record.key, record.key) ? before.keyAt : seq;
+    this.#sent = { kind: "key", id, record, keyAt, revoked, brought: this.#brought.has(id), seq };
+    return this.#sent;
   }
 
   async #keepUp(): Promise<void> {

@@ -1,8 +1,8 @@
 import { EventEmitter } from "node:events";
 import type { KeyRecord } from "./key-record.js";
 import type { StreamPlace } from "./layout.js";
+import { fromBytes, toBytes } from "./messages.js";
 import { type Connection, type Stored, Stream } from "./stream.js";
-import { fromBytes, toBytes } from "./vault.js";
 
 const WRITE_TIMEOUT_MS = 2000;
 const RETRY_MS = 200;
@@ -11,6 +11,10 @@ export interface KeyEntry {
   kind: "key";
   id: string;
   record: KeyRecord;
+  /** The entry that last changed `record.key`. */
+  keyAt: number;
+  /** It was found in a member's folders when that joined, and nobody asked for it now. */
+  brought?: boolean;
   /** The last accepted key that was taken away, and the entry that did it. */
   revoked?: { pem: string; seq: number };
 }
@@ -25,6 +29,7 @@ export interface SecretEntry {
 }
 
 export type StateEntry = KeyEntry | SecretEntry;
+/** `seq` is where an entry was first written. It keeps that when it is written again. */
 export type Numbered<T> = T & { seq: number };
 
 /**
@@ -32,12 +37,12 @@ export type Numbered<T> = T & { seq: number };
  * it takes, so an old one that a stranger writes again opens nowhere.
  */
 export class State extends EventEmitter<{ key: [Numbered<KeyEntry>]; secret: [] }> {
-  readonly stream: Stream<StateEntry>;
+  readonly stream: Stream<Numbered<StateEntry>>;
   readonly keys = new Map<string, Numbered<KeyEntry>>();
   secret: Numbered<SecretEntry> | undefined;
   /** The last entry that took an accepted key away. */
   revokedAt = 0;
-  readonly #byTopic = new Map<string, StateEntry>();
+  readonly #byTopic = new Map<string, Numbered<StateEntry>>();
   #writing: Promise<unknown> = Promise.resolve();
 
   constructor(
@@ -45,10 +50,10 @@ export class State extends EventEmitter<{ key: [Numbered<KeyEntry>]; secret: [] 
     place: StreamPlace,
   ) {
     super();
-    this.stream = new Stream<StateEntry>(connection, place, {
+    this.stream = new Stream<Numbered<StateEntry>>(connection, place, {
       open: ({ blob, seq, topic }) => {
         const plain = connection.vault.open(blob, `${place.id}/${seq}/${topic}`);
-        return plain && fromBytes<StateEntry>(plain);
+        return plain && fromBytes<Numbered<StateEntry>>(plain);
       },
       apply: (entry, stored) => this.#apply(entry, stored),
       forged: ({ topic }) => void this.#restore(topic),
@@ -73,7 +78,7 @@ export class State extends EventEmitter<{ key: [Numbered<KeyEntry>]; secret: [] 
       const entry = decide(after + 1);
       if (!entry) return false;
       const topic = vault.alias(entry.kind === "key" ? `key ${entry.id}` : entry.kind);
-      const blob = vault.seal(toBytes(entry), `${stream.place.id}/${after + 1}/${topic}`);
+      const blob = vault.seal(toBytes({ seq: after + 1, ...entry }), `${stream.place.id}/${after + 1}/${topic}`);
       try {
         // NATS 2.9 takes "after entry 0" for no condition, so the first place gets a filler.
         if (after === 0)
@@ -86,16 +91,19 @@ export class State extends EventEmitter<{ key: [Numbered<KeyEntry>]; secret: [] 
     return false;
   }
 
-  #apply(entry: StateEntry, { seq, topic }: Stored): void {
+  #apply(entry: Numbered<StateEntry>, { topic }: Stored): void {
+    const heldSeq = this.#byTopic.get(topic)?.seq ?? 0;
+    // A member that was away has restored what it last knew, which is older.
+    if (entry.seq < heldSeq) return void this.#restore(topic);
     this.#byTopic.set(topic, entry);
+    if (entry.seq === heldSeq) return;
     if (entry.kind === "secret") {
-      this.secret = { ...entry, seq };
+      this.secret = entry;
       this.emit("secret");
     } else {
-      const numbered = { ...entry, seq };
-      this.keys.set(entry.id, numbered);
+      this.keys.set(entry.id, entry);
       this.revokedAt = Math.max(this.revokedAt, entry.revoked?.seq ?? 0);
-      this.emit("key", numbered);
+      this.emit("key", entry);
     }
   }
 

@@ -1,5 +1,4 @@
 import { createHash, createHmac, hkdfSync, type KeyObject } from "node:crypto";
-import { decode, encode } from "@msgpack/msgpack";
 import { Crypticle } from "../wire/crypticle.js";
 
 const KEY_STRING_BYTES = 56;
@@ -41,14 +40,4 @@ export class Vault {
 
 function digest(text: string): Buffer {
   return createHash("sha256").update(text).digest();
-}
-
-export function toBytes(message: unknown): Buffer {
-  const bytes = encode(message, { ignoreUndefined: true });
-  return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
-}
-
-/** Only for bytes that the vault has opened, which a member of this format wrote. */
-export function fromBytes<T>(bytes: Buffer): T {
-  return decode(bytes) as T;
 }

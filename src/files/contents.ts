@@ -13,6 +13,7 @@ const HASH_STEP_BYTES = 256 * 1024;
 const MAX_HASHES = 100_000;
 /** A file that was swapped for a pipe since it was found must not block the master. */
 const READ_FLAGS = constants.O_RDONLY | constants.O_NONBLOCK;
+const MAX_SPARE_BUFFERS = 8;
 const STR32 = 0xdb;
 const STR32_HEADER_BYTES = 5;
 
@@ -71,7 +72,22 @@ interface ChunkRequest {
   gzipLevel: number;
 }
 
-/** The reply to `_serve_file`. Empty data with a `dest` marks the end of the file. */
+const spareBuffers: Buffer[] = [];
+
+/** A new megabyte for each chunk would keep the collector busy, so large buffers are used again. */
+function borrowBuffer(bytes: number): Buffer {
+  const spare = spareBuffers.pop();
+  return spare && spare.length >= bytes ? spare : Buffer.allocUnsafeSlow(bytes);
+}
+
+function giveBackSoon(buffer: Buffer): void {
+  setImmediate(() => spareBuffers.length < MAX_SPARE_BUFFERS && spareBuffers.push(buffer));
+}
+
+/**
+ * The reply to `_serve_file`. Empty data with a `dest` marks the end of the file.
+ * It must be encrypted in the turn of the loop in which it arrives, since its bytes are then overwritten.
+ */
 export function serveChunk(file: FoundFile, request: ChunkRequest): Packable | Promise<Packable> {
   const { offset, maxBytes, gzipLevel } = request;
   const dest = file.relativePath;
@@ -81,16 +97,19 @@ export function serveChunk(file: FoundFile, request: ChunkRequest): Packable | P
   // The file is read straight into the encoded reply, whose last value it is, so only the cipher copies it.
   const head = pack({ dest, data: null }).subarray(0, -1);
   const dataAt = head.length + STR32_HEADER_BYTES;
-  const reply = Buffer.allocUnsafe(dataAt + wanted);
-  const room = reply.subarray(dataAt);
+  const isLarge = wanted > MAX_DIRECT_BYTES;
+  const reply = isLarge ? borrowBuffer(dataAt + wanted) : Buffer.allocUnsafe(dataAt + wanted);
+  const room = reply.subarray(dataAt, dataAt + wanted);
   const finish = (length: number): Packable | Promise<Packable> => {
     if (gzipLevel !== 0 && length > 0) return compress(room.subarray(0, length), dest, gzipLevel);
     head.copy(reply);
     reply.writeUInt32BE(length, reply.writeUInt8(STR32, head.length));
     return new Raw(reply.subarray(0, dataAt + length));
   };
-  if (wanted <= MAX_DIRECT_BYTES) return finish(readDirectly(file.path, room, offset));
-  return readInPool(file.path, room, offset).then(finish);
+  if (!isLarge) return finish(readDirectly(file.path, room, offset));
+  return readInPool(file.path, room, offset)
+    .then(finish)
+    .finally(() => giveBackSoon(reply));
 }
 
 async function compress(data: Buffer, dest: string, level: number): Promise<Packable> {

@@ -33,7 +33,7 @@ export function receiveChunk({ salt }: Config, id: string, load: Fields): PushRe
 
   mkdirSync(dirname(path), { recursive: true });
   const { O_WRONLY, O_CREAT, O_TRUNC, O_NOFOLLOW } = constants;
-  const descriptor = openSync(path, O_WRONLY | O_CREAT | O_NOFOLLOW | (offset === 0 ? O_TRUNC : 0));
+  const descriptor = openSync(path, O_WRONLY | O_CREAT | O_NOFOLLOW | (offset === 0 ? O_TRUNC : 0), 0o600);
   try {
     if (offset > fstatSync(descriptor).size) return "gap";
     // At its offset, not at the end, so that a chunk sent again after a timeout does no harm.

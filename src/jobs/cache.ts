@@ -31,6 +31,7 @@ export interface ReturnRecord {
 /** What is known of a job that is receiving returns, so that a return costs no digest and no look at the disk. */
 interface OpenJob {
   readonly folder: string;
+  readonly fileMode: number;
   hasLoad: boolean;
   noCache: boolean;
   touchedMs: number;
@@ -57,6 +58,7 @@ export class JobCache extends JobCacheReader {
   readonly #log: Logger;
   readonly #storesReturns: boolean;
   readonly #storesEndTime: boolean;
+  readonly #fileMode: number;
   readonly #open = new Map<string, OpenJob>();
 
   constructor({ config, log }: { config: Config; log: Logger }) {
@@ -64,6 +66,8 @@ export class JobCache extends JobCacheReader {
     this.#log = log;
     this.#storesReturns = config.salt.job_cache && !config.salt.ext_job_cache;
     this.#storesEndTime = config.salt.job_cache_store_endtime;
+    // Arguments and returns can hold secrets. Where other users may publish, they need to read them, as under Salt.
+    this.#fileMode = config.salt.publisher_acl.size > 0 || config.raw.has("external_auth") ? 0o666 : 0o600;
     this.reserve = new SpaceReserve(config.salt.cachedir);
   }
 
@@ -74,8 +78,8 @@ export class JobCache extends JobCacheReader {
       for (let borrowed = false; ; borrowed = true) {
         try {
           createFolder(job, jid);
-          mergeMinions(job.folder, minionsFile(), minions);
-          writeWhole(job.folder, LOAD_FILE, loadMsgpack);
+          mergeMinions(job, minionsFile(), minions);
+          writeWhole(job.folder, LOAD_FILE, loadMsgpack, job.fileMode);
           if (borrowed && !job.hasLoad) this.reserve.lentTo(job.folder);
           job.hasLoad = true;
           return;
@@ -92,7 +96,7 @@ export class JobCache extends JobCacheReader {
     const job = this.#openJob(jid);
     return this.#attempt(() => {
       createFolder(job, jid);
-      mergeMinions(job.folder, minionsFile(syndicId), minions);
+      mergeMinions(job, minionsFile(syndicId), minions);
     });
   }
 
@@ -156,7 +160,8 @@ export class JobCache extends JobCacheReader {
 
   #noteReturn(job: OpenJob, jid: string): void {
     const now = Date.now();
-    if (this.#storesEndTime) this.#attempt(() => writeWhole(job.folder, END_TIME_FILE, formatEndTime(now)));
+    if (this.#storesEndTime)
+      this.#attempt(() => writeWhole(job.folder, END_TIME_FILE, formatEndTime(now), job.fileMode));
     if (now - job.touchedMs < TOUCH_INTERVAL_MS) return;
     // As in Salt, a job's age counts from its last return.
     job.touchedMs = now;
@@ -173,7 +178,7 @@ export class JobCache extends JobCacheReader {
       if (this.#open.size >= MAX_OPEN_JOBS) this.#open.clear();
       const folder = this.folderOf(jid);
       const noCache = existsSync(`${folder}/${NO_CACHE_FILE}`);
-      job = { folder, hasLoad: false, noCache, touchedMs: 0, lastWritten: new Map() };
+      job = { folder, fileMode: this.#fileMode, hasLoad: false, noCache, touchedMs: 0, lastWritten: new Map() };
       this.#open.set(jid, job);
     }
     return job;
@@ -225,10 +230,10 @@ function makeFolders(path: string): void {
   }
 }
 
-function mergeMinions(folder: string, name: string, minions: string[]): void {
+function mergeMinions({ folder, fileMode }: OpenJob, name: string, minions: string[]): void {
   const path = `${folder}/${name}`;
   const all = existsSync(path) ? [...new Set([...readMinions(path), ...minions])].sort() : minions;
-  writeWhole(folder, name, pack(all, "network"));
+  writeWhole(folder, name, pack(all, "network"), fileMode);
 }
 
 /** False if the minion has returned already. A folder without a return was left by a crash, and is used again. */
@@ -266,15 +271,15 @@ function writeOrShare(job: OpenJob, folder: string, name: string, bytes: Buffer)
       // Too many links, or a file system without them: write a new file.
     }
   }
-  writeWhole(folder, name, bytes);
+  writeWhole(folder, name, bytes, job.fileMode);
   // Copied, since `bytes` may be a view of a large message.
   if (bytes.length <= MAX_SHARED_BYTES) job.lastWritten.set(name, { path, bytes: Buffer.from(bytes) });
 }
 
-function writeWhole(folder: string, name: string, content: Buffer | string): void {
+function writeWhole(folder: string, name: string, content: Buffer | string, mode: number): void {
   const temporary = `${folder}/${TEMPORARY_FILE}`;
   try {
-    writeFileSync(temporary, content);
+    writeFileSync(temporary, content, { mode });
     renameSync(temporary, `${folder}/${name}`);
   } catch (error) {
     discard(temporary);

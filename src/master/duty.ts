@@ -2,10 +2,16 @@
 export class Duty {
   private readonly listeners: (() => void)[] = [];
 
+  private changedAt = performance.now();
+
   constructor(private current: boolean) {}
 
   get held(): boolean {
     return this.current;
+  }
+
+  get heldForMs(): number {
+    return this.current ? performance.now() - this.changedAt : 0;
   }
 
   onChange(listener: () => void): void {
@@ -15,6 +21,7 @@ export class Duty {
   set(held: boolean): void {
     if (held === this.current) return;
     this.current = held;
+    this.changedAt = performance.now();
     for (const listener of this.listeners) listener();
   }
 }

@@ -30,6 +30,15 @@ export function sign(privateKey: KeyObject, message: Buffer, hash: Hash): Promis
   return signInPool(hash, message, privateKey);
 }
 
+export function signHere(privateKey: KeyObject, message: Buffer, hash: Hash): Buffer {
+  return crypto.sign(hash, message, privateKey);
+}
+
+/** With a key of Salt's default size, a trip through the thread pool costs nearly half as much as the operation. */
+export function isQuickKey(privateKey: KeyObject): boolean {
+  return (privateKey.asymmetricKeyDetails?.modulusLength ?? 0) <= 2048;
+}
+
 export function verify(publicKey: KeyObject, message: Buffer, signature: Buffer, hash: Hash): boolean {
   return crypto.verify(hash, message, publicKey, signature);
 }

@@ -3,7 +3,7 @@ import { connect } from "node:net";
 import { join } from "node:path";
 import { finished } from "node:stream/promises";
 import type { Config } from "../../config/config.js";
-import { errorCode, errorMessage } from "../../errors.js";
+import { BrineError, errorCode, errorMessage } from "../../errors.js";
 import { busEvent, encodeFrame, PULL_SOCKET } from "../../events/frames.js";
 import { askMaster } from "../../health/control-client.js";
 import { writeDropFile } from "../../keys/drop-file.js";
@@ -74,6 +74,11 @@ async function waitForMaster(config: Config, ids: string[]): Promise<void> {
   } catch (error) {
     if (!["MASTER_NOT_RUNNING", "CONTROL_DENIED", "CONTROL_UNKNOWN_COMMAND"].includes(errorCode(error) ?? ""))
       throw error;
+    if (config.brine.cluster.nats.length === 0 || ids.length === 0) return;
+    const message = `the keys are changed here, but other members may not know: ${errorMessage(error)}`;
+    throw new BrineError("CLUSTER_NOT_IN_STEP", message, {
+      remedy: "They learn of it once this member is ready. To act sooner, make the change on a ready member.",
+    });
   }
 }
 

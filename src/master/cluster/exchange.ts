@@ -7,13 +7,15 @@ import type { Master } from "../context.js";
 import { contentBytes, type Fact, isFact, type News, type Newsroom, subjectOf } from "./news.js";
 
 const PRESENCE_MS = 200;
+/** News that was on its way when the duty moved arrives within this, and before the new reactor listens. */
+const HANDOVER_MS = 500;
 const COPY_STEP = { facts: 200, bytes: 4 * 1024 * 1024 };
 const COPY_FLUSH_MS = 30_000;
 /** In place of a boot: the member that founded the cluster gives all others what it knows. */
 const EVERYONE = "*";
 
 type Item =
-  | News
+  | (News & { onDuty: boolean })
   | { kind: "presence"; whole: boolean; came: string[]; went: string[] }
   | { kind: "want"; from: string }
   | { kind: "copy"; for: string; fact: Fact }
@@ -85,7 +87,7 @@ export class Exchange {
 
   send(news: News): void {
     if (isFact(news)) this.#wanting?.changed.add(subjectOf(news));
-    this.feed.send(news, contentBytes(news));
+    this.feed.send({ ...news, onDuty: this.parts.master.duty.held }, contentBytes(news));
   }
 
   /** For members that may have given this one up. */
@@ -116,6 +118,7 @@ export class Exchange {
 
   #receive(item: Item, from: { boot: string; live: boolean }): void {
     const { boot, newsroom } = this.parts;
+    const { duty } = this.parts.master;
     if (item.kind === "presence") {
       if (from.live) this.#notePresence(from.boot, item);
     } else if (item.kind === "want") {
@@ -127,7 +130,9 @@ export class Exchange {
       if (item.for === boot && from.boot === this.#wanting?.donor) this.#gotData();
     } else {
       if (isFact(item)) this.#wanting?.changed.add(subjectOf(item));
-      newsroom.apply(item, from.live);
+      // A member that lost the duty while it was cut off has already reacted to these itself.
+      const isStale = item.onDuty && duty.heldForMs > HANDOVER_MS;
+      newsroom.apply(item, from.live && !isStale);
     }
   }
 

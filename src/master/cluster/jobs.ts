@@ -18,6 +18,8 @@ export class ClusterJobs {
   readonly #queue: PublicationQueue<Queued>;
   #inFlight: Waiting<Queued>[] = [];
   readonly #logUndelivered;
+  /** Set once a stopping member has handed its minions over, so that later jobs are none of its business. */
+  portIsClosed = false;
 
   constructor(
     private readonly master: Master,
@@ -71,6 +73,7 @@ export class ClusterJobs {
 
   receive(jobs: OutgoingJob[], seq: number, fresh: boolean): void {
     const { master } = this;
+    if (this.portIsClosed) return;
     // Other members may have sent it, so whatever went wrong here, the job's fate is uncertain.
     const missed = (why: string) =>
       ({ reason: "uncertain", detail: `${this.memberName} did not send it: ${why}` }) as const;

@@ -7,6 +7,7 @@ import { Changes } from "../../cluster/changes.js";
 import { Holds } from "../../cluster/holds.js";
 import { connectionOptions, describeFailure, Link } from "../../cluster/link.js";
 import { ClusterSecrets } from "../../cluster/secrets.js";
+import { SerialMark } from "../../cluster/serial-mark.js";
 import { Vault } from "../../cluster/vault.js";
 import { BrineError, errorMessage } from "../../errors.js";
 import { newJid } from "../../jobs/jid.js";
@@ -35,6 +36,7 @@ export class Member implements Role, Standing {
   readonly jobs: ClusterJobs;
   readonly newsroom: Newsroom;
   readonly holds = new Holds();
+  readonly serials: SerialMark;
   /** Minions may come back to any member, so the cluster waits for them, not this member's port. */
   readonly awaitedAtStart = 0;
   membership: Membership | undefined;
@@ -57,6 +59,7 @@ export class Member implements Role, Standing {
     const whyWaiting = () => this.doubt ?? this.holdReason ?? "jobs came faster than NATS took them";
     this.jobs = new ClusterJobs(master, this.name, whyWaiting);
     this.newsroom = new Newsroom(master, (news) => this.membership?.exchange.send(news));
+    this.serials = new SerialMark(cachedir, log);
     this.#moves = new Moves(this);
 
     // Keys from its time alone would know nothing of later removals if this master ran alone again.
@@ -148,9 +151,10 @@ export class Member implements Role, Standing {
     this.#moves.resume();
   }
 
-  leave(): Promise<void> {
+  async leave(): Promise<void> {
     this.#stopping = true;
-    return this.#moves.leave();
+    await this.#moves.leave();
+    this.jobs.portIsClosed = true;
   }
 
   async close(): Promise<void> {
@@ -164,6 +168,7 @@ export class Member implements Role, Standing {
       membership.left = true;
       await membership.journal.announced(FAREWELL_MS);
     }
+    this.serials.save();
     this.#closed.abort();
     await sleep(0);
   }

@@ -6,6 +6,7 @@ import { placeStream, type StreamPlace, stillStands } from "../../cluster/layout
 import type { Report } from "../../cluster/members.js";
 import { Rotation } from "../../cluster/rotation.js";
 import type { ClusterSecrets } from "../../cluster/secrets.js";
+import type { SerialMark } from "../../cluster/serial-mark.js";
 import { SharedKeys } from "../../cluster/shared-keys.js";
 import { type SecretEntry, State } from "../../cluster/state.js";
 import type { Connection } from "../../cluster/stream.js";
@@ -30,6 +31,7 @@ export interface Standing {
   readonly jobs: ClusterJobs;
   readonly newsroom: Newsroom;
   readonly holds: Holds;
+  readonly serials: SerialMark;
   readonly out: boolean;
   /** The subscribers that will stay on this member. */
   readonly staying: number;
@@ -81,7 +83,10 @@ export class Membership {
       report: () => this.report,
       takeJobs: () => (this.#mayWriteJobs ? jobs.take() : []),
       settle: (written) => jobs.settle(written),
-      receiveJobs: (received, seq, fresh) => jobs.receive(received, seq, fresh),
+      receiveJobs: (received, seq, fresh) => {
+        standing.serials.note(places.journal, seq);
+        jobs.receive(received, seq, fresh);
+      },
       review: () => this.#review(),
     });
   }
@@ -129,8 +134,10 @@ export class Membership {
     if (!(await state.stream.reach(state.stream.place.lastSeq))) return;
     this.#stage = "bringing the key folders and the cluster into step";
     await this.keys.start();
-    await this.rotation.start();
+    const distrustKey = this.standing.serials.isBeyond(this.places.journal);
+    await this.rotation.start({ distrustKey });
     if (ended.aborted) return;
+    if (distrustKey) this.standing.serials.note(this.places.journal, 0);
     const adopt = (): void => this.standing.secrets.adopt(state.secret as SecretEntry);
     state.on("secret", adopt);
     adopt();
@@ -188,10 +195,10 @@ export class Membership {
     const { link, ended, abandon } = this.connection;
     while (!ended.aborted) {
       await this.journal.changes.pause(VERIFY_MS);
-      for (const place of Object.values(this.places)) {
+      for (const { place, cursor } of [this.state.stream, this.journal.stream, this.exchange.feed.stream]) {
         if (ended.aborted || !link.connected) break;
-        const stands = await stillStands(link, place).catch(() => true);
-        if (!stands) abandon(`the NATS stream ${place.name} is gone, or has been made anew`);
+        const stands = await stillStands(link, place, cursor).catch(() => true);
+        if (!stands) abandon(`the NATS stream ${place.name} is gone, or has lost entries`);
       }
     }
   }

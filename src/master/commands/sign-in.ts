@@ -1,4 +1,5 @@
 import { createHash, type KeyObject, webcrypto } from "node:crypto";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { admit, type Outcome } from "../../auth/admission.js";
 import { Autosign } from "../../auth/autosign.js";
 import { SignInQueue } from "../../auth/sign-in-queue.js";
@@ -12,8 +13,10 @@ import {
   ENCRYPTION_HASHES,
   encryptOaep,
   type Hash,
+  isQuickKey,
   SIGNING_HASHES,
   sign,
+  signHere,
   signX931,
 } from "../../wire/rsa.js";
 import { BAD_LOAD } from "../authenticate.js";
@@ -52,11 +55,13 @@ class SignInDesk {
   private readonly autosign: Autosign;
   private readonly results: Counter;
   private readonly keySignatures = new WeakMap<Crypticle, Buffer>();
+  private readonly usesPool: boolean;
   private poolKey: Promise<webcrypto.CryptoKey> | undefined;
 
   constructor(private readonly master: Master) {
     const { config, log, metrics, refusals } = master;
     this.queue = new SignInQueue(config.brine.limits.sign_in_queue);
+    this.usesPool = !isQuickKey(master.masterKey.privateKey);
     this.autosign = new Autosign(config, log, refusals);
     this.results = metrics.counter("brine_sign_ins_total", "Sign-in requests, by outcome.", ["result"]);
     metrics.gauge("brine_sign_in_queue", "Sign-ins waiting for their turn.").collect(() => this.queue.length);
@@ -101,6 +106,8 @@ class SignInDesk {
 
   private async answer(signIn: SignIn): Promise<Packable> {
     const { master, autosign } = this;
+    // Other requests are served between any two batches of sign-ins.
+    await nextTurn();
     const { config, keys, presence, refusals } = master;
     const { load, id, pem, peer } = signIn;
     const grains = load.fields("autosign_grains");
@@ -118,7 +125,8 @@ class SignInDesk {
     }
     const body = outcome === "accept" ? await this.welcome(signIn) : { ret: RET_OF[outcome] };
     const signed = pack({ ...body, nonce: load.raw("nonce") });
-    return { enc: "clear", load: signed, sig: await sign(master.masterKey.privateKey, signed, signIn.signingHash) };
+    const sig = await (this.usesPool ? sign : signHere)(master.masterKey.privateKey, signed, signIn.signingHash);
+    return { enc: "clear", load: signed, sig };
   }
 
   private async welcome(signIn: SignIn): Promise<Body> {
@@ -161,7 +169,7 @@ class SignInDesk {
     const { privateKey } = this.master.masterKey;
     try {
       // WebCrypto decrypts on the thread pool, but knows no SHA-224.
-      if (encryptionHash !== "sha1") return decryptOaep(privateKey, token, encryptionHash);
+      if (!this.usesPool || encryptionHash !== "sha1") return decryptOaep(privateKey, token, encryptionHash);
       this.poolKey ??= importForDecryption(privateKey);
       return Buffer.from(await webcrypto.subtle.decrypt("RSA-OAEP", await this.poolKey, token));
     } catch {
