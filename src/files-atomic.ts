@@ -1,5 +1,6 @@
 import { closeSync, fsyncSync, openSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
+import { errorCode } from "./errors.js";
 
 export interface AtomicWriteOptions {
   mode?: number;
@@ -12,9 +13,17 @@ export interface AtomicWriteOptions {
 /** Replaces a file so that a reader, or a restart after SIGKILL, sees the old content or the new. */
 export function writeAtomic(path: string, content: string | Uint8Array, options: AtomicWriteOptions = {}): void {
   const scratch = join(options.scratchDir ?? dirname(path), `.brine-${process.pid}.tmp`);
-  try {
-    rmSync(scratch, { force: true });
+  const create = (): void =>
     writeFileSync(scratch, content, { mode: options.mode ?? 0o600, flag: "wx", flush: options.durable ?? false });
+  try {
+    try {
+      create();
+    } catch (error) {
+      // Left by a killed process of the same id.
+      if (errorCode(error) !== "EEXIST") throw error;
+      rmSync(scratch);
+      create();
+    }
     renameSync(scratch, path);
   } catch (error) {
     rmSync(scratch, { force: true });

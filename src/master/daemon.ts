@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { setFlagsFromString } from "node:v8";
 import type { Config } from "../config/config.js";
 import { BrineError, errorCode } from "../errors.js";
 import { Checks } from "../health/checks.js";
@@ -26,6 +27,7 @@ import { lockSockDir } from "./process/sock-dir-lock.js";
 import { startMaster } from "./start.js";
 
 const READY_POLL_MS = 50;
+const HEAP_GROWTH_PERCENT = 30;
 /** Salt's code for "the ports are not available", which init scripts know. */
 const EXIT_OCCUPIED = 4;
 
@@ -47,6 +49,8 @@ export class Daemon {
 
   /** Starts the master. From here on the process ends by a signal or a fault, and reports either itself. */
   async run(): Promise<void> {
+    // On a host with much memory V8 lets garbage grow to three times the live heap, which a large fleet feels.
+    setFlagsFromString(`--heap-growing-percent=${HEAP_GROWTH_PERCENT}`);
     for (const signal of ["SIGTERM", "SIGINT"]) process.on(signal, () => void this.#stop(signal, 0));
     process.on("SIGHUP", () => this.#logging.reopen());
     process.on("SIGUSR1", () => {}); // Node would open its debugger, to every local user.

@@ -7,11 +7,12 @@ import type { RequestHandler } from "../transport/request/listener.js";
 import { pack, Raw, strHeader } from "../wire/codec.js";
 import { Crypticle, newKeyString, totalLength } from "../wire/crypticle.js";
 import { Fields } from "../wire/fields.js";
-import { ENCRYPTION_HASHES, encryptOaep, SIGNING_HASHES, sign } from "../wire/rsa.js";
+import { ENCRYPTION_HASHES, encryptOaep, SIGNING_HASHES, signCheaply } from "../wire/rsa.js";
 import { MsgpackError } from "../wire/scan.js";
 import { type Authenticated, authenticate, BAD_LOAD, FILE_COMMANDS, NOT_A_MAP } from "./authenticate.js";
 import { type Master, type MinionReply, PackedParts } from "./context.js";
 import { LargeRequestGate, looksEncrypted } from "./large-requests.js";
+import { Turns } from "./turns.js";
 
 /** Earlier protocols have no nonces and no signed replies, and no supported minion speaks them. */
 const OLDEST_PROTOCOL = 2;
@@ -28,6 +29,7 @@ type Answer = ReplyParts | Promise<ReplyParts>;
 
 /** Turns each request into exactly one reply: opens its envelope, runs the command from its table, seals the result. */
 export class Dispatcher implements RequestHandler {
+  private readonly turns = new Turns();
   private readonly gate: LargeRequestGate;
   private readonly logFailure: ThrottledLog;
   private readonly latency: Histogram;
@@ -65,7 +67,7 @@ export class Dispatcher implements RequestHandler {
   }
 
   private route(body: Buffer, peer: Peer): Answer {
-    const { config, dialect, refusals, presence, role } = this.master;
+    const { config, dialect, refusals, presence } = this.master;
     const envelope = Fields.parseRequest(body, config.brine.limits.nesting, MAX_OPEN_FIELDS);
     const enc = envelope?.text("enc");
     const load = envelope?.raw("load");
@@ -87,12 +89,17 @@ export class Dispatcher implements RequestHandler {
       refusals.refused("protocol-version", "refused a request: its protocol is below minimum_auth_version", facts);
       return plain(BAD_LOAD);
     }
-    // Keys that may be out of date must not judge a minion.
-    const waiting = enc === "aes" || clearLoad?.text("cmd") === "_auth" ? role.awaitStep(peer) : undefined;
-    if (waiting) return waiting.then(() => (peer.closed ? plain(BAD_LOAD) : this.request(body, peer)));
-    if (enc === "clear") return clearLoad ? this.runClear(clearLoad, version, peer) : plain(NOT_A_MAP);
-    const request = authenticate(this.master, envelope, version, peer);
-    return typeof request === "string" ? plain(request) : this.runEncrypted(request, envelope, peer);
+    if (enc === "clear" && !clearLoad) return plain(NOT_A_MAP);
+    if (!clearLoad) return this.turns.run(() => this.inStep(peer, () => this.runEncrypted(envelope, version, peer)));
+    const run = () => this.runClear(clearLoad, version, peer);
+    return clearLoad.text("cmd") === "_auth" ? this.inStep(peer, run) : run();
+  }
+
+  /** Keys that may be out of date must not judge a minion. */
+  private inStep(peer: Peer, run: () => Answer): Answer {
+    const waiting = this.master.role.awaitStep(peer);
+    if (!waiting) return run();
+    return waiting.then(() => (peer.closed ? plain(BAD_LOAD) : this.turns.run(() => this.inStep(peer, run))));
   }
 
   private runClear(load: Fields, version: number, peer: Peer): Answer {
@@ -109,7 +116,9 @@ export class Dispatcher implements RequestHandler {
     );
   }
 
-  private runEncrypted(request: Authenticated, envelope: Fields, peer: Peer): Answer {
+  private runEncrypted(envelope: Fields, version: number, peer: Peer): Answer {
+    const request = authenticate(this.master, envelope, version, peer);
+    if (typeof request === "string") return plain(request);
     const { cmd, load, key } = request;
     const command = this.master.minionCommands.get(cmd);
     if (!command) return sealed({}, request);
@@ -142,7 +151,7 @@ export class Dispatcher implements RequestHandler {
     const keyString = newKeyString();
     const key = encryptOaep(publicKey, Buffer.from(keyString), encryptionHash);
     const data = pack({ key, pillar: new Raw(Buffer.concat(packed(pillar))), nonce: request.nonce });
-    const sig = await sign(this.master.masterKey.privateKey, data, signingHash);
+    const sig = await signCheaply(this.master.masterKey.privateKey, data, signingHash);
     return [pack({ key, pillar: new Crypticle(keyString).seal(pack({ data, sig })) })];
   }
 

@@ -30,8 +30,9 @@ export function sign(privateKey: KeyObject, message: Buffer, hash: Hash): Promis
   return signInPool(hash, message, privateKey);
 }
 
-export function signHere(privateKey: KeyObject, message: Buffer, hash: Hash): Buffer {
-  return crypto.sign(hash, message, privateKey);
+/** As `sign`, for a caller that spreads its work over turns of the loop. */
+export async function signCheaply(privateKey: KeyObject, message: Buffer, hash: Hash): Promise<Buffer> {
+  return isQuickKey(privateKey) ? crypto.sign(hash, message, privateKey) : signInPool(hash, message, privateKey);
 }
 
 /** With a key of Salt's default size, a trip through the thread pool costs nearly half as much as the operation. */

@@ -15,8 +15,7 @@ import {
   type Hash,
   isQuickKey,
   SIGNING_HASHES,
-  sign,
-  signHere,
+  signCheaply,
   signX931,
 } from "../../wire/rsa.js";
 import { BAD_LOAD } from "../authenticate.js";
@@ -25,6 +24,8 @@ import type { ClearRequest, Master } from "../context.js";
 /** A real request is a key, a token and a few grains. It waits in a queue, and its nonce is signed. */
 const MAX_REQUEST_BYTES = 16 * 1024;
 const MAX_NONCE_BYTES = 64;
+/** Bounded, since minions that time out reconnect, and a large fleet would then keep its own sign-ins out. */
+const GIVE_WAY_MS = 12;
 
 /** `true` makes a minion ask again later, and `false` makes it exit. */
 const RET_OF: Record<Exclude<Outcome, "accept">, boolean | "full"> = {
@@ -56,6 +57,7 @@ class SignInDesk {
   private readonly results: Counter;
   private readonly keySignatures = new WeakMap<Crypticle, Buffer>();
   private readonly usesPool: boolean;
+  private givingWay: Promise<void> | undefined;
   private poolKey: Promise<webcrypto.CryptoKey> | undefined;
 
   constructor(private readonly master: Master) {
@@ -104,10 +106,24 @@ class SignInDesk {
     return reply;
   }
 
+  /**
+   * Lets other requests in between two batches of sign-ins. Node accepts one connection in each turn of its loop, so
+   * while connections wait, turns must be short, or a caller would queue behind the whole fleet.
+   */
+  private async giveWay(): Promise<void> {
+    const { listener } = this.master;
+    const until = performance.now() + GIVE_WAY_MS;
+    for (let accepted = -1; accepted !== listener.accepted && performance.now() < until; ) {
+      accepted = listener.accepted;
+      await nextTurn();
+    }
+    this.givingWay = undefined;
+  }
+
   private async answer(signIn: SignIn): Promise<Packable> {
     const { master, autosign } = this;
-    // Other requests are served between any two batches of sign-ins.
-    await nextTurn();
+    this.givingWay ??= this.giveWay();
+    await this.givingWay;
     const { config, keys, presence, refusals } = master;
     const { load, id, pem, peer } = signIn;
     const grains = load.fields("autosign_grains");
@@ -125,7 +141,7 @@ class SignInDesk {
     }
     const body = outcome === "accept" ? await this.welcome(signIn) : { ret: RET_OF[outcome] };
     const signed = pack({ ...body, nonce: load.raw("nonce") });
-    const sig = await (this.usesPool ? sign : signHere)(master.masterKey.privateKey, signed, signIn.signingHash);
+    const sig = await signCheaply(master.masterKey.privateKey, signed, signIn.signingHash);
     return { enc: "clear", load: signed, sig };
   }
 

@@ -1,6 +1,6 @@
 import type { Socket } from "node:net";
 import { totalLength } from "../../wire/crypticle.js";
-import { GREETING, PING, replyHeader, ZmtpError, type ZmtpEvents, ZmtpReader } from "./zmtp.js";
+import { OPENING, PING, replyHeader, ZmtpError, type ZmtpEvents, ZmtpReader } from "./zmtp.js";
 
 /** A REQ peer has one request open; a DEALER that sends more than this is not read until some are answered. */
 const MAX_OPEN_REQUESTS = 8;
@@ -69,7 +69,7 @@ export class Connection implements Peer, ZmtpEvents {
     socket.on("data", (chunk: Buffer) => this.read(chunk));
     socket.on("drain", () => this.resume());
     socket.on("end", onGone).on("error", onGone);
-    socket.write(GREETING);
+    socket.write(OPENING);
   }
 
   get handshaken(): boolean {

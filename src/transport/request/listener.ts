@@ -40,6 +40,8 @@ class Budget {
 /** The request port: accepts connections and keeps them within the limits on number, memory and time. */
 export class RequestListener {
   readonly maxConnections: number;
+  /** Connections since the start. */
+  accepted = 0;
   private readonly config: Config;
   private readonly refusals: Refusals;
   private readonly closes: Counter;
@@ -113,6 +115,7 @@ export class RequestListener {
   }
 
   private accept(socket: Socket): void {
+    this.accepted += 1;
     if (this.size >= this.maxConnections) {
       const what = `the request port is at ${this.maxConnections} connections, so an idle one was closed`;
       this.refusals.pastLimit("connections", `${what}; the descriptor limit is ${descriptorLimit()}`);

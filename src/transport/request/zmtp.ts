@@ -23,9 +23,11 @@ function command(name: string, data: Buffer): Buffer {
   return Buffer.concat([Buffer.of(COMMAND, 1 + name.length + data.length, name.length), Buffer.from(name), data]);
 }
 
-export const GREETING = Buffer.alloc(GREETING_BYTES);
+const GREETING = Buffer.alloc(GREETING_BYTES);
 GREETING.write("\xff\0\0\0\0\0\0\0\x01\x7f\x03\x01NULL", "latin1");
-export const READY = command("READY", Buffer.from("\x0bSocket-Type\0\0\0\x06ROUTER", "latin1"));
+const READY = command("READY", Buffer.from("\x0bSocket-Type\0\0\0\x06ROUTER", "latin1"));
+/** Nothing in either depends on the peer, and sending them together saves a write and a round trip. */
+export const OPENING = Buffer.concat([GREETING, READY]);
 export const PING = command("PING", Buffer.alloc(2));
 
 /** Everything that goes before a reply's body: the request's routing frames, then the body's header. */
@@ -126,7 +128,6 @@ export class ZmtpReader {
     if (!bytes.subarray(12, 32).equals(GREETING.subarray(12, 32))) throw new ZmtpError("the mechanism is not NULL");
     this.answersPings = major > 3 || minor > 0;
     this.step = "header";
-    this.events.send(READY);
     return GREETING_BYTES;
   }
 
