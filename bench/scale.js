@@ -23,6 +23,7 @@ const options = program
   .name("npm run bench:scale --")
   .description("Checks Brine with a large fleet of simulated minions, and prints Markdown.")
   .option("--minions <count>", "simulated minions; CPU per return is compared with a tenth as many", count, 10_000)
+  .option("--sign-in-seconds <count>", "how long a minion waits for its sign-in, as auth_timeout", count, 5)
   .option("--profile <dir>", "write CPU profiles of Brine there; it slows Brine down")
   .parse()
   .opts();
@@ -34,7 +35,11 @@ async function startSite(size) {
   writePillar(site, "plain");
   await site.startBrine(brineOptions({ profileDir: options.profile }));
   progress(`making ${figure(size)} minions`);
-  return { site, fleet: await Fleet.create(site, size), pinger: await Pinger.connect(site) };
+  return {
+    site,
+    fleet: await Fleet.create(site, size, { signInTimeoutMs: options.signInSeconds * 1000 }),
+    pinger: await Pinger.connect(site),
+  };
 }
 
 /** Both fleets send the same number of returns, before and during the measurement, so the master is equally warm. */

@@ -24,8 +24,9 @@ import type { ClearRequest, Master } from "../context.js";
 /** A real request is a key, a token and a few grains. It waits in a queue, and its nonce is signed. */
 const MAX_REQUEST_BYTES = 16 * 1024;
 const MAX_NONCE_BYTES = 64;
-/** Bounded, since minions that time out reconnect, and a large fleet would then keep its own sign-ins out. */
-const GIVE_WAY_MS = 12;
+/** Less once minions give up and reconnect, or a large fleet would keep its own sign-ins out. */
+const GIVE_WAY_MS = { usual: 50, whileMinionsRetry: 15 };
+const RETRY_WAVE_MS = 5000;
 
 /** `true` makes a minion ask again later, and `false` makes it exit. */
 const RET_OF: Record<Exclude<Outcome, "accept">, boolean | "full"> = {
@@ -58,6 +59,7 @@ class SignInDesk {
   private readonly keySignatures = new WeakMap<Crypticle, Buffer>();
   private readonly usesPool: boolean;
   private givingWay: Promise<void> | undefined;
+  private abandonedAt = Number.NEGATIVE_INFINITY;
   private poolKey: Promise<webcrypto.CryptoKey> | undefined;
 
   constructor(private readonly master: Master) {
@@ -97,7 +99,10 @@ class SignInDesk {
       () => peer.closed,
       () => this.answer(signIn),
     );
-    if (reply === "abandoned") this.results.labels("abandoned").inc();
+    if (reply === "abandoned") {
+      this.abandonedAt = performance.now();
+      this.results.labels("abandoned").inc();
+    }
     if (reply === "full") {
       refusals.pastLimit("sign_in_queue", "too many sign-ins are waiting", facts);
       // With no reply a minion tries again after its time-out, where any reply would bring it back at once or end it.
@@ -112,7 +117,8 @@ class SignInDesk {
    */
   private async giveWay(): Promise<void> {
     const { listener } = this.master;
-    const until = performance.now() + GIVE_WAY_MS;
+    const minionsRetry = performance.now() - this.abandonedAt < RETRY_WAVE_MS;
+    const until = performance.now() + GIVE_WAY_MS[minionsRetry ? "whileMinionsRetry" : "usual"];
     for (let accepted = -1; accepted !== listener.accepted && performance.now() < until; ) {
       accepted = listener.accepted;
       await nextTurn();
