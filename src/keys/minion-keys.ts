@@ -16,7 +16,7 @@ const FILES_PER_TURN = 100;
 /** One accepted key. A replaced key is a new object, so nothing learnt about the old one carries over. */
 export class AcceptedKey {
   private parsed: KeyObject | undefined;
-  private knownToken: Buffer | undefined;
+  private knownToken: Uint8Array | undefined;
 
   constructor(
     readonly id: string,
@@ -37,7 +37,8 @@ export class AcceptedKey {
   signed(token: Buffer): boolean {
     if (this.knownToken) return sameSecret(this.knownToken, token);
     if (!this.publicKey || !verifyX931(this.publicKey, TOKEN_MESSAGE, token)) return false;
-    this.knownToken = Buffer.from(token);
+    // Not `Buffer.from`, whose result would keep a slab of 8 KiB alive for each minion.
+    this.knownToken = new Uint8Array(token);
     return true;
   }
 }
