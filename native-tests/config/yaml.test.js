@@ -53,6 +53,10 @@ t.test("a fault has a kind, a line and a column, and quotes no value", async (t)
   }
 });
 
+t.test("the fence of a pasted code block is named", async (t) => {
+  t.throws(() => parseYaml("```yaml\na: 1\n```\n"), { line: 1, message: /Markdown code block/ });
+});
+
 t.test("aliases and nesting are bounded", async (t) => {
   const aliasLimit = { fault: "limit", message: /brine\.limits\.yaml_alias_nodes/ };
   t.throws(() => parseYaml(aliasBomb(30)), aliasLimit);

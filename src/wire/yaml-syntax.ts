@@ -118,6 +118,7 @@ function doubtAbout(
   const { source } = token;
   switch (token.type) {
     case "scalar":
+      if (source.startsWith("```")) return "this is the fence of a Markdown code block; remove it";
       if (inFlow && /^[?:]|:\?/.test(source)) return "quote this value inside brackets";
       if (/\n *\t/.test(source)) return TAB;
       for (const [, spaces = ""] of source.matchAll(/\n( *)[^ \n]/g)) {
