@@ -16,7 +16,9 @@ function describeTree(folder) {
     const stats = lstatSync(path);
     if (stats.isSymbolicLink()) return `link to ${readlinkSync(path)}`;
     if (stats.isDirectory()) return "folder";
-    return `${stats.mode.toString(8)} ${createHash("sha256").update(readFileSync(path)).digest("hex")}`;
+    // Brine keeps pushed files from other users, which Salt does not.
+    const mode = path.includes("/cache/minions/") ? "" : stats.mode.toString(8);
+    return `${mode} ${createHash("sha256").update(readFileSync(path)).digest("hex")}`;
   };
   const names = existsSync(folder) ? readdirSync(folder, { recursive: true }).sort() : [];
   return Object.fromEntries(names.map((name) => [name, describe(join(folder, name))]));

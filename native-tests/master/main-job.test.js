@@ -103,8 +103,11 @@ t.test("real minions of all four releases", { skip: withoutSalt }, async (t) => 
     await eventually(() => bus.matching("key").length > rotations);
     const marker = (id) => site.path(`ran-${id}`);
     const arg = [`touch ${marker("{{ grains.id }}")}`, { __kwarg__: true, template: "jinja" }];
-    await site.publish({ fun: "cmd.run", arg });
-    await eventually(() => existsSync(marker(kept)));
+    // With no gap between rotations, a job can leave under a key that is gone before the minion has fetched it.
+    await eventually(async () => {
+      const { jid } = await site.publish({ fun: "cmd.run", arg });
+      return bus.waitFor(`salt/job/${jid}/ret/${kept}`, { timeoutMs: 5000 });
+    });
     // Each of the others reacts to the job that it cannot read by asking to sign in, and is turned away.
     for (const [id, act] of [
       [rejected, "reject"],
