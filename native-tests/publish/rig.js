@@ -11,14 +11,19 @@ export const SENT = { sent: true };
 export const WITH_FAULTS = { NODE_OPTIONS: `--import=${new URL("./daemon-faults.js", import.meta.url)}` };
 
 /** A publisher in this process, with its real daemon. `publish` holds the `brine.publish` settings. */
-export async function createRig(t, { expected = 0, publish = {}, env = {}, ...salt } = {}) {
+export async function createRig(t, { expected = 0, fleetSize = () => 0, publish = {}, env = {}, ...salt } = {}) {
   const site = await createSite(t, {
     ...salt,
     brine: { publish: { hold_seconds: 60, expire_seconds: 90, ...publish } },
   });
   const records = [];
   const log = pino({ base: null }, { write: (line) => records.push(JSON.parse(line)) });
-  const publisher = new Publisher({ config: loadConfig(site.configDir), log, expectedSubscribers: expected });
+  const publisher = new Publisher({
+    config: loadConfig(site.configDir),
+    log,
+    expectedSubscribers: expected,
+    fleetSize,
+  });
   const faults = [];
   publisher.on("fault", (fault) => faults.push(fault.kind));
   Object.assign(process.env, env);

@@ -119,7 +119,12 @@ class RunningMaster implements Master {
     this.duty = new Duty(OwnRole === Lone);
     this.role = new OwnRole(this);
     this.secrets = this.role.secrets;
-    this.publisher = new Publisher({ config, log, expectedSubscribers: this.role.awaitedAtStart });
+    this.publisher = new Publisher({
+      config,
+      log,
+      expectedSubscribers: this.role.awaitedAtStart,
+      fleetSize: () => this.keys.acceptedIds.size,
+    });
     this.listener = new RequestListener(this, new Dispatcher(this));
   }
 

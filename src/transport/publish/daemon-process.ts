@@ -14,7 +14,7 @@ const KEPT_STDERR_LENGTH = 2000;
 /** Only a process stuck inside the kernel outlives SIGKILL for this long. */
 const KILL_DEADLINE_MS = 5000;
 
-function daemonOptions({ salt }: Config): DaemonOptions {
+function daemonOptions({ salt }: Config, forLargeFleet: boolean): DaemonOptions {
   const heartbeatTimeoutMs = salt.zmq_heartbeat_ivl > 0 ? Math.max(0, salt.zmq_heartbeat_timeout) : 0;
   return {
     endpoint: `tcp://${hostAndPort(salt.interface, salt.publish_port)}`,
@@ -23,7 +23,8 @@ function daemonOptions({ salt }: Config): DaemonOptions {
       backlog: salt.zmq_backlog,
       sendHighWaterMark: salt.pub_hwm,
       heartbeatInterval: Math.max(0, salt.zmq_heartbeat_ivl),
-      heartbeatTimeout: heartbeatTimeoutMs,
+      // For each answer libzmq searches the timers of all connections: a third of a core with 10,000 idle minions.
+      heartbeatTimeout: forLargeFleet ? 0 : heartbeatTimeoutMs,
       // libzmq sends no heartbeat to a peer whose buffers are full, so the kernel has to give up on that one.
       tcpMaxRetransmitTimeout: heartbeatTimeoutMs,
       tcpKeepalive: salt.tcp_keepalive ? 1 : 0,
@@ -43,9 +44,10 @@ export class DaemonProcess extends EventEmitter<{ report: [Report]; ended: [how:
   #lastTaken = 0;
   #heardAll = false;
 
-  constructor(config: Config) {
+  constructor(config: Config, { forLargeFleet }: { forLargeFleet: boolean }) {
     super();
-    this.#child = spawnChild(process.execPath, [...NODE_FLAGS, PROGRAM, JSON.stringify(daemonOptions(config))], {
+    const options = JSON.stringify(daemonOptions(config, forLargeFleet));
+    this.#child = spawnChild(process.execPath, [...NODE_FLAGS, PROGRAM, options], {
       cwd: "/",
       stdio: ["ignore", "pipe", "pipe", "ipc"],
       serialization: "advanced",

@@ -22,6 +22,8 @@ interface PublisherOptions {
   log: Logger;
   /** How many subscribers there were before this start. Publications are held until as many are back. */
   expectedSubscribers: number;
+  /** How many minions may subscribe. Not the count of subscribers, which anyone can raise. */
+  fleetSize(): number;
 }
 
 /** The publish port: an ordered queue in front of a daemon that is watched, and replaced when it fails. */
@@ -36,6 +38,7 @@ export class Publisher extends EventEmitter<{ fault: [Fault]; delivery: [Deliver
   #releasing: Promise<void> | undefined;
   #stopping: Promise<void> | undefined;
   #failingSince: number | undefined;
+  #largeFleet = false;
   #recentFaults: number[] = [];
   /** Ends the hold, or the back-off. */
   #timer: NodeJS.Timeout | undefined;
@@ -142,14 +145,8 @@ export class Publisher extends EventEmitter<{ fault: [Fault]; delivery: [Deliver
   }
 
   /** Sends what can be sent at once, then closes every subscriber's connection and awaits none of them back. */
-  async dropSubscribers(): Promise<void> {
-    const run = await this.#retire();
-    if (this.#stopping || this.#run !== run) return;
-    this.#expected = 0;
-    // A failure to bind is logged and retried like any other fault.
-    await this.#launch({ replaceIfUnbound: true })
-      .watchdog.bound()
-      .catch(() => {});
+  dropSubscribers(): Promise<void> {
+    return this.#renew({ awaitSubscribers: false });
   }
 
   /** The subscribers that are missing have gone elsewhere, so publications need not wait for them. */
@@ -162,6 +159,36 @@ export class Publisher extends EventEmitter<{ fault: [Fault]; delivery: [Deliver
     this.roster.stop();
     await this.#retire();
     this.#queue.refuseAll(STOPPING);
+  }
+
+  async #renew({ awaitSubscribers }: { awaitSubscribers: boolean }): Promise<void> {
+    const run = await this.#retire();
+    if (this.#stopping || this.#run !== run) return;
+    if (!awaitSubscribers) this.#expected = 0;
+    // A failure to bind is logged and retried like any other fault.
+    await this.#launch({ replaceIfUnbound: true })
+      .watchdog.bound()
+      .catch(() => {});
+  }
+
+  /** True once, when the fleet is first found large. It stays so, or one near the bound would reconnect again and again. */
+  #fleetBecameLarge(): boolean {
+    const { config, fleetSize } = this.#options;
+    if (this.#largeFleet || fleetSize() < config.brine.publish.large_fleet) return false;
+    this.#largeFleet = true;
+    return true;
+  }
+
+  /** libzmq's options are fixed by the bind, so other ones take another daemon. */
+  #suitDaemonToFleet(): void {
+    if (this.#stopping || !this.#fleetBecameLarge()) return;
+    const { config, log, fleetSize } = this.#options;
+    if (config.salt.zmq_heartbeat_ivl <= 0 || config.salt.zmq_heartbeat_timeout <= 0) return;
+    log.warn(
+      { minions: fleetSize(), subscribers: this.subscriberCount },
+      "the fleet has reached brine.publish.large_fleet, so the publish daemon is started again; jobs wait for the minions",
+    );
+    void this.#renew({ awaitSubscribers: true });
   }
 
   /** Ends the current daemon without blaming it. */
@@ -184,13 +211,15 @@ export class Publisher extends EventEmitter<{ fault: [Fault]; delivery: [Deliver
   }
 
   #launch({ replaceIfUnbound }: { replaceIfUnbound: boolean }): Run {
-    const daemon = new DaemonProcess(this.#options.config);
+    this.#fleetBecameLarge();
+    const daemon = new DaemonProcess(this.#options.config, { forLargeFleet: this.#largeFleet });
     const watchdog = new Watchdog(daemon, this.#options.config);
     watchdog.on("queued", (parcel) => this.roster.noteQueued(parcel));
     watchdog.on("change", () => {
       this.roster.surveySoon();
       this.#reviewHold(watchdog);
     });
+    daemon.on("report", () => watchdog.proven && !watchdog.fault && this.#suitDaemonToFleet());
     const over = new Promise<void>((resolve) => {
       watchdog.once("end", (fault) => {
         const wanted = fault && !this.#stopping && (replaceIfUnbound || watchdog.boundAt !== undefined);
