@@ -1,5 +1,6 @@
 // npm run bench:scale: what one master must hold to with a large fleet. The minions have Salt's own timers.
 import { program } from "commander";
+import { BrineClient } from "../dist/index.js";
 import { grainsOf, ID_PREFIX, writePillar } from "./lib/content.js";
 import { Fleet } from "./lib/fleet.js";
 import { Pinger } from "./lib/jobs.js";
@@ -61,21 +62,33 @@ async function smallFleetCpuMs() {
   return cpuMs;
 }
 
+async function pingAsBrineDoes(client, target) {
+  const startedAt = performance.now();
+  const answered = new Set();
+  for await (const { id, value } of await client.publish({ target, fun: "test.ping" })) if (value) answered.add(id);
+  return { answered, totalMs: performance.now() - startedAt };
+}
+
 async function checkSignInStorm({ site, fleet, pinger }) {
   await site.startSimulated("steady");
-  const stopPinging = sampleEvery(100, () => pinger.ping({ tgt: "steady", timeoutMs: 30_000 }));
+  const client = new BrineClient({ configDir: site.configDir });
+  const stopPinging = sampleEvery(100, () => pingAsBrineDoes(client, "steady"));
+  const stopPingingByPort = sampleEvery(100, () => pinger.ping({ tgt: "steady", timeoutMs: 30_000 }));
   const seconds = Math.max(...(await fleet.call("signIn"))) / 1000;
-  const [pings, tries] = [await stopPinging(), await fleet.call("signIns")];
+  const [pings, pingsByPort] = await Promise.all([stopPinging(), stopPingingByPort()]);
+  const tries = await fleet.call("signIns");
   checks.add(
     `All ${all} sign in at once, none needing more than Salt's ${SIGN_IN_TRIES} tries`,
     Math.max(...tries) <= SIGN_IN_TRIES,
     `${figure(seconds)} s; ${figure(sum(tries))} requests, at most ${Math.max(...tries)} from one minion`,
   );
-  const slowestMs = Math.max(...pings.map(({ totalMs }) => totalMs));
+  const slowestMs = (some) => Math.max(...some.map(({ totalMs }) => totalMs));
+  const slowestOf = (some) => `the slowest of ${some.length}: ${figure(slowestMs(some))} ms`;
   checks.add(
     "A ping of one minion during that storm takes under 1 s",
-    slowestMs < LIMITS.pingDuringStormMs && pings.every(({ answered }) => answered.size === 1),
-    `the slowest of ${pings.length}: ${figure(slowestMs)} ms`,
+    slowestMs(pings) < LIMITS.pingDuringStormMs &&
+      [...pings, ...pingsByPort].every(({ answered }) => answered.size === 1),
+    `with Brine's client, ${slowestOf(pings)}; through the request port, as \`salt\` goes, ${slowestOf(pingsByPort)}`,
   );
 }
 

@@ -1,13 +1,14 @@
 import { once } from "node:events";
-import { mkdirSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync, renameSync } from "node:fs";
 import { createServer } from "node:net";
 import { userInfo } from "node:os";
+import { join } from "node:path";
 import t from "tap";
 import { Router } from "zeromq";
 import { busEvent, encodeFrame } from "../../dist/events/frames.js";
 import { BrineClient, BrineError } from "../../dist/index.js";
 import { pack } from "../../dist/wire/codec.js";
-import { createSite } from "../support/index.js";
+import { createSite, freePort } from "../support/index.js";
 
 async function collect(job) {
   const returns = [];
@@ -40,6 +41,29 @@ t.test("a Node program publishes jobs and iterates over their returns", async (t
   t.strictSame([await collect(unanswered), unanswered.silent], [[], ["down", "nobody"]]);
   const unmatched = await client.publish({ target: "nobody", fun: "test.ping" });
   t.strictSame([unmatched.jid, await collect(unmatched)], [undefined, []]);
+});
+
+t.test("the client needs no place in the request port's queue, and uses the port where it must", async (t) => {
+  const site = await createSite(t);
+  const master = await site.startBrine();
+  await site.startCrowd(1);
+  const ping = async (configDir) =>
+    collect(await new BrineClient({ configDir }).publish({ target: "m1", fun: "test.ping" }));
+  const answer = [{ id: "m1", value: true, retcode: 0 }];
+
+  const config = readFileSync(join(site.configDir, "master"), "utf8");
+  site.write("portless/master", `${config.replace(/^"?ret_port.*$/m, "")}\nret_port: ${await freePort()}\n`);
+  const portless = join(site.dir, "portless");
+  t.same(await ping(portless), answer);
+
+  const socket = join(site.sockDir, "brine_request.ipc");
+  renameSync(socket, `${socket}.away`);
+  await t.rejects(ping(portless), { code: "MASTER_UNREACHABLE" });
+  t.same(await ping(site.configDir), answer);
+
+  renameSync(`${socket}.away`, socket);
+  await master.stop();
+  t.notOk(existsSync(socket), "a stop removes it");
 });
 
 /** Stands in for a master whose whole fleet answers, twice, before the reply to `publish` has left. */

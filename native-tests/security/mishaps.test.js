@@ -57,7 +57,7 @@ t.test("only the master's user can open its secrets, its sockets and what minion
   await minion.ask({ cmd: "_mine", data: { "test.ping": true } });
   await minion.ask({ cmd: "_file_recv", path: ["etc", "shadow"], loc: 0, data: "secret" });
 
-  const sockets = ["master_event_pub.ipc", "master_event_pull.ipc", "brine_control.ipc"];
+  const sockets = ["master_event_pub.ipc", "master_event_pull.ipc", "brine_control.ipc", "brine_request.ipc"];
   const harmless = /\/jid$|\.brine-reserve/;
   const paths = [
     site.path("pki/master.pem"),

@@ -3,7 +3,7 @@ import { accessSync, constants, existsSync, readFileSync, statSync } from "node:
 import { homedir } from "node:os";
 import { join } from "node:path";
 import { accountName, type Login } from "../client/credentials.js";
-import { knock, reachMaster } from "../client/reach.js";
+import { findEndpoint, reachMaster } from "../client/reach.js";
 import { askRequestPort } from "../client/request.js";
 import type { Config } from "../config/config.js";
 import { isDict } from "../wire/value.js";
@@ -60,8 +60,8 @@ async function askForLogin(line: LoginLine, eauth: string): Promise<Login> {
 }
 
 async function makeToken(config: Config, login: Login): Promise<Login> {
-  await reachMaster(config, () => knock(config), warn);
-  const reply = await askRequestPort(config, { cmd: "mk_token", ...login });
+  const endpoint = await reachMaster(config, () => findEndpoint(config), warn);
+  const reply = await askRequestPort(endpoint, { cmd: "mk_token", ...login });
   const token = isDict(reply) ? reply.get("token") : undefined;
   if (typeof token !== "string") throw new Exit(EXIT.noPermission, "ERROR: Authentication failed");
   const { writeAtomic } = await import("../files-atomic.js");

@@ -1,9 +1,10 @@
 // Finds out, before anything is sent, whether a master is there to take it.
 import { once } from "node:events";
-import { connect } from "node:net";
+import { connect, type NetConnectOpts } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Config } from "../config/config.js";
 import { BrineError, errorCode, errorMessage } from "../errors.js";
+import { localRequestPath } from "../transport/request/local-socket.js";
 
 const START_WAIT_MS = 10_000;
 const FIRST_PAUSE_MS = 25;
@@ -18,14 +19,23 @@ const LOOPBACK_FOR = new Map([
 /** Receives one-line news for whoever waits, such as that the master is still starting. */
 export type Notify = (message: string) => void;
 
-export function requestAddress({ salt }: Config): { host: string; port: number } {
-  const host = salt.interface.replace(/^\[|\]$/g, "");
-  return { host: LOOPBACK_FOR.get(host) ?? host, port: salt.ret_port };
+/** The ZeroMQ endpoint at which the master takes requests. Other users, and a stock master, have only the TCP port. */
+export async function findEndpoint(config: Config): Promise<string> {
+  const path = localRequestPath(config);
+  try {
+    await knock({ path });
+    return `ipc://${path}`;
+  } catch {
+    const bound = config.salt.interface.replace(/^\[|\]$/g, "");
+    const [host, port] = [LOOPBACK_FOR.get(bound) ?? bound, config.salt.ret_port];
+    await knock({ host, port });
+    return `tcp://${host.includes(":") ? `[${host}]` : host}:${port}`;
+  }
 }
 
 /** ZeroMQ would keep trying a closed port in silence. */
-export async function knock(config: Config): Promise<void> {
-  const socket = connect(requestAddress(config));
+async function knock(address: NetConnectOpts): Promise<void> {
+  const socket = connect(address);
   try {
     await once(socket, "connect", { signal: AbortSignal.timeout(CONNECT_TIMEOUT_MS) });
   } finally {
@@ -64,7 +74,7 @@ function explain(config: Config, cause: unknown, isRunning: boolean): BrineError
 }
 
 /** Runs `attempt`, which opens the master's sockets. While the master is starting, tries again for a short time. */
-export async function reachMaster(config: Config, attempt: () => Promise<void>, notify: Notify): Promise<void> {
+export async function reachMaster<T>(config: Config, attempt: () => Promise<T>, notify: Notify): Promise<T> {
   const giveUpAt = performance.now() + START_WAIT_MS;
   let lastPhase: string | undefined;
   for (let pauseMs = FIRST_PAUSE_MS; ; pauseMs = Math.min(pauseMs * 2, LAST_PAUSE_MS)) {

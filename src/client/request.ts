@@ -1,23 +1,20 @@
 import { createRequire } from "node:module";
 import type * as Zeromq from "zeromq";
-import type { Config } from "../config/config.js";
 import { BrineError, errorCode } from "../errors.js";
 import { type Packable, pack, unpack } from "../wire/codec.js";
 import type { Value } from "../wire/value.js";
-import { requestAddress } from "./reach.js";
 
 const PROTOCOL_VERSION = 3;
 const REPLY_TIMEOUT_MS = 30_000;
 
 /** Sends one clear command to the request port, once: an unanswered `publish` may still have reached the minions. */
-export async function askRequestPort(config: Config, load: Packable): Promise<Value> {
+export async function askRequestPort(endpoint: string, load: Packable): Promise<Value> {
   // `require` spares the scan that `import` makes of a CommonJS package.
   const { Request } = createRequire(import.meta.url)("zeromq") as typeof Zeromq;
-  const { host, port } = requestAddress(config);
-  const ipv6 = host.includes(":");
+  const ipv6 = endpoint.startsWith("tcp://[");
   const socket = new Request({ linger: 0, ipv6, sendTimeout: REPLY_TIMEOUT_MS, receiveTimeout: REPLY_TIMEOUT_MS });
   try {
-    socket.connect(`tcp://${ipv6 ? `[${host}]` : host}:${port}`);
+    socket.connect(endpoint);
     await socket.send(pack({ enc: "clear", load, version: PROTOCOL_VERSION }));
     const [reply] = await socket.receive();
     return reply ? unpack(reply) : null;

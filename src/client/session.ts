@@ -5,7 +5,7 @@ import { BusListener } from "./bus.js";
 import { accountName, keyError, type Login, readUserKey } from "./credentials.js";
 import { Job } from "./job.js";
 import { type JobRequest, type Publication, publishLoad, readPublishReply } from "./publish.js";
-import { knock, type Notify, reachMaster } from "./reach.js";
+import { findEndpoint, type Notify, reachMaster } from "./reach.js";
 import { askRequestPort } from "./request.js";
 
 const JOB_TAG = /^(?:salt\/job|syndic\/[^/]+)\/([^/]+)\/?(.*)$/s;
@@ -96,11 +96,11 @@ export class Session {
     const load = await publishLoad(config, request, login);
     // A user who may not read the key hears that first, whatever state the master is in.
     if (!login) readUserKey(config);
-    await reachMaster(config, () => this.#open(needsEvents), this.notify);
+    const endpoint = await reachMaster(config, () => this.#open(needsEvents), this.notify);
     const key = login ? "" : readUserKey(config);
     if (key === undefined)
       throw keyError(`the master has written no key for user ${accountName()} in ${config.salt.cachedir}`);
-    const publication = readPublishReply(await askRequestPort(config, { ...load, key }));
+    const publication = readPublishReply(await askRequestPort(endpoint, { ...load, key }));
     if (publication.held && !this.#toldOfHolding) {
       this.#toldOfHolding = true;
       this.notify("the master is holding jobs for a few seconds, until its minions have subscribed again");
@@ -109,11 +109,11 @@ export class Session {
   }
 
   /** The bus also shows that whatever holds the request port is this site's master, before it is sent the key. */
-  async #open(needsEvents: boolean): Promise<void> {
+  async #open(needsEvents: boolean): Promise<string> {
     await this.#bus.open().catch((error) => {
       if (needsEvents || errorCode(error) !== "EACCES") throw error;
     });
-    await knock(this.config);
+    return findEndpoint(this.config);
   }
 
   /** False for a job's event that has no follower yet. */

@@ -21,7 +21,8 @@ export class EventBus extends EventEmitter<{ event: [event: BusEvent, scope: Eve
   /** Adds `_stamp`, which changes a `Map`, and trims. Returns the data as it was before trimming. */
   fire(tag: string, data: EventData, scope: EventScope = "shared"): Buffer {
     const _stamp = `${new Date().toISOString().slice(0, -1)}000${this.stampZone}`;
-    const whole = pack(data instanceof Map ? data.set("_stamp", _stamp) : { ...data, _stamp }, "bus");
+    // Not a spread, after which V8 makes a new hidden class for every object that gains a property.
+    const whole = pack(data instanceof Map ? data.set("_stamp", _stamp) : Object.assign({}, data, { _stamp }), "bus");
     this.passTrimmed({ tag, data: whole }, scope);
     return whole;
   }

@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import { chmodSync, rmSync, writeFileSync } from "node:fs";
+import { rmSync, writeFileSync } from "node:fs";
 import { createServer, type Server, type Socket } from "node:net";
 import { join } from "node:path";
 import type { Config } from "../config/config.js";
@@ -7,6 +7,7 @@ import { BrineError } from "../errors.js";
 import type { Counter, Metrics } from "../health/metrics.js";
 import type { Logger } from "../log.js";
 import type { Refusals } from "../refusals.js";
+import { listenOnPath } from "../unix-socket.js";
 import { Fields } from "../wire/fields.js";
 import { MsgpackError } from "../wire/scan.js";
 import type { EventBus } from "./bus.js";
@@ -87,14 +88,9 @@ export class EventSockets {
         },
       );
     }
-    rmSync(path, { force: true });
     const server = createServer(accept);
-    const umask = process.umask(0o177);
-    server.listen(path);
-    process.umask(umask);
-    await once(server, "listening");
+    await listenOnPath(server, path, mode);
     this.servers.push(server);
-    chmodSync(path, mode);
     server.on("error", (error) => this.parts.log.warn({ err: error, path }, "an event socket could not accept"));
   }
 

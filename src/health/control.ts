@@ -1,8 +1,7 @@
-import { once } from "node:events";
-import { chmodSync, rmSync } from "node:fs";
 import { createServer, type Server, type Socket } from "node:net";
 import { BrineError } from "../errors.js";
 import type { Logger } from "../log.js";
+import { listenOnPath } from "../unix-socket.js";
 import { CONTROL_FORMAT, type ControlArgs, type ControlReply } from "./control-client.js";
 
 const MAX_REQUEST_CHARACTERS = 8 * 1024 * 1024; // Room for a list of 100,000 minion ids.
@@ -27,16 +26,10 @@ export class Control {
     this.#sections.set(section, read);
   }
 
-  /** The caller holds the lock on sock_dir, so a socket already at `path` is a dead master's. */
   async listen(path: string, log: Logger): Promise<void> {
-    rmSync(path, { force: true });
     const server = createServer({ allowHalfOpen: true }, (socket) => this.#serve(socket, log));
     server.maxConnections = MAX_CONNECTIONS;
-    const umask = process.umask(0o177); // The socket is never open to others, not even before the chmod.
-    server.listen(path);
-    process.umask(umask);
-    await once(server, "listening");
-    chmodSync(path, 0o600); // A default ACL on the folder overrides the umask.
+    await listenOnPath(server, path);
     server.on("error", (error) => log.warn({ err: error }, "the control socket could not accept a connection"));
     this.#server = server;
   }

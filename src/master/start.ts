@@ -141,6 +141,7 @@ class RunningMaster implements Master {
       await installFeatures(this);
       await this.role.start();
       await bindOrExplain({ ...request, log }, () => this.listener.listen(bareHost(request.host)));
+      await this.listener.listenLocally();
     })();
     for (const outcome of await Promise.allSettled([serving, publishing])) {
       if (outcome.status === "rejected") throw outcome.reason;

@@ -88,7 +88,7 @@ class SignInDesk {
       refusals.refused("algorithm", "refused a sign-in: it names an unknown algorithm", facts);
       return { enc: "clear", load: { ret: encryptionHash ? "bad sig algo" : "bad enc algo" } };
     }
-    const signIn = { ...request, id, pem: cleanPem(pub), encryptionHash, signingHash };
+    const signIn = { load, version, peer, id, pem: cleanPem(pub), encryptionHash, signingHash };
     if (version < 3 && known.usedProtocol3(id) && this.master.keys.accepted(id)?.pem === signIn.pem) {
       presence.noteRefusal(id, { reason: "protocol-downgrade", version });
       refusals.refused("protocol-downgrade", "refused a sign-in: the id has used protocol 3 before", facts);
@@ -145,8 +145,9 @@ class SignInDesk {
         autosign_grains: withGrains && grains ? load.raw("autosign_grains") : undefined,
       });
     }
-    const body = outcome === "accept" ? await this.welcome(signIn) : { ret: RET_OF[outcome] };
-    const signed = pack({ ...body, nonce: load.raw("nonce") });
+    const body: Body = outcome === "accept" ? await this.welcome(signIn) : { ret: RET_OF[outcome] };
+    body.nonce = load.raw("nonce");
+    const signed = pack(body);
     const sig = await signCheaply(master.masterKey.privateKey, signed, signIn.signingHash);
     return { enc: "clear", load: signed, sig };
   }

@@ -60,6 +60,7 @@ export class Publisher extends EventEmitter<{ fault: [Fault]; delivery: [Deliver
       highWaterMark: salt.pub_hwm,
       ownPorts: () => this.#run?.watchdog.ownPorts ?? [],
       countedByDaemon: () => this.#counted,
+      fleetSize: options.fleetSize,
     });
   }
 

@@ -2,7 +2,7 @@ import { EventEmitter } from "node:events";
 import { socketsOnPort, type TcpSocket } from "../socket-table.js";
 
 /** The kernel prints its whole table for each survey, so a larger fleet is surveyed less often. */
-const SURVEY_GAP = { leastMs: 1000, msPerSubscriber: 2, idleMs: 60_000 };
+const SURVEY_GAP = { leastMs: 1000, msPerMinion: 2, idleMs: 60_000 };
 /** More than is in flight to a subscriber that keeps up. */
 const BEHIND_BYTES = 256 * 1024;
 const MAX_PENDING_OVERFLOWS = 1000;
@@ -36,6 +36,7 @@ interface RosterOptions {
   highWaterMark: number;
   ownPorts(): (number | undefined)[];
   countedByDaemon(): number;
+  fleetSize(): number;
 }
 
 /** Who is connected to the publish port and who is falling behind, from the kernel's socket table. */
@@ -66,7 +67,8 @@ export class Roster extends EventEmitter<{ surveyed: [Findings] }> {
   }
 
   surveySoon(): void {
-    const gapMs = this.subscribers.length * SURVEY_GAP.msPerSubscriber;
+    // Minions that are still signing in have rows in the table too.
+    const gapMs = Math.max(this.subscribers.length, this.#options.fleetSize()) * SURVEY_GAP.msPerMinion;
     const notBefore = this.#last.at + Math.min(gapMs, SURVEY_GAP.idleMs);
     this.#surveyAt(Math.max(notBefore, performance.now() + SURVEY_GAP.leastMs));
   }
@@ -129,16 +131,13 @@ export class Roster extends EventEmitter<{ surveyed: [Findings] }> {
         const key = `${row.remoteAddress} ${row.remotePort}`;
         const known = unseen.get(key);
         unseen.delete(key);
-        const subscriber = { address: row.remoteAddress, port: row.remotePort, backlogBytes: row.sendQueueBytes };
+        const { remoteAddress: address, remotePort: port, sendQueueBytes: backlogBytes } = row;
+        const subscriber = { address, port, backlogBytes, slow: false, dropped: 0 };
         if (!(row.sendQueueBytes > (row.blocked ? 0 : BEHIND_BYTES))) {
           if (known?.subscriber.slow) findings.recovered.push(known.subscriber);
-          return { ...subscriber, slow: false, dropped: 0 };
+          return subscriber;
         }
-        const laggard = known ?? {
-          subscriber: { ...subscriber, slow: false, dropped: 0 },
-          keptUpAt: this.#last.published,
-          behindAt: published,
-        };
+        const laggard = known ?? { subscriber, keptUpAt: this.#last.published, behindAt: published };
         laggard.subscriber.backlogBytes = row.sendQueueBytes;
         this.#laggards.set(key, laggard);
         this.#judge(laggard, { seenBefore: known !== undefined, overflows, published }, findings);

@@ -48,7 +48,6 @@ export interface ConnectionHost {
 
 /** One peer of the request port. Replies go to the connection that asked, whatever identity it claims. */
 export class Connection implements Peer, ZmtpEvents {
-  readonly address: string;
   closed = false;
   proven = false;
   openRequests = 0;
@@ -62,9 +61,9 @@ export class Connection implements Peer, ZmtpEvents {
 
   constructor(
     private readonly socket: Socket,
+    readonly address: string,
     private readonly host: ConnectionHost,
   ) {
-    this.address = (socket.remoteAddress ?? "").replace(/^::ffff:(?=\d+\.)/, "");
     const onGone = (): void => this.close("peer-closed");
     socket.on("data", (chunk: Buffer) => this.read(chunk));
     socket.on("drain", () => this.resume());

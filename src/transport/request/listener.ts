@@ -5,8 +5,10 @@ import type { Config } from "../../config/config.js";
 import type { Counter, Metrics } from "../../health/metrics.js";
 import { type Logger, type ThrottledLog, throttled } from "../../log.js";
 import type { LimitName, Refusals } from "../../refusals.js";
+import { listenOnPath } from "../../unix-socket.js";
 import { connectionLimit, descriptorLimit } from "../descriptors.js";
 import { type CloseReason, Connection, type ConnectionHost, type Peer, type ReplyParts } from "./connection.js";
+import { localRequestPath } from "./local-socket.js";
 
 const TICK_MS = 250;
 const PACKET_BYTES = 1400;
@@ -52,7 +54,7 @@ export class RequestListener {
   private readonly strangersBudget = new Budget();
   private readonly provenBudget = new Budget();
   private readonly host: ConnectionHost;
-  private server: Server | undefined;
+  private readonly servers: Server[] = [];
   private timer: NodeJS.Timeout | undefined;
 
   constructor(
@@ -85,18 +87,23 @@ export class RequestListener {
     const { ret_port, zmq_backlog, tcp_keepalive, tcp_keepalive_idle } = this.config.salt;
     const keepAliveInitialDelay = Math.max(0, tcp_keepalive_idle) * 1000;
     const server = createServer({ noDelay: true, keepAlive: tcp_keepalive, keepAliveInitialDelay }, (socket) =>
-      this.accept(socket),
+      this.accept(socket, (socket.remoteAddress ?? "").replace(/^::ffff:(?=\d+\.)/, "")),
     );
     // A fleet reconnects all at once, and a connection that does not fit the queue waits seconds for its next try.
     await once(server.listen({ host, port: ret_port, backlog: Math.max(zmq_backlog, 65_535) }), "listening");
-    server.on("error", (error) => this.warn("accept", { err: error }, "the request port could not accept"));
-    this.server = server;
+    this.keep(server);
     this.timer = setInterval(() => this.tick(), TICK_MS);
+  }
+
+  async listenLocally(): Promise<void> {
+    const server = createServer((socket) => this.accept(socket, "local"));
+    await listenOnPath(server, localRequestPath(this.config));
+    this.keep(server);
   }
 
   /** Takes no more connections, and closes each open one once it has nothing in flight, or at the deadline. */
   async stop(deadline: AbortSignal): Promise<void> {
-    this.server?.close();
+    for (const server of this.servers) server.close();
     clearInterval(this.timer);
     await this.closeWhenIdle("shutdown", deadline);
   }
@@ -114,14 +121,19 @@ export class RequestListener {
     } while (open.length > 0);
   }
 
-  private accept(socket: Socket): void {
+  private keep(server: Server): void {
+    server.on("error", (error) => this.warn("accept", { err: error }, "the request port could not accept"));
+    this.servers.push(server);
+  }
+
+  private accept(socket: Socket, address: string): void {
     this.accepted += 1;
     if (this.size >= this.maxConnections) {
       const what = `the request port is at ${this.maxConnections} connections, so an idle one was closed`;
       this.refusals.pastLimit("connections", `${what}; the descriptor limit is ${descriptorLimit()}`);
       this.leastNeeded()?.close("evicted");
     }
-    this.strangers.add(new Connection(socket, this.host));
+    this.strangers.add(new Connection(socket, address, this.host));
   }
 
   /** A minion whose idle connection is closed opens another when it needs one. */
