@@ -10,6 +10,8 @@ t.test("while no publish daemon will start, liveness fails and each job is repor
   const master = await site.startBrine({ env: { ...WITH_FAULTS, BRINE_TEST_REFUSE_WHILE: site.path("broken") } });
   const minions = await site.startCrowd(1);
   const bus = await site.listen();
+  // The master awaits only the subscribers that the daemon has told it of.
+  await eventually(async () => (await site.metric("brine_subscribers")) === 1);
   site.write("broken", "");
   signal(master.descendants(/publish-daemon/)[0], "SIGKILL");
   await eventually(async () => (await site.health("/readyz")).status === 503);
