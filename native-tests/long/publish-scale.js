@@ -8,7 +8,10 @@ const CROWD_SIZE = 5000;
 const CROWD = new URL("../publish/crowd.js", import.meta.url).pathname;
 
 t.test("10,000 subscribers raise no false alarm", async (t) => {
-  const { site, publisher, send, faults } = await startRig(t, { zmq_backlog: 4096 });
+  const { site, publisher, send, faults } = await startRig(t, {
+    zmq_backlog: 4096,
+    fleetSize: () => CROWDS * CROWD_SIZE,
+  });
   const allBack = () => eventually(() => publisher.subscriberCount === CROWDS * CROWD_SIZE, { timeoutMs: 180_000 });
   const doubts = new Set();
   const watch = setInterval(() => publisher.doubt && doubts.add(publisher.doubt), 100);

@@ -5,10 +5,16 @@ import { Context, Subscriber } from "zeromq";
 const [port, count, holdMs = 900_000] = process.argv.slice(2).map(Number);
 const context = new Context({ maxSockets: count * 3, blocky: false });
 
+/** libzmq subscribes again after a reconnect only on a socket that is being read. */
+async function discardAll(socket) {
+  for await (const _ of socket);
+}
+
 const sockets = Array.from({ length: count }, () => new Subscriber({ context, linger: 0, reconnectInterval: 1000 }));
 for (const socket of sockets) {
   socket.subscribe();
   socket.connect(`tcp://127.0.0.1:${port}`);
+  void discardAll(socket);
 }
 await sleep(holdMs);
 for (const socket of sockets) socket.close();

@@ -31,6 +31,16 @@ t.test("jobs submitted just after the daemon froze are held, and sent once by it
   t.match(rig.records.at(-1), { msg: /recovered/, subscribers: 1, released: 2 });
 });
 
+t.test("an idle daemon that freezes is called frozen, whichever of its debts falls due first", async (t) => {
+  const freezeOne = async () => {
+    const rig = await startRig(t, { publish: QUICK });
+    await rig.subscribe();
+    signal(rig.publisher.daemon.pid, "SIGSTOP");
+    return eventually(() => rig.faults[0]);
+  };
+  t.same(await Promise.all([freezeOne(), freezeOne(), freezeOne()]), ["frozen", "frozen", "frozen"]);
+});
+
 t.test("a job handed to a daemon that never took it is sealed again and sent", async (t) => {
   const rig = await rigWithFault(t, "hang");
   await breakDaemon(rig.pid);

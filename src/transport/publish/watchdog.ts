@@ -11,6 +11,7 @@ import type { WatchdogLink } from "./watchdog-link.js";
 import { Witness } from "./witness.js";
 
 const PROBE_INTERVAL_MS = 1000;
+const SILENT_AFTER_MS = 1.5 * VITALS_INTERVAL_MS;
 
 const BINDING: Debt = { kind: "not-started", complaint: "not bound its port", graceMs: 12_000 };
 const REPORTING: Debt = { kind: "frozen", complaint: "said nothing", graceMs: VITALS_INTERVAL_MS };
@@ -40,6 +41,7 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
   #prober: Prober | undefined;
   #fault: Fault | undefined;
   #full = false;
+  #heardAt = 0;
   #vitals = { subscriptions: 0, arrivals: 0 };
   readonly #unqueued: { isBeacon: boolean }[] = [];
   #sinceProbeMs = 0;
@@ -145,8 +147,11 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
   }
 
   #overdue(fault: Fault): void {
-    // A new daemon would have no more descriptors than this one, and would cost every minion its connection.
-    if (fault.kind === "not-accepting" && this.subscribers >= connectionLimit()) {
+    if (fault.kind === "not-accepting" && performance.now() - this.#heardAt >= SILENT_AFTER_MS) {
+      // A frozen daemon owes everything, and the probe may only be the first to fall due.
+      this.#fail(new Fault("frozen", `${fault.message}, and has stopped reporting`));
+    } else if (fault.kind === "not-accepting" && this.subscribers >= connectionLimit()) {
+      // A new daemon would have no more descriptors than this one, and would cost every minion its connection.
       this.#full = true;
       this.emit("change");
     } else {
@@ -161,6 +166,7 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
       this.#fail(new Fault("not-started", `could not bind its port: ${report.message}`, { cause }));
       return;
     }
+    this.#heardAt = performance.now();
     this.#patience.expect(REPORTING);
     if (report.type === "bound") {
       this.boundAt = performance.now();
