@@ -19,7 +19,8 @@ const sendReturn = (minion, value) => minion.ask({ cmd: "_return", jid: "req", f
 /** By title: the smaller size, and the work at a size. */
 const INPUTS = {
   "MiB in a return": [10, ({ minion }, size) => sendReturn(minion, Buffer.alloc(size * MIB, "x"))],
-  "states in a return": [10_000, ({ minion }, size) => sendReturn(minion, stateResults(size))],
+  // Both sizes are past max_event_size, so that both are trimmed.
+  "states in a return": [30_000, ({ minion }, size) => sendReturn(minion, stateResults(size))],
   "events in a batch": [
     5000,
     ({ minion }, size) =>
