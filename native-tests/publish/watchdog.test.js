@@ -32,13 +32,13 @@ t.test("jobs submitted just after the daemon froze are held, and sent once by it
 });
 
 t.test("an idle daemon that freezes is called frozen, whichever of its debts falls due first", async (t) => {
-  const freezeOne = async () => {
-    const rig = await startRig(t, { publish: QUICK });
+  const freezeOne = async (beacon_seconds) => {
+    const rig = await startRig(t, { publish: { ...QUICK, beacon_seconds } });
     await rig.subscribe();
     signal(rig.publisher.daemon.pid, "SIGSTOP");
     return eventually(() => rig.faults[0]);
   };
-  t.same(await Promise.all([freezeOne(), freezeOne(), freezeOne()]), ["frozen", "frozen", "frozen"]);
+  t.same(await Promise.all([10, 10, 0.05].map(freezeOne)), ["frozen", "frozen", "frozen"]);
 });
 
 t.test("a job handed to a daemon that never took it is sealed again and sent", async (t) => {

@@ -147,8 +147,9 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
   }
 
   #overdue(fault: Fault): void {
-    if (fault.kind === "not-accepting" && performance.now() - this.#heardAt >= SILENT_AFTER_MS) {
-      // A frozen daemon owes everything, and the probe may only be the first to fall due.
+    const blamesOneDuty = fault.kind === "not-accepting" || fault.kind === "not-delivering";
+    if (blamesOneDuty && performance.now() - this.#heardAt >= SILENT_AFTER_MS) {
+      // A frozen daemon owes everything, and this debt is only the first to fall due.
       this.#fail(new Fault("frozen", `${fault.message}, and has stopped reporting`));
     } else if (fault.kind === "not-accepting" && this.subscribers >= connectionLimit()) {
       // A new daemon would have no more descriptors than this one, and would cost every minion its connection.
