@@ -65,7 +65,8 @@ async function smallFleetCpuMs() {
 async function pingAsBrineDoes(client, target) {
   const startedAt = performance.now();
   const answered = new Set();
-  for await (const { id, value } of await client.publish({ target, fun: "test.ping" })) if (value) answered.add(id);
+  for await (const { id, value } of await client.publish({ target, fun: "test.ping" }))
+    if (value === true) answered.add(id);
   return { answered, totalMs: performance.now() - startedAt };
 }
 
@@ -82,14 +83,14 @@ async function checkSignInStorm({ site, fleet, pinger }) {
     Math.max(...tries) <= SIGN_IN_TRIES,
     `${figure(seconds)} s; ${figure(sum(tries))} requests, at most ${Math.max(...tries)} from one minion`,
   );
-  const slowestMs = (some) => Math.max(...some.map(({ totalMs }) => totalMs));
-  const slowestOf = (some) => `the slowest of ${some.length}: ${figure(slowestMs(some))} ms`;
-  checks.add(
-    "A ping of one minion during that storm takes under 1 s",
-    slowestMs(pings) < LIMITS.pingDuringStormMs &&
-      [...pings, ...pingsByPort].every(({ answered }) => answered.size === 1),
-    `with Brine's client, ${slowestOf(pings)}; through the request port, as \`salt\` goes, ${slowestOf(pingsByPort)}`,
-  );
+  for (const [way, some] of Object.entries({ "Brine's client": pings, "the request port": pingsByPort })) {
+    const slowestMs = Math.max(...some.map(({ totalMs }) => totalMs));
+    checks.add(
+      `A ping of one minion during that storm takes under 1 s, through ${way}`,
+      slowestMs < LIMITS.pingDuringStormMs && some.every(({ answered }) => answered.size === 1),
+      `the slowest of ${some.length}: ${figure(slowestMs)} ms`,
+    );
+  }
 }
 
 async function checkClient({ site, fleet }) {
