@@ -9,7 +9,7 @@ import { releaseNamed, saltProgram } from "./salt-releases.js";
 const START_TIMEOUT_MS = 180_000;
 
 /** With `zmq_monitor` on by default, these sign in again whenever their publish connection closes. */
-export const WATCH_THEIR_LINK = ["3007.17", "3008.6"];
+export const WATCH_THEIR_LINK = ["3007.17", "3008.7"];
 
 const QUICK_TIMERS = {
   acceptance_wait_time: 1,

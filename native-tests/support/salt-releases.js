@@ -6,8 +6,8 @@ export const PROJECT_DIR = fileURLToPath(new URL("../..", import.meta.url));
 export const SALT_DIR = join(PROJECT_DIR, ".cache/salt");
 
 /** 3007.1 speaks protocol 2 and is the release whose publisher stalls. The others are the newest of their lines. */
-export const RELEASES = ["3006.30", "3007.1", "3007.17", "3008.6"];
-export const NEWEST = "3008.6";
+export const RELEASES = ["3006.30", "3007.1", "3007.17", "3008.7"];
+export const NEWEST = "3008.7";
 
 /** The full name of a release: "3007" means the newest 3007. */
 export function releaseNamed(name) {

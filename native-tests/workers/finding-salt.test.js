@@ -22,7 +22,7 @@ t.test("the defaults follow the installed release", { skip: withoutSalt }, async
     "3006.30": { minimumAuthVersion: 3, eventFraming: "length", cacheLayout: "per-minion" },
     3007.1: { minimumAuthVersion: 2, eventFraming: "bare", cacheLayout: "per-minion" },
     3007.17: { minimumAuthVersion: 3, eventFraming: "bare", cacheLayout: "per-minion" },
-    3008.6: { minimumAuthVersion: 3, eventFraming: "bare", cacheLayout: "banks" },
+    3008.7: { minimumAuthVersion: 3, eventFraming: "bare", cacheLayout: "banks" },
   };
   for (const [release, dialect] of Object.entries(expected)) {
     const config = await configWith(t, { brine: { salt_python: saltProgram(release, "python") } });
@@ -85,7 +85,7 @@ t.test("with no Salt, a config that needs it is refused at start by name", async
 
 t.test("pki log-ins are refused at start, since a certificate alone proves nothing", async (t) => {
   const config = await configWith(t, { external_auth: { pki: { alice: [".*"] } } });
-  t.throws(() => requireSalt(config, { version: "3008.6", major: 3008, minor: 6 }), { code: "EAUTH_PKI" });
+  t.throws(() => requireSalt(config, { version: "3008.7", major: 3008, minor: 7 }), { code: "EAUTH_PKI" });
 });
 
 t.test("sdb values are looked up before options are checked", { skip: withoutSalt }, async (t) => {
