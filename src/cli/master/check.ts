@@ -12,11 +12,11 @@ import { readPrivateKey } from "../../keys/key-pair.js";
 import { findMasterKey } from "../../keys/master-key.js";
 import { parsePublicKey } from "../../keys/pem.js";
 import { accountToBecome, become, currentUser, MASTER_FOLDERS, requireWritable } from "../../master/process/account.js";
-import { escapeControls } from "../../master/process/log-readable.js";
 import { logThreshold } from "../../master/process/logging.js";
 import { findOtherMaster } from "../../master/process/sock-dir-lock.js";
 import { bareHost, type Endpoint, endpointsOf, hostAndPort, requireUsablePort } from "../../transport/bind/bind.js";
 import { diagnose, noteHolders } from "../../transport/bind/diagnosis.js";
+import { visible } from "../../visible-text.js";
 import { findSalt } from "../../workers/find-salt.js";
 import { requireSalt } from "../../workers/needs.js";
 
@@ -34,7 +34,7 @@ class Report {
 
   line(state: "ok" | "warn" | "FAIL", name: string, detail: string): void {
     if (state === "FAIL") this.failures++;
-    console.log(`${state.padEnd(5)} ${name.padEnd(NAME_COLUMN)} ${escapeControls(detail)}`);
+    console.log(`${state.padEnd(5)} ${name.padEnd(NAME_COLUMN)} ${visible(detail)}`);
   }
 
   /** A step returns what it found in order, or throws what the master would. */
@@ -49,7 +49,7 @@ class Report {
   failed(name: string, error: unknown): void {
     const known = error instanceof BrineError ? error : undefined;
     this.line("FAIL", name, known ? `${known.message} [${known.code}]` : errorMessage(error));
-    if (known?.remedy) console.log(`${" ".repeat(NAME_COLUMN + 7)}${escapeControls(known.remedy)}`);
+    if (known?.remedy) console.log(`${" ".repeat(NAME_COLUMN + 7)}${visible(known.remedy)}`);
   }
 }
 

@@ -3,7 +3,7 @@ import type { Config } from "../../config/config.js";
 import { BrineError, errorCode, errorMessage } from "../../errors.js";
 import { checkLines, type Verdict, whyNot } from "../../health/checks.js";
 import { askMaster, type ControlArgs } from "../../health/control-client.js";
-import { escapeControls } from "../../master/process/log-readable.js";
+import { visible } from "../../visible-text.js";
 
 const WAIT_POLL_MS = 100;
 const SHORTEST_ASK_MS = 1000;
@@ -19,7 +19,7 @@ export async function status(config: Config, json: boolean): Promise<number> {
   } else {
     const { checks, ...sections } = report;
     const lines = [...outline(sections), "checks:", ...checkLines({ ok: report.ready, checks }).map(indent)];
-    console.log(lines.map(escapeControls).join("\n"));
+    console.log(lines.map(visible).join("\n"));
   }
   return report.ready ? 0 : 1;
 }
