@@ -48,6 +48,14 @@ groups:
           summary: "Minions at {{ $value }} addresses call {{ $labels.instance }} but get no jobs"
           description: Run "brine-master status" for their ids, and check firewalls on the way to the publish port.
 
+      - alert: BrineMinionsSlow
+        expr: brine_check_ok{check="subscribers"} == 0 and on (job, instance) brine_subscribers_slow > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Minions of {{ $labels.instance }} are not reading their jobs"
+          description: Run "brine-master status" for their addresses and ids.
+
       - alert: BrineSubscribersLost
         expr: brine_subscribers < 0.8 * max_over_time(brine_subscribers[1h])
         for: 10m
@@ -77,6 +85,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} closed an event listener that stopped reading"
           description: That program has missed events.
+
+      - alert: BrineClusterReturnsDropped
+        expr: increase(brine_cluster_drops_total[10m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Other members missed returns and events from {{ $labels.instance }}"
+          description: NATS takes them too slowly. This member's job cache has the returns.
 
       - alert: BrineOverloaded
         expr: histogram_quantile(0.9, rate(brine_event_loop_delay_seconds_bucket[5m])) > 0.5
