@@ -21,10 +21,13 @@ t.test("a burst leaves in order, each sealed once, and a failed seal harms no ot
         return [[Buffer.from(label)]];
       },
     });
-  const results = await Promise.allSettled(numbers(400).map(submit));
+  const counted = [];
+  publisher.on("delivery", ({ reason }) => reason && counted.push(reason));
+  const results = await Promise.all(numbers(400).map(submit));
   t.same(sealed, numbers(400));
-  t.match(results.splice(7, 1), [{ reason: { message: "no key" } }]);
-  t.ok(results.every(({ value }) => value.sent));
+  t.match(results.splice(7, 1), [{ sent: false, reason: "failed", detail: "no key" }]);
+  t.same(counted, ["failed"]);
+  t.ok(results.every(({ sent }) => sent));
   await eventually(() => received.length === 399);
   t.same(received, numbers(400).toSpliced(7, 1));
   t.same(faults, []);

@@ -49,6 +49,7 @@ export class EventSockets {
     const { config, metrics, bus } = parts;
     this.maxBacklogBytes = Math.max(config.brine.limits.event_backlog_bytes, Number(config.salt.ipc_write_buffer) || 0);
     this.closes = metrics.counter("brine_event_listener_closes_total", "Closed event listeners.", ["reason"]);
+    this.closes.labels("slow-consumer"); // A series that first appears at 1 shows no increase.
     metrics.gauge("brine_event_listeners", "Programs reading the event bus.").collect(() => this.listeners.size);
     bus.on("event", (event) => this.queue(event));
   }

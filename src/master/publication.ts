@@ -1,5 +1,4 @@
 import { createHash } from "node:crypto";
-import { errorMessage } from "../errors.js";
 import { pack } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
 import { type Hash, SIGNING_HASHES, sign } from "../wire/rsa.js";
@@ -12,10 +11,7 @@ type Outcome = { sent: true } | { sent: false; reason: string; detail: string };
 export function sendToSubscribers(master: Master, job: OutgoingJob, serial: () => number): Promise<Outcome> {
   const { jid } = job;
   const seal = (): Promise<Buffer[][]> => sealJob(master, job, serial());
-  return master.publisher.submit({ label: jid, sizeBytes: job.load.length, seal }).catch((error) => {
-    master.log.error({ err: error, publication: jid }, "a publication was not delivered");
-    return { sent: false, reason: "failed", detail: errorMessage(error) };
-  });
+  return master.publisher.submit({ label: jid, sizeBytes: job.load.length, seal });
 }
 
 export function reportUndelivered(master: Master, jid: string, why: { reason: string; detail: string }): void {

@@ -122,7 +122,7 @@ export class Publisher extends EventEmitter<{ fault: [Fault]; delivery: [Deliver
     }
   }
 
-  /** Resolves when the publication has left the port, or never will. Rejects only if `seal` does. */
+  /** Resolves when the publication has left the port, or never will. */
   async submit(publication: Publication): Promise<Delivery> {
     const submittedAt = performance.now();
     const outcome = this.#stopping ? STOPPING : this.#queue.add(publication);

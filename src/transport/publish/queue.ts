@@ -1,4 +1,4 @@
-export const UNDELIVERED_REASONS = ["expired", "uncertain", "queue-full", "stopping"] as const;
+export const UNDELIVERED_REASONS = ["expired", "uncertain", "queue-full", "stopping", "failed"] as const;
 type Undelivered = { sent: false; reason: (typeof UNDELIVERED_REASONS)[number]; detail: string };
 
 /** Only an "uncertain" publication may have reached a minion without being `sent`. */
@@ -21,7 +21,6 @@ export interface Waiting<P = Publication> {
   expiresAt: number;
   outcome: Promise<Delivery>;
   resolve(delivery: Delivery): void;
-  reject(error: unknown): void;
 }
 
 interface QueueOptions {
@@ -67,9 +66,9 @@ export class PublicationQueue<P extends Pick<Publication, "sizeBytes"> = Publica
       const detail = `${this.length} publications already wait (brine.publish.${limit}): ${whyWaiting()}`;
       return Promise.resolve({ sent: false, reason: "queue-full", detail });
     }
-    let settle!: Pick<Waiting, "resolve" | "reject">;
-    const outcome = new Promise<Delivery>((resolve, reject) => {
-      settle = { resolve, reject };
+    let settle!: Pick<Waiting, "resolve">;
+    const outcome = new Promise<Delivery>((resolve) => {
+      settle = { resolve };
     });
     this.#waiting.push({ publication, expiresAt: performance.now() + maxWaitMs, outcome, ...settle });
     this.#bytes += publication.sizeBytes ?? 0;

@@ -1,3 +1,4 @@
+import { errorMessage } from "../../errors.js";
 import type { DaemonProcess } from "./daemon-process.js";
 import { Fault } from "./fault.js";
 import type { PublicationQueue, Waiting } from "./queue.js";
@@ -50,7 +51,8 @@ async function seal(queue: PublicationQueue, waiting: Waiting): Promise<Buffer[]
   try {
     return await Promise.race([waiting.publication.seal(), waiting.outcome.then(() => undefined)]);
   } catch (error) {
-    if (queue.first() === waiting) queue.shift()?.reject(error);
+    if (queue.first() === waiting)
+      queue.shift()?.resolve({ sent: false, reason: "failed", detail: errorMessage(error) });
     return undefined;
   }
 }
