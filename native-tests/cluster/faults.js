@@ -8,6 +8,8 @@ import { WATCH_THEIR_LINK } from "../support/real-minion.js";
 import { stranger } from "./helpers.js";
 
 const JOB_PAUSE_MS = 1500;
+/** On a slow host, 3007.17 sends no return for as long as jobs keep arriving. */
+const MAX_JOBS_IN_FLIGHT = 2;
 
 /** Each job appends its number to a file of the minion's, and is published by the `brine` of a member in `callers`. */
 class JobStream {
@@ -60,6 +62,8 @@ class JobStream {
       });
       this.jobs.push(job);
       await sleep(JOB_PAUSE_MS);
+      const inFlight = this.jobs.filter(({ endedAt }) => endedAt === undefined);
+      if (inFlight.length >= MAX_JOBS_IN_FLIGHT) await Promise.race(inFlight.map(({ ended }) => ended));
     }
   }
 }

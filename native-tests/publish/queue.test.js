@@ -3,7 +3,7 @@ import { createServer } from "node:net";
 import { networkInterfaces } from "node:os";
 import t from "tap";
 import { eventually, isAlive } from "../support/index.js";
-import { createRig, MIB, SENT, startRig, WITH_FAULTS } from "./rig.js";
+import { createRig, MIB, SENT, startRig, subscribeDeaf, WITH_FAULTS } from "./rig.js";
 
 const numbers = (count) => Array.from({ length: count }, (_, index) => String(index));
 
@@ -76,6 +76,20 @@ t.test("jobs are held, unsealed, until the subscribers are back, and the port is
   t.same(await delivery, SENT);
   await eventually(() => first.length > 0 && second.length > 0);
   t.same([first, second], [["seal 1"], ["seal 1"]]);
+});
+
+t.test("a held job goes to the socket that replaces the first one to come back", async (t) => {
+  const { site, publisher, send, subscribe } = await startRig(t, { expected: 1 });
+  const delivery = send("held");
+  const abandoned = await subscribeDeaf(site);
+  await eventually(() => publisher.subscriberCount === 1);
+  abandoned.destroy();
+  await eventually(() => publisher.subscriberCount === 0);
+  const received = await subscribe();
+  t.same(await delivery, SENT);
+  await send("later");
+  await eventually(() => received.includes("later"));
+  t.same(received, ["held", "later"]);
 });
 
 t.test("the hold ends without subscribers that stay away, and the log says so", async (t) => {

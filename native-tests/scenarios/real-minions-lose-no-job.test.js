@@ -7,18 +7,13 @@ import { complaints, countPublications } from "./helpers.js";
 
 /** 3008 logs this now and then about its own event bus, whatever the master does. */
 const INTERNAL_BUS_NOISE = /.*Task was destroyed but it is pending!\n.*PubServer\._drain_loop.*/g;
-/** A minion that watches its link replaces its socket. If the old one reconnects first, a job on it is discarded. */
-const UNHURRIED_RECONNECT = { recon_default: 4000, recon_max: 0 };
 
 t.test("real minions of all four releases", { skip: withoutSalt }, async (t) => {
   const publish = { beacon_seconds: 0.2, hold_seconds: 60, expire_seconds: 90 };
   const site = await createSite(t, { minimum_auth_version: 2, timeout: 30, brine: { publish } });
   await site.startBrine();
   const published = countPublications(site);
-  const configOf = (release) => (WATCH_THEIR_LINK.includes(release) ? UNHURRIED_RECONNECT : {});
-  const minions = await Promise.all(
-    RELEASES.map((release) => site.startMinion(`m${release}`, { release, config: configOf(release) })),
-  );
+  const minions = await Promise.all(RELEASES.map((release) => site.startMinion(`m${release}`, { release })));
   const ids = minions.map(({ id }) => id).sort();
   const allSubscribed = () => eventually(async () => (await site.metric("brine_subscribers")) === ids.length + 1);
   const mustNotSignIn = (id) => !WATCH_THEIR_LINK.includes(id.slice(1));

@@ -8,6 +8,7 @@ import { Fault } from "./fault.js";
 import { type Delivery, type Publication, PublicationQueue } from "./queue.js";
 import { type Run, releaseBatch } from "./release.js";
 import { Roster, type Subscriber } from "./roster.js";
+import { Settling } from "./settling.js";
 import { Watchdog } from "./watchdog.js";
 
 export type { Delivery, Publication };
@@ -35,6 +36,7 @@ export class Publisher extends EventEmitter<{ fault: [Fault]; delivery: [Deliver
   #run: Run | undefined;
   #holding = true;
   #expected: number;
+  #settling = new Settling();
   #releasing: Promise<void> | undefined;
   #stopping: Promise<void> | undefined;
   #failingSince: number | undefined;
@@ -238,6 +240,7 @@ export class Publisher extends EventEmitter<{ fault: [Fault]; delivery: [Deliver
     const leaving = Math.max(0, (this.#run?.watchdog.subscribers ?? 0) - this.roster.phantoms);
     this.#expected = Math.max(leaving, this.#holding ? this.#expected : 0);
     this.#holding = true;
+    this.#settling = new Settling();
   }
 
   async #replace(daemon: DaemonProcess, watchdog: Watchdog, fault: Fault): Promise<void> {
@@ -262,10 +265,11 @@ export class Publisher extends EventEmitter<{ fault: [Fault]; delivery: [Deliver
   #reviewHold(watchdog: Watchdog): void {
     if (!this.#holding || !watchdog.proven || this.#stopping) return;
     const { config, log } = this.#options;
-    const leftMs = (watchdog.boundAt ?? 0) + config.brine.publish.hold_seconds * 1000 - performance.now();
+    const endsAt = (watchdog.boundAt ?? 0) + config.brine.publish.hold_seconds * 1000;
+    const leftMs = Math.min(endsAt - performance.now(), this.#settling.leftMs(watchdog.subscribers, this.#expected));
     const missing = this.#expected - watchdog.subscribers;
     clearTimeout(this.#timer);
-    if (missing > 0 && leftMs > 0) {
+    if (leftMs > 0) {
       this.#timer = setTimeout(() => this.#reviewHold(watchdog), Math.ceil(leftMs));
       return;
     }
