@@ -107,7 +107,8 @@ class Cluster {
     }
     if (subscribers === undefined) return;
     const counted = async () => Promise.all(members.map((site) => site.metric("brine_subscribers")));
-    await eventually(async () => (await counted()).reduce((sum, count) => sum + count) === subscribers, {
+    // A 3007.17 minion may leave the socket that it has replaced open.
+    await eventually(async () => (await counted()).reduce((sum, count) => sum + count) >= subscribers, {
       what: `${subscribers} subscribers`,
     });
   }

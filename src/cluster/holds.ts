@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { Settling } from "../transport/publish/settling.js";
 import type { Hold } from "./members.js";
 
 /** Far longer than any member goes on naming a hold that has ended here. */
@@ -9,7 +10,7 @@ const REMEMBER_ENDED_MS = 120_000;
  * so one outlives the member that began it.
  */
 export class Holds {
-  readonly #holds = new Map<string, { total: number; endsAt: number; ended: boolean }>();
+  readonly #holds = new Map<string, { total: number; endsAt: number; settling: Settling; ended: boolean }>();
 
   get active(): Hold[] {
     const now = performance.now();
@@ -28,7 +29,8 @@ export class Holds {
 
   adopt(holds: readonly Hold[]): void {
     for (const { id, total, leftMs } of holds) {
-      if (!this.#holds.has(id)) this.#holds.set(id, { total, endsAt: performance.now() + leftMs, ended: false });
+      if (this.#holds.has(id)) continue;
+      this.#holds.set(id, { total, endsAt: performance.now() + leftMs, settling: new Settling(), ended: false });
     }
   }
 
@@ -37,7 +39,7 @@ export class Holds {
     const now = performance.now();
     const wasHolding = this.awaited > 0;
     for (const [id, hold] of this.#holds) {
-      hold.ended ||= subscribers >= hold.total || now >= hold.endsAt;
+      hold.ended ||= hold.settling.leftMs(subscribers, hold.total) <= 0 || now >= hold.endsAt;
       if (now > hold.endsAt + REMEMBER_ENDED_MS) this.#holds.delete(id);
     }
     return wasHolding && this.awaited === 0;
