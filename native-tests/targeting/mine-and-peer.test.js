@@ -6,14 +6,14 @@ import { PyFloat } from "../../dist/wire/value.js";
 import { createSite, eventually } from "../support/index.js";
 
 const site = await createSite(t, {
-  nodegroups: { webs: "web*" },
+  nodegroups: { webs: "web*", hunters: "J@password:^hu or I@password:x*" },
   mine_get: { "web.*|db1": ["ip", "name", "secret", "exact"], web: [".*"] },
   peer: { web1: ["test.ping", "publish.*", { "db*": ["test.arg", { "test.echo": { args: ["hello$"] } }] }] },
   publisher_acl: { nobody: ["test.ping", { "web*": ["test.echo", "test.true"] }] },
   publisher_acl_blacklist: { users: ["sudo_eve"], modules: ["test.true", "test.ping_all"] },
 });
 site.write("pillar/top.sls", "base:\n  db1: [db]\n");
-site.write("pillar/db.sls", "password: hunter2\n");
+site.write("pillar/db.sls", "password: hunter2\napp: {url: 'a?b=*', key: abc}\n");
 await site.startBrine();
 const web1 = await site.startSimulated("web1", { grains: { role: "web" } });
 const web2 = await site.startSimulated("web2", { grains: { role: "web" } });
@@ -78,16 +78,79 @@ t.test("mine_get and allow_tgt decide who may read", async (t) => {
   t.strictSame(await readers(), ["s", "s", "s"]);
 });
 
-t.test("a minion cannot spell out another's pillar with globs", async (t) => {
+/** Each makes a target from the start of a value. */
+const PARTIAL_GUESSES = [
+  (start) => [`password:${start}*`, "pillar"],
+  (start) => [`password:${start}*`, "PILLAR"],
+  (start) => [`password:${start}?????`, "pillar_exact"],
+  (start) => [`password:^${start}`, "pillar_pcre"],
+  (start) => [`password:${start}`, "pillar_pcre"],
+  (start) => [`password:${start}.*`, "pillar_pcre"],
+  (start) => [`password:(?=${start})((.*)*)*!`, "pillar_pcre"],
+  (start) => [`J@password:${start}`, "compound"],
+  (start) => [`J;@password;${start}.*`, "compound_pillar_exact"],
+  (start) => [`not I;@password;[${start}]unter2`, "compound"],
+  (start) => [["N@hunters", "and", `I@password:${start}*`], "compound"],
+  (start) => [[`x or J@password:${start}`], "compound"],
+  (start) => [`hunters and J@password:${start}`, "nodegroup"],
+];
+
+t.test("no part of another's pillar value can be guessed through the mine", async (t) => {
   await send(db1, { ip: "10.0.1.1" });
-  t.strictSame(await get(web1, "password:hunter2", "ip", "pillar"), { db1: "10.0.1.1" });
-  t.strictSame(await get(web1, "password:h*", "ip", "pillar"), {});
-  t.strictSame(await get(web1, "J@password:h.*", "ip", "compound"), {});
-  t.strictSame(
-    await web1.ask(peerLoad({ tgt: "password:h*", tgt_type: "pillar" })),
-    await web1.ask(peerLoad({ tgt: "password:x*", tgt_type: "pillar" })),
-  );
+  for (const guess of PARTIAL_GUESSES) {
+    const [right, wrong] = [guess("hu"), guess("xy")];
+    t.strictSame(await get(web1, right[0], "ip", right[1]), await get(web1, wrong[0], "ip", wrong[1]), `${right}`);
+    const isShown = async ([allow_tgt, allow_tgt_type]) => {
+      await send(web2, { secret: { __saltmine_acl__: 1, __data__: "s", allow_tgt, allow_tgt_type } });
+      return get(db1, "web2", "secret");
+    };
+    t.strictSame([await isShown(right), await isShown(wrong)], [{}, {}], `allow_tgt ${right}`);
+  }
+  t.equal(await site.metric("brine_limit_refusals_total"), 0, "no pattern was ever run against a value");
+  for (const tgt of ["I@*:hunter2", "I@app:*", "I@app:*:abc", "I;@app;*:abc", "I*@app**:abc"]) {
+    t.strictSame(await get(web1, tgt, "ip", "compound"), {}, `${tgt} does not search under every key`);
+  }
+  const guesses = `${"I@password:x or ".repeat(256)}I@password:hunter2`;
+  t.strictSame(await get(web1, guesses, "ip", "compound"), {}, "one request holds a bounded number of guesses");
+});
+
+t.test("whole pillar values and the operator's nodegroups select in the mine", async (t) => {
+  for (const [tgt, type] of [
+    ["password:hunter2", "pillar"],
+    ["app:url:a?b=*", "pillar"],
+    ["password:^hunter2$", "pillar_pcre"],
+    ["app:url:a\\?b=\\*", "pillar_pcre"],
+    ["I@password:hunter2 and G@role:d*", "compound"],
+    ["hunters", "nodegroup"],
+    ["db* and N@hunters", "compound"],
+  ]) {
+    t.strictSame(await get(web1, tgt, "ip", type), { db1: "10.0.1.1" }, tgt);
+  }
+  await send(web2, {
+    secret: { __saltmine_acl__: 1, __data__: "s", allow_tgt: "N@hunters", allow_tgt_type: "compound" },
+  });
+  t.strictSame([await get(db1, "web2", "secret"), await get(web1, "web2", "secret")], [{ web2: "s" }, {}]);
+});
+
+t.test("no part of a pillar value can be guessed from who answers a peer", async (t) => {
+  const jobsBefore = db1.jobs.length;
+  for (const guess of PARTIAL_GUESSES) {
+    const [right, wrong] = await Promise.all(
+      [guess("hu"), guess("xy")].map(([tgt, tgt_type]) => web1.ask(peerLoad({ tgt, tgt_type }))),
+    );
+    t.strictSame(right, wrong, `${guess("hu")}`);
+  }
   t.strictSame(await peerReturns({ tgt: "password:hunter2", tgt_type: "pillar" }), { db1: { ret: true } });
+  t.strictSame(await peerReturns({ tgt: "hunters", tgt_type: "nodegroup" }), { db1: { ret: true } });
+  t.equal(db1.jobs.length, jobsBefore + 2);
+});
+
+t.test("a resource's name does not open the mine of a minion that is not accepted", async (t) => {
+  site.write("cache/mine/gone.p", pack({ ip: "10.9.9.9" }));
+  t.strictSame(await get(web1, "T@vm:gone", "ip", "compound"), {});
+  await web1.ask({ cmd: "_register_resources", resources: { vm: ["gone"] } });
+  t.strictSame(await get(web1, "gone", "ip"), {});
+  await web1.ask({ cmd: "_register_resources", resources: {} });
 });
 
 t.test("a peer publishes what it may, with arguments parsed as on the command line", async (t) => {

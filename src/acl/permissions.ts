@@ -10,8 +10,8 @@ export interface RequestedJob {
   /** One function and its arguments, or a list of functions and a list of argument lists. */
   fun: Value;
   arg: Value;
-  /** Whom the job's target selects. */
-  minions: readonly string[];
+  /** Whom the job reaches. "any" asks whether it is allowed whatever its target. */
+  minions: readonly string[] | "any";
 }
 
 interface Call {
@@ -81,9 +81,9 @@ export class Permissions {
     }
   }
 
-  private covers(target: Value, minions: readonly string[]): boolean {
+  private covers(target: Value, minions: RequestedJob["minions"]): boolean {
     if (target === "*") return true;
-    if (typeof target !== "string" || target.startsWith("@")) return false;
+    if (minions === "any" || typeof target !== "string" || target.startsWith("@")) return false;
     // Above syndics, a job that selects no known minion is still published, to minions unknown here (CVE-2022-22941).
     if (minions.length === 0) return !this.parts.config.salt.order_masters;
     return this.parts.targets.covers(target, "compound", minions);

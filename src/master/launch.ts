@@ -1,5 +1,7 @@
+import { withoutNodegroups } from "../targeting/compound.js";
+import { soleResourceTerm } from "../targeting/confine.js";
 import { type Packable, pack } from "../wire/codec.js";
-import { pyTruthy } from "../wire/python.js";
+import { pyStr, pyTruthy } from "../wire/python.js";
 import type { Dict, Value } from "../wire/value.js";
 import type { Master } from "./context.js";
 
@@ -25,12 +27,17 @@ export interface JobOrder {
   options?: Dict | undefined;
   /** For syndics: what the caller may run. Empty means everything. */
   authList?: Value[] | undefined;
+  /** The caller's right depends on the target, so the job must reach none but `minions`. */
+  confined?: boolean | undefined;
 }
 
 /** Announces, records and sends a job, and returns its jid. */
 export async function launchJob(master: Master, order: JobOrder): Promise<string> {
   const { config, bus, jobCache, metrics } = master;
   const { fun, arg, tgt, tgtType: tgt_type, user, minions, missing = [], ret = "", to, options } = order;
+  const delimiter = pyStr(options?.get("delimiter") ?? ":");
+  const asked = { ...withoutNodegroups(tgt, tgt_type, config.salt.nodegroups), delimiter };
+  const sent = order.confined ? master.targets.confine(asked, fun, minions) : asked;
   const jid = order.jid ?? master.role.newJid();
   bus.fire(`salt/job/${jid}/new`, { jid, tgt_type, tgt, user, fun, arg, minions, missing });
 
@@ -42,14 +49,16 @@ export async function launchJob(master: Master, order: JobOrder): Promise<string
   jobCache.saveJob(jid, record, minions);
   await master.handover.jobCache?.saveLoad(jid, record, minions);
 
-  const load: Record<string, Packable | undefined> = { fun, arg, tgt, jid, ret };
+  const load: Record<string, Packable | undefined> = { fun, arg, tgt: sent.tgt, jid, ret };
   load.master_id = config.salt.master_id ?? undefined;
   for (const name of FORWARDED) if (options?.has(name)) load[name] = options.get(name);
   if (options?.get("delimiter") !== ":") load.delimiter = options?.get("delimiter");
   if (pyTruthy(options?.get("start_event"))) load.start_event = true;
-  Object.assign(load, { tgt_type, to, user });
+  Object.assign(load, { tgt_type: sent.tgtType, to, user });
   if (config.salt.order_masters) load.auth_list = order.authList ?? [];
   bus.fire(`salt/job/${jid}/publish`, load);
+  const resourceType = soleResourceTerm(asked)?.split(":")[0];
+  load.resource_owners = master.data.resources.owners(minions, master.keys.acceptedIds, resourceType);
 
   metrics.counter("brine_jobs_total", "Jobs accepted.").inc();
   metrics.counter("brine_job_targets_total", "Minions expected to return, over all jobs.").inc(minions.length);

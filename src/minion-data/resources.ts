@@ -1,4 +1,4 @@
-import { readdirSync, readFileSync, rmSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { errorMessage, unlessMissing } from "../errors.js";
 import { isValidId } from "../keys/folders.js";
@@ -15,21 +15,36 @@ export interface DeclaredResource {
   type: string;
   id: string;
   grains: Buffer | undefined;
+  /** Set while a registration that has not named it yet is under way: the number of the chunk that is due next. */
+  awaitsChunk?: number | undefined;
+}
+
+/** One request's place in a registration. A minion before 3008.7 sends all its types in a single one. */
+export interface Chunk {
+  /** The type that the registration replaces; without one, it replaces all. */
+  type: string | undefined;
+  index: number;
+  isLast: boolean;
 }
 
 /** Something that a 3008 minion manages, and runs jobs for under the resource's own id. */
-interface Resource {
+export interface Resource {
   type: string;
   id: string;
   minion: string;
   /** When this minion first registered it. */
   sinceMs: number;
   grains: Document | undefined;
+  awaitsChunk: number | undefined;
 }
 
 /** Type and id become the name of a file in Salt's `resource_grains` bank. */
 export function isValidResource(type: string, id: string): boolean {
   return /^[^:]+$/.test(type) && isValidId(id) && isValidId(`${type}:${id}.p`);
+}
+
+function nameOf({ type, id }: { type: string; id: string }): string {
+  return `${type}:${id}`;
 }
 
 /**
@@ -75,14 +90,59 @@ export class Resources {
     return this.byMinion.has(minion);
   }
 
+  /** Also the ids that no minion may speak for. */
+  claimedIds(): string[] {
+    return [...this.claims.keys()];
+  }
+
+  claimants(id: string): string[] {
+    return this.claims.get(id)?.map(({ minion }) => minion) ?? [];
+  }
+
+  managers(): string[] {
+    return [...this.byMinion.keys()];
+  }
+
+  /**
+   * A publication's `resource_owners`: the type and manager of each resource among `ids`. From 3008.7, a minion runs
+   * a job for no other resource. An id that its manager has under several types is left out unless `type` picks one.
+   */
+  owners(ids: readonly string[], accepted: ReadonlySet<string>, type?: string): Map<string, [string, string]> {
+    const owners = new Map<string, [string, string]>();
+    for (const id of this.claims.size > 0 ? ids : []) {
+      const [only, another] = this.named(id, accepted).filter((each) => type === undefined || each.type === type);
+      if (another)
+        this.warn("resource-types", { id }, "a job skips a resource whose id has several types; use T@type:id");
+      else if (only) owners.set(id, [only.type, only.minion]);
+    }
+    return owners;
+  }
+
+  /**
+   * A minion's whole registration once a chunk is added. What it had before goes only when the last chunk comes with
+   * none missed. That progress is part of the record, so a restart or another member of a cluster can take up the rest.
+   */
+  withChunk(minion: string, named: DeclaredResource[], { type, index, isLast }: Chunk): DeclaredResource[] {
+    const all = new Map<string, DeclaredResource>();
+    for (const old of this.byMinion.get(minion) ?? []) {
+      const isDue = (type === undefined || old.type === type) && (index === 0 || old.awaitsChunk === index);
+      if (isDue && isLast) continue;
+      const awaitsChunk = isDue ? index + 1 : old.awaitsChunk;
+      all.set(nameOf(old), { type: old.type, id: old.id, grains: old.grains?.bytes(), awaitsChunk });
+    }
+    for (const resource of named) all.set(nameOf(resource), resource);
+    return [...all.values()];
+  }
+
   /** What `replace` takes, and what is saved: a minion's whole registration. */
   record(minion: string, declared: DeclaredResource[]): Buffer {
     const now = Date.now();
-    const resources = declared.map(({ type, id, grains }) => ({
+    const resources = declared.map(({ type, id, grains, awaitsChunk }) => ({
       type,
       id,
       since_ms: this.claims.get(id)?.find((claim) => claim.minion === minion)?.sinceMs ?? now,
       grains: grains && new Raw(grains),
+      awaits_chunk: awaitsChunk,
     }));
     return pack({ version: FORMAT_VERSION, resources });
   }
@@ -97,7 +157,14 @@ export class Resources {
     this.orWarn(() => {
       if (after.length > 0) this.files.write(join(this.folder, minion), record);
       else rmSync(join(this.folder, minion), { force: true });
-      const changed = new Map([...before, ...after].map((each) => [`${each.type}:${each.id}`, each]));
+      const changed = new Map(before.map((each) => [nameOf(each), each]));
+      for (const resource of after) {
+        const old = changed.get(nameOf(resource))?.grains?.bytes();
+        const isSame =
+          old && resource.grains?.bytes().equals(old) && existsSync(this.grainsPath(resource.type, resource.id));
+        if (isSame) changed.delete(nameOf(resource));
+        else changed.set(nameOf(resource), resource);
+      }
       for (const { type, id } of changed.values()) {
         const path = this.grainsPath(type, id);
         const grains = this.claims.get(id)?.find((claim) => claim.type === type)?.grains;
@@ -153,7 +220,8 @@ export class Resources {
       const [type = "", id = "", grains] = [each?.text("type"), each?.text("id"), each?.raw("grains")];
       if (!isValidResource(type, id)) return [];
       const sinceMs = each?.integer("since_ms") ?? 0;
-      return { type, id, minion, sinceMs, grains: grains && this.pool.document(grains.bytes) };
+      const awaitsChunk = each?.integer("awaits_chunk");
+      return { type, id, minion, sinceMs, awaitsChunk, grains: grains && this.pool.document(grains.bytes) };
     });
   }
 

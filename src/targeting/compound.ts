@@ -1,3 +1,4 @@
+import { pyStr } from "../wire/python.js";
 import type { Value } from "../wire/value.js";
 import { expandNodegroup, type Nodegroups, OPERATORS, splitWords } from "./nodegroups.js";
 import { quoted, Refusal } from "./refusal.js";
@@ -26,6 +27,8 @@ export interface Term {
   delimiter: string;
   /** Whether a `not` stands directly before it. */
   negated?: boolean;
+  /** Whether the operator wrote it, in the `nodegroups` option. */
+  fromNodegroup?: boolean;
 }
 
 /** What the parts of a compound target mean, which differs between the master and a minion. */
@@ -44,7 +47,8 @@ export function compileCompound<Subject>(
   meaning: Meaning<Subject>,
 ): (subject: Subject) => boolean {
   type Test = (subject: Subject) => boolean;
-  const words = wordsOf(target, nodegroups);
+  const fromNodegroups = new Set<number>();
+  const words = wordsOf(target, nodegroups, fromNodegroups);
   let position = 0;
 
   function take(operator: string): boolean {
@@ -87,8 +91,8 @@ export function compileCompound<Subject>(
   function term(negated: boolean): Test {
     const word = words[position];
     if (word === undefined || OPERATORS.has(word)) unexpected();
-    position++;
-    return meaning.term({ ...parseWord(word), negated });
+    const fromNodegroup = fromNodegroups.has(position++);
+    return meaning.term({ ...parseWord(word), negated, fromNodegroup });
   }
 
   const test = anyOf(0);
@@ -96,28 +100,45 @@ export function compileCompound<Subject>(
   return test;
 }
 
-/** A compound target as it goes to minions, with its nodegroups written out. */
-export function compoundText(target: Value, nodegroups: Nodegroups): string {
-  return wordsOf(target, nodegroups).join(" ");
+/** A minion passes over a nodegroup that it does not know, so to it `N@webs not web1` would mean `not web1`. */
+export function withoutNodegroups(
+  tgt: Value,
+  tgtType: string,
+  nodegroups: Nodegroups,
+): { tgt: Value; tgtType: string } {
+  const given = tgtType === "nodegroup" ? [`N@${pyStr(tgt)}`] : tgt;
+  const namesGroup = (word: Value) => typeof word === "string" && word.includes("N@");
+  const hasGroups = tgtType === "nodegroup" || (tgtType === "compound" && [given].flat().some(namesGroup));
+  if (!hasGroups) return { tgt, tgtType };
+  const words = wordsOf(given, nodegroups);
+  const survivesJoining = words.every((word) => splitWords(word)[0] === word);
+  return { tgt: survivesJoining ? words.join(" ") : words, tgtType: "compound" };
 }
 
 function refuse(reason: string): never {
   throw new Refusal("TARGET_INVALID", `the compound target ${reason}`);
 }
 
-function parseWord(word: string): Term & { pattern: string } {
+export function parseWord(word: string): Term & { pattern: string } {
   const [, keyed, delimiter = ":", plain, pattern = word] = WORD.exec(word) ?? [];
   return { type: TARGET_TYPES[keyed ?? plain ?? ""] ?? "glob", pattern, delimiter };
 }
 
-function wordsOf(target: Value, nodegroups: Nodegroups): string[] {
+/** The words with nodegroups written out. The positions of those that came from one are added to `fromNodegroups`. */
+export function wordsOf(target: Value, nodegroups: Nodegroups, fromNodegroups?: Set<number>): string[] {
   const given = typeof target === "string" ? splitWords(target) : target;
   if (!Array.isArray(given)) refuse("is neither text nor a list");
   const words: string[] = [];
   for (const word of given) {
     if (typeof word !== "string") refuse("has a word that is not text");
     const { type, pattern } = parseWord(word);
-    for (const each of type === "nodegroup" ? expandNodegroup(pattern, nodegroups) : [word]) words.push(each);
+    if (type !== "nodegroup") words.push(word);
+    else {
+      for (const each of expandNodegroup(pattern, nodegroups)) {
+        fromNodegroups?.add(words.length);
+        words.push(each);
+      }
+    }
     if (words.length > MAX_WORDS) refuse(`has over ${MAX_WORDS} words`);
   }
   return words;

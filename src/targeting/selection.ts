@@ -1,16 +1,20 @@
 import { decodeDocument, type MinionDataCache } from "../minion-data/cache.js";
 import { type Document, decodeBounded, onceIfShared } from "../minion-data/document.js";
+import type { Resource } from "../minion-data/resources.js";
 import type { Value } from "../wire/value.js";
 import { compileCompound, type Term } from "./compound.js";
 import { globMatches, hasWildcard } from "./glob.js";
 import { DATA_TARGETS, NestedSearch } from "./nested.js";
-import { expandNodegroup, type Nodegroups } from "./nodegroups.js";
+import type { Nodegroups } from "./nodegroups.js";
 import { quoted, Refusal } from "./refusal.js";
 import { regexMatches, regexRefusal } from "./regex.js";
 import { parseSubnet } from "./subnet.js";
 
 type Test = (id: string) => boolean;
 type DocumentTest = (document: Document | undefined) => boolean;
+
+/** A compound target reaches resources only if it has one of these terms. */
+const RESOURCE_TERMS = new Set(["glob", "resource", "grain", "grain_pcre", "list", "pcre"]);
 
 interface Fleet {
   accepted: ReadonlySet<string>;
@@ -21,7 +25,7 @@ interface Fleet {
   nodegroups: Nodegroups;
   /** Whether a minion counts as selected when the master has no data to tell. */
   greedy: boolean;
-  literalPillar: boolean;
+  ignoreCase: boolean;
 }
 
 /**
@@ -33,7 +37,9 @@ export class Selection {
   readonly missing: string[] = [];
   /** Ids given as `T@type:id`, which Salt expects an answer from even if nobody registered them. */
   readonly namedResources = new Set<string>();
+  readonly terms: Term[] = [];
   usesRegex = false;
+  #reachesResources = false;
   private readonly test: Test;
   private readonly idPatterns: string[] = [];
   private readonly searches = new Map<string, (id: string) => Document | undefined>();
@@ -42,7 +48,7 @@ export class Selection {
     private readonly fleet: Fleet,
     { type, pattern, delimiter }: Term,
   ) {
-    if (type === "nodegroup") this.test = this.compound(expandNodegroup(text(pattern), fleet.nodegroups), false);
+    if (type === "nodegroup") this.test = this.compound([`N@${text(pattern)}`], false);
     else if (type === "compound") this.test = this.compound(pattern, false);
     else if (type === "compound_pillar_exact") this.test = this.compound(pattern, true);
     else this.test = this.term({ type, pattern, delimiter });
@@ -63,42 +69,63 @@ export class Selection {
     const test = compileCompound<string>(target, nodegroups, {
       term: (term) => {
         guessed ||= !dataCacheIsOn && (term.type === "ipcidr" || DATA_TARGETS.has(term.type));
-        return this.term(exactPillar && term.type.startsWith("pillar") ? { ...term, type: "pillar_exact" } : term);
+        this.#reachesResources ||= RESOURCE_TERMS.has(term.type);
+        const isExact = exactPillar && term.type.startsWith("pillar") && !term.fromNodegroup;
+        return this.term(isExact ? { ...term, type: "pillar_exact" } : term);
       },
-      everyone: (id) => accepted.has(id),
+      everyone: (id) => (this.#reachesResources ? this.isKnown(id) : accepted.has(id)),
       closesBrackets: true,
     });
     // A "not" would turn a guess round, so the whole target becomes one.
     return guessed ? (id) => greedy && accepted.has(id) : test;
   }
 
-  private term({ type, pattern, delimiter, negated }: Term): Test {
-    const { accepted, data } = this.fleet;
+  private term(term: Term): Test {
+    const { accepted, data, ignoreCase } = this.fleet;
+    const { type, pattern, delimiter, negated } = term;
+    this.terms.push(term);
     if (type === "list") return this.list(pattern, negated === true);
     const expression = text(pattern);
     if (DATA_TARGETS.has(type)) return this.inData(type, expression, delimiter);
     switch (type) {
-      case "glob":
-      case "managing_minion":
+      case "glob": {
+        const lowered = expression.toLowerCase();
+        if (ignoreCase) return (id) => globMatches(lowered, id.toLowerCase()) && this.isKnown(id);
         if (!hasWildcard(expression)) return (id) => id === expression && this.isKnown(id);
-        return (id) => accepted.has(id) && globMatches(expression, id);
+        return (id) => globMatches(expression, id) && this.isKnown(id);
+      }
+      case "managing_minion":
+        return (id) =>
+          accepted.has(id)
+            ? id === expression
+            : this.#reachesResources && data.resources.manager(id, accepted) === expression;
       case "pcre":
         this.usesRegex = true;
         this.idPatterns.push(expression);
-        return (id) => accepted.has(id) && regexMatches(expression, id, "start");
+        return (id) => this.isKnown(id) && regexMatches(expression, id, "start");
       case "ipcidr":
         return this.inSubnet(expression);
-      case "resource": {
-        const [, resourceType, named] = /^([^:]*):?(.*)$/s.exec(expression) ?? [];
-        if (!resourceType || !named) {
-          return (id) => data.resources.named(id, accepted).some((resource) => resource.type === resourceType);
-        }
-        this.namedResources.add(named);
-        return (id) => id === named;
-      }
+      case "resource":
+        return this.#resource(expression);
       default:
         throw new Refusal("TARGET_INVALID", `Brine has no target type named ${quoted(type)}`);
     }
+  }
+
+  #resource(expression: string): Test {
+    const [, wanted, named = ""] = /^([^:]*):?(.*)$/s.exec(expression) ?? [];
+    if (this.fleet.greedy && wanted && named && !hasWildcard(named) && !this.isKnown(named)) {
+      this.namedResources.add(named);
+      return (id) => id === named;
+    }
+    return (id) => this.#isResource(id, ({ type }) => type === wanted) && globMatches(named || "*", id);
+  }
+
+  /** One id can stand for resources of several types, and a right to the id is a right to all of them. */
+  #isResource(id: string, test: (resource: Resource) => boolean): boolean {
+    const { accepted, data, greedy } = this.fleet;
+    const resources = data.resources.named(id, accepted);
+    return resources.some(test) && (greedy || resources.every(test));
   }
 
   private isKnown(id: string): boolean {
@@ -116,12 +143,9 @@ export class Selection {
   }
 
   private inData(type: string, expression: string, delimiter: string): Test {
-    const { accepted, data, dataCacheIsOn, greedy } = this.fleet;
+    const { accepted, dataCacheIsOn, greedy } = this.fleet;
     const search = DATA_TARGETS.get(type);
     if (!search || delimiter === "") throw new Refusal("TARGET_INVALID", "the target's delimiter is empty");
-    if (this.fleet.literalPillar && (type === "pillar_pcre" || (type === "pillar" && hasWildcard(expression)))) {
-      throw new Refusal("TARGET_INVALID", "a minion may match pillar values only exactly");
-    }
     if (!dataCacheIsOn) return (id) => greedy && accepted.has(id);
     this.usesRegex ||= type.endsWith("_pcre");
     const { source, compare } = search;
@@ -135,7 +159,7 @@ export class Selection {
     return (id) =>
       accepted.has(id)
         ? matches(documentOf(id))
-        : source === "grains" && data.resources.named(id, accepted).some(({ grains }) => matches(grains));
+        : source === "grains" && this.#isResource(id, ({ grains }) => matches(grains));
   }
 
   private inSubnet(expression: string): Test {

@@ -1,7 +1,11 @@
 import type { Config } from "../config/config.js";
 import type { MinionDataCache } from "../minion-data/cache.js";
+import { decodeBounded } from "../minion-data/document.js";
 import type { Value } from "../wire/value.js";
+import type { Term } from "./compound.js";
+import { allBut, onlyAmong, soleResourceTerm, type Target } from "./confine.js";
 import { hasWildcard } from "./glob.js";
+import { requireWholeValues, withPlainValue } from "./pillar-guesses.js";
 import { Refusal } from "./refusal.js";
 import { listedIds, Selection } from "./selection.js";
 import { withTimeLimit } from "./time-limit.js";
@@ -12,8 +16,12 @@ const PLAIN_LIMIT_FACTOR = 4;
 const IDS_PER_LIMIT = 2500;
 /** A minion whose target ran into the limit waits this many times as long before it may search again. */
 const PAUSE_FACTOR = 20;
-/** For these a minion reports its resources inside its own return, so no separate returns are expected. */
-const MERGING_FUNCTIONS = new Set<Value>([
+/** Terms that every release of Salt reads alike, from the id alone. */
+const ID_TERMS = new Set(["glob", "list", "pcre"]);
+/** Terms whose outcome the master knows for certain. */
+const CERTAIN_TERMS = new Set([...ID_TERMS, "resource", "managing_minion"]);
+/** A minion runs these for its resources inside a job of its own. */
+const INLINE_FUNCTIONS = new Set<Value>([
   "state.apply",
   "state.highstate",
   "state.sls",
@@ -23,14 +31,12 @@ const MERGING_FUNCTIONS = new Set<Value>([
 
 export interface ResolveOptions {
   delimiter?: string;
-  /** Whether a minion counts as selected when the master has no data to tell. True by default. */
+  /** Whether a minion counts as selected when the master has no data to tell. True by default. If false, resources are left out unless `among` names them. */
   greedy?: boolean;
-  /** The function of the job, which decides whether resources answer for themselves. */
+  /** The function of the job, which decides the `hosts`. */
   fun?: Value;
-  /** The minion that wrote the target, if one did. */
+  /** The minion that wrote the target, if one did. It may name only whole pillar values. */
   writtenBy?: string;
-  /** Refuses a glob or a regular expression for a pillar value, with which a minion could spell out a secret. */
-  literalPillar?: boolean;
   /** Tests only these ids. */
   among?: readonly string[];
 }
@@ -40,6 +46,8 @@ export interface Resolved {
   minions: string[];
   /** Listed ids that the master does not know. */
   missing: string[];
+  /** Minions that are not selected, but would run the job on themselves too because their resources are. */
+  hosts: string[];
   /** Why nothing is selected, if the target is at fault. */
   refusal?: Refusal;
 }
@@ -52,11 +60,16 @@ export class Targets {
 
   resolve(target: Value, targetType: string, options: ResolveOptions = {}): Resolved {
     try {
-      return this.select(target, targetType, options);
+      const { delimiter = ":", greedy = true, among, fun = null } = options;
+      const { selection, ids } = this.select({ type: targetType, pattern: target, delimiter }, options);
+      const accepted = this.parts.accepted();
+      const minions = greedy || among ? ids : ids.filter((id) => accepted.has(id));
+      const hosts = this.#hosts({ tgt: target, tgtType: targetType }, fun, minions);
+      return { minions, missing: selection.missing, hosts };
     } catch (error) {
       // Data can be nested deeper than the stack lets a match follow.
       const refusal = error instanceof RangeError ? new Refusal("TARGET_INVALID", "the target nests too deep") : error;
-      if (refusal instanceof Refusal) return { minions: [], missing: [], refusal };
+      if (refusal instanceof Refusal) return { minions: [], missing: [], hosts: [], refusal };
       throw error;
     }
   }
@@ -67,29 +80,94 @@ export class Targets {
     return !refusal && minions.length === ids.length;
   }
 
-  private select(pattern: Value, type: string, options: ResolveOptions): Resolved {
+  /**
+   * A target that no minion known here takes to mean itself, or a resource of its own, unless that is one of `minions`.
+   * It stays as it is wherever that is certain already. Its nodegroups must be written out.
+   */
+  confine(target: Target, fun: Value, minions: readonly string[]): Target {
     const { config, data } = this.parts;
-    const { delimiter = ":", greedy = true, fun = null, among, literalPillar = false } = options;
+    const { tgt, tgtType, delimiter = ":" } = target;
+    // No minion has a matcher of this name.
+    if (tgtType === "compound_pillar_exact") return target;
     const accepted = this.parts.accepted();
+    const term = { type: tgtType, pattern: tgt, delimiter };
+    const types = this.#selection(term, { among: [] }).terms.map(({ type }) => type);
+    const checked = new Set(minions);
+    if (this.#olderManagers().size > 0) {
+      if (INLINE_FUNCTIONS.has(fun) && sparesHost(target, accepted)) return target;
+    } else if (types.every((type) => ID_TERMS.has(type))) {
+      const onWindows = types.includes("glob") ? this.select(term, {}, true).ids : [];
+      if (onWindows.every((id) => checked.has(id) || !accepted.has(id))) return target;
+    }
+    if (config.salt.order_masters) {
+      // The masters below check the minions that only they know.
+      const others = [...accepted, ...data.resources.claimedIds()].filter((id) => !checked.has(id));
+      // In a compound target, a glob does not bring in its minions' resources.
+      return allBut(target, others, tgtType === "glob" ? minions.filter((id) => !accepted.has(id)) : []);
+    }
+    return types.every((type) => CERTAIN_TERMS.has(type))
+      ? { tgt: [...minions], tgtType: "list" }
+      : onlyAmong(target, minions);
+  }
+
+  #hosts(target: Target, fun: Value, minions: readonly string[]): string[] {
+    const accepted = this.parts.accepted();
+    if (!INLINE_FUNCTIONS.has(fun) || sparesHost(target, accepted)) return [];
+    const older = this.#olderManagers();
+    const hosts = new Set(
+      minions.flatMap((id) => this.parts.data.resources.claimants(id)).filter((id) => older.has(id)),
+    );
+    for (const id of minions) hosts.delete(id);
+    return [...hosts];
+  }
+
+  /**
+   * The minions with resources that are not known to run 3008.7 or later. Before it, a minion ignores `resource_owners`,
+   * and runs a job on all its resources for most targets, even those that do not match it.
+   */
+  #olderManagers(): Set<string> {
+    const { data } = this.parts;
+    const accepted = this.parts.accepted();
+    const managers = data.resources.managers().filter((id) => accepted.has(id));
+    const grainsOf = data.search("grains", managers);
+    return new Set(
+      managers.filter((id) => {
+        const version = decodeBounded(grainsOf(id)?.field("saltversioninfo"));
+        const [major = 0, minor = 0] = Array.isArray(version) ? version.filter((part) => typeof part === "number") : [];
+        return major < 3008 || (major === 3008 && minor < 7);
+      }),
+    );
+  }
+
+  #selection(term: Term, { greedy = true, among, writtenBy }: ResolveOptions, ignoreCase = false): Selection {
+    const { config, data } = this.parts;
     const { nodegroups, minion_data_cache: dataCacheIsOn } = config.salt;
-    const fleet = { accepted, among, data, dataCacheIsOn, nodegroups, greedy, literalPillar };
-    const selection = new Selection(fleet, { type, pattern, delimiter });
-    const { missing } = selection;
-    if (type === "list") return { minions: selection.filter(among ?? [...new Set(listedIds(pattern))]), missing };
+    const fleet = { accepted: this.parts.accepted(), among, data, dataCacheIsOn, nodegroups, greedy, ignoreCase };
+    if (writtenBy === undefined) return new Selection(fleet, term);
+    const selection = new Selection(fleet, withPlainValue(term));
+    requireWholeValues(selection.terms);
+    return selection;
+  }
+
+  private select(term: Term, options: ResolveOptions, ignoreCase = false): { selection: Selection; ids: string[] } {
+    const { data } = this.parts;
+    const { type, pattern } = term;
+    const { among, writtenBy } = options;
+    const accepted = this.parts.accepted();
+    const selection = this.#selection(term, options, ignoreCase);
+    if (type === "list") return { selection, ids: selection.filter(among ?? [...new Set(listedIds(pattern))]) };
     const glob = type === "glob" && typeof pattern === "string" ? pattern : undefined;
-    if (glob !== undefined && !hasWildcard(glob)) return { minions: selection.filter(among ?? [glob]), missing };
+    if (glob !== undefined && !hasWildcard(glob) && !ignoreCase)
+      return { selection, ids: selection.filter(among ?? [glob]) };
 
     const resources = among ? [] : data.resources.ids(accepted);
     const others = new Set([...resources, ...selection.namedResources].filter((id) => !accepted.has(id)));
     const candidates = among ?? [...accepted, ...others];
-    const minions =
-      glob === "*" ? selection.filter(candidates) : this.limited(selection, candidates, options.writtenBy);
-    if (glob === undefined || resources.length === 0 || MERGING_FUNCTIONS.has(fun)) return { minions, missing };
-    const managers = new Set<string | undefined>(minions);
-    return {
-      minions: minions.concat(resources.filter((id) => managers.has(data.resources.manager(id, accepted)))),
-      missing,
-    };
+    const ids = glob === "*" ? selection.filter(candidates) : this.limited(selection, candidates, writtenBy);
+    if (glob === undefined || resources.length === 0) return { selection, ids };
+    const matched = new Set<string | undefined>(ids);
+    const managed = resources.filter((id) => !matched.has(id) && matched.has(data.resources.manager(id, accepted)));
+    return { selection, ids: ids.concat(managed) };
   }
 
   private limited(selection: Selection, ids: readonly string[], writtenBy: string | undefined): string[] {
@@ -107,4 +185,11 @@ export class Targets {
       throw error;
     }
   }
+}
+
+/** Before 3008.7, only these targets keep a minion from running a state on itself as well as on its resources. */
+function sparesHost(target: Target, accepted: ReadonlySet<string>): boolean {
+  const { tgt, tgtType } = target;
+  if (tgtType === "glob") return typeof tgt === "string" && !hasWildcard(tgt) && !accepted.has(tgt);
+  return soleResourceTerm(target) !== undefined;
 }

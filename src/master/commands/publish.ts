@@ -50,11 +50,12 @@ async function publish(master: Master, request: ClearRequest): Promise<Packable>
   for (const name of CREDENTIALS) options.delete(name);
   const tgtType = load.text("tgt_type") ?? "glob";
   const delimiter = pyStr(options.get("delimiter") ?? ":");
-  const { minions, missing, refusal } = targets.resolve(tgt, tgtType, { delimiter, fun });
+  const { minions, missing, hosts, refusal } = targets.resolve(tgt, tgtType, { delimiter, fun });
   const fault = refusal && refusals.target(refusal, "a job", { user });
-  if (rights !== "all" && !permissions.allowUser(rights, { fun, arg: load.value("arg") ?? [], minions })) {
-    return refuse("Authorization", user);
-  }
+  const isAllowed = (on: string[] | "any") =>
+    rights === "all" || permissions.allowUser(rights, { fun, arg: load.value("arg") ?? [], minions: on });
+  const confined = !isAllowed("any");
+  if (confined && !isAllowed([...minions, ...hosts])) return refuse("Authorization", user);
   if (refusal || (minions.length === 0 && !config.salt.order_masters)) {
     const error = fault ?? `Master could not resolve minions for target ${pyStr(tgt)}`;
     return { enc: "clear", load: { jid: null, minions: [], error } };
@@ -70,7 +71,7 @@ async function publish(master: Master, request: ClearRequest): Promise<Packable>
   const { objection } = master.role;
   if (objection) return { error: objection };
   const authList = rights === "all" ? [] : rights;
-  const order = { fun, arg, tgt, tgtType, user, minions, missing, jid, options, authList };
+  const order = { fun, arg, tgt, tgtType, user, minions, missing, jid, options, authList, confined };
   const sentAs = await launchJob(master, { ...order, ret: load.raw("ret"), to: load.raw("to") });
   return {
     enc: "clear",

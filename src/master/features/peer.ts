@@ -1,14 +1,15 @@
 import { PeerJobs, ReturnWaits } from "../../acl/peer-jobs.js";
 import { clipped } from "../../refusals.js";
-import { compoundText } from "../../targeting/compound.js";
+import { withoutNodegroups } from "../../targeting/compound.js";
 import { splitWords } from "../../targeting/nodegroups.js";
+import { patternRefusal } from "../../targeting/pillar-guesses.js";
 import { Refusal } from "../../targeting/refusal.js";
 import { withTimeLimit } from "../../targeting/time-limit.js";
 import { parseInput } from "../../wire/arguments.js";
 import type { Packable } from "../../wire/codec.js";
 import type { Fields } from "../../wire/fields.js";
 import { pyStr } from "../../wire/python.js";
-import { dict, toPlain, type Value } from "../../wire/value.js";
+import { dict, toPlain } from "../../wire/value.js";
 import type { Master, MinionRequest } from "../context.js";
 import { type JobOrder, launchJob } from "../launch.js";
 
@@ -92,26 +93,20 @@ function orderOrObjection(master: Master, { id, load }: MinionRequest): JobOrder
   const user = accessKeys.masterUser;
   if (publisherAcl.isBlacklisted(user, fun)) return "it is on publisher_acl_blacklist";
 
-  const { tgt, tgtType } = withoutNodegroups(master, target, load.text("tgt_type") ?? "glob");
-  const { minions, missing, refusal } = master.targets.resolve(tgt, tgtType, {
-    fun,
-    writtenBy: id,
-    literalPillar: true,
-  });
+  const type = (load.text("tgt_type") ?? "glob").replace(/^node.*/s, "nodegroup");
+  // The minions would read it as a pattern, even where it only spells out a value.
+  if (type === "pillar_pcre") throw patternRefusal();
+  const { minions, missing, hosts, refusal } = master.targets.resolve(target, type, { fun, writtenBy: id });
   if (refusal) return master.refusals.target(refusal, "a peer's target", { id });
-  if (!permissions.allow(granted, { fun, arg: args, minions })) return "the peer option does not allow it";
+  const isAllowed = (on: string[] | "any") => permissions.allow(granted, { fun, arg: args, minions: on });
+  const confined = !isAllowed("any");
+  if (confined && !isAllowed([...minions, ...hosts])) return "the peer option does not allow it";
 
+  const { tgt, tgtType } = withoutNodegroups(target, type, config.salt.nodegroups);
   const noParse = load.value("no_parse");
   const unparsed = Array.isArray(noParse) ? noParse.map(pyStr) : [];
   const arg = withTimeLimit(MAX_ARGUMENT_PARSING_MS, () => parseInput(args, unparsed));
   const ret = [load.text("ret"), config.salt.ext_job_cache].filter(Boolean).join(",");
   // Syndics enforce the same rights on the minions that only they know.
-  return { fun, arg, tgt, tgtType, user, minions, missing, ret, options: dict({ id }), authList: granted };
-}
-
-/** Minions do not know the master's nodegroups. */
-function withoutNodegroups({ config }: Master, tgt: Value, tgtType: string): { tgt: Value; tgtType: string } {
-  const isGroup = tgtType.startsWith("node");
-  if (!isGroup && tgtType !== "compound") return { tgt, tgtType };
-  return { tgt: compoundText(isGroup ? [`N@${pyStr(tgt)}`] : tgt, config.salt.nodegroups), tgtType: "compound" };
+  return { fun, arg, tgt, tgtType, user, minions, missing, ret, options: dict({ id }), authList: granted, confined };
 }

@@ -1,7 +1,9 @@
 import { MAX_MINION_DATA_BYTES } from "../../minion-data/cache.js";
 import { type DeclaredResource, isValidResource } from "../../minion-data/resources.js";
 import { clipped } from "../../refusals.js";
+import { pack } from "../../wire/codec.js";
 import type { Fields } from "../../wire/fields.js";
+import { pyTruthy } from "../../wire/python.js";
 import type { Master } from "../context.js";
 
 const MAX_RESOURCES_PER_MINION = 10_000;
@@ -12,33 +14,50 @@ export function installResources(master: Master): void {
   master.minionCommands.set("_register_resources", ({ id, load }) => {
     const types = load.fields("resources");
     if (!types) return {};
-    const names = namesIn(types);
-    if (names.length > MAX_RESOURCES_PER_MINION || load.byteLength > MAX_MINION_DATA_BYTES) {
+    const refuse = (): false => {
       const limits = `${MAX_RESOURCES_PER_MINION} resources and ${MAX_MINION_DATA_BYTES} bytes`;
       refusals.refused("resource-size", `refused resources: a minion may register at most ${limits}`, { id });
       return false;
-    }
+    };
+    const names = namesIn(types);
+    if (names.length > MAX_RESOURCES_PER_MINION || load.byteLength > MAX_MINION_DATA_BYTES) return refuse();
     const grainsByName = config.salt.minion_data_cache ? load.fields("resource_grains") : undefined;
-    const declared = new Map<string, DeclaredResource>();
+    const declared: DeclaredResource[] = [];
     for (const { type, id: resource } of names) {
       const name = `${type}:${resource}`;
-      if (isValidResource(type, resource))
-        declared.set(name, { type, id: resource, grains: grainsByName?.raw(name)?.bytes });
-      else
+      if (isValidResource(type, resource)) {
+        const grains = grainsByName?.fields(name)?.toMap().set("resource_id", resource);
+        declared.push({ type, id: resource, grains: grains && pack(grains) });
+      } else {
         refusals.refused("resource-id", "passed over a resource: its name is not valid", { id, name: clipped(name) });
+      }
     }
-    data.storeResources(id, [...declared.values()]);
+    const chunk = {
+      type: load.text("chunk_rtype") || undefined,
+      index: load.integer("chunk_index") ?? 0,
+      isLast: !load.has("chunk_final") || pyTruthy(load.value("chunk_final")),
+    };
+    const all = data.resources.withChunk(id, declared, chunk);
+    // Until its last chunk, a registration is held beside the one that it replaces.
+    const confirmed = all.filter(({ awaitsChunk }) => awaitsChunk === undefined);
+    if (!fitsLimits(confirmed, 1) || !fitsLimits(all, 2)) return refuse();
+    data.storeResources(id, all);
 
-    const taken = [...declared.values()].find((each) => data.resources.manager(each.id, keys.acceptedIds) !== id);
+    const taken = declared.find((each) => data.resources.manager(each.id, keys.acceptedIds) !== id);
     if (taken) {
       const facts = { id, resource: taken.id };
       refusals.refused("resource-taken", "a resource's id belongs to another minion, which keeps it", facts);
     }
-    if (config.salt.minion_data_cache && config.salt.minion_data_cache_events) {
+    if (chunk.isLast && config.salt.minion_data_cache && config.salt.minion_data_cache_events) {
       bus.fire(`resource/refresh/${id}`, { "Resource cache refresh": id });
     }
     return true;
   });
+}
+
+function fitsLimits(resources: DeclaredResource[], times: number): boolean {
+  const bytes = resources.reduce((sum, { grains }) => sum + (grains?.length ?? 0), 0);
+  return resources.length <= MAX_RESOURCES_PER_MINION * times && bytes <= MAX_MINION_DATA_BYTES * times;
 }
 
 function namesIn(types: Fields): { type: string; id: string }[] {

@@ -1,0 +1,67 @@
+// Each minion decides for itself whether a target means it, and may find that it does where the master did not: its
+// grains have changed, it compares ids without case (Windows), or its release reads the target differently.
+import type { Value } from "../wire/value.js";
+import { parseWord, wordsOf } from "./compound.js";
+import { listedIds } from "./selection.js";
+
+export interface Target {
+  tgt: Value;
+  tgtType: string;
+  delimiter?: string | undefined;
+}
+
+const ENGINES = new Map([
+  ["grain", "G"],
+  ["grain_pcre", "P"],
+  ["pillar", "I"],
+  ["pillar_exact", "I"],
+  ["pillar_pcre", "J"],
+  ["ipcidr", "S"],
+  ["pcre", "E"],
+  ["resource", "T"],
+  ["managing_minion", "M"],
+]);
+/** In a compound target a delimiter is one character. This one is in no grain's name. */
+const SPARE_DELIMITER = "\x1f";
+
+/** What `target` means, but only among `ids`. */
+export function onlyAmong(target: Target, ids: readonly string[]): Target {
+  return { tgt: [...anyOf(ids), "and", "(", ...asWords(target), ")"], tgtType: "compound" };
+}
+
+/** What `target` means, without `excluded` and with `added`. Minions that are in neither list still decide. */
+export function allBut(target: Target, excluded: readonly string[], added: readonly string[]): Target {
+  const words = ["(", ...asWords(target), ")", "and", "not", ...anyOf(excluded)];
+  return { tgt: added.length > 0 ? [...words, "or", ...anyOf(added)] : words, tgtType: "compound" };
+}
+
+/** The pattern of a target that is one `T@` word and nothing else. */
+export function soleResourceTerm({ tgt, tgtType }: Target): string | undefined {
+  const [word, ...others] = tgtType === "compound" ? wordsOf(tgt, new Map()) : [];
+  const term = word !== undefined && others.length === 0 ? parseWord(word) : undefined;
+  return term?.type === "resource" ? term.pattern : undefined;
+}
+
+/** As a list, the words of a compound target may hold spaces. */
+function asWords({ tgt, tgtType, delimiter = ":" }: Target): string[] {
+  if (tgtType === "compound") return wordsOf(tgt, new Map());
+  if (tgtType === "list") return anyOf(listedIds(tgt));
+  const text = typeof tgt === "string" ? tgt : "";
+  const engine = ENGINES.get(tgtType);
+  if (engine === undefined) return [text];
+  if (!"GPIJ".includes(engine)) return [`${engine}@${text}`];
+  const short = delimiter.length === 1 ? delimiter : SPARE_DELIMITER;
+  const steps = text
+    .split(delimiter)
+    .map((step) => (tgtType === "pillar_exact" ? step.replace(/[*?[]/g, "[$&]") : step));
+  return [`${engine}${short === ":" ? "" : short}@${steps.join(short)}`];
+}
+
+/** A comma would split an id of `L@` in two, and a line break would turn the whole word into a glob. */
+function anyOf(ids: readonly string[]): string[] {
+  const isOdd = (id: string) => /[,\n]/.test(id);
+  const list = `L@${ids.filter((id) => !isOdd(id)).join(",")}`;
+  const escaped = (id: string) => id.replace(/[^\w\x80-\uffff]/g, (each) => `\\x${Buffer.from(each).toString("hex")}`);
+  const odd = ids.filter(isOdd).map(escaped);
+  return odd.length > 0 ? ["(", list, "or", `E@(?:${odd.join("|")})\\Z`, ")"] : [list];
+}
