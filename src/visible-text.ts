@@ -33,19 +33,37 @@ export function firstHidden(text: string): number {
   return PLAIN.test(text) ? -1 : (hiddenPlaces(text)[0] ?? -1);
 }
 
+/** Whether a character that `visible` escapes is one that cannot be seen at all, and so no look-alike. */
+export function isUnseen(character: string): boolean {
+  return character.search(UNSEEN) === 0;
+}
+
 /**
  * `text` on one line, with nothing in it that a terminal acts on or a reader misses: `web<U+200B>1`, and `\x1b` for a
  * control. Accents and other scripts stay as they are.
  */
 export function visible(text: string): string {
+  return replaceHidden(text, (character) =>
+    /\p{Cc}/u.test(character) ? `\\x${codePoint(character).slice(2).toLowerCase()}` : `<U+${codePoint(character)}>`,
+  );
+}
+
+/** The same characters as JSON's own escapes, so that a person sees them and a program still reads the true text. */
+export function visibleJson(json: string): string {
+  if (!/[^ -~\n]/.test(json)) return json;
+  const escaped = (character: string) => character.replace(/./gs, (unit) => `\\u${codePoint(unit).toLowerCase()}`);
+  return json.replace(/"[^"\\]*(?:\\.[^"\\]*)*"/gs, (literal) => replaceHidden(literal, escaped));
+}
+
+/** As Unicode writes it: `200B`. */
+export function codePoint(character: string): string {
+  return (character.codePointAt(0) ?? 0).toString(16).toUpperCase().padStart(4, "0");
+}
+
+function replaceHidden(text: string, escaped: (character: string) => string): string {
   if (PLAIN.test(text)) return text;
   const places = new Set(hiddenPlaces(text));
   return text.replace(/[^ -~]/gu, (character, at: number) => (places.has(at) ? escaped(character) : character));
-}
-
-function escaped(character: string): string {
-  const hex = (character.codePointAt(0) ?? 0).toString(16);
-  return /\p{Cc}/u.test(character) ? `\\x${hex.padStart(2, "0")}` : `<U+${hex.toUpperCase().padStart(4, "0")}>`;
 }
 
 function hiddenPlaces(text: string): number[] {

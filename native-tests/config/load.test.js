@@ -106,7 +106,7 @@ t.test("a file gives the same options however it was saved", async (t) => {
 t.test("an error names the file, line, column and option", async (t) => {
   for (const [content, message, remedy = /./] of [
     ["\nret_port: 70000", /a\.conf:2:1: ret_port must be a port number .*, not 70000/],
-    ['auto_accept: "True"', /a\.conf:1:1: auto_accept must be True or False/, /Quotes/],
+    ['auto_accept: "True"', /a\.conf:1:1: auto_accept must be True or False/, /Salt takes that value for off/],
     ["file_roots:\n  base: /srv/salt", /a\.conf:1:1: file_roots must be .* list of folders/],
     ["key_pass: 123456", /a\.conf:1:1: key_pass must be text$/],
     ["brine:\n  health:\n    prot: 1", /a\.conf:3:5: brine\.health\.prot is not a setting/, /brine\.health\.port\?/],

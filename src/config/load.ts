@@ -1,11 +1,10 @@
-import { existsSync } from "node:fs";
 import { isAbsolute, join, resolve } from "node:path";
 import { BrineError } from "../errors.js";
 import { pyRepr, pyStr } from "../wire/python.js";
-import { type Dict, isDict, type Value } from "../wire/value.js";
+import { type Dict, isDict, PyFloat, type Value } from "../wire/value.js";
 import { brineOptions } from "./brine-options.js";
 import type { Config } from "./config.js";
-import { ConfigFiles } from "./read-files.js";
+import { ConfigFiles, isThere } from "./read-files.js";
 import { saltOptions } from "./salt-options.js";
 import { mapping, type Section, type Setting, type Settings } from "./setting.js";
 import { nearestName } from "./spelling.js";
@@ -25,13 +24,15 @@ export function loadConfig(chosenDir?: string, lookUpSdb?: LookUpSdb): Config {
 
   const salt = readSection(saltOptions, withRenamedOptions(raw), "", files);
   const brine = readSection(brineOptions, mapping().read(raw.get("brine") ?? null) as Dict, "brine.", files);
+  const warnings = [...files.warnings, ...emptyFlags(raw, files)];
+  rewriteAsRead(raw, salt);
   return {
     dir,
     file,
     salt: withDerivedValues(salt, raw),
     brine,
     raw,
-    warnings: files.warnings,
+    warnings,
     origin(name) {
       const place = files.places.get(name);
       return place && `${place.file}:${place.line}`;
@@ -44,8 +45,8 @@ function mainFile(dir: string): string {
   if (dir === DEFAULT_DIR) {
     const named = process.env.SALT_MASTER_CONFIG;
     if (!named) return file;
-    if (existsSync(named)) return resolve(named);
-  } else if (existsSync(file) || existsSync(join(dir, "master.d"))) return file;
+    if (isThere(resolve(named))) return resolve(named);
+  } else if (isThere(file) || isThere(join(dir, "master.d"))) return file;
   // Salt would go on with its defaults, and so with other keys than were meant.
   const problem = dir === DEFAULT_DIR ? "SALT_MASTER_CONFIG names no file" : `${dir} holds neither master nor master.d`;
   throw new BrineError("CONFIG_MISSING", problem, {
@@ -108,10 +109,33 @@ function readSetting<T>(setting: Setting<T>, value: Value | undefined, name: str
   if (typed !== undefined) return typed;
   const secret = setting.secret || name.endsWith("_pass");
   const shown = secret || isDict(value) || Array.isArray(value) ? "" : `, not ${pyRepr(value ?? null)}`;
-  const quoted = typeof value === "string" && /^(?:[\d.]+|true|false)$/i.test(value);
+  const isFlag = setting.read(true) === true && setting.read(false) === false;
   throw new BrineError("CONFIG_INVALID", `${files.locate(name)}: ${name} must be ${setting.expected}${shown}`, {
-    remedy: quoted ? "Quotes make a value text; remove them." : "Correct the option, or remove it to get its default.",
+    remedy:
+      isFlag && !isDict(value) && !Array.isArray(value)
+        ? flagRemedy(setting)
+        : "Correct the option, or remove it to get its default.",
   });
+}
+
+function flagRemedy(setting: Setting<unknown>): string {
+  return `Salt takes that value for ${setting.read("True") ? "on" : "off"}. Write True or False, without quotes.`;
+}
+
+function emptyFlags(raw: Dict, files: ConfigFiles): string[] {
+  return Object.entries(saltOptions)
+    .filter(([name, { fallback }]) => fallback === true && raw.get(name) === null)
+    .map(([name]) => `${files.locate(name)}: ${name} has no value, which turns it off, as in Salt`);
+}
+
+/** The Salt workers and the minions are given `raw`, and must not make something else of `"10"` than Brine did. */
+function rewriteAsRead(raw: Dict, salt: Config["salt"]): void {
+  for (const [name, read] of Object.entries(salt)) {
+    const written = raw.get(name);
+    if (written === undefined || written === read || isDict(read)) continue;
+    if (typeof read !== "boolean" && !Array.isArray(read) && (written === null || written === "")) raw.delete(name);
+    else raw.set(name, typeof read === "number" && !Number.isInteger(read) ? new PyFloat(read) : (read as Value));
+  }
 }
 
 /** What Salt works out from other options once it has read them. */

@@ -96,7 +96,14 @@ export const OPTION_TABLE: readonly OptionGroup[] = [
     `peer_run runner_dirs runner_returns master_roots lock_saltenv state_max_parallel test queue_dirs sqlite_queue_dir
      winrepo_* cache_runner_allow_minions_bank pillar_mask_output`,
   ),
-  handed("Reactors, engines and the schedule", "reactor reactor_* engines thorium* schedule event_match_type"),
+  handed(
+    "Reactors, engines and the schedule",
+    "reactor reactor_* engines thorium* schedule event_match_type event_publish_timeout",
+  ),
+  handed(
+    "An index of grains for the targets of runners",
+    "enable_grain_trie_index grain_trie_build_batch_size grain_trie_max_list_size",
+  ),
   handed("Returners", "event_return event_return_* master_job_cache ext_job_cache archive_jobs"),
   handed(
     "How Salt loads and runs modules",
@@ -118,7 +125,10 @@ export const OPTION_TABLE: readonly OptionGroup[] = [
     "Brine has its own health endpoint and metrics",
     "master_stats master_stats_event_iter metrics tracing",
   ),
-  withoutEffect("Presence comes from each minion's own connection", "detect_remote_minions remote_minions_port"),
+  withoutEffect(
+    "Presence comes from each minion's own connection",
+    "detect_remote_minions remote_minions_port presence_id_tracking presence_id_ttl",
+  ),
   withoutEffect(
     "Brine's log has one format, and is rotated from outside",
     "log_datefmt log_datefmt_logfile log_fmt_* log_granular_levels log_rotate_backup_count log_rotate_max_bytes",

@@ -1,15 +1,16 @@
 import { isUtf8 } from "node:buffer";
-import { existsSync, readFileSync, realpathSync } from "node:fs";
+import { lstatSync, readFileSync, realpathSync, statSync } from "node:fs";
 import { homedir } from "node:os";
 import { dirname, resolve } from "node:path";
-import { BrineError, errorMessage } from "../errors.js";
+import { BrineError, errorMessage, unlessMissing } from "../errors.js";
 import { deepUpdate } from "../wire/dict-merge.js";
 import { pyStr, pyTruthy } from "../wire/python.js";
 import { type Dict, dict, isDict, type Value } from "../wire/value.js";
 import { parseYaml, YamlError, type YamlPosition } from "../wire/yaml.js";
 import { FALSE_SPACE } from "../wire/yaml-syntax.js";
+import { reviewCharacters } from "./hidden-characters.js";
 import { expandGlob } from "./path-glob.js";
-import { oneOrMoreTexts } from "./salt-settings.js";
+import { texts } from "./setting.js";
 
 /** As deep as `brine.health.port`. */
 const PLACE_DEPTH = 3;
@@ -28,7 +29,7 @@ export class ConfigFiles {
 
   /** Includes are relative to `dir`, even if the environment has put the main file elsewhere. */
   readAll(file: string, dir: string): Dict {
-    const options = existsSync(file) ? this.readOne(file) : dict();
+    const options = isThere(file) ? this.readOne(file) : dict();
     const byDefault = options.has("default_include") ? this.patterns(options, "default_include") : ["master.d/*.conf"];
     const named = this.patterns(options, "include");
     return new Map([
@@ -49,8 +50,10 @@ export class ConfigFiles {
   private readIncluded(patterns: readonly string[], dir: string, chain: string[], expected: boolean): Dict {
     const merged: Dict = new Map();
     for (const pattern of patterns) {
-      const files = readable(dir, () => expandGlob(resolve(dir, pattern.replace(/^~(?=\/)/, homedir())))).sort();
-      if (expected && files.length === 0) this.warnings.push(`the include '${pattern}' matches no file`);
+      const path = resolve(dir, pattern.replace(/^~(?=\/)/, homedir()));
+      const files = readable(path, () => expandGlob(path)).sort();
+      if (files.length === 0 && !isThere(path) && expected)
+        this.warnings.push(`the include '${pattern}' matches no file`);
       for (const file of files) {
         const realPath = readable(file, () => realpathSync(file));
         if (chain.includes(realPath)) {
@@ -67,7 +70,7 @@ export class ConfigFiles {
   }
 
   private patterns(options: Dict, name: string): readonly string[] {
-    const patterns = oneOrMoreTexts.read(options.get(name) ?? null);
+    const patterns = texts().read(options.get(name) ?? null);
     if (patterns) return patterns;
     throw new BrineError("CONFIG_INVALID", `${this.locate(name)}: ${name} must be a path or a list of paths`, {
       remedy: "Correct the option.",
@@ -76,13 +79,16 @@ export class ConfigFiles {
 
   private readOne(file: string): Dict {
     const positions = new Map<Dict, Map<Value, YamlPosition>>();
-    const value = parseFile(file, (mapping, key, position) => {
+    const source = readText(file);
+    const value = parseFile(file, source, (mapping, key, position) => {
       // To YAML such an indent is part of the name, so the setting would be lost without a word.
       if (typeof key === "string" && key.startsWith("\u00a0")) throw syntaxError(file, position, FALSE_SPACE);
       positions.set(mapping, (positions.get(mapping) ?? new Map()).set(key, position));
     });
     const options = pyTruthy(value) ? value : dict();
     if (!isDict(options)) throw syntaxError(file, { line: 1, column: 1 }, "the file must hold 'option: value' lines");
+    const lineOf = (mapping: Dict, key: Value) => positions.get(mapping)?.get(key)?.line;
+    this.warnings.push(...reviewCharacters({ file, source, options, lineOf }));
 
     const record = (mapping: Dict, prefix: string, depth: number): void => {
       for (const [key, position] of positions.get(mapping) ?? []) {
@@ -114,7 +120,16 @@ export class ConfigFiles {
   }
 }
 
-function parseFile(file: string, onKey: (mapping: Dict, key: Value, position: YamlPosition) => void): Value {
+/** False only if nothing has that name. Throws for a folder that is denied, and for a link into a mount that is gone. */
+export function isThere(path: string): boolean {
+  const exists = (name: string) => readable(name, () => unlessMissing(() => lstatSync(name))) !== undefined;
+  let nearest = path;
+  while (!exists(nearest)) nearest = dirname(nearest);
+  readable(nearest, () => statSync(nearest));
+  return nearest === path;
+}
+
+function readText(file: string): string {
   const bytes = readable(file, () => readFileSync(file));
   const text = bytes.toString();
   if (!isUtf8(bytes)) {
@@ -122,6 +137,14 @@ function parseFile(file: string, onKey: (mapping: Dict, key: Value, position: Ya
     const column = (lines.at(-1)?.length ?? 0) + 1;
     throw syntaxError(file, { line: lines.length, column }, "this is not UTF-8 text; save the file as UTF-8");
   }
+  return text;
+}
+
+function parseFile(
+  file: string,
+  text: string,
+  onKey: (mapping: Dict, key: Value, position: YamlPosition) => void,
+): Value {
   try {
     return parseYaml(text, { onKey });
   } catch (error) {
@@ -140,7 +163,7 @@ function readable<T>(path: string, read: () => T): T {
     return read();
   } catch (cause) {
     throw new BrineError("CONFIG_UNREADABLE", `cannot read ${path}: ${errorMessage(cause)}`, {
-      remedy: "Run as a user who may read the config, or name another config directory with -c.",
+      remedy: "Run as a user who may read the config, mend the link or mount, or name another directory with -c.",
       cause,
     });
   }

@@ -43,7 +43,7 @@ export function reviewOptions(config: Config): OptionReview {
 }
 
 /** Throws if the config sets an option that Brine can neither honour nor hand to Salt. */
-export function requireSupportedOptions({ refused }: OptionReview): void {
+export function requireSupportedOptions({ refused }: Pick<OptionReview, "refused">): void {
   if (refused.length === 0) return;
   const named = refused.map(({ option, origin, reason }) => `${origin}: ${option} is not supported: ${reason}`);
   throw new BrineError("OPTION_REFUSED", named.join("; "), {

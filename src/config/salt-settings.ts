@@ -2,7 +2,7 @@
 import { pyStr, pyTruthy } from "../wire/python.js";
 import { type Dict, dict, isDict } from "../wire/value.js";
 import { expandGlob } from "./path-glob.js";
-import { mapping, type Setting, texts } from "./setting.js";
+import { mapping, optional, type Setting, text, texts } from "./setting.js";
 
 /** The same option, where an empty value means the default. */
 export function orDefault<T>(setting: Setting<T>): Setting<T> {
@@ -19,17 +19,48 @@ export const masterId: Setting<string | null> = {
   read: (value) => (value === null ? null : pyStr(value)),
 };
 
-export const oneOrMoreTexts: Setting<readonly string[]> = orDefault({
-  fallback: [],
-  expected: "text or a list of text",
-  read: (value) => texts().read(typeof value === "string" ? [value] : value),
-});
+/** A name that YAML may take for a number, such as the environment `2024`. */
+export const optionalName: Setting<string | null> = {
+  fallback: null,
+  expected: "text",
+  read: (value) => (typeof value === "number" ? String(value) : optional(text("")).read(value)),
+};
+
+/** Python's numbers for log levels, which Salt takes too. */
+const LEVEL_NAMES: Record<number, string> = {
+  1: "garbage",
+  5: "trace",
+  10: "debug",
+  15: "profile",
+  20: "info",
+  30: "warning",
+  40: "error",
+  50: "critical",
+};
+
+export function logLevel(fallback: string): Setting<string> {
+  return orDefault({
+    ...text(fallback),
+    read: (value) => (typeof value === "number" ? LEVEL_NAMES[value] : text("").read(value)),
+  });
+}
+
+/** A list of names, or one text that holds them. */
+export function names(fallback: readonly string[] = []): Setting<readonly string[]> {
+  return {
+    ...texts(fallback),
+    read(value) {
+      if (typeof value === "string") return value.split(/[, ]+/).filter(Boolean);
+      return texts().read(Array.isArray(value) ? value.map((name) => optionalName.read(name) ?? null) : value);
+    },
+  };
+}
 
 export const backends: Setting<readonly string[]> = {
   ...texts(["roots"]),
   read: (value) =>
-    texts()
-      .read(value)
+    names()
+      .read(value ?? "roots")
       ?.map((name) => name.replace(/^(?:git|hg|svn|minion)$/, "$&fs")),
 };
 
@@ -54,7 +85,8 @@ export function roots(baseFolders: string[]): Setting<Dict> {
       if (!written) return undefined;
       const result: Dict = new Map();
       for (const [env, list] of written) {
-        const folders = texts().read(list);
+        // Salt serves nothing from a folder that is not in a list.
+        const folders = typeof list === "string" ? undefined : texts().read(list);
         if (!folders) return undefined;
         result.set(
           pyStr(env),

@@ -1,3 +1,4 @@
+import { pyStr, pyTruthy } from "../wire/python.js";
 import { type Dict, isDict, PyFloat, type Value } from "../wire/value.js";
 
 /** How one option is read. `read` gives `undefined` for a value that is not `expected`. */
@@ -18,44 +19,71 @@ export interface Section {
 /** The typed values of a section. */
 export type Settings<S> = { readonly [K in keyof S]: S[K] extends Setting<infer T> ? T : Settings<S[K]> };
 
+const ON = /^(?:true|yes|on|y|1)$/i;
+const OFF = /^(?:false|no|off|n|0|none|null)$/i;
+
+/**
+ * Python takes any text for on, `"False"` too. Such a value is accepted only where Salt does what the word says, since
+ * otherwise nobody can tell which of the two the site relies on.
+ */
 export function flag(fallback: boolean): Setting<boolean> {
   return {
     fallback,
     expected: "True or False",
-    read(value) {
-      // Salt takes some options as on only for True itself, and others for anything but 0 or nothing.
-      if (value === 0 || (value === null && !fallback)) return false;
-      return typeof value === "boolean" ? value : undefined;
-    },
+    read: (value) => (!pyTruthy(value) ? false : ON.test(pyStr(value)) ? true : undefined),
   };
+}
+
+/** An option that Salt takes as on only for True itself. */
+export function strictFlag(fallback: boolean): Setting<boolean> {
+  return {
+    ...flag(fallback),
+    read: (value) => (value === true ? true : !pyTruthy(value) || OFF.test(pyStr(value)) ? false : undefined),
+  };
+}
+
+/** Templates and `sdb://` put numbers in quotes. To Python, False is 0. */
+function numberIn(value: Value, whenEmpty: number): number {
+  if (value === null || value === "") return whenEmpty;
+  if (value instanceof PyFloat) return value.value;
+  const isNumeral = typeof value === "string" && /^ *[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)? *$/i.test(value);
+  return isNumeral || typeof value === "number" || value === false ? Number(value) : Number.NaN;
 }
 
 export function count(fallback: number, min = 0, max = Number.MAX_SAFE_INTEGER): Setting<number> {
   return {
     fallback,
     expected: `a whole number from ${min}${max === Number.MAX_SAFE_INTEGER ? " up" : ` to ${max}`}`,
-    read: (value) => (typeof value === "number" && value >= min && value <= max ? value : undefined),
-  };
-}
-
-export function seconds(fallback: number): Setting<number> {
-  return {
-    fallback,
-    expected: "a number of seconds",
     read(value) {
-      const number = value instanceof PyFloat ? value.value : value;
-      return typeof number === "number" && number >= 0 && Number.isFinite(number) ? number : undefined;
+      const number = numberIn(value, fallback);
+      return Number.isInteger(number) && number >= min && number <= max ? number : undefined;
     },
   };
 }
 
-export function port(fallback: number): Setting<number> {
-  const { read } = count(fallback, 1, 65535);
+export function amount(fallback: number, unit: string): Setting<number> {
   return {
     fallback,
-    expected: "a port number from 1 to 65535",
-    read: (value) => read(typeof value === "string" && /^\d+$/.test(value) ? Number(value) : value),
+    expected: `a number of ${unit}`,
+    read(value) {
+      const number = numberIn(value, fallback);
+      return number >= 0 && Number.isFinite(number) ? number : undefined;
+    },
   };
+}
+
+export function seconds(fallback: number): Setting<number> {
+  return amount(fallback, "seconds");
+}
+
+/** The same option, where Salt takes a number below 0 for 0. */
+export function offBelowZero(setting: Setting<number>): Setting<number> {
+  return { ...setting, read: (value) => (numberIn(value, 0) < 0 ? 0 : setting.read(value)) };
+}
+
+/** Salt cannot start on an empty port, and a guess would open one that the site did not name. */
+export function port(fallback: number): Setting<number> {
+  return { fallback, expected: "a port number from 1 to 65535", read: count(Number.NaN, 1, 65535).read };
 }
 
 export function text(fallback: string): Setting<string> {
@@ -76,7 +104,8 @@ export function texts(fallback: readonly string[] = []): Setting<readonly string
     expected: "a list of text",
     read(value) {
       // A key whose entries are all commented out holds null.
-      if (value === null) return [];
+      if (!pyTruthy(value)) return [];
+      if (typeof value === "string") return [value];
       return Array.isArray(value) && value.every((item) => typeof item === "string") ? value : undefined;
     },
   };
@@ -86,7 +115,7 @@ export function mapping(fallback: Dict = new Map()): Setting<Dict> {
   return {
     fallback,
     expected: "a mapping",
-    read: (value) => (value === null ? fallback : isDict(value) ? value : undefined),
+    read: (value) => (isDict(value) ? value : pyTruthy(value) ? undefined : fallback),
   };
 }
 

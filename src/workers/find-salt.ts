@@ -1,7 +1,7 @@
 import { spawnSync } from "node:child_process";
 import { existsSync, readdirSync, readFileSync, realpathSync } from "node:fs";
 import { basename, delimiter, dirname, isAbsolute, join, resolve } from "node:path";
-import { BrineError, errorMessage } from "../errors.js";
+import { BrineError, errorCode, errorMessage } from "../errors.js";
 
 export interface SaltInstall {
   readonly python: string;
@@ -14,6 +14,7 @@ export interface SaltInstall {
 
 const ONEDIR_PYTHON = "/opt/saltstack/salt/bin/python3";
 const COMMANDS = ["salt-master", "salt-run", "salt", "salt-call", "salt-minion"];
+const UNREADABLE = ["EACCES", "EIO", "ESTALE", "ETIMEDOUT"];
 const ASK_TIMEOUT_MS = 20_000;
 const ASK = "import salt.version as v, os; print(v.__version__); print(os.path.dirname(v.__file__))";
 
@@ -29,7 +30,14 @@ export function findSalt(config: { brine: { salt_python: string | false | null }
     if (python === undefined || !existsSync(python)) continue;
     try {
       return inspect(python);
-    } catch {
+    } catch (cause) {
+      // Taken for no Salt, it would change the layout of the caches without a word.
+      if (UNREADABLE.includes(errorCode(cause) ?? "")) {
+        throw new BrineError("SALT_PYTHON_UNUSABLE", `cannot read the Salt at ${python}: ${errorMessage(cause)}`, {
+          remedy: 'Mend its permissions or its disk, or set brine.salt_python to "none" to run without Salt.',
+          cause,
+        });
+      }
       // What a removed Salt left behind. If the config needs Salt, the refusal says that none was found.
     }
   }
@@ -83,10 +91,15 @@ function readFromFiles(python: string): { version: string; library: string } | u
 }
 
 function askPython(python: string): { version: string; library: string } {
+  const [version = "", library = ""] = outputOf(python, ["-c", ASK]).slice(-2);
+  return { version, library };
+}
+
+/** The lines that Python prints. A site's own start-up code may have added some in front. */
+export function outputOf(python: string, args: string[]): string[] {
   // In another folder, `-c` could import a stray `salt` from it.
-  const run = spawnSync(python, ["-c", ASK], { cwd: "/", encoding: "utf8", timeout: ASK_TIMEOUT_MS });
+  const run = spawnSync(python, args, { cwd: "/", encoding: "utf8", timeout: ASK_TIMEOUT_MS, killSignal: "SIGKILL" });
   if (run.error) throw run.error;
   if (run.status !== 0) throw new Error(run.stderr.trim().split("\n").at(-1) || `it ended with status ${run.status}`);
-  const [version = "", library = ""] = run.stdout.trim().split("\n").slice(-2);
-  return { version, library };
+  return run.stdout.trim().split("\n");
 }

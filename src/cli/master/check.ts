@@ -18,6 +18,7 @@ import { bareHost, type Endpoint, endpointsOf, hostAndPort, requireUsablePort } 
 import { diagnose, noteHolders } from "../../transport/bind/diagnosis.js";
 import { visible } from "../../visible-text.js";
 import { findSalt } from "../../workers/find-salt.js";
+import { followSalt } from "../../workers/installed-salt.js";
 import { requireSalt } from "../../workers/needs.js";
 
 const NAME_COLUMN = 18;
@@ -68,7 +69,7 @@ export async function check(loadConfig: () => Config): Promise<number> {
   const running = await askMaster<RunningMaster>(config, "status").catch(() => undefined);
   if (!running) await report.step("sock_dir", () => checkSockDir(config));
   await report.step("user", () => checkUser(config));
-  await report.step("salt", () => checkSalt(config));
+  config = checkSalt(config, report);
   await report.step("keys", () => checkMasterKeys(config));
   try {
     checkFleet(config, report);
@@ -125,10 +126,18 @@ async function checkUser(config: Config): Promise<string> {
   return `the master will run as ${currentUser()}`;
 }
 
-function checkSalt(config: Config): string {
-  const salt = findSalt(config);
-  requireSalt(config, salt);
-  return salt ? `${salt.version}, at ${salt.python}` : "none in use, and the config needs none";
+/** Gives the config as the master will see it, with the installed Salt's defaults. */
+function checkSalt(written: Config, report: Report): Config {
+  try {
+    const salt = findSalt(written);
+    const config = followSalt(written, salt, { remember: false, warn: (text) => report.line("warn", "salt", text) });
+    requireSalt(config, salt);
+    report.line("ok", "salt", salt ? `${salt.version}, at ${salt.python}` : "none in use, and the config needs none");
+    return config;
+  } catch (error) {
+    report.failed("salt", error);
+    return written;
+  }
 }
 
 function checkMasterKeys(config: Config): string {

@@ -2,6 +2,7 @@ import { Command, InvalidArgumentError, Option } from "commander";
 import type { Config } from "../../config/config.js";
 import { BrineError } from "../../errors.js";
 import { VERSION } from "../../version.js";
+import { visible } from "../../visible-text.js";
 import { loadResolvedConfig } from "../../workers/sdb.js";
 
 const EXIT_USAGE = 64;
@@ -59,7 +60,8 @@ export async function main(argv: string[]): Promise<void> {
     await program.parseAsync(argv);
   } catch (error) {
     if (!(error instanceof BrineError)) throw error;
-    process.stderr.write(`brine-master: ${error.message} [${error.code}]\n${error.remedy ? `${error.remedy}\n` : ""}`);
+    const lines = [`brine-master: ${error.message} [${error.code}]`, ...(error.remedy ? [error.remedy] : [])];
+    process.stderr.write(`${lines.map(visible).join("\n")}\n`);
     process.exitCode = 1;
   }
 }

@@ -3,7 +3,7 @@ import type { Config } from "../../config/config.js";
 import { BrineError, errorCode, errorMessage } from "../../errors.js";
 import { checkLines, type Verdict, whyNot } from "../../health/checks.js";
 import { askMaster, type ControlArgs } from "../../health/control-client.js";
-import { visible } from "../../visible-text.js";
+import { visible, visibleJson } from "../../visible-text.js";
 
 const WAIT_POLL_MS = 100;
 const SHORTEST_ASK_MS = 1000;
@@ -15,7 +15,7 @@ type Status = Record<string, unknown> & { ready: boolean; checks: Verdict["check
 export async function status(config: Config, json: boolean): Promise<number> {
   const report = await askMaster<Status>(config, "status");
   if (json) {
-    console.log(JSON.stringify(report, null, 2));
+    console.log(visibleJson(JSON.stringify(report, null, 2)));
   } else {
     const { checks, ...sections } = report;
     const lines = [...outline(sections), "checks:", ...checkLines({ ok: report.ready, checks }).map(indent)];

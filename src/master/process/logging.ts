@@ -1,10 +1,12 @@
-import { closeSync, constants, fchownSync, fstatSync, mkdirSync, openSync, writeSync } from "node:fs";
+import { closeSync, constants, fchownSync, fstatSync, lchownSync, mkdirSync, openSync } from "node:fs";
 import { dirname } from "node:path";
 import { pino } from "pino";
 import type { Config } from "../../config/config.js";
 import { BrineError, errorMessage } from "../../errors.js";
 import type { Logger } from "../../log.js";
+import { visible, visibleJson } from "../../visible-text.js";
 import type { Account } from "./account.js";
+import { APPEND, LOG_FILE_MODE, LogFile } from "./log-file.js";
 import { readableLine } from "./log-readable.js";
 import { isSyslogUrl, type LogSink, openSyslog } from "./log-syslog.js";
 
@@ -22,8 +24,6 @@ const LEVELS = new Map([
   ["critical", "fatal"],
   ["quiet", "silent"],
 ]);
-const APPEND = constants.O_WRONLY | constants.O_APPEND | constants.O_CREAT;
-const LOG_FILE_MODE = 0o640;
 
 /** The threshold that a level option stands for, on pino's scale. */
 export function logThreshold(config: Config, option: "log_level" | "log_level_logfile"): number {
@@ -52,7 +52,7 @@ export class Logging {
     const destination = {
       [Symbol.for("pino.metadata")]: true, // Asks pino to set lastLevel before each write.
       lastLevel: 0,
-      write: (line: string) => this.#write(line, destination.lastLevel),
+      write: (line: string) => this.#write(visibleJson(line), destination.lastLevel),
     };
     this.log = pino(
       {
@@ -69,7 +69,9 @@ export class Logging {
   handOver(account: Account): void {
     if (!this.#wantsFile() || isSyslogUrl(this.#path)) return;
     try {
-      mkdirSync(dirname(this.#path), { recursive: true, mode: 0o755 });
+      const folder = dirname(this.#path);
+      // In a folder of its own, the account can make the file again after rotation.
+      if (mkdirSync(folder, { recursive: true, mode: 0o755 })) lchownSync(folder, account.uid, account.gid);
       // The folder may be the account's, so root follows no link out of it.
       const descriptor = openSync(this.#path, APPEND | constants.O_NOFOLLOW | constants.O_NONBLOCK, LOG_FILE_MODE);
       const file = fstatSync(descriptor);
@@ -80,14 +82,14 @@ export class Logging {
     }
   }
 
-  /** Opens `log_file`, or opens it anew after rotation. On failure the old file stays in use. */
+  /** Opens `log_file`, or connects to syslog anew. A file follows its name by itself. */
   open(): void {
     this.#opened = true;
-    if (!this.#wantsFile()) return;
+    if (!this.#wantsFile() || this.#file instanceof LogFile) return;
     const complain = (reason: string) => this.#complain(reason);
     try {
       const previous = this.#file;
-      this.#file = isSyslogUrl(this.#path) ? openSyslog(this.#path, complain) : openFile(this.#path, complain);
+      this.#file = isSyslogUrl(this.#path) ? openSyslog(this.#path, complain) : new LogFile(this.#path, complain);
       previous?.close();
     } catch (error) {
       complain(errorMessage(error));
@@ -103,7 +105,7 @@ export class Logging {
   /** Says why the master ends, whatever the log level. */
   fatal(error: unknown): void {
     const facts = error instanceof BrineError ? { code: error.code, remedy: error.remedy } : { err: error };
-    if (this.#consoleThreshold === Infinity) process.stderr.write(`${errorMessage(error)}\n`);
+    if (this.#consoleThreshold === Infinity) process.stderr.write(`${visible(errorMessage(error))}\n`);
     this.log.fatal(facts, errorMessage(error));
   }
 
@@ -127,22 +129,4 @@ export class Logging {
     // Not from inside the write that failed, which pino has not finished.
     queueMicrotask(() => this.log.error(`cannot write to log_file ${this.#path}: ${reason}`));
   }
-}
-
-function openFile(path: string, complain: (reason: string) => void): LogSink {
-  mkdirSync(dirname(path), { recursive: true, mode: 0o755 });
-  const descriptor = openSync(path, APPEND, LOG_FILE_MODE);
-  let complained = false;
-  return {
-    write(line) {
-      try {
-        writeSync(descriptor, line);
-      } catch (error) {
-        // A full disk costs the lines, not the master.
-        if (!complained) complain(errorMessage(error));
-        complained = true;
-      }
-    },
-    close: () => closeSync(descriptor),
-  };
 }

@@ -1,0 +1,79 @@
+// The names that Salt knows and that option-table.ts does not give in full. Any other name of Salt's is new to Brine.
+import { groupOf } from "./option-table.js";
+
+/** What the table's prefixes were chosen for. A new option may start the same way and mean something else. */
+const UNDER_A_PREFIX = `
+  azurefs_update_interval cluster_auto_replace_voters cluster_bootstrap_founder_wait_s
+  cluster_cache_replicate_batch_size cluster_cache_replicate_pending_max_events cluster_cache_replicate_pending_ttl
+  cluster_cache_replicate_require_joined cluster_cache_replication cluster_cache_routing cluster_demote_cooldown
+  cluster_encryption_algorithm cluster_isolated_filesystem cluster_join_discover_retry_interval
+  cluster_join_discover_retry_timeout cluster_join_timeout cluster_key_pass cluster_max_log_size cluster_max_voters
+  cluster_min_voters cluster_mode cluster_peers cluster_pki_dir cluster_pool_port cluster_pub_fingerprint
+  cluster_resource_register_pending_ttl cluster_secret cluster_state_sync_cache_banks
+  cluster_voter_health_check_interval cluster_voter_timeout decrypt_pillar_default decrypt_pillar_delimiter
+  decrypt_pillar_renderers eauth_tokens.cache_driver eauth_tokens.cluster_id event_return_blacklist
+  event_return_niceness event_return_queue event_return_queue_max_seconds event_return_whitelist git_pillar_base
+  git_pillar_branch git_pillar_depth git_pillar_disable_saltenv_mapping git_pillar_env git_pillar_fallback
+  git_pillar_global_lock git_pillar_includes git_pillar_insecure_auth git_pillar_passphrase git_pillar_password
+  git_pillar_privkey git_pillar_proxy git_pillar_pubkey git_pillar_ref_types git_pillar_refspecs git_pillar_root
+  git_pillar_ssl_verify git_pillar_update_interval git_pillar_user git_pillar_verify_config gitfs_base gitfs_depth
+  gitfs_disable_saltenv_mapping gitfs_fallback gitfs_global_lock gitfs_insecure_auth gitfs_mountpoint gitfs_passphrase
+  gitfs_password gitfs_privkey gitfs_proxy gitfs_pubkey gitfs_ref_types gitfs_refspecs gitfs_remotes gitfs_root
+  gitfs_saltenv gitfs_saltenv_blacklist gitfs_saltenv_whitelist gitfs_ssl_verify gitfs_update_interval gitfs_user
+  gpg_cache gpg_cache_backend gpg_cache_ttl gpg_decrypt_must_succeed hgfs_base hgfs_branch_method hgfs_mountpoint
+  hgfs_remotes hgfs_root hgfs_saltenv_blacklist hgfs_saltenv_whitelist hgfs_update_interval http_connect_timeout
+  http_max_body http_request_timeout log_fmt_console log_fmt_jid log_fmt_logfile log_fmt_minion_id memcache_debug
+  memcache_expire_seconds memcache_full_cleanup memcache_max_items minionfs_blacklist minionfs_env minionfs_mountpoint
+  minionfs_update_interval minionfs_whitelist netapi_allow_raw_shell netapi_enable_clients pass_dir pass_gnupghome
+  pass_strict_fetch pass_to_ext_pillars pass_variable_prefix reactor_niceness reactor_refresh_interval
+  reactor_worker_hwm reactor_worker_threads rest_timeout roster s3fs_update_interval ssh_config_file
+  ssh_identities_only ssh_keepalive ssh_keepalive_count_max ssh_keepalive_interval ssh_list_nodegroups ssh_log_file
+  ssh_merge_pillar ssh_passwd ssh_port ssh_priv_passwd ssh_run_pre_flight ssh_scan_ports ssh_scan_timeout ssh_sudo
+  ssh_sudo_user ssh_timeout ssh_use_home_key ssh_user state_output_diff state_output_pct state_output_profile
+  svnfs_branches svnfs_mountpoint svnfs_remotes svnfs_root svnfs_saltenv_blacklist svnfs_saltenv_whitelist svnfs_tags
+  svnfs_trunk svnfs_update_interval syndic_event_forward_timeout syndic_failover syndic_finger
+  syndic_forward_all_events syndic_jid_forward_cache_hwm syndic_log_file syndic_master syndic_pidfile syndic_retries
+  tcp_master_pub_port tcp_master_publish_pull tcp_master_pull_port tcp_master_workers thin_exclude_saltexts
+  thin_extra_mods thin_saltext_allowlist thin_saltext_blocklist thorium_interval thorium_roots thorium_top thoriumenv
+  winrepo_branch winrepo_cache_expire_max winrepo_cache_expire_min winrepo_cachefile winrepo_depth winrepo_dir
+  winrepo_dir_ng winrepo_fallback winrepo_insecure_auth winrepo_installer_cache_expire winrepo_passphrase
+  winrepo_password winrepo_privkey winrepo_proxy winrepo_pubkey winrepo_refspecs winrepo_remotes winrepo_remotes_ng
+  winrepo_source_dir winrepo_ssl_verify winrepo_user`;
+
+/** Options of minions and proxies. In a master's config only Salt's modules read them, as they do a site's own names. */
+const OF_MINIONS = `
+  acceptance_wait_time acceptance_wait_time_max add_proxymodule_to_opts always_verify_signature
+  append_minionid_config_dirs auth_retries auth_safemode auth_timeout auth_tries autoload_dynamic_modules backup_mode
+  beacons_before_connect bootstrap_delay cache_jobs cmd_safe disable_modules disable_returners disabled_requisites
+  discovery_insecure_auth enable_legacy_startup_events enable_lspci enable_zip_modules global_state_conditions grains
+  grains_blacklist grains_dirs grains_refresh_every grains_refresh_pre_exec id_function master master_alive_interval
+  master_failback master_failback_interval master_finger master_port master_shuffle master_tries master_type
+  master_uri_format mine_enabled mine_interval mine_return_job minion_id_caching minion_id_lowercase
+  minion_id_remove_domain minion_jid_queue_hwm minion_memory_headroom minion_memory_max minion_restart_command
+  minion_sign_messages modules_max_memory multifunc_ordered multiprocessing no_proxy password ping_interval
+  process_count_max providers proxy_always_alive proxy_deep_merge_pillar_in_opts proxy_host proxy_keep_alive
+  proxy_keep_alive_interval proxy_merge_grains_in_module proxy_merge_pillar_in_opts
+  proxy_merge_pillar_in_opts_strategy proxy_mines_pillar proxy_password proxy_port proxy_username pub_ret
+  random_master random_reauth_delay random_startup_delay recon_default recon_max recon_randomize rejected_retry
+  render_dirs request_channel_timeout request_channel_tries resolve_dns_fallback resource_pillar_key retry_dns
+  retry_dns_count return return_retry_timer return_retry_timer_max return_retry_tries returner_dirs
+  saltpip_allow_find_links saltpip_disable_pip_version_check saltpip_no_deps saltpip_no_index saltpip_use_pythonpath
+  scheduler_before_connect sls_list snapper_states snapper_states_config source_address source_interface_name
+  source_publish_port source_ret_port startup_states state_queue states_dirs sudo_user tcp_authentication_retries
+  tcp_pub_port tcp_pull_port tcp_reconnect_backoff top_file update_restart_services update_url use_master_when_local
+  username verify_master_pubkey_sign whitelist_modules whitelist_state_modules`;
+
+/** Salt keeps these among its options, but fills them in itself or from a command line. */
+const INTERNAL = `
+  auth_trb autosign_grains caller detect_mode eauth fun gen_keys gen_keys_dir include_accepted include_all
+  include_denied include_rejected key local_masters master_ip master_uri match match_dict mktoken outdir pillar
+  pool_name pool_worker_count preserve_minions quiet secrets source_ip tgt token token_dir workers_ipc_name yes`;
+
+const split = (names: string) => names.trim().split(/\s+/);
+
+export const PREFIXED_NAMES: readonly string[] = split(UNDER_A_PREFIX);
+export const OTHER_NAMES: readonly string[] = [OF_MINIONS, INTERNAL].flatMap(split);
+
+export function isClassed(name: string): boolean {
+  return groupOf(name)?.names.includes(name) || PREFIXED_NAMES.includes(name) || OTHER_NAMES.includes(name);
+}
