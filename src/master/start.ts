@@ -23,6 +23,7 @@ import { Publisher } from "../transport/publish/publisher.js";
 import { RequestListener } from "../transport/request/listener.js";
 import { type SaltDialect, saltDialect } from "../workers/dialect.js";
 import { findSalt, type SaltInstall } from "../workers/find-salt.js";
+import { followSalt, untestedRelease } from "../workers/installed-salt.js";
 import { requireSalt } from "../workers/needs.js";
 import type { ClearCommand, Handover, Master, MinionCommand, Phase, Surroundings } from "./context.js";
 import { Dispatcher } from "./dispatch.js";
@@ -37,14 +38,17 @@ const FLUSH_EVENTS_MS = 2000;
 
 /** Checks the config, reads the keys, binds both ports and serves. If it rejects, nothing is left running. */
 export async function startMaster(surroundings: Surroundings): Promise<Master> {
-  const { config, log } = surroundings;
-  const review = reviewOptions(config);
+  const { config: written, log, control } = surroundings;
+  const review = reviewOptions(written);
   requireSupportedOptions(review);
   for (const warning of review.warnings) log.warn(warning);
-  const salt = findSalt(config);
+  const salt = findSalt(written);
+  const config = followSalt(written, salt, { remember: true, warn: (message) => log.warn(message) });
+  const untested = untestedRelease(salt);
+  if (untested) control.addStatus("salt_untested", () => untested);
   requireSalt(config, salt);
   const OwnRole = config.brine.cluster.nats.length > 0 ? (await import("./cluster/member.js")).Member : Lone;
-  const master = new RunningMaster(surroundings, salt, OwnRole);
+  const master = new RunningMaster({ ...surroundings, config }, salt, OwnRole);
   try {
     await master.start();
   } catch (error) {
