@@ -2,6 +2,7 @@ import { createPublicKey, verify } from "node:crypto";
 import { chmodSync, existsSync, mkdirSync, readFileSync, renameSync, rmSync, symlinkSync, utimesSync } from "node:fs";
 import t from "tap";
 import { writeKeyPair } from "../../dist/keys/key-pair.js";
+import { newPrivateKey } from "../../dist/wire/algorithms.js";
 import { unpack } from "../../dist/wire/codec.js";
 import { createSite, eventually, newKeyPair, sharedKeyPair } from "../support/index.js";
 
@@ -52,13 +53,11 @@ t.test("key states and automatic rules", async (t) => {
     );
   });
 
-  await t.test("both protocols work with both hashes, also on the second sign-in", async (t) => {
+  await t.test("both protocols work, also on the second sign-in", async (t) => {
     for (const protocol of [2, 3]) {
-      for (const hash of ["sha1", "sha224"]) {
-        const minion = await site.startSimulated(`p${protocol}-${hash}`, { protocol, hash, subscribe: false });
-        t.equal((await minion.session.signIn()).state, "accepted");
-        t.same(await minion.pillar(), new Map());
-      }
+      const minion = await site.startSimulated(`p${protocol}`, { protocol, subscribe: false });
+      t.equal((await minion.session.signIn()).state, "accepted");
+      t.same(await minion.pillar(), new Map());
     }
   });
 
@@ -117,7 +116,7 @@ t.test("open_mode replaces a key, and max_minions turns the next one away for no
 
 t.test("auto_accept, an encrypted key behind 3008's links, and a signed public key", async (t) => {
   const site = await createSite(t, { auto_accept: true, key_pass: "open sesame", master_sign_pubkey: true });
-  const key = writeKeyPair(site.pkiDir, "somehost", 2048, "open sesame");
+  const key = writeKeyPair(site.pkiDir, "somehost", newPrivateKey("rsa", 2048), "open sesame");
   for (const end of ["pem", "pub"]) symlinkSync(site.path(`pki/somehost.${end}`), site.path(`pki/master.${end}`));
   await site.startBrine();
   const minion = await site.createSimulated("a", { accept: false, masterKey: createPublicKey(key) });
@@ -139,7 +138,7 @@ t.test("auto_accept, an encrypted key behind 3008's links, and a signed public k
 
 t.test("no new master key is made where pki_dir looks mistyped", async (t) => {
   const site = await createSite(t);
-  writeKeyPair(site.path("pki/master"), "master", 2048);
+  writeKeyPair(site.path("pki/master"), "master", newPrivateKey("rsa", 2048));
   for (const pki_dir of ["pki", "pki/mastre"].map((name) => site.path(name))) {
     mkdirSync(pki_dir, { recursive: true });
     site.configure({ pki_dir });

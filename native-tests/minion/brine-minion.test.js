@@ -56,15 +56,15 @@ t.test("with a stock master", { skip: withoutSalt }, async (t) => {
     t.strictSame((await call("saltutil.find_job", (await call("test.ping")).jid)).return, {});
   });
 
-  await t.test("both protocols and both hashes work, and only targeted minions answer", async (t) => {
+  await t.test("both protocols work, and only targeted minions answer", async (t) => {
     const old = await site.startSimulated("old", { protocol: 2, grains: { roles: ["db"] } });
-    const fips = await site.startSimulated("fips", { hash: "sha224" });
-    const jid = await publish({ tgt: "G@roles:db or I@owner:fips", tgt_type: "compound", fun: "pillar.items" });
-    for (const { id } of [old, fips]) t.strictSame((await returnOf(jid, id)).return, { owner: id });
-    t.equal((await fips.session.signIn()).state, "accepted", "also with the token of a second sign-in");
+    const current = await site.startSimulated("current");
+    const jid = await publish({ tgt: "G@roles:db or I@owner:current", tgt_type: "compound", fun: "pillar.items" });
+    for (const { id } of [old, current]) t.strictSame((await returnOf(jid, id)).return, { owner: id });
+    t.equal((await current.session.signIn()).state, "accepted", "also with the token of a second sign-in");
     await call("test.ping");
     t.notMatch(program.output, jid);
-    t.strictSame([old.errors, fips.errors], [[], []]);
+    t.strictSame([old.errors, current.errors], [[], []]);
   });
 
   await t.test("it stops on SIGTERM, even during a job, and later refuses another master's key", async (t) => {

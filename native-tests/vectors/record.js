@@ -1,7 +1,6 @@
 // Records the JSON files of this folder from the pinned Salt releases: node native-tests/vectors/record.js
 import { readFileSync, writeFileSync } from "node:fs";
 import { Reply } from "zeromq";
-import { newKeyPair } from "../support/key-pairs.js";
 import { runPython } from "../support/python.js";
 import { NEWEST, RELEASES } from "../support/salt-releases.js";
 import { createSite } from "../support/site.js";
@@ -22,8 +21,7 @@ async function signInRequest(site, release, keys) {
   return request.toString("hex");
 }
 
-const keys = await newKeyPair();
-save("throwaway-key", keys);
+const keys = JSON.parse(readFileSync(new URL("throwaway-key.json", import.meta.url), "utf8"));
 const [values] = await runPython(NEWEST, recorder, [{ kind: "values" }]);
 save("values", { release: NEWEST, ...values });
 for (const release of RELEASES) {

@@ -25,6 +25,7 @@ EXPRESSIONS = [
 COMPARED = ["0", "0.0", "False", "1", "1.0", "True", "'1'", "None", "2**53+1", "float(2**53)", "[1]", "[1.0]", "{1: 2, 'a': 3}", "{'a': 3, 1.0: 2}"]
 EVENT = {"float": 1.0, "wide": 2**63, 7: b"\xff\xfe", "text": "é"}
 NONCE = "0123456789abcdef" * 2
+CIPHERS = getattr(salt.crypt, "VALID_SYMMETRIC_ALGORITHMS", ("aes-192-cbc-hmac-sha256",))
 
 
 def evaluated(expression: str) -> Any:
@@ -50,9 +51,10 @@ def equality_vectors() -> list[dict[str, Any]]:
     return [{"network": salt.payload.dumps(a).hex(), "equals": [i for i, b in enumerate(values) if a == b]} for a in values]
 
 
-def crypticle_vectors() -> dict[str, Any]:
-    key = salt.crypt.Crypticle.generate_key_string()
-    crypticle = salt.crypt.Crypticle({}, key)
+def crypticle_vectors(cipher: str) -> dict[str, Any]:
+    opts = {"symmetric_algorithm": cipher} if len(CIPHERS) > 1 else {}
+    key = salt.crypt.Crypticle.generate_key_string(**opts)
+    crypticle = salt.crypt.Crypticle(opts, key)
     # Texts of 5 to 8 characters put the end of the plaintext on either side of a block's.
     texts = ["x" * length for length in (0, 5, 6, 7, 8, 100)]
     blobs = [
@@ -60,7 +62,7 @@ def crypticle_vectors() -> dict[str, Any]:
         for text in texts
         for nonce in (None, NONCE)
     ]
-    return {"key": key, "blobs": blobs}
+    return {"cipher": cipher, "key": key, "blobs": blobs}
 
 
 def rsa_vectors(private_file: str, public_file: str) -> dict[str, Any]:
@@ -68,17 +70,15 @@ def rsa_vectors(private_file: str, public_file: str) -> dict[str, Any]:
         return getattr(kind, "from_file", kind)(path)
 
     private, public = load(salt.crypt.PrivateKey, private_file), load(salt.crypt.PublicKey, public_file)
-    names_algorithms = hasattr(salt.crypt, "OAEP_SHA224")
     message = b"a message"
-    algorithms = []
-    for digest in ("SHA1", "SHA224") if names_algorithms else ("SHA1",):
-        enc_algo, sig_algo = f"OAEP-{digest}", f"PKCS1v15-{digest}"
-        ciphertext = public.encrypt(message, enc_algo) if names_algorithms else public.encrypt(message)
-        signature = private.sign(message, sig_algo) if names_algorithms else private.sign(message)
-        algorithms.append({"enc_algo": enc_algo, "sig_algo": sig_algo, "ciphertext": ciphertext.hex(), "signature": signature.hex()})
+    if hasattr(salt.crypt, "VALID_SIGNING_ALGORITHMS"):
+        ciphertexts = {name: public.encrypt(message, name).hex() for name in salt.crypt.VALID_ENCRYPTION_ALGORITHMS if name.startswith("OAEP")}
+        signatures = {name: private.sign(message, name).hex() for name in salt.crypt.VALID_SIGNING_ALGORITHMS if "SHA" in name}
+    else:
+        ciphertexts, signatures = {"OAEP-SHA1": public.encrypt(message).hex()}, {"PKCS1v15-SHA1": private.sign(message).hex()}
     # About half of all X9.31 signatures take the step n - s, so one would not do.
     x931 = {text: private.encrypt(text.encode()).hex() for text in ("salt", *(f"{n:064x}" for n in range(7)))}
-    return {"message": message.decode(), "algorithms": algorithms, "x931": x931}
+    return {"message": message.decode(), "ciphertexts": ciphertexts, "signatures": signatures, "x931": x931}
 
 
 def event_frame() -> str:
@@ -106,4 +106,5 @@ def event_frame() -> str:
 def run(case: dict[str, Any]) -> dict[str, Any]:
     if case["kind"] == "values":
         return {"values": [value_vector(expression) for expression in EXPRESSIONS], "equality": equality_vectors()}
-    return {"crypticle": crypticle_vectors(), "rsa": rsa_vectors(case["private"], case["public"]), "eventFrame": event_frame()}
+    crypticles = [crypticle_vectors(cipher) for cipher in CIPHERS]
+    return {"crypticles": crypticles, "rsa": rsa_vectors(case["private"], case["public"]), "eventFrame": event_frame()}

@@ -8,6 +8,7 @@ import { Crypticle, isKeyString } from "../../dist/wire/crypticle.js";
 import { Fields } from "../../dist/wire/fields.js";
 import { pyEquals, pyRepr, pyStr, pyTruthy } from "../../dist/wire/python.js";
 import * as rsa from "../../dist/wire/rsa.js";
+import { sign, verify } from "../../dist/wire/signatures.js";
 import { RELEASES } from "../support/salt-releases.js";
 
 const recorded = (name) => JSON.parse(readFileSync(new URL(`../vectors/${name}.json`, import.meta.url), "utf8"));
@@ -71,10 +72,9 @@ for (const release of RELEASES) {
   const vectors = recorded(release);
 
   t.test(`blobs sealed by Salt ${release} open, unless anything differs`, async (t) => {
-    const { key, blobs } = vectors.crypticle;
-    const crypticle = new Crypticle(key);
-    t.ok(isKeyString(key));
-    for (const vector of blobs) {
+    for (const { cipher, key } of vectors.crypticles) t.ok(isKeyString(key, cipher));
+    for (const vector of vectors.crypticles.flatMap(({ key, blobs }) => blobs.map((blob) => ({ key, ...blob })))) {
+      const crypticle = new Crypticle(vector.key);
       const [blob, plain, nonce] = [bytes(vector.blob), bytes(vector.plain), vector.nonce && Buffer.from(vector.nonce)];
       t.strictSame(crypticle.open(blob, nonce), plain);
       const sealed = crypticle.seal(plain, nonce);
@@ -87,13 +87,15 @@ for (const release of RELEASES) {
 
   t.test(`RSA agrees with Salt ${release}`, async (t) => {
     const [message, other] = [Buffer.from(vectors.rsa.message), Buffer.from("another message")];
-    for (const { enc_algo, sig_algo, ciphertext, signature } of vectors.rsa.algorithms) {
-      const [oaepHash, hash] = [rsa.ENCRYPTION_HASHES.get(enc_algo), rsa.SIGNING_HASHES.get(sig_algo)];
-      t.strictSame(rsa.decryptOaep(privateKey, bytes(ciphertext), oaepHash), message, enc_algo);
-      t.strictSame(rsa.decryptOaep(privateKey, rsa.encryptOaep(publicKey, message, oaepHash), oaepHash), message);
-      t.equal((await rsa.sign(privateKey, message, hash)).toString("hex"), signature, sig_algo);
-      t.ok(rsa.verify(publicKey, message, bytes(signature), hash));
-      t.notOk(rsa.verify(publicKey, other, bytes(signature), hash));
+    for (const [name, ciphertext] of Object.entries(vectors.rsa.ciphertexts)) {
+      t.strictSame(rsa.decryptOaep(privateKey, bytes(ciphertext), name), message, name);
+      t.strictSame(rsa.decryptOaep(privateKey, rsa.encryptOaep(publicKey, message, name), name), message);
+    }
+    for (const [name, signature] of Object.entries(vectors.rsa.signatures)) {
+      // PSS is salted.
+      if (!name.startsWith("PSS")) t.equal((await sign(privateKey, message, name)).toString("hex"), signature);
+      t.ok(verify(publicKey, message, bytes(signature), name), name);
+      t.notOk(verify(publicKey, other, bytes(signature), name));
     }
     for (const [text, signature] of Object.entries(vectors.rsa.x931)) {
       t.equal(rsa.signX931(privateKey, Buffer.from(text)).toString("hex"), signature, "X9.31");

@@ -1,17 +1,23 @@
-import { createPrivateKey, createPublicKey, generateKeyPairSync, type KeyObject } from "node:crypto";
+import { createPrivateKey, createPublicKey, type KeyObject } from "node:crypto";
 import { mkdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { BrineError, errorMessage } from "../errors.js";
 import { writeAtomic } from "../files-atomic.js";
-import { type Hash, sign } from "../wire/rsa.js";
+import { keyTypeOf, type SigningAlgorithm } from "../wire/algorithms.js";
+import { sign } from "../wire/signatures.js";
 import { cleanPem } from "./pem.js";
 
 /** Writes `<name>.pem` and `<name>.pub` in the forms that Salt writes. */
-export function writeKeyPair(folder: string, name: string, bits: number, passphrase?: string | null): KeyObject {
-  const { privateKey } = generateKeyPairSync("rsa", { modulusLength: bits });
+export function writeKeyPair(
+  folder: string,
+  name: string,
+  privateKey: KeyObject,
+  passphrase?: string | null,
+): KeyObject {
   const encryption = passphrase ? { cipher: "aes-256-cbc", passphrase } : {};
   mkdirSync(folder, { recursive: true, mode: 0o700 });
-  const pem = privateKey.export({ type: "pkcs1", format: "pem", ...encryption });
+  const type = keyTypeOf(privateKey) === "rsa" ? "pkcs1" : "pkcs8";
+  const pem = privateKey.export({ type, format: "pem", ...encryption });
   writeAtomic(join(folder, `${name}.pem`), pem, { mode: 0o400, durable: true });
   writeAtomic(join(folder, `${name}.pub`), `${publicPem(privateKey)}\n`, { mode: 0o644 });
   return privateKey;
@@ -23,7 +29,7 @@ export function readPrivateKey(path: string, passphrase: string | null, passphra
   try {
     pem = cleanPem(readFileSync(path, "utf8"));
     const key = createPrivateKey({ key: pem, passphrase: passphrase ?? "" });
-    if (key.asymmetricKeyType !== "rsa") throw new Error("it is not an RSA key");
+    if (!keyTypeOf(key)) throw new Error("Salt uses no key of its type, or this Node lacks the type");
     return key;
   } catch (cause) {
     const why = pem.includes("ENCRYPTED") ? `${passphraseOption} does not open it` : errorMessage(cause);
@@ -40,6 +46,6 @@ export function publicPem(privateKey: KeyObject): string {
 }
 
 /** The `pub_sig` of `master_sign_pubkey`, which is also the content of the signature file. */
-export async function signPublicPem(signingKey: KeyObject, pem: string, hash: Hash): Promise<string> {
-  return `${(await sign(signingKey, Buffer.from(cleanPem(pem)), hash)).toString("base64")}\n`;
+export async function signPublicPem(signingKey: KeyObject, pem: string, algorithm: SigningAlgorithm): Promise<string> {
+  return `${(await sign(signingKey, Buffer.from(cleanPem(pem)), algorithm)).toString("base64")}\n`;
 }

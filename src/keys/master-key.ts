@@ -6,7 +6,7 @@ import type { Config } from "../config/config.js";
 import { BrineError, unlessMissing } from "../errors.js";
 import { writeAtomic } from "../files-atomic.js";
 import type { Logger } from "../log.js";
-import type { Hash } from "../wire/rsa.js";
+import { keyTypeOf, newPrivateKey, requireAlgorithms, type SigningAlgorithm } from "../wire/algorithms.js";
 import { masterId } from "./drop-file.js";
 import { publicPem, readPrivateKey, signPublicPem, writeKeyPair } from "./key-pair.js";
 import { cleanPem } from "./pem.js";
@@ -15,16 +15,17 @@ export interface MasterKey {
   readonly privateKey: KeyObject;
   readonly publicPem: string;
   /** `undefined` unless `master_sign_pubkey` is on. */
-  publicPemSignature(hash: Hash): Promise<string> | undefined;
+  publicPemSignature(algorithm: SigningAlgorithm): Promise<string> | undefined;
 }
 
 /** The master's private key, or `undefined` on a new master. Throws where a new key would be a mistake. */
 export function findMasterKey(config: Config): KeyObject | undefined {
-  const { pki_dir, key_pass } = config.salt;
+  const { pki_dir } = config.salt;
+  requireAlgorithms(config.salt);
   // Salt 3008 names the pair after the master, and leaves master.pem as a link that a copy may have lost.
   const paths = ["master.pem", `${masterId(config).replace(/_master$/, "")}.pem`].map((name) => join(pki_dir, name));
   const path = paths.find(existsSync) ?? paths.find((link) => lstatSync(link, { throwIfNoEntry: false }));
-  if (path) return readPrivateKey(path, key_pass, "key_pass");
+  if (path) return readOwnKey(config, path, "key_pass");
   const evidence = signsOfAnEarlierKey(config).find(existsSync);
   if (!evidence) return undefined;
   const setting = config.origin("pki_dir") ?? config.origin("root_dir");
@@ -33,6 +34,15 @@ export function findMasterKey(config: Config): KeyObject | undefined {
     remedy:
       "Minions refuse a new master key, so none was made. Correct pki_dir or restore master.pem. " +
       `To start afresh, run: brine-key --gen-keys master --gen-keys-dir ${pki_dir}`,
+  });
+}
+
+/** The master's key or its signing key. Salt starts on one of the wrong type, and then no minion can sign in. */
+export function readOwnKey({ salt }: Config, path: string, passphrase: "key_pass" | "signing_key_pass"): KeyObject {
+  const key = readPrivateKey(path, salt[passphrase], passphrase);
+  if (keyTypeOf(key) === salt.key_type) return key;
+  throw new BrineError("ALGORITHMS_CONFLICT", `key_type is ${salt.key_type}, but ${path} is ${keyTypeOf(key)}`, {
+    remedy: "Correct key_type, or replace the keys of the master and of every minion: see docs/crypto.md.",
   });
 }
 
@@ -52,10 +62,10 @@ function signsOfAnEarlierKey({ dir, salt }: Config): string[] {
 }
 
 export function loadMasterKey(config: Config, log: Logger): MasterKey {
-  const { pki_dir, keysize, key_pass } = config.salt;
+  const { pki_dir, key_type, keysize, key_pass } = config.salt;
   let privateKey = findMasterKey(config);
   if (!privateKey) {
-    privateKey = writeKeyPair(pki_dir, "master", keysize, key_pass);
+    privateKey = writeKeyPair(pki_dir, "master", newPrivateKey(key_type, keysize), key_pass);
     log.warn({ pki_dir }, "made a new master key pair");
   }
   warnIfExposed(join(pki_dir, "master.pem"), log);
@@ -100,11 +110,16 @@ function signatureSource(config: Config, pem: string, log: Logger): MasterKey["p
     log.warn({ path }, "made a new signing key pair; minions need its public half");
   }
   const signingKey = isNew
-    ? writeKeyPair(salt.pki_dir, salt.master_sign_key_name, salt.keysize, salt.signing_key_pass)
-    : readPrivateKey(path, salt.signing_key_pass, "signing_key_pass");
-  const signatures: Partial<Record<Hash, Promise<string>>> = {};
-  return (hash) => {
-    signatures[hash] ??= signPublicPem(signingKey, pem, hash);
-    return signatures[hash];
+    ? writeKeyPair(
+        salt.pki_dir,
+        salt.master_sign_key_name,
+        newPrivateKey(salt.key_type, salt.keysize),
+        salt.signing_key_pass,
+      )
+    : readOwnKey(config, path, "signing_key_pass");
+  const signatures: Partial<Record<SigningAlgorithm, Promise<string>>> = {};
+  return (algorithm) => {
+    signatures[algorithm] ??= signPublicPem(signingKey, pem, algorithm);
+    return signatures[algorithm];
   };
 }

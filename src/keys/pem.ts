@@ -1,12 +1,13 @@
 import { createHash, createPublicKey, type KeyObject } from "node:crypto";
+import { type KeyType, keyTypeOf } from "../wire/algorithms.js";
 
 /** The start of every 2048-bit RSA key in SPKI form, up to the PKCS#1 structure inside. */
 const SPKI_2048_START = Buffer.from("30820122300d06092a864886f70d01010105000382010f00", "hex");
 const PUBLIC_PEM = /^-----BEGIN PUBLIC KEY-----\n([A-Za-z0-9+/=\n]+)\n-----END PUBLIC KEY-----$/;
 
-/** A 16,384-bit key, the largest that OpenSSL takes, needs under 3,000 characters. */
+/** The longest key, of ML-DSA-87, needs about 3,550 characters. */
 const ONE_PUBLIC_PEM = /^-----BEGIN (RSA |)PUBLIC KEY-----\n[A-Za-z0-9+/=\n]{1,4000}\n-----END \1PUBLIC KEY-----$/;
-/** A smaller key cannot carry the AES key. */
+/** A smaller RSA key cannot carry the AES key. */
 const MIN_KEY_BITS = 1024;
 
 /** The form in which keys are compared: LF line ends and nothing around. */
@@ -14,7 +15,7 @@ export function cleanPem(pem: string): string {
   return pem.trim().replace(/\r\n?/g, "\n");
 }
 
-/** `undefined` unless the text is an RSA public key. */
+/** `undefined` unless the text is a public key of a type that Salt uses and this Node has. */
 export function parsePublicKey(pem: string): KeyObject | undefined {
   try {
     const der = Buffer.from(PUBLIC_PEM.exec(pem)?.[1] ?? "", "base64");
@@ -22,15 +23,17 @@ export function parsePublicKey(pem: string): KeyObject | undefined {
     const key = SPKI_2048_START.equals(der.subarray(0, SPKI_2048_START.length))
       ? createPublicKey({ key: der.subarray(SPKI_2048_START.length), format: "der", type: "pkcs1" })
       : createPublicKey(pem);
-    return key.asymmetricKeyType === "rsa" ? key : undefined;
+    return keyTypeOf(key) && key;
   } catch {
     return undefined;
   }
 }
 
 /** For a stranger's key. OpenSSL passes over text around a key, which would reach the terminal of whoever prints it. */
-export function isUsableMinionKey(pem: string): boolean {
-  return ONE_PUBLIC_PEM.test(pem) && (parsePublicKey(pem)?.asymmetricKeyDetails?.modulusLength ?? 0) >= MIN_KEY_BITS;
+export function isUsableMinionKey(pem: string, type: KeyType): boolean {
+  const key = ONE_PUBLIC_PEM.test(pem) ? parsePublicKey(pem) : undefined;
+  if (!key || keyTypeOf(key) !== type) return false;
+  return type !== "rsa" || (key.asymmetricKeyDetails?.modulusLength ?? 0) >= MIN_KEY_BITS;
 }
 
 /** Salt's fingerprint: a digest of the lines between the PEM's first and last. */

@@ -47,8 +47,9 @@ export function authenticate(master: Master, envelope: Fields, version: number, 
 
   const opened = open(envelope.bytes("load"), outerKey ? master.secrets.sessionsOf(outerKey) : [master.secrets.shared]);
   if (!opened) {
-    // Every minion gets here when a key has been replaced, so it is counted and not logged.
+    // Every minion gets here when a key has been replaced, so it is logged only if it goes on.
     master.refusals.count("stale-key");
+    if (outerKey) master.decryptionFailures.noteFailure(outerKey.id, "request", peer.address);
     return BAD_LOAD;
   }
   const load = Fields.parseRequest(opened.plain, master.config.brine.limits.nesting);
@@ -80,7 +81,10 @@ export function authenticate(master: Master, envelope: Fields, version: number, 
   load.delete("tok");
   peer.prove();
   if (outerKey) master.known.noteProtocol3(outerKey);
-  if (key) master.presence.noteRequest(key.id, peer);
+  if (key) {
+    master.presence.noteRequest(key.id, peer);
+    master.decryptionFailures.clear(key.id);
+  }
   return { cmd, load, key, crypticle: opened.crypticle, nonce };
 }
 

@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { pack } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
-import { type Hash, SIGNING_HASHES, sign } from "../wire/rsa.js";
+import { sign } from "../wire/signatures.js";
 import type { Master } from "./context.js";
 import type { OutgoingJob } from "./role.js";
 
@@ -18,13 +18,15 @@ export function reportUndelivered(master: Master, jid: string, why: { reason: st
   master.bus.fire(`salt/job/${jid}/undelivered`, { jid, reason: why.reason, detail: why.detail });
 }
 
-async function sealJob({ config, secrets, masterKey }: Master, job: OutgoingJob, serial: number): Promise<Buffer[][]> {
-  const { sign_pub_messages, publish_signing_algorithm, zmq_filtering, order_masters } = config.salt;
+async function sealJob(
+  { config, secrets, masterKey, algorithms }: Master,
+  job: OutgoingJob,
+  serial: number,
+): Promise<Buffer[][]> {
+  const { sign_pub_messages, zmq_filtering, order_masters } = config.salt;
   const load = secrets.shared.seal(pack((Fields.parse(job.load) as Fields).toMap().set("serial", serial)));
-  const hash = SIGNING_HASHES.get(publish_signing_algorithm) as Hash;
-  const signature = sign_pub_messages
-    ? { sig_algo: publish_signing_algorithm, sig: await sign(masterKey.privateKey, load, hash) }
-    : {};
+  const sig_algo = algorithms.publishSigning;
+  const signature = sign_pub_messages ? { sig_algo, sig: await sign(masterKey.privateKey, load, sig_algo) } : {};
   const payload = pack({ enc: "aes", load, ...signature });
   if (!zmq_filtering) return [[payload]];
   const topics = job.onlyFor?.map((id) => createHash("sha1").update(id).digest("hex")) ?? ["broadcast"];

@@ -30,7 +30,7 @@ async function runMinion(configDir: string): Promise<void> {
   let lastState: string | undefined;
   const minion = new Minion({
     ...settings,
-    keys: files.ownKeys(),
+    keys: files.ownKeys(settings.algorithms.key_type),
     masterKey,
     onSignIn(outcome) {
       if (outcome.state === "accepted" && !masterKey) files.trustMaster(outcome.masterKey);

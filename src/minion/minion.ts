@@ -1,9 +1,9 @@
 import { isIPv6 } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { minionMatches } from "../targeting/match.js";
+import { type AlgorithmOptions, DEFAULT_ALGORITHMS } from "../wire/algorithms.js";
 import { unpack } from "../wire/codec.js";
 import { pyStr } from "../wire/python.js";
-import type { Hash } from "../wire/rsa.js";
 import { type Dict, dict, type Value } from "../wire/value.js";
 import { FUNCTIONS, type MinionFunction } from "./functions.js";
 import { runJob } from "./job.js";
@@ -21,7 +21,7 @@ export interface MinionOptions extends SessionOptions, Omit<SubscriptionOptions,
   publishPort?: number;
   sourceAddress?: string;
   protocol?: Protocol;
-  hash?: Hash;
+  algorithms?: Partial<AlgorithmOptions>;
   grains?: Dict;
   /** Beside the built-in ones, or in their place. */
   functions?: ReadonlyMap<string, MinionFunction>;
@@ -59,11 +59,12 @@ export class Minion {
   private publishPort: number | undefined;
 
   constructor(private readonly options: MinionOptions) {
-    const { id, keys, protocol = 3, hash = "sha1", context, host, port } = options;
+    const { id, keys, protocol = 3, context, host, port } = options;
     const socket = new RequestSocket(this.endpoint(port), { ...(context && { context }), ipv6: isIPv6(host) });
     this.id = id;
     this.grains = new Map([...dict({ id }), ...(options.grains ?? [])]);
-    this.session = new Session({ id, keys, protocol, hash }, socket, options);
+    const algorithms = { ...DEFAULT_ALGORITHMS, ...options.algorithms };
+    this.session = new Session({ id, keys, protocol, algorithms }, socket, options);
     this.reader = new PublicationReader(this.session, () => retried(SIGN_IN_TRIES, () => this.session.signIn()));
   }
 

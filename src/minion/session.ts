@@ -1,10 +1,12 @@
 import type { KeyObject } from "node:crypto";
+import { isKeyExchange } from "../wire/algorithms.js";
 import { type Packable, pack, unpack } from "../wire/codec.js";
 import { Crypticle } from "../wire/crypticle.js";
 import { Fields } from "../wire/fields.js";
 import { pyRepr } from "../wire/python.js";
-import { decryptOaep, verify } from "../wire/rsa.js";
+import { decryptOaep } from "../wire/rsa.js";
 import { Cursor, Kind } from "../wire/scan.js";
+import { verify } from "../wire/signatures.js";
 import { type Dict, isDict, type Value } from "../wire/value.js";
 import type { RequestSocket } from "./request-socket.js";
 import { algorithmFields, type Identity, newNonce, SignIn, type SignInOutcome, untrusted } from "./sign-in.js";
@@ -68,8 +70,8 @@ export class Session {
 
   pillar(load: Load, timeoutMs?: number): Promise<Dict> {
     const defaults = { saltenv: null, pillarenv: null, pillar_override: {}, extra_minion_data: {}, ver: "2" };
-    return this.exchange({ cmd: "_pillar", ...defaults, ...load }, timeoutMs, (reply, nonce) =>
-      this.openPillar(reply, nonce),
+    return this.exchange({ cmd: "_pillar", ...defaults, ...load }, timeoutMs, (reply, nonce, crypticle) =>
+      this.openPillar(reply, nonce, crypticle),
     );
   }
 
@@ -119,15 +121,17 @@ export class Session {
     return outcome;
   }
 
-  private openPillar(reply: Buffer, nonce: string): Dict | undefined {
-    const { keys, hash } = this.identity;
+  private openPillar(reply: Buffer, nonce: string, crypticle: Crypticle): Dict | undefined {
+    const { keys, algorithms } = this.identity;
+    const { encryption_algorithm: encryption, signing_algorithm: signing } = algorithms;
     const outer = Fields.parse(reply);
     const [key, blob] = [outer?.bytes("key"), outer?.bytes("pillar")];
     if (!key || !blob || !this.masterKey) return undefined;
-    const plain = new Crypticle(decryptOaep(keys.privateKey, key, hash).toString()).open(blob);
+    const secret = isKeyExchange(encryption) ? crypticle.decrypt(key) : decryptOaep(keys.privateKey, key, encryption);
+    const plain = secret && new Crypticle(secret.toString()).open(blob);
     const signed = plain && Fields.parse(plain);
     const [data, signature] = [signed?.bytes("data"), signed?.bytes("sig")];
-    if (!data || !signature || !verify(this.masterKey, data, signature, hash)) {
+    if (!data || !signature || !verify(this.masterKey, data, signature, signing)) {
       throw untrusted("the pillar is not signed");
     }
     const body = Fields.parse(data);

@@ -1,9 +1,22 @@
-import { createPrivateKey, createPublicKey, generateKeyPairSync, type KeyObject } from "node:crypto";
-import { mkdirSync, readFileSync } from "node:fs";
+import { createPrivateKey, createPublicKey, type KeyObject } from "node:crypto";
+import { readFileSync } from "node:fs";
 import { hostname, release, type } from "node:os";
 import { join, resolve } from "node:path";
 import { BrineError, errorMessage, unlessMissing } from "../errors.js";
 import { writeAtomic } from "../files-atomic.js";
+import { writeKeyPair } from "../keys/key-pair.js";
+import {
+  type AlgorithmOptions,
+  CIPHERS,
+  DEFAULT_ALGORITHMS,
+  ENCRYPTION_ALGORITHMS,
+  KEY_TYPES,
+  type KeyType,
+  keyTypeOf,
+  newPrivateKey,
+  requireAlgorithms,
+  SIGNING_ALGORITHMS,
+} from "../wire/algorithms.js";
 import { pyRepr, pyStr } from "../wire/python.js";
 import { type Dict, dict, isDict, PyFloat, type Value } from "../wire/value.js";
 import { parseYaml } from "../wire/yaml.js";
@@ -44,6 +57,17 @@ export function readSettings(dir: string) {
     if (fits(value)) return value;
     throw invalid(file, `${name} must be ${expected}, not ${pyRepr(value)}`);
   }
+  function choose<T extends string>(name: keyof AlgorithmOptions, choices: readonly T[]): T {
+    const fits = (value: Value): value is T => choices.some((choice) => choice === value);
+    return take(name, fits, `one of ${choices.join(", ")}`) ?? (DEFAULT_ALGORITHMS[name] as T);
+  }
+  const algorithms = {
+    key_type: choose("key_type", KEY_TYPES),
+    signing_algorithm: choose("signing_algorithm", SIGNING_ALGORITHMS),
+    encryption_algorithm: choose("encryption_algorithm", ENCRYPTION_ALGORITHMS),
+    symmetric_algorithm: choose("symmetric_algorithm", CIPHERS),
+  };
+  requireAlgorithms(algorithms);
   const wait = take("acceptance_wait_time", isSeconds, "a number of seconds");
   const ownGrains = dict({ host: hostname(), kernel: type(), kernelrelease: release(), nodejs: process.versions.node });
   return {
@@ -55,6 +79,7 @@ export function readSettings(dir: string) {
     filtering: take("zmq_filtering", isFlag, "True or False"),
     acceptanceWaitMs: wait === undefined ? undefined : (wait instanceof PyFloat ? wait.value : wait) * 1000,
     grains: new Map([...ownGrains, ...(take("grains", isDict, "a map") ?? [])]),
+    algorithms,
     pkiDir: resolve(dir, take("pki_dir", isText, "a folder") ?? "pki"),
     ignored: [...options.keys()].map(pyStr),
   };
@@ -65,14 +90,11 @@ export class KeyFiles {
   constructor(private readonly pkiDir: string) {}
 
   /** Makes a pair at the first start. */
-  ownKeys(): MinionKeys {
-    const existing = this.read("minion.pem", createPrivateKey);
-    if (existing) return new MinionKeys(existing);
-    const keys = new MinionKeys(generateKeyPairSync("rsa", { modulusLength: KEY_BITS }).privateKey);
-    mkdirSync(this.pkiDir, { recursive: true, mode: 0o700 });
-    writeAtomic(join(this.pkiDir, "minion.pub"), keys.publicPem, { mode: 0o644 });
-    writeAtomic(join(this.pkiDir, "minion.pem"), keys.privateKey.export({ type: "pkcs1", format: "pem" }));
-    return keys;
+  ownKeys(type: KeyType): MinionKeys {
+    const key =
+      this.read("minion.pem", createPrivateKey) ?? writeKeyPair(this.pkiDir, "minion", newPrivateKey(type, KEY_BITS));
+    if (keyTypeOf(key) !== type) throw invalid(join(this.pkiDir, "minion.pem"), `is no key of key_type ${type}`);
+    return new MinionKeys(key);
   }
 
   masterKey(): KeyObject | undefined {

@@ -8,20 +8,28 @@ import {
   randomFillSync,
   timingSafeEqual,
 } from "node:crypto";
+import { type Cipher, DEFAULT_ALGORITHMS } from "./algorithms.js";
 
-const AES_KEY_BYTES = 24;
+const CBC_KEY_BYTES = 24;
 const HMAC_BYTES = 32;
 const BLOCK_BYTES = 16;
+const GCM_IV_BYTES = 12;
+const GCM_TAG_BYTES = 16;
 const PREFIX = Buffer.from("pickle::");
 export const NONCE_BYTES = 32;
 
-/** Salt's key strings are the base64 of an AES-192 key and an HMAC key. */
-export function newKeyString(): string {
-  return randomBytes(AES_KEY_BYTES + HMAC_BYTES).toString("base64");
+/** Salt's key strings are the base64 of an AES-192 key and an HMAC key, or of an AES-256 key. */
+export const KEY_BYTES: Record<Cipher, number> = {
+  "aes-192-cbc-hmac-sha256": CBC_KEY_BYTES + HMAC_BYTES,
+  "aes-256-gcm-sha384": 32,
+};
+
+export function newKeyString(cipher: Cipher = DEFAULT_ALGORITHMS.symmetric_algorithm): string {
+  return randomBytes(KEY_BYTES[cipher]).toString("base64");
 }
 
-export function isKeyString(text: string): boolean {
-  return /^[A-Za-z0-9+/]{75}=$/.test(text);
+export function isKeyString(text: string, cipher: Cipher = DEFAULT_ALGORITHMS.symmetric_algorithm): boolean {
+  return /^[A-Za-z0-9+/]+=$/.test(text) && Buffer.byteLength(text, "base64") === KEY_BYTES[cipher];
 }
 
 /** Compares in constant time; only the length, which is no secret, can show. */
@@ -31,15 +39,17 @@ export function sameSecret(a: Uint8Array | string, b: Uint8Array | string): bool
   return x.length === y.length && timingSafeEqual(x, y);
 }
 
-/** Salt's symmetric envelope: IV, AES-192-CBC, then HMAC-SHA256 of both. */
+/** Salt's symmetric envelope. The length of the key says which cipher it is for. */
 export class Crypticle {
-  private readonly aesKey: KeyObject;
-  private readonly hmacKey: KeyObject;
+  readonly #aesKey: KeyObject;
+  /** GCM has none. */
+  readonly #hmacKey: KeyObject | undefined;
 
   constructor(readonly keyString: string) {
     const key = Buffer.from(keyString, "base64");
-    this.aesKey = createSecretKey(key.subarray(0, AES_KEY_BYTES));
-    this.hmacKey = createSecretKey(key.subarray(AES_KEY_BYTES));
+    const isGcm = key.length === KEY_BYTES["aes-256-gcm-sha384"];
+    this.#aesKey = createSecretKey(isGcm ? key : key.subarray(0, CBC_KEY_BYTES));
+    this.#hmacKey = isGcm ? undefined : createSecretKey(key.subarray(CBC_KEY_BYTES));
   }
 
   /** Encrypts msgpack. A reply names its request by `nonce`. */
@@ -49,43 +59,91 @@ export class Crypticle {
 
   /** As `seal`, in pieces both ways, so that a large file is never copied. */
   sealParts(msgpack: readonly Buffer[], nonce?: Buffer): Buffer[] {
-    const iv = nextIv();
-    const cipher = createCipheriv("aes-192-cbc", this.aesKey, iv).setAutoPadding(false);
-    const plain = nonce ? [PREFIX, nonce, ...msgpack] : [PREFIX, ...msgpack];
-    const length = totalLength(plain);
-    const padding = BLOCK_BYTES - (length % BLOCK_BYTES);
-    plain.push(Buffer.allocUnsafe(padding).fill(padding));
-    // For a small message one copy costs less than several native calls.
-    const parts = [iv, ...(length < 16_384 ? [Buffer.concat(plain)] : plain).map((part) => cipher.update(part))];
-    const hmac = createHmac("sha256", this.hmacKey);
-    for (const part of parts) hmac.update(part);
-    parts.push(hmac.digest());
-    return parts;
+    return this.#encryptParts(nonce ? [PREFIX, nonce, ...msgpack] : [PREFIX, ...msgpack]);
   }
 
   /** Whether a blob that starts with these bytes looks sealed with this key. Only `open` proves it. */
   recognises(start: Buffer): boolean {
     if (start.length < 2 * BLOCK_BYTES) return false;
-    return PREFIX.equals(this.decrypt(start, 2 * BLOCK_BYTES).subarray(0, PREFIX.length));
+    const plain = this.#hmacKey
+      ? this.#decryptCbc(start, 2 * BLOCK_BYTES)
+      : gcmDecipher(this.#aesKey, start).update(start.subarray(GCM_IV_BYTES, 2 * BLOCK_BYTES));
+    return PREFIX.equals(plain.subarray(0, PREFIX.length));
   }
 
   /** The msgpack inside, or `undefined` if the blob was not sealed with this key (and `nonce`, if given). */
   open(blob: Buffer, nonce?: Buffer): Buffer | undefined {
-    const signedBytes = blob.length - HMAC_BYTES;
-    if (signedBytes < 2 * BLOCK_BYTES || signedBytes % BLOCK_BYTES !== 0) return undefined;
-    const expected = createHmac("sha256", this.hmacKey).update(blob.subarray(0, signedBytes)).digest();
-    if (!timingSafeEqual(expected, blob.subarray(signedBytes))) return undefined;
-    const padded = this.decrypt(blob, signedBytes);
+    const plain = this.decrypt(blob);
     const header = nonce ? Buffer.concat([PREFIX, nonce]) : PREFIX;
-    if (!header.equals(padded.subarray(0, header.length))) return undefined;
-    return padded.subarray(header.length, Math.max(0, padded.length - (padded.at(-1) as number)));
+    return plain && header.equals(plain.subarray(0, header.length)) ? plain.subarray(header.length) : undefined;
   }
 
-  private decrypt(blob: Buffer, end: number): Buffer {
-    return createDecipheriv("aes-192-cbc", this.aesKey, blob.subarray(0, BLOCK_BYTES))
+  /** For bytes that are no message, such as another key. */
+  encrypt(plain: Buffer): Buffer {
+    return Buffer.concat(this.#encryptParts([plain]));
+  }
+
+  decrypt(blob: Buffer): Buffer | undefined {
+    if (!this.#hmacKey) return decryptGcm(this.#aesKey, blob);
+    const signedBytes = blob.length - HMAC_BYTES;
+    if (signedBytes < 2 * BLOCK_BYTES || signedBytes % BLOCK_BYTES !== 0) return undefined;
+    const expected = createHmac("sha256", this.#hmacKey).update(blob.subarray(0, signedBytes)).digest();
+    if (!timingSafeEqual(expected, blob.subarray(signedBytes))) return undefined;
+    const padded = this.#decryptCbc(blob, signedBytes);
+    return padded.subarray(0, Math.max(0, padded.length - (padded.at(-1) as number)));
+  }
+
+  /** For CBC: the IV, the ciphertext, then HMAC-SHA256 of both. */
+  #encryptParts(plain: Buffer[]): Buffer[] {
+    if (!this.#hmacKey) return encryptGcm(this.#aesKey, plain);
+    const iv = nextIv();
+    const cipher = createCipheriv("aes-192-cbc", this.#aesKey, iv).setAutoPadding(false);
+    const padding = BLOCK_BYTES - (totalLength(plain) % BLOCK_BYTES);
+    plain.push(Buffer.allocUnsafe(padding).fill(padding));
+    const parts = [iv, ...joinedIfSmall(plain).map((part) => cipher.update(part))];
+    const hmac = createHmac("sha256", this.#hmacKey);
+    for (const part of parts) hmac.update(part);
+    parts.push(hmac.digest());
+    return parts;
+  }
+
+  #decryptCbc(blob: Buffer, end: number): Buffer {
+    return createDecipheriv("aes-192-cbc", this.#aesKey, blob.subarray(0, BLOCK_BYTES))
       .setAutoPadding(false)
       .update(blob.subarray(BLOCK_BYTES, end));
   }
+}
+
+/** The IV, the AES-256-GCM ciphertext, then the tag, which also covers `context`. */
+export function encryptGcm(key: KeyObject, plain: Buffer[], context?: Buffer): Buffer[] {
+  const iv = nextIv().subarray(0, GCM_IV_BYTES);
+  const cipher = createCipheriv("aes-256-gcm", key, iv);
+  if (context) cipher.setAAD(context);
+  const parts = joinedIfSmall(plain).map((part) => cipher.update(part));
+  cipher.final();
+  return [iv, ...parts, cipher.getAuthTag()];
+}
+
+export function decryptGcm(key: KeyObject, blob: Buffer, context?: Buffer): Buffer | undefined {
+  if (blob.length < GCM_IV_BYTES + GCM_TAG_BYTES) return undefined;
+  const decipher = gcmDecipher(key, blob).setAuthTag(blob.subarray(-GCM_TAG_BYTES));
+  if (context) decipher.setAAD(context);
+  const plain = decipher.update(blob.subarray(GCM_IV_BYTES, -GCM_TAG_BYTES));
+  try {
+    decipher.final();
+    return plain;
+  } catch {
+    return undefined;
+  }
+}
+
+function gcmDecipher(key: KeyObject, blob: Buffer) {
+  return createDecipheriv("aes-256-gcm", key, blob.subarray(0, GCM_IV_BYTES), { authTagLength: GCM_TAG_BYTES });
+}
+
+/** For a small message one copy costs less than several native calls. */
+function joinedIfSmall(parts: Buffer[]): Buffer[] {
+  return totalLength(parts) < 16_384 ? [Buffer.concat(parts)] : parts;
 }
 
 export function totalLength(parts: readonly Buffer[]): number {

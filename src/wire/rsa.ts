@@ -1,47 +1,22 @@
-import * as crypto from "node:crypto";
 import { constants, type KeyObject, privateDecrypt, privateEncrypt, publicDecrypt, publicEncrypt } from "node:crypto";
-import { promisify } from "node:util";
+import { hashOf, type Oaep } from "./algorithms.js";
 
-export type Hash = "sha1" | "sha224";
+function padded(key: KeyObject, algorithm: Oaep) {
+  return { key, padding: constants.RSA_PKCS1_OAEP_PADDING, oaepHash: hashOf(algorithm) as string };
+}
 
-/** Salt's names for the algorithms. A peer that names none means SHA-1. */
-export const ENCRYPTION_HASHES: ReadonlyMap<string, Hash> = new Map([
-  ["OAEP-SHA1", "sha1"],
-  ["OAEP-SHA224", "sha224"],
-]);
-export const SIGNING_HASHES: ReadonlyMap<string, Hash> = new Map([
-  ["PKCS1v15-SHA1", "sha1"],
-  ["PKCS1v15-SHA224", "sha224"],
-]);
-
-const signInPool = promisify(crypto.sign);
-
-export function encryptOaep(publicKey: KeyObject, message: Buffer, hash: Hash): Buffer {
-  return publicEncrypt({ key: publicKey, padding: constants.RSA_PKCS1_OAEP_PADDING, oaepHash: hash }, message);
+export function encryptOaep(publicKey: KeyObject, message: Buffer, algorithm: Oaep): Buffer {
+  return publicEncrypt(padded(publicKey, algorithm), message);
 }
 
 /** Throws if the ciphertext was not made for this key. */
-export function decryptOaep(privateKey: KeyObject, ciphertext: Buffer, hash: Hash): Buffer {
-  return privateDecrypt({ key: privateKey, padding: constants.RSA_PKCS1_OAEP_PADDING, oaepHash: hash }, ciphertext);
-}
-
-/** PKCS#1 v1.5, on the thread pool. */
-export function sign(privateKey: KeyObject, message: Buffer, hash: Hash): Promise<Buffer> {
-  return signInPool(hash, message, privateKey);
-}
-
-/** As `sign`, for a caller that spreads its work over turns of the loop. */
-export async function signCheaply(privateKey: KeyObject, message: Buffer, hash: Hash): Promise<Buffer> {
-  return isQuickKey(privateKey) ? crypto.sign(hash, message, privateKey) : signInPool(hash, message, privateKey);
+export function decryptOaep(privateKey: KeyObject, ciphertext: Buffer, algorithm: Oaep): Buffer {
+  return privateDecrypt(padded(privateKey, algorithm), ciphertext);
 }
 
 /** With a key of Salt's default size, a trip through the thread pool costs nearly half as much as the operation. */
 export function isQuickKey(privateKey: KeyObject): boolean {
   return (privateKey.asymmetricKeyDetails?.modulusLength ?? 0) <= 2048;
-}
-
-export function verify(publicKey: KeyObject, message: Buffer, signature: Buffer, hash: Hash): boolean {
-  return crypto.verify(hash, message, publicKey, signature);
 }
 
 /** X9.31 with no digest, as Salt uses it. Node's own X9.31 padding throws, so the block is built here. */

@@ -1,10 +1,12 @@
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
+import { errorCode, errorMessage } from "../../errors.js";
 import { writeAtomic } from "../../files-atomic.js";
 import { isValidId } from "../../keys/folders.js";
 import { publicPem, readPrivateKey, signPublicPem, writeKeyPair } from "../../keys/key-pair.js";
+import { readOwnKey } from "../../keys/master-key.js";
 import { fingerprint, parsePublicKey } from "../../keys/pem.js";
-import { SIGNING_HASHES } from "../../wire/rsa.js";
+import { DEFAULT_ALGORITHMS, type KeyType, newPrivateKey } from "../../wire/algorithms.js";
 import { EXIT, Exit, usageError, warn } from "../exit.js";
 import type { KeyLine } from "./options.js";
 
@@ -18,7 +20,16 @@ function keyBits(line: KeyLine, byDefault: number): number {
   return bits;
 }
 
-/** Needs no config, since keys are often made on another host than the master. */
+/** Needs no config, since keys are often made on another host than the master, or by a user who may not read it. */
+function configuredKeyType(line: KeyLine): KeyType {
+  try {
+    return line.config.salt.key_type;
+  } catch (error) {
+    if (errorCode(error) !== "CONFIG_MISSING") warn(`taking key_type to be rsa: ${errorMessage(error)}`);
+    return DEFAULT_ALGORITHMS.key_type;
+  }
+}
+
 export function generateKeys(line: KeyLine): number {
   const name = line.text("gen_keys", AS_TYPED) ?? "";
   const folder = line.text("gen_keys_dir", AS_TYPED) ?? ".";
@@ -27,7 +38,9 @@ export function generateKeys(line: KeyLine): number {
   const path = join(folder, `${name}.pem`);
   const exists = existsSync(path);
   if (exists) warn(`${path} exists already, and was left as it is`);
-  const key = exists ? readPrivateKey(path, null, "an empty passphrase") : writeKeyPair(folder, name, bits);
+  const key = exists
+    ? readPrivateKey(path, null, "an empty passphrase")
+    : writeKeyPair(folder, name, newPrivateKey(configuredKeyType(line), bits));
   process.stdout.write(`return:\n    ${fingerprint(publicPem(key))}\n`);
   return 0;
 }
@@ -46,10 +59,16 @@ export async function generateSignature(line: KeyLine): Promise<number> {
     throw failure(`there is no key ${privatePath}; --auto-create makes the usual one`);
 
   const signingKey = existsSync(privatePath)
-    ? readPrivateKey(privatePath, salt.signing_key_pass, "signing_key_pass")
-    : writeKeyPair(salt.pki_dir, salt.master_sign_key_name, keyBits(line, salt.keysize), salt.signing_key_pass);
-  const hash = SIGNING_HASHES.get(salt.publish_signing_algorithm) ?? "sha1";
-  writeAtomic(signaturePath, await signPublicPem(signingKey, pem, hash), { mode: 0o644 });
+    ? readOwnKey(line.config, privatePath, "signing_key_pass")
+    : writeKeyPair(
+        salt.pki_dir,
+        salt.master_sign_key_name,
+        newPrivateKey(salt.key_type, keyBits(line, salt.keysize)),
+        salt.signing_key_pass,
+      );
+  // Minions verify it with their signing_algorithm. Before Salt 3008.7 a master had only the other option.
+  const algorithm = line.config.origin("signing_algorithm") ? salt.signing_algorithm : salt.publish_signing_algorithm;
+  writeAtomic(signaturePath, await signPublicPem(signingKey, pem, algorithm), { mode: 0o644 });
   process.stdout.write("return:\n    True\n");
   return 0;
 }

@@ -1,23 +1,14 @@
-import { createHash, type KeyObject, webcrypto } from "node:crypto";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { admit, type Outcome } from "../../auth/admission.js";
+import type { Agreement } from "../../auth/algorithms.js";
 import { Autosign } from "../../auth/autosign.js";
+import { KeyHandover, UnfitMinion } from "../../auth/key-handover.js";
 import { SignInQueue } from "../../auth/sign-in-queue.js";
 import type { Counter } from "../../health/metrics.js";
 import { cleanPem } from "../../keys/pem.js";
 import { clipped } from "../../refusals.js";
 import { type Packable, pack } from "../../wire/codec.js";
-import type { Crypticle } from "../../wire/crypticle.js";
-import {
-  decryptOaep,
-  ENCRYPTION_HASHES,
-  encryptOaep,
-  type Hash,
-  isQuickKey,
-  SIGNING_HASHES,
-  signCheaply,
-  signX931,
-} from "../../wire/rsa.js";
+import { signCheaply } from "../../wire/signatures.js";
 import { BAD_LOAD } from "../authenticate.js";
 import type { ClearRequest, Master } from "../context.js";
 
@@ -37,11 +28,10 @@ const RET_OF: Record<Exclude<Outcome, "accept">, boolean | "full"> = {
   invalid: false,
 };
 
-interface SignIn extends ClearRequest {
+interface SignIn extends ClearRequest, Agreement {
   id: string;
   pem: string;
-  encryptionHash: Hash;
-  signingHash: Hash;
+  nonce: Buffer;
 }
 
 type Body = Record<string, Packable | undefined>;
@@ -56,16 +46,15 @@ class SignInDesk {
   private readonly queue: SignInQueue;
   private readonly autosign: Autosign;
   private readonly results: Counter;
-  private readonly keySignatures = new WeakMap<Crypticle, Buffer>();
-  private readonly usesPool: boolean;
+  readonly #handover: KeyHandover;
   private givingWay: Promise<void> | undefined;
   private abandonedAt = Number.NEGATIVE_INFINITY;
-  private poolKey: Promise<webcrypto.CryptoKey> | undefined;
 
   constructor(private readonly master: Master) {
     const { config, log, metrics, refusals } = master;
     this.queue = new SignInQueue(config.brine.limits.sign_in_queue);
-    this.usesPool = !isQuickKey(master.masterKey.privateKey);
+    this.#handover = new KeyHandover(master);
+    master.keys.on("revoked", ({ id }) => master.decryptionFailures.clear(id));
     this.autosign = new Autosign(config, log, refusals);
     this.results = metrics.counter("brine_sign_ins_total", "Sign-in requests, by outcome.", ["result"]);
     metrics.gauge("brine_sign_in_queue", "Sign-ins waiting for their turn.").collect(() => this.queue.length);
@@ -73,7 +62,7 @@ class SignInDesk {
 
   async receive(request: ClearRequest): Promise<Packable> {
     const { load, peer, version } = request;
-    const { refusals, presence, known } = this.master;
+    const { refusals, presence, known, algorithms } = this.master;
     const [id, pub, nonce] = [load.text("id"), load.text("pub"), load.bytes("nonce")];
     const facts = { id: clipped(id), address: peer.address };
     const modest = nonce && nonce.length <= MAX_NONCE_BYTES && load.byteLength <= MAX_REQUEST_BYTES;
@@ -81,14 +70,13 @@ class SignInDesk {
       refusals.refused("malformed", "refused a sign-in: it lacks an id, a key or a nonce, or is too large", facts);
       return BAD_LOAD;
     }
-    const encryptionHash = ENCRYPTION_HASHES.get(load.text("enc_algo") ?? "OAEP-SHA1");
-    const signingHash = SIGNING_HASHES.get(load.text("sig_algo") ?? "PKCS1v15-SHA1");
-    if (!encryptionHash || !signingHash) {
-      presence.noteRefusal(id, { reason: "algorithm" });
-      refusals.refused("algorithm", "refused a sign-in: it names an unknown algorithm", facts);
-      return { enc: "clear", load: { ret: encryptionHash ? "bad sig algo" : "bad enc algo" } };
+    const pem = cleanPem(pub);
+    const agreed = algorithms.agreeWith(load);
+    if ("ret" in agreed) {
+      this.#refuseUnfit({ id, pem, peer }, new UnfitMinion("algorithm", agreed.detail));
+      return { enc: "clear", load: { ret: agreed.ret } };
     }
-    const signIn = { load, version, peer, id, pem: cleanPem(pub), encryptionHash, signingHash };
+    const signIn = { load, version, peer, id, pem, nonce, ...agreed };
     if (version < 3 && known.usedProtocol3(id) && this.master.keys.accepted(id)?.pem === signIn.pem) {
       presence.noteRefusal(id, { reason: "protocol-downgrade", version });
       refusals.refused("protocol-downgrade", "refused a sign-in: the id has used protocol 3 before", facts);
@@ -133,7 +121,9 @@ class SignInDesk {
     const { config, keys, presence, refusals } = master;
     const { load, id, pem, peer } = signIn;
     const grains = load.fields("autosign_grains");
-    const outcome = admit({ id, pem, grains, address: peer.address }, { config, keys, presence, refusals, autosign });
+    let outcome = admit({ id, pem, grains, address: peer.address }, { config, keys, presence, refusals, autosign });
+    const body: Body = outcome === "accept" ? await this.welcome(signIn) : { ret: RET_OF[outcome] };
+    if (outcome === "accept" && body.ret === false) outcome = "invalid";
     this.results.labels(outcome).inc();
     if (outcome !== "invalid" && config.salt.auth_events) {
       const withGrains = config.salt.auth_events_autosign_grains.includes(outcome);
@@ -145,63 +135,37 @@ class SignInDesk {
         autosign_grains: withGrains && grains ? load.raw("autosign_grains") : undefined,
       });
     }
-    const body: Body = outcome === "accept" ? await this.welcome(signIn) : { ret: RET_OF[outcome] };
     body.nonce = load.raw("nonce");
     const signed = pack(body);
-    const sig = await signCheaply(master.masterKey.privateKey, signed, signIn.signingHash);
+    const sig = await signCheaply(master.masterKey.privateKey, signed, signIn.signing);
     return { enc: "clear", load: signed, sig };
   }
 
   private async welcome(signIn: SignIn): Promise<Body> {
-    const { id, pem, encryptionHash, signingHash } = signIn;
-    const token = await this.openToken(signIn);
-    const { keys, secrets, masterKey, config } = this.master;
-    const key = keys.accepted(id);
-    const publicKey = key?.publicKey;
-    // The key may have been removed or replaced meanwhile. The next try learns which.
-    if (key?.pem !== pem) return { ret: true };
-    if (!publicKey) return { ret: false };
-    const encrypt = (secret: Buffer): Buffer => encryptOaep(publicKey, secret, encryptionHash);
-    const session = secrets.grant(key);
-    return {
-      enc: "pub",
-      pub_key: masterKey.publicPem,
-      publish_port: config.salt.publish_port,
-      aes: encrypt(Buffer.from(secrets.shared.keyString)),
-      session: encrypt(Buffer.from(session.keyString)),
-      sig: this.signatureOf(secrets.shared),
-      token: token && encrypt(token),
-      pub_sig: await masterKey.publicPemSignature(signingHash),
-    };
-  }
-
-  private signatureOf(shared: Crypticle): Buffer {
-    let signature = this.keySignatures.get(shared);
-    if (!signature) {
-      const digest = createHash("sha256").update(shared.keyString).digest("hex");
-      signature = signX931(this.master.masterKey.privateKey, Buffer.from(digest));
-      this.keySignatures.set(shared, signature);
-    }
-    return signature;
-  }
-
-  /** A token made for another master's key is left out of the reply, and the minion then says what is wrong. */
-  private async openToken({ load, encryptionHash }: SignIn): Promise<Buffer | undefined> {
-    const token = load.bytes("token");
-    if (!token) return undefined;
-    const { privateKey } = this.master.masterKey;
+    const { masterKey, config } = this.master;
     try {
-      // WebCrypto decrypts on the thread pool, but knows no SHA-224.
-      if (!this.usesPool || encryptionHash !== "sha1") return decryptOaep(privateKey, token, encryptionHash);
-      this.poolKey ??= importForDecryption(privateKey);
-      return Buffer.from(await webcrypto.subtle.decrypt("RSA-OAEP", await this.poolKey, token));
-    } catch {
-      return undefined;
+      const keyFields = await this.#handover.fieldsFor(signIn);
+      // The key has been removed or replaced meanwhile. The next try learns which.
+      if (!keyFields) return { ret: true };
+      return {
+        enc: "pub",
+        pub_key: masterKey.publicPem,
+        publish_port: config.salt.publish_port,
+        ...keyFields,
+        pub_sig: await masterKey.publicPemSignature(signIn.signing),
+      };
+    } catch (error) {
+      if (!(error instanceof UnfitMinion)) throw error;
+      this.#refuseUnfit(signIn, error);
+      return { ret: false };
     }
   }
-}
 
-function importForDecryption(privateKey: KeyObject): Promise<webcrypto.CryptoKey> {
-  const der = privateKey.export({ type: "pkcs8", format: "der" });
-  return webcrypto.subtle.importKey("pkcs8", der, { name: "RSA-OAEP", hash: "SHA-1" }, false, ["decrypt"]);
+  #refuseUnfit({ id, pem, peer }: Pick<SignIn, "id" | "pem" | "peer">, { kind, message }: UnfitMinion): void {
+    const { presence, refusals, keys, decryptionFailures } = this.master;
+    const reason = kind === "algorithm" ? "algorithm" : "decryption";
+    presence.noteRefusal(id, { reason, detail: message });
+    refusals.refused(reason, `refused a sign-in: ${message}`, { id: clipped(id), address: peer.address });
+    if (keys.accepted(id)?.pem === pem) decryptionFailures.noteRefusal(id, kind);
+  }
 }

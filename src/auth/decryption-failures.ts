@@ -1,0 +1,115 @@
+import type { CheckResult, Checks } from "../health/checks.js";
+import type { Metrics } from "../health/metrics.js";
+import type { Refusals } from "../refusals.js";
+import type { Presence } from "./presence.js";
+
+/** A replaced key costs a minion one failure, or a burst of them if it runs several jobs. Neither is a fault. */
+const PERSISTENT = { failures: 3, ms: 5000 };
+/** A minion that is kept out tries again every ten seconds, unless its site has it back off. */
+const FORGET_AFTER_MS = 180_000;
+
+/** Where one minion shows several, the earliest here is the likeliest to explain the others. */
+const CAUSES = {
+  algorithm: "its algorithms or its key do not fit the master's",
+  proof: "its key exchange is not signed with its accepted key",
+  token: "its sign-ins are encrypted for another master's key; compare its minion_master.pub with master.pub",
+  request: "its requests do not decrypt with the keys that it was given",
+  unused: "it signs in again and again and never uses the keys; compare its symmetric_algorithm with the master's",
+};
+const RANKED = Object.keys(CAUSES);
+
+type Cause = keyof typeof CAUSES;
+
+interface Streak {
+  cause: Cause;
+  failures: number;
+  readonly firstAt: number;
+  lastAt: number;
+  lasting: boolean;
+}
+
+interface Parts {
+  checks: Checks;
+  metrics: Metrics;
+  presence: Presence;
+  refusals: Refusals;
+}
+
+/**
+ * The accepted minions that cannot get one request through, for want of keys that both sides can use.
+ * Anyone can fail in a minion's name, so this is a warning and never costs readiness.
+ */
+export class DecryptionFailures {
+  readonly #streaks = new Map<string, Streak>();
+  /** The key that each minion was last given and has not used yet. */
+  readonly #unused = new Map<string, string>();
+  readonly #presence: Presence;
+  readonly #refusals: Refusals;
+
+  constructor({ checks, metrics, presence, refusals }: Parts) {
+    this.#presence = presence;
+    this.#refusals = refusals;
+    checks.add({ name: "decryption", affects: "nothing", read: () => this.#judge() });
+    metrics
+      .gauge("brine_minions_failing_decryption", "Accepted minions whose sign-ins or requests keep failing to decrypt.")
+      .collect(() => this.#lasting().length);
+  }
+
+  /** A request has got through, or the minion's key is gone. */
+  clear(id: string): void {
+    if (this.#streaks.size > 0) this.#streaks.delete(id);
+    if (this.#unused.size > 0) this.#unused.delete(id);
+  }
+
+  /** For a refusal that another try cannot cure. The caller has logged it. */
+  noteRefusal(id: string, cause: "algorithm" | "proof"): void {
+    this.#extend(id, cause).lasting = true;
+  }
+
+  noteFailure(id: string, cause: Cause, address: string): void {
+    const streak = this.#extend(id, cause);
+    if (streak.failures < PERSISTENT.failures || streak.lastAt - streak.firstAt < PERSISTENT.ms) return;
+    streak.lasting = true;
+    const detail = CAUSES[streak.cause];
+    this.#presence.noteRefusal(id, { reason: "decryption", detail });
+    this.#refusals.refused("decryption", `a minion is kept out: ${detail}`, { id, address });
+  }
+
+  /** A minion with another cipher fails on its own side, and all that the master sees is that it asks again. */
+  noteGrant(id: string, sharedKey: string, address: string): void {
+    const isRepeat = this.#unused.get(id) === sharedKey;
+    this.#unused.set(id, sharedKey);
+    if (isRepeat && !this.#presence.isConnected(id)) this.noteFailure(id, "unused", address);
+    // An idle minion fetches each new key, and may have no use for it.
+    else if (this.#streaks.get(id)?.cause === "unused") this.#streaks.delete(id);
+  }
+
+  #extend(id: string, cause: Cause): Streak {
+    const now = performance.now();
+    let streak = this.#streaks.get(id);
+    if (!streak || now - streak.lastAt > FORGET_AFTER_MS) {
+      streak = { cause, failures: 0, firstAt: now, lastAt: now, lasting: false };
+      this.#streaks.set(id, streak);
+    }
+    if (RANKED.indexOf(cause) < RANKED.indexOf(streak.cause)) streak.cause = cause;
+    streak.failures++;
+    streak.lastAt = now;
+    return streak;
+  }
+
+  #lasting(): Streak[] {
+    const since = performance.now() - FORGET_AFTER_MS;
+    for (const [id, { lastAt }] of this.#streaks) if (lastAt < since) this.#streaks.delete(id);
+    return [...this.#streaks.values()].filter(({ lasting }) => lasting);
+  }
+
+  #judge(): CheckResult {
+    const streaks = this.#lasting();
+    if (streaks.length === 0) return { ok: true, detail: "no minion keeps failing to sign in or to be decrypted" };
+    const counted = Object.entries(CAUSES).flatMap(([cause, text]) => {
+      const count = streaks.filter((streak) => streak.cause === cause).length;
+      return count > 0 ? `${count} ${count === 1 ? "minion" : "minions, each"} kept out: ${text}` : [];
+    });
+    return { ok: false, detail: `${counted.join(". ")}. "brine-run manage.why" names them` };
+  }
+}
