@@ -56,6 +56,14 @@ groups:
           summary: "Minions of {{ $labels.instance }} are not reading their jobs"
           description: Run "brine-master status" for their addresses and ids.
 
+      - alert: BrineMinionsCannotDecrypt
+        expr: brine_check_ok{check="decryption"} == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Sign-ins or requests keep failing to decrypt on {{ $labels.instance }}"
+          description: /healthz?verbose gives the likely cause, and "brine-run manage.why" the minions.
+
       - alert: BrineSubscribersLost
         expr: brine_subscribers < 0.8 * max_over_time(brine_subscribers[1h])
         for: 10m
@@ -65,7 +73,7 @@ groups:
           description: Run "brine-run manage.down" to see who is missing.
 
       - alert: BrineCheckFailing
-        expr: brine_check_ok{affects="nothing", check!="subscribers"} == 0
+        expr: brine_check_ok{affects="nothing", check!~"subscribers|decryption"} == 0
         for: 5m
         labels: { severity: warning }
         annotations:

@@ -65,7 +65,7 @@ t.test("brine-key changes nothing that it was not clearly told to", async (t) =>
   const before = stateOf(site);
   t.match(await site.run("brine-key", ["-A"]), { stderr: /no answer came/ });
   t.match(await site.run("brine-key", ["-y", "-d", "db1", "db2"]), { code: 64, stderr: /quote a glob/ });
-  t.match(await site.run("brine-key", ["-y", "-a", "junk"]), { code: 1, stderr: /not an RSA public key/ });
+  t.match(await site.run("brine-key", ["-y", "-a", "junk"]), { code: 1, stderr: /not a usable public key/ });
   t.strictSame(stateOf(site), before);
 });
 

@@ -38,7 +38,6 @@ t.test("real minions of all four releases", { skip: withoutSalt }, async (t) => 
         always_verify_signature: true,
         sign_pub_messages: true,
         minion_sign_messages: true,
-        ...(release === "3007.17" && { encryption_algorithm: "OAEP-SHA224", signing_algorithm: "PKCS1v15-SHA224" }),
       };
       return site.startMinion(id, { release, accept: false, config });
     }),

@@ -116,7 +116,7 @@ t.test("a master with default settings", async (t) => {
 
   await t.test("a pillar reply is signed together with its key and the nonce (CVE-2022-22934)", async (t) => {
     const reply = await sendOnce(minion, { cmd: "_pillar", grains: {}, ver: "2" });
-    const keyString = decryptOaep(minion.session.identity.keys.privateKey, reply.get("key"), "sha1").toString();
+    const keyString = decryptOaep(minion.session.identity.keys.privateKey, reply.get("key"), "OAEP-SHA1").toString();
     const signed = Fields.parse(new Crypticle(keyString).open(reply.get("pillar")));
     t.ok(verify("sha1", signed.bytes("data"), masterKey, signed.bytes("sig")));
     const data = Fields.parse(signed.bytes("data"));

@@ -47,8 +47,12 @@ export function admit(applicant: Applicant, parts: Parts): Outcome {
 
   let stored = keys.lookUp(id);
   if (stored?.state === "accepted" && stored.pem === pem) return "accept";
-  if (!isUsableMinionKey(pem)) {
-    refusals.refused("invalid-key", "refused a sign-in: the key is no RSA public key of 1024 bits or more", facts);
+  if (!isUsableMinionKey(pem, config.salt.key_type)) {
+    refusals.refused(
+      "invalid-key",
+      `refused a sign-in: the key is no usable ${config.salt.key_type} public key`,
+      facts,
+    );
     return "invalid";
   }
   if (open_mode) {

@@ -2,7 +2,7 @@ import type { Config } from "../config/config.js";
 import type { AcceptedKey, MinionKeys } from "../keys/minion-keys.js";
 import { type Logger, type ThrottledLog, throttled } from "../log.js";
 import { StateFile } from "../state-file.js";
-import { Crypticle, newKeyString } from "../wire/crypticle.js";
+import { Crypticle, isKeyString, newKeyString } from "../wire/crypticle.js";
 import type { KnownMinions } from "./known-minions.js";
 import { RotationPacer, type Secrets } from "./secrets.js";
 import { SessionFiles } from "./session-files.js";
@@ -45,14 +45,19 @@ export class LocalSecrets implements Secrets {
     const { config, log, keys, known } = parts;
     this.warn = throttled(log, "error");
     this.file = new StateFile(config.salt.cachedir, "shared-key");
-    this.sessions = new SessionFiles(config.salt.cachedir, config.salt.publish_session, log);
+    this.sessions = new SessionFiles(
+      config.salt.cachedir,
+      config.salt.publish_session,
+      config.salt.symmetric_algorithm,
+      log,
+    );
     this.pacer = new RotationPacer(config.brine.keys.rotation_gap_seconds, () => this.rotate("a key was removed"));
 
     const found = this.file.read();
     const outdated = known.outdated((id) => keys.accepted(id));
     const doubt = this.reasonToDistrust(found, outdated.length > 0);
     if (doubt) log.warn({ path: this.file.path, reason: doubt }, "starting with a new AES key; minions sign in again");
-    this.stored = typeof found === "string" || doubt ? freshKey() : found;
+    this.stored = typeof found === "string" || doubt ? freshKey(config) : found;
     this.shared = new Crypticle(this.stored.key);
     this.holders = this.stored === found ? undefined : new Set();
     this.lastSerial = this.stored.serialCeiling;
@@ -105,6 +110,7 @@ export class LocalSecrets implements Secrets {
   private reasonToDistrust(found: Stored | "missing" | "damaged", keysRemoved: boolean): string | undefined {
     if (found === "missing") return undefined;
     if (found === "damaged") return "the file is damaged";
+    if (!isKeyString(found.key, this.parts.config.salt.symmetric_algorithm)) return "symmetric_algorithm has changed";
     if (!this.parts.known.complete) return "the record of who holds the key is missing or damaged";
     if (found.rotationDue || (keysRemoved && this.parts.config.salt.rotate_aes_key)) return "a key was removed";
     return this.expired(found) ? "publish_session has passed" : undefined;
@@ -129,7 +135,7 @@ export class LocalSecrets implements Secrets {
   }
 
   private replaceKey(): void {
-    this.stored = freshKey();
+    this.stored = freshKey(this.parts.config);
     this.shared = new Crypticle(this.stored.key);
     this.holders = new Set();
     if (this.reserveSerials()) return;
@@ -165,6 +171,6 @@ export class LocalSecrets implements Secrets {
   }
 }
 
-function freshKey(): Stored {
-  return { key: newKeyString(), madeAt: Date.now(), serialCeiling: 0, rotationDue: false };
+function freshKey({ salt }: Config): Stored {
+  return { key: newKeyString(salt.symmetric_algorithm), madeAt: Date.now(), serialCeiling: 0, rotationDue: false };
 }

@@ -13,7 +13,8 @@ export interface Sighting {
 }
 
 export interface Refusal {
-  reason: "protocol-version" | "protocol-downgrade" | "max-minions" | "algorithm";
+  reason: "protocol-version" | "protocol-downgrade" | "max-minions" | "algorithm" | "decryption";
+  detail?: string;
   version?: number;
   at: number;
 }

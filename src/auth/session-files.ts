@@ -2,6 +2,7 @@ import { mkdirSync, readdirSync, readFileSync, rmSync, statSync } from "node:fs"
 import { join } from "node:path";
 import { writeAtomic } from "../files-atomic.js";
 import { type Logger, type ThrottledLog, throttled } from "../log.js";
+import type { Cipher } from "../wire/algorithms.js";
 import { Crypticle, isKeyString, newKeyString } from "../wire/crypticle.js";
 
 interface Session {
@@ -19,6 +20,7 @@ export class SessionFiles {
   constructor(
     cachedir: string,
     private readonly lifetimeSeconds: number,
+    private readonly cipher: Cipher,
     log: Logger,
   ) {
     this.folder = join(cachedir, "sessions");
@@ -37,7 +39,7 @@ export class SessionFiles {
   currentOrNew(id: string): Crypticle {
     const current = this.current(id);
     if (current) return current;
-    const crypticle = new Crypticle(newKeyString());
+    const crypticle = new Crypticle(newKeyString(this.cipher));
     this.sessions.set(id, { crypticle, madeAt: Date.now() });
     this.guarded(() => writeAtomic(join(this.folder, id), crypticle.keyString));
     return crypticle;
@@ -61,7 +63,7 @@ export class SessionFiles {
     const madeAt = statSync(path, { throwIfNoEntry: false })?.mtimeMs;
     if (madeAt === undefined) return undefined;
     const keyString = readFileSync(path, "latin1").trim();
-    return isKeyString(keyString) ? { crypticle: new Crypticle(keyString), madeAt } : undefined;
+    return isKeyString(keyString, this.cipher) ? { crypticle: new Crypticle(keyString), madeAt } : undefined;
   }
 
   /** A session that is only in memory works until the next restart, so a full disk keeps no minion out. */

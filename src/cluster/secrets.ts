@@ -1,7 +1,8 @@
 import type { KnownMinions } from "../auth/known-minions.js";
 import type { Secrets } from "../auth/secrets.js";
 import type { AcceptedKey } from "../keys/minion-keys.js";
-import { Crypticle, newKeyString } from "../wire/crypticle.js";
+import type { Cipher } from "../wire/algorithms.js";
+import { Crypticle, isKeyString, newKeyString } from "../wire/crypticle.js";
 import type { SecretEntry } from "./state.js";
 import type { Vault } from "./vault.js";
 
@@ -14,13 +15,15 @@ export class ClusterSecrets implements Secrets {
 
   constructor(
     private readonly vault: Vault,
+    private readonly cipher: Cipher,
     private readonly known: KnownMinions,
     readonly requestRotation: () => void,
   ) {}
 
   adopt({ key, previous }: SecretEntry): void {
-    if (key === this.shared.keyString) return;
-    this.shared = new Crypticle(key);
+    if (key === this.#generations[0]) return;
+    // NATS holds one form of key whatever the cipher, so members can change theirs one by one.
+    this.shared = isKeyString(key, this.cipher) ? new Crypticle(key) : this.vault.derive(this.cipher, "shared", key);
     // Sessions outlive one rotation, so that it fails no request in flight.
     this.#generations = previous === undefined ? [key] : [key, previous];
     this.#sessions = new WeakMap();
@@ -34,7 +37,9 @@ export class ClusterSecrets implements Secrets {
   sessionsOf(key: AcceptedKey): Crypticle[] {
     let sessions = this.#sessions.get(key);
     if (!sessions) {
-      sessions = this.#generations.map((secret) => this.vault.derive("session", secret, key.id, key.digest));
+      sessions = this.#generations.map((secret) =>
+        this.vault.derive(this.cipher, "session", secret, key.id, key.digest),
+      );
       this.#sessions.set(key, sessions);
     }
     return sessions;

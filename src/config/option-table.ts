@@ -45,7 +45,8 @@ export const OPTION_TABLE: readonly OptionGroup[] = [
     "Keys and signatures",
     `keysize key_pass signing_key_pass master_sign_pubkey master_sign_key_name master_use_pubkey_signature
      master_pubkey_signature publish_session rotate_aes_key ping_on_rotate sign_pub_messages publish_signing_algorithm
-     require_minion_sign_messages drop_messages_signature_fail`,
+     require_minion_sign_messages drop_messages_signature_fail key_type signing_algorithm encryption_algorithm
+     symmetric_algorithm`,
   ),
   honoured(
     "Jobs and events",

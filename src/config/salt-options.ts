@@ -1,4 +1,11 @@
 import {
+  CIPHERS,
+  DEFAULT_ALGORITHMS,
+  ENCRYPTION_ALGORITHMS,
+  KEY_TYPES,
+  SIGNING_ALGORITHMS,
+} from "../wire/algorithms.js";
+import {
   backends,
   logLevel,
   lowerCased,
@@ -79,7 +86,11 @@ export const saltOptions = {
   rotate_aes_key: flag(true),
   ping_on_rotate: flag(false),
   sign_pub_messages: flag(true),
-  publish_signing_algorithm: oneOf("PKCS1v15-SHA1", ["PKCS1v15-SHA1", "PKCS1v15-SHA224"]),
+  publish_signing_algorithm: oneOf(DEFAULT_ALGORITHMS.signing_algorithm, SIGNING_ALGORITHMS),
+  key_type: oneOf(DEFAULT_ALGORITHMS.key_type, KEY_TYPES),
+  signing_algorithm: oneOf(DEFAULT_ALGORITHMS.signing_algorithm, SIGNING_ALGORITHMS),
+  encryption_algorithm: oneOf(DEFAULT_ALGORITHMS.encryption_algorithm, ENCRYPTION_ALGORITHMS),
+  symmetric_algorithm: oneOf(DEFAULT_ALGORITHMS.symmetric_algorithm, CIPHERS),
   require_minion_sign_messages: flag(false),
   drop_messages_signature_fail: flag(false),
   allow_minion_key_revoke: flag(true),

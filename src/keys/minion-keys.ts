@@ -4,11 +4,10 @@ import { type FSWatcher, statSync, watch } from "node:fs";
 import { setImmediate as yieldToLoop } from "node:timers/promises";
 import { type Logger, type ThrottledLog, throttled } from "../log.js";
 import { sameSecret } from "../wire/crypticle.js";
-import { verifyX931 } from "../wire/rsa.js";
+import { verifyToken } from "../wire/signatures.js";
 import { isKeyFileName, KEY_STATES, KeyFolders, type KeyState } from "./folders.js";
 import { cleanPem, parsePublicKey } from "./pem.js";
 
-const TOKEN_MESSAGE = Buffer.from("salt");
 /** The order in which Salt decides, for an id that is in more than one folder. */
 const DECIDING_STATES = ["rejected", "accepted", "pending"] as const;
 const FILES_PER_TURN = 100;
@@ -33,10 +32,10 @@ export class AcceptedKey {
     return createHash("sha256").update(this.pem).digest("base64url");
   }
 
-  /** Whether `tok` was signed with this key. It never changes, so RSA is needed only once. */
+  /** Whether `tok` was signed with this key. It changes only with ML-DSA, and there only with the process. */
   signed(token: Buffer): boolean {
-    if (this.knownToken) return sameSecret(this.knownToken, token);
-    if (!this.publicKey || !verifyX931(this.publicKey, TOKEN_MESSAGE, token)) return false;
+    if (this.knownToken && sameSecret(this.knownToken, token)) return true;
+    if (!this.publicKey || !verifyToken(this.publicKey, token)) return false;
     // Not `Buffer.from`, whose result would keep a slab of 8 KiB alive for each minion.
     this.knownToken = new Uint8Array(token);
     return true;

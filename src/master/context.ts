@@ -1,6 +1,8 @@
 import type { Permissions } from "../acl/permissions.js";
 import type { PublisherAcl } from "../acl/publisher.js";
 import type { AccessKeys } from "../auth/access-keys.js";
+import type { Algorithms } from "../auth/algorithms.js";
+import type { DecryptionFailures } from "../auth/decryption-failures.js";
 import type { KnownMinions } from "../auth/known-minions.js";
 import type { Presence } from "../auth/presence.js";
 import type { Secrets } from "../auth/secrets.js";
@@ -91,6 +93,8 @@ export interface Master extends Surroundings {
   readonly refusals: Refusals;
 
   readonly masterKey: MasterKey;
+  readonly algorithms: Algorithms;
+  readonly decryptionFailures: DecryptionFailures;
   readonly keys: MinionKeys;
   readonly known: KnownMinions;
   readonly secrets: Secrets;

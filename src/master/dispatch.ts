@@ -1,13 +1,13 @@
 import { encode } from "@msgpack/msgpack";
+import { sealPillar } from "../auth/sealed-pillar.js";
 import type { Histogram } from "../health/metrics.js";
 import { type ThrottledLog, throttled } from "../log.js";
 import { clipped } from "../refusals.js";
 import type { Peer, ReplyParts } from "../transport/request/connection.js";
 import type { RequestHandler } from "../transport/request/listener.js";
 import { pack, Raw, strHeader } from "../wire/codec.js";
-import { Crypticle, newKeyString, totalLength } from "../wire/crypticle.js";
+import { totalLength } from "../wire/crypticle.js";
 import { Fields } from "../wire/fields.js";
-import { ENCRYPTION_HASHES, encryptOaep, SIGNING_HASHES, signCheaply } from "../wire/rsa.js";
 import { MsgpackError } from "../wire/scan.js";
 import { type Authenticated, authenticate, BAD_LOAD, FILE_COMMANDS, NOT_A_MAP } from "./authenticate.js";
 import { type Master, type MinionReply, PackedParts } from "./context.js";
@@ -140,19 +140,13 @@ export class Dispatcher implements RequestHandler {
     );
   }
 
-  /** Under a key of its own that only this minion can read, and signed together with that key and the nonce. */
   private async sealPillar(pillar: MinionReply, request: Authenticated, envelope: Fields): Promise<ReplyParts> {
-    const encryptionHash = ENCRYPTION_HASHES.get(envelope.text("enc_algo") ?? "OAEP-SHA1");
-    const signingHash = SIGNING_HASHES.get(envelope.text("sig_algo") ?? "PKCS1v15-SHA1");
     // The key may have been removed while the pillar was compiled.
     const stillAccepted = request.key && this.master.keys.accepted(request.key.id) === request.key;
     const publicKey = stillAccepted ? request.key?.publicKey : undefined;
-    if (!publicKey || !encryptionHash || !signingHash) return plain(BAD_LOAD);
-    const keyString = newKeyString();
-    const key = encryptOaep(publicKey, Buffer.from(keyString), encryptionHash);
-    const data = pack({ key, pillar: new Raw(Buffer.concat(packed(pillar))), nonce: request.nonce });
-    const sig = await signCheaply(this.master.masterKey.privateKey, data, signingHash);
-    return [pack({ key, pillar: new Crypticle(keyString).seal(pack({ data, sig })) })];
+    const sealedPillar =
+      publicKey && (await sealPillar(Buffer.concat(packed(pillar)), { ...request, envelope, publicKey }, this.master));
+    return sealedPillar ? [sealedPillar] : plain(BAD_LOAD);
   }
 
   private unreadable(error: MsgpackError, { address }: Peer): string {

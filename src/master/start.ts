@@ -1,6 +1,8 @@
 import { Permissions } from "../acl/permissions.js";
 import { PublisherAcl } from "../acl/publisher.js";
 import { AccessKeys } from "../auth/access-keys.js";
+import { Algorithms } from "../auth/algorithms.js";
+import { DecryptionFailures } from "../auth/decryption-failures.js";
 import { KnownMinions } from "../auth/known-minions.js";
 import { Presence } from "../auth/presence.js";
 import type { Secrets } from "../auth/secrets.js";
@@ -69,6 +71,8 @@ class RunningMaster implements Master {
   readonly dialect: SaltDialect;
   readonly refusals: Refusals;
   readonly masterKey: MasterKey;
+  readonly algorithms: Algorithms;
+  readonly decryptionFailures: DecryptionFailures;
   readonly keys: MinionKeys;
   readonly known: KnownMinions;
   readonly secrets: Secrets;
@@ -112,6 +116,9 @@ class RunningMaster implements Master {
     this.data = new MinionDataCache({ cachedir, layout: this.dialect.cacheLayout, log });
 
     this.masterKey = loadMasterKey(config, log);
+    this.algorithms = new Algorithms(config, this.dialect, this.masterKey.privateKey);
+    for (const warning of this.algorithms.warnings) log.warn(warning);
+    this.decryptionFailures = new DecryptionFailures(this);
     this.keys = new MinionKeys(pki_dir, log);
     this.keys.start(loop_interval);
     this.known = new KnownMinions(cachedir, log);

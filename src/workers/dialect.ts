@@ -7,6 +7,8 @@ import type { SaltInstall } from "./find-salt.js";
 /** The defaults that differ between Salt's releases. */
 export interface SaltDialect {
   readonly minimumAuthVersion: number;
+  /** Since 3008.7 a master refuses a minion whose algorithms are not its own. */
+  readonly minionsChooseAlgorithms: boolean;
   /** How events are framed towards listeners. */
   readonly eventFraming: "bare" | "length";
   readonly cacheLayout: "per-minion" | "banks";
@@ -17,6 +19,7 @@ export function saltDialect(config: Config, salt: SaltInstall | undefined): Salt
   const older = salt && salt.major < 3008 ? salt : undefined;
   return {
     minimumAuthVersion: config.salt.minimum_auth_version ?? (older && admitsProtocol2(older) ? 2 : 3),
+    minionsChooseAlgorithms: salt !== undefined && source(salt, "crypt.py")?.includes("KEX_ALGORITHMS") === false,
     eventFraming: config.brine.event_framing ?? (older && expectsLength(older) ? "length" : "bare"),
     cacheLayout: config.brine.cache_layout ?? (older ? "per-minion" : "banks"),
   };

@@ -37,7 +37,7 @@ function changeKey(folders: KeyFolders, action: KeyAction, from: KeyState, id: s
     return { id, pem };
   }
   if (action === "accept" && !parsePublicKey(pem)) {
-    warn(`the key of ${id} is not an RSA public key, and was not accepted`);
+    warn(`the key of ${id} is not a usable public key, and was not accepted`);
     return undefined;
   }
   folders.move(from, DONE[action], id);

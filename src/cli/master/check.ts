@@ -2,14 +2,14 @@ import { once } from "node:events";
 import { existsSync } from "node:fs";
 import { createServer } from "node:net";
 import { dirname, join } from "node:path";
+import { Algorithms } from "../../auth/algorithms.js";
 import type { Config } from "../../config/config.js";
 import { requireSupportedOptions, reviewOptions } from "../../config/review.js";
 import { BrineError, errorMessage } from "../../errors.js";
 import { askMaster } from "../../health/control-client.js";
 import { judgeLimitForFleet } from "../../health/process-figures.js";
 import { KeyFolders } from "../../keys/folders.js";
-import { readPrivateKey } from "../../keys/key-pair.js";
-import { findMasterKey } from "../../keys/master-key.js";
+import { findMasterKey, readOwnKey } from "../../keys/master-key.js";
 import { parsePublicKey } from "../../keys/pem.js";
 import { accountToBecome, become, currentUser, MASTER_FOLDERS, requireWritable } from "../../master/process/account.js";
 import { logThreshold } from "../../master/process/logging.js";
@@ -17,6 +17,8 @@ import { findOtherMaster } from "../../master/process/sock-dir-lock.js";
 import { bareHost, type Endpoint, endpointsOf, hostAndPort, requireUsablePort } from "../../transport/bind/bind.js";
 import { diagnose, noteHolders } from "../../transport/bind/diagnosis.js";
 import { visible } from "../../visible-text.js";
+import { newPrivateKey } from "../../wire/algorithms.js";
+import { saltDialect } from "../../workers/dialect.js";
 import { findSalt } from "../../workers/find-salt.js";
 import { followSalt } from "../../workers/installed-salt.js";
 import { requireSalt } from "../../workers/needs.js";
@@ -70,7 +72,7 @@ export async function check(loadConfig: () => Config): Promise<number> {
   if (!running) await report.step("sock_dir", () => checkSockDir(config));
   await report.step("user", () => checkUser(config));
   config = checkSalt(config, report);
-  await report.step("keys", () => checkMasterKeys(config));
+  await report.step("keys", () => checkMasterKeys(config, report));
   try {
     checkFleet(config, report);
   } catch (error) {
@@ -140,17 +142,28 @@ function checkSalt(written: Config, report: Report): Config {
   }
 }
 
-function checkMasterKeys(config: Config): string {
+function checkMasterKeys(config: Config, report: Report): string {
+  const { key_type, keysize } = config.salt;
+  const key = findMasterKey(config);
   const { pki_dir, master_sign_pubkey, master_use_pubkey_signature, master_sign_key_name } = config.salt;
   const signingKey = join(pki_dir, `${master_sign_key_name}.pem`);
   if (master_sign_pubkey && master_use_pubkey_signature) {
     const signature = join(pki_dir, config.salt.master_pubkey_signature);
     if (!existsSync(signature)) throw new Error(`master_use_pubkey_signature is on, but ${signature} is missing`);
   } else if (master_sign_pubkey && existsSync(signingKey)) {
-    readPrivateKey(signingKey, config.salt.signing_key_pass, "signing_key_pass");
+    readOwnKey(config, signingKey, "signing_key_pass");
   }
-  const bits = findMasterKey(config)?.asymmetricKeyDetails?.modulusLength;
-  return bits ? `the master's key is RSA, of ${bits} bits` : `a new master key will be made in ${pki_dir}`;
+  const dialect = saltDialect(config, findSalt(config));
+  const { signing, encryption, cipher, warnings } = new Algorithms(
+    config,
+    dialect,
+    key ?? newPrivateKey(key_type, keysize),
+  );
+  report.line("ok", "algorithms", `tried ${[...signing, ...encryption, cipher].join(", ")}`);
+  for (const warning of warnings) report.line("warn", "algorithms", warning);
+  if (!key) return `a new master key will be made in ${pki_dir}`;
+  const bits = key.asymmetricKeyDetails?.modulusLength;
+  return `the master's key is ${bits ? `RSA, of ${bits} bits` : key_type}`;
 }
 
 function checkFleet(config: Config, report: Report): void {
@@ -160,7 +173,7 @@ function checkFleet(config: Config, report: Report): void {
   report.line("ok", "minion keys", `${accepted.length} accepted, ${folders.list("pending").length} pending`);
   if (broken.length > 0) {
     const named = broken.slice(0, MAX_NAMED_KEYS).join(", ");
-    report.line("warn", "minion keys", `${broken.length} accepted but not an RSA public key, such as: ${named}`);
+    report.line("warn", "minion keys", `${broken.length} accepted but not a usable public key, such as: ${named}`);
   }
   const { ok, fatal, detail } = judgeLimitForFleet(accepted.length);
   report.line(ok ? "ok" : fatal ? "FAIL" : "warn", "descriptors", detail);

@@ -55,7 +55,9 @@ export class Member implements Role, Standing {
     this.name = config.brine.cluster.member ?? `${hostname()}:${ret_port}`;
     this.#options = { ...connectionOptions(config), name: `brine ${this.name}` };
     this.#vault = new Vault(masterKey.privateKey);
-    this.secrets = new ClusterSecrets(this.#vault, known, () => this.membership?.rotation.request());
+    this.secrets = new ClusterSecrets(this.#vault, master.algorithms.cipher, known, () =>
+      this.membership?.rotation.request(),
+    );
     const whyWaiting = () => this.doubt ?? this.holdReason ?? "jobs came faster than NATS took them";
     this.jobs = new ClusterJobs(master, this.name, whyWaiting);
     this.newsroom = new Newsroom(master, (news) => this.membership?.exchange.send(news));
@@ -64,7 +66,7 @@ export class Member implements Role, Standing {
 
     // Keys from its time alone would know nothing of later removals if this master ran alone again.
     new StateFile(cachedir, "shared-key").remove();
-    new SessionFiles(cachedir, 0, log).dropAllBut(new Set());
+    new SessionFiles(cachedir, 0, master.algorithms.cipher, log).dropAllBut(new Set());
     known.open(known.outdated((id) => keys.accepted(id)));
     keys.on("revoked", ({ id }) => known.forget(id));
   }

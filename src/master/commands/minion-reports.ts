@@ -19,7 +19,7 @@ function receiveReturn(master: Master, { id, load }: MinionRequest): Packable {
     refusals.refused("unsigned-return", "dropped a return: require_minion_sign_messages is on", { id });
     return false;
   }
-  if (load.has("sig") && !signatureHolds(load, keys.accepted(id)?.publicKey)) {
+  if (load.has("sig") && !signatureHolds(load, keys.accepted(id)?.publicKey, master.algorithms.signing)) {
     const dropped = config.salt.drop_messages_signature_fail;
     refusals.refused("bad-signature", "the signature of a return is wrong", { id, dropped });
     if (dropped) return false;

@@ -20,12 +20,13 @@ interface UndeliveredJob {
 
 const timeOf = (epochMs: number): string => new Date(epochMs).toISOString().replace(/T(.*)\.\d+Z/, " $1 UTC");
 
-function refusalFinding({ reason, version, at }: Refusal, master: Master): Finding {
+function refusalFinding({ reason, version, detail, at }: Refusal, master: Master): Finding {
   const causes = {
     "protocol-version": `it speaks protocol ${version} and minimum_auth_version is ${master.dialect.minimumAuthVersion}; upgrade it`,
     "protocol-downgrade": `it spoke protocol ${version} with a key that has used protocol 3; upgrade it, or delete and accept its key`,
     "max-minions": `max_minions (${master.config.salt.max_minions}) was reached`,
-    algorithm: "it named an unknown encryption_algorithm or signing_algorithm",
+    algorithm: detail,
+    decryption: detail,
   };
   return { reason, detail: `refused at ${timeOf(at)}: ${causes[reason]}` };
 }
