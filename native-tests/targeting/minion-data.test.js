@@ -88,7 +88,7 @@ t.test("in a large fleet, repeated checks get round to every minion", async (t) 
   const minions = Object.fromEntries(ids.map((id) => [id, { grains: { id, os: "a" }, pillar: {} }]));
   const { data, path, select } = createCache(t, "banks", minions);
   t.strictSame(select("id:m399"), ["m399"]);
-  rmSync(path("grains"), { recursive: true });
+  for (const id of ids) rmSync(path(`grains/${id}.p`));
   for (let round = 0; round < 4; round++) data.recheckSome();
   t.strictSame(select("os:a"), []);
 });

@@ -1,23 +1,30 @@
 import { errorMessage } from "../errors.js";
 import { isValidId } from "../keys/folders.js";
 import type { ThrottledLog } from "../log.js";
+import { MsgpackError } from "../wire/scan.js";
 import { type Document, DocumentPool } from "./document.js";
 import type { BankName, CacheFiles, Stamp } from "./files.js";
+import { CacheUnreadable } from "./folder.js";
 
 /** So many minions' files can be checked in a millisecond or two. */
 const RECHECK_BATCH = 128;
 const SMALL_BYTES = 8192;
-const UNREADABLE: Stamp = { files: 0, version: -1, newestBytes: 0 };
+const UNKNOWN = { files: 0, version: -1 };
 
 interface Entry {
   document: Document | undefined;
   files: number;
   version: number;
+  damaged?: true;
 }
 
 /** One kind of data of all minions, in memory and in step with the files, which stock tools change at will. */
 export class Bank {
   private readonly entries = new Map<string, Entry>();
+  /** By id, why its files could not be read or written when that was last tried. */
+  readonly #faults = new Map<string, string>();
+  /** By id, the write that has yet to succeed. Until then memory is ahead of the files. */
+  readonly #unsaved = new Map<string, () => void>();
   private readonly pool = new DocumentPool();
   private round = this.entries.keys();
   /** Large pillars and mines stay on disk until something searches them. */
@@ -31,22 +38,36 @@ export class Bank {
     this.resident = name === "grains";
   }
 
-  /** One minion's data, checked against its files. */
+  /** One of the present faults, in words that name no minion. */
+  get fault(): string | undefined {
+    return this.#faults.values().next().value;
+  }
+
+  /** One minion's data, checked against its files. Throws `CacheUnreadable` if neither they nor memory can tell. */
   current(id: string): Document | undefined {
     if (!isValidId(id)) return undefined;
     const known = this.entries.get(id);
-    const stamp = this.stamp(id);
-    if (known && (known.version === stamp.version || stamp === UNREADABLE)) return known.document;
-    const cleared = known !== undefined && stamp.files < known.files;
+    if (this.#unsaved.has(id)) return known?.document;
+    let stamp: Stamp;
+    try {
+      stamp = this.files.stamp(this.name, id);
+      if (known?.version !== stamp.version) this.files.verify(this.name);
+    } catch (error) {
+      const fault = this.#noteUnreadable(id, error);
+      if (known) return known.document;
+      throw fault;
+    }
+    if (known?.version === stamp.version) {
+      if (!known.damaged) this.#faults.delete(id);
+      return known.document;
+    }
+    if (!known || stamp.files >= known.files) return this.#read(id, stamp, known);
     // A tool clears only its own layout. The copy in the other must not come back in its place.
-    if (cleared) this.change(id, undefined, () => this.files.remove(this.name, id));
-    if (cleared) return undefined;
-    const document = this.read(id, stamp);
-    if (known || this.keeps(stamp.newestBytes)) this.remember(id, document, stamp);
-    return document;
+    this.change(id, undefined, () => this.files.remove(this.name, id));
+    return undefined;
   }
 
-  /** Brings the data of `ids` into memory, and gives a look-up that does not touch the disk. */
+  /** Brings the data of `ids` into memory, and gives a look-up that does not touch the disk. Throws as `current` does. */
   search(ids: ReadonlySet<string> | readonly string[]): (id: string) => Document | undefined {
     this.resident = true;
     const fewEnough = ("size" in ids ? ids.size : ids.length) <= RECHECK_BATCH;
@@ -54,7 +75,7 @@ export class Bank {
     return (id) => this.entries.get(id)?.document;
   }
 
-  /** Checks the next few minions' files, going round. */
+  /** Checks the next few minions' files, going round, and tries again what has failed. */
   recheckSome(): void {
     for (let left = Math.min(RECHECK_BATCH, this.entries.size); left > 0; left--) {
       let next = this.round.next();
@@ -62,62 +83,96 @@ export class Bank {
         this.round = this.entries.keys();
         next = this.round.next();
       }
-      if (!next.done) this.current(next.value);
+      if (!next.done) this.#recheck(next.value);
+    }
+    let left = Math.min(RECHECK_BATCH, this.#faults.size);
+    for (const [id, fault] of this.#faults) {
+      if (left-- === 0) break;
+      // To the end of the line.
+      this.#faults.delete(id);
+      this.#faults.set(id, fault);
+      const write = this.#unsaved.get(id);
+      if (!write) this.#recheck(id);
+      else if (!this.change(id, this.entries.get(id)?.document?.bytes(), write)) break;
     }
   }
 
   *recheckAll(): Generator<void> {
-    for (const id of [...this.entries.keys()]) yield void this.current(id);
+    for (const id of [...this.entries.keys()]) yield this.#recheck(id);
   }
 
-  /** Takes new data for a minion. What `write` fails to save is still served from memory. */
+  /** Takes new data for a minion. What `write` fails to save is served from memory, and `write` is tried again. */
   change(id: string, bytes: Buffer | undefined, write: () => void): boolean {
-    let saved = true;
     try {
+      this.files.verify(this.name);
       write();
     } catch (error) {
-      saved = false;
       this.warn("write", { id, error: errorMessage(error) }, "cannot write the minion data cache; using memory");
+      this.#faults.set(id, CacheUnreadable.from(error, this.files.folderOf(this.name, error)).summary);
+      this.#unsaved.set(id, write);
+      this.#remember(id, bytes && this.pool.document(bytes), UNKNOWN);
+      return false;
     }
-    this.changed(id, bytes, saved);
-    return saved;
-  }
-
-  changed(id: string, bytes: Buffer | undefined, saved: boolean): void {
-    if (saved && !(bytes && this.keeps(bytes.length))) this.entries.delete(id);
-    else this.remember(id, bytes && this.pool.document(bytes), this.stamp(id));
+    this.#unsaved.delete(id);
+    this.#faults.delete(id);
+    if (!bytes || !this.keeps(bytes.length)) this.entries.delete(id);
+    else this.#remember(id, this.pool.document(bytes), this.#stamp(id) ?? UNKNOWN);
+    return true;
   }
 
   /** Reads a minion's data ahead of a search, if it would be kept. */
   preload(id: string): void {
-    if (!this.entries.has(id) && (this.resident || this.keeps(this.stamp(id).newestBytes))) this.current(id);
+    if (this.entries.has(id)) return;
+    if (this.resident || this.keeps(this.#stamp(id)?.newestBytes ?? 0)) this.#recheck(id);
   }
 
   private keeps(bytes: number): boolean {
     return this.resident || bytes <= SMALL_BYTES;
   }
 
-  private remember(id: string, document: Document | undefined, { files, version }: Stamp): void {
+  #remember(id: string, document: Document | undefined, { files, version }: Omit<Entry, "document">): void {
     this.entries.set(id, { document, files, version });
   }
 
-  private stamp(id: string): Stamp {
-    return this.orWarn(id, () => this.files.stamp(this.name, id)) ?? UNREADABLE;
-  }
-
-  private read(id: string, { newest }: Stamp): Document | undefined {
-    return this.orWarn(id, () => {
-      const bytes = newest === undefined ? undefined : this.files.read(this.name, id, newest);
-      return bytes && this.pool.document(bytes);
-    });
-  }
-
-  private orWarn<Result>(id: string, read: () => Result): Result | undefined {
+  #stamp(id: string): Stamp | undefined {
     try {
-      return read();
+      return this.files.stamp(this.name, id);
     } catch (error) {
-      this.warn("read", { id, bank: this.name, error: errorMessage(error) }, "cannot read a minion's cached data");
+      this.#noteUnreadable(id, error);
       return undefined;
     }
+  }
+
+  #recheck(id: string): void {
+    try {
+      this.current(id);
+    } catch (error) {
+      if (!(error instanceof CacheUnreadable)) throw error;
+    }
+  }
+
+  #read(id: string, stamp: Stamp, known: Entry | undefined): Document | undefined {
+    try {
+      const bytes = stamp.newest === undefined ? undefined : this.files.read(this.name, id, stamp.newest);
+      const document = bytes && this.pool.document(bytes);
+      this.#faults.delete(id);
+      if (known || this.keeps(stamp.newestBytes)) this.#remember(id, document, stamp);
+      return document;
+    } catch (error) {
+      // What is in memory is out of date.
+      this.entries.delete(id);
+      const fault = this.#noteUnreadable(id, error);
+      if (!(error instanceof MsgpackError)) throw fault;
+      // Waiting cannot mend it, so it must not stop the searches of all others, or the minion's next update.
+      this.entries.set(id, { ...stamp, document: known?.document, damaged: true });
+      return known?.document;
+    }
+  }
+
+  #noteUnreadable(id: string, error: unknown): CacheUnreadable {
+    const fault = CacheUnreadable.from(error, this.files.folderOf(this.name, error));
+    this.#faults.set(id, fault.summary);
+    this.warn("read", { id, bank: this.name, error: fault.message }, "cannot read a minion's cached data");
+    return fault;
   }
 }

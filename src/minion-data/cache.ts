@@ -1,9 +1,10 @@
 import { isValidId } from "../keys/folders.js";
 import { type Logger, type ThrottledLog, throttled } from "../log.js";
-import { type Dict, isDict } from "../wire/value.js";
+import { type Dict, isDict, type Value } from "../wire/value.js";
 import { Bank } from "./bank.js";
 import { type Document, decodeBounded } from "./document.js";
 import { type BankName, CacheFiles, type Layout } from "./files.js";
+import { CacheUnreadable } from "./folder.js";
 import { type DeclaredResource, Resources } from "./resources.js";
 
 /** For a minion's grains, and for its mine, since a search holds those of all minions in memory. */
@@ -16,13 +17,16 @@ export type MinionDataChange =
   | { kind: "resources"; id: string; record: Buffer }
   | { kind: "forget"; id: string };
 
-/** What the master knows about each minion: grains, pillar, mine and resources. */
+const BANKS = ["grains", "pillar", "mine"] as const;
+
+/** What the master knows about each minion: grains, pillar, mine and resources. Reads may throw `CacheUnreadable`. */
 export class MinionDataCache {
   readonly resources: Resources;
   private readonly files: CacheFiles;
   private readonly banks: Record<BankName, Bank>;
   private readonly warn: ThrottledLog;
   private readonly listeners: ((change: MinionDataChange) => void)[] = [];
+  #folderFault: string | undefined;
 
   constructor({ cachedir, layout, log }: { cachedir: string; layout: Layout; log: Logger }) {
     this.warn = throttled(log);
@@ -30,6 +34,16 @@ export class MinionDataCache {
     this.resources = new Resources(cachedir, this.files, this.warn);
     const bank = (name: BankName) => new Bank(name, this.files, this.warn);
     this.banks = { grains: bank("grains"), pillar: bank("pillar"), mine: bank("mine") };
+  }
+
+  /** What is wrong with the files, if anything, in words that name no minion. */
+  get fault(): string | undefined {
+    return this.#folderFault ?? BANKS.map((bank) => this.banks[bank].fault).find(Boolean);
+  }
+
+  /** For a diagnosis, which must not fail. */
+  saltVersion(id: string): Value | undefined {
+    return decodeBounded(unlessUnreadable(() => this.banks.grains.current(id))?.field("saltversion"));
   }
 
   grains(id: string): Dict | undefined {
@@ -87,17 +101,23 @@ export class MinionDataCache {
     if (!isValidId(id)) throw new RangeError(`${JSON.stringify(id)} is not a minion id`);
     if (change.kind === "data") {
       const { grains, pillar, pillarenv } = change;
-      const saved = banks.grains.change(id, grains, () => files.writeData(id, grains, pillar, pillarenv));
-      if (pillar) banks.pillar.changed(id, pillar, saved);
+      const write = (latestGrains: Buffer): void => {
+        files.verify("pillar");
+        files.writeData(id, latestGrains, pillar, pillarenv);
+      };
+      const saved = banks.grains.change(id, grains, () => write(grains));
+      // By the time that the disk is back, newer grains may have come without a pillar.
+      if (pillar) banks.pillar.change(id, pillar, () => saved || write(banks.grains.current(id)?.bytes() ?? grains));
     } else if (change.kind === "mine") {
       const { mine } = change;
       banks.mine.change(id, mine, () => (mine ? files.writeMine(id, mine) : files.remove("mine", id)));
     } else if (change.kind === "resources") {
       resources.replace(id, change.record);
     } else {
-      for (const bank of ["grains", "pillar", "mine"] as const) {
+      for (const bank of BANKS) {
         banks[bank].change(id, undefined, () => {
-          files.removeFolder(id);
+          // A removal that is tried again must not take what the minion has sent since.
+          if (bank === "grains") files.removeFolder(id);
           files.remove(bank, id);
         });
       }
@@ -122,7 +142,20 @@ export class MinionDataCache {
 
   /** Looks for changes that other programs made to a few minions' files. Repeated calls go round them all. */
   recheckSome(): void {
+    this.#folderFault = undefined;
+    try {
+      for (const bank of BANKS) this.files.verify(bank);
+    } catch (error) {
+      if (!(error instanceof CacheUnreadable)) throw error;
+      this.#folderFault = error.summary;
+      this.warn("folder", {}, error.message);
+    }
     for (const bank of Object.values(this.banks)) bank.recheckSome();
+  }
+
+  /** For folders that an operator has removed on purpose. */
+  giveUpFolders(wasFlushed: (name: string) => boolean): void {
+    this.files.giveUpFolders(wasFlushed);
   }
 
   *recheckAll(): Generator<void> {
@@ -132,6 +165,15 @@ export class MinionDataCache {
   private change(change: MinionDataChange): void {
     this.apply(change);
     for (const listener of this.listeners) listener(change);
+  }
+}
+
+function unlessUnreadable(read: () => Document | undefined): Document | undefined {
+  try {
+    return read();
+  } catch (error) {
+    if (error instanceof CacheUnreadable) return undefined;
+    throw error;
   }
 }
 

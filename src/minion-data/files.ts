@@ -6,10 +6,13 @@ import { isValidId } from "../keys/folders.js";
 import { pack, Raw } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
 import { MsgpackError } from "../wire/scan.js";
+import { CacheFolder } from "./folder.js";
 
 /** Salt 3006 and 3007 keep a folder for each minion, and 3008 one for each kind of data. */
 export type Layout = "per-minion" | "banks";
 export type BankName = "grains" | "pillar" | "mine";
+
+const FOLDER_NAMES = ["grains", "pillar", "mine", "minions"];
 
 /** The state of the files that can hold one minion's part of a bank. */
 export interface Stamp {
@@ -23,18 +26,46 @@ export interface Stamp {
 /** The minion data cache on disk, as the stock tools read and change it. Ids must be valid. */
 export class CacheFiles {
   private pillarenvFiles: Map<string, Set<string>> | undefined;
+  readonly #root: CacheFolder;
+  readonly #folders: Map<string, CacheFolder>;
 
   constructor(
     private readonly cachedir: string,
     private readonly layout: Layout,
-  ) {}
+  ) {
+    this.#root = new CacheFolder(cachedir, (name) => FOLDER_NAMES.includes(name));
+    this.#folders = new Map(FOLDER_NAMES.map((name) => [name, new CacheFolder(`${cachedir}/${name}`)]));
+  }
+
+  /** Throws `CacheUnreadable` while a folder of the bank is away: its files would seem deleted, and new ones get lost. */
+  verify(bank: BankName): void {
+    this.#root.verify();
+    for (const name of [bank, "minions"]) if (this.#folders.get(name)?.verify()) this.#root.add(name);
+  }
+
+  /** Stops waiting for the folders that `wasFlushed` picks by name. */
+  giveUpFolders(wasFlushed: (name: string) => boolean): void {
+    for (const [name, folder] of this.#folders) {
+      if (!wasFlushed(name)) continue;
+      folder.reset();
+      this.#root.delete(name);
+    }
+  }
+
+  /** Where an error arose, without the file's name, which would be a minion's id. */
+  folderOf(bank: BankName, error: unknown): string {
+    const path = error instanceof Error && "path" in error ? String(error.path) : this.path(this.layout, bank, "");
+    const [name] = this.#locate(path);
+    return this.#folders.has(name) ? `${this.cachedir}/${name}` : this.cachedir;
+  }
 
   stamp(bank: BankName, id: string): Stamp {
     const stamp: Stamp = { files: 0, version: 0, newestBytes: 0 };
     let newestMs = -Infinity;
     for (const path of this.paths(bank, id)) {
       const stats = unlessMissing(() => statSync(path, { throwIfNoEntry: false }));
-      if (!stats?.isFile()) continue;
+      if (!stats) continue;
+      if (!stats.isFile()) throw Object.assign(new Error(`${path} is not a file`), { code: "EISDIR", path });
       stamp.files += 1;
       stamp.version += stats.mtimeMs + stats.size + (stats.ino % 2 ** 32);
       if (stats.mtimeMs <= newestMs) continue;
@@ -46,8 +77,9 @@ export class CacheFiles {
   }
 
   read(bank: BankName, id: string, path: string): Buffer | undefined {
-    const bytes = unlessMissing(() => readFileSync(path));
-    if (!bytes || bank === "mine") return bytes;
+    const bytes = readFileSync(path);
+    this.#note(path, "add");
+    if (bank === "mine") return bytes;
     if (path === this.path("per-minion", bank, id)) return Fields.parse(bytes)?.raw(bank)?.bytes;
     if (bank === "grains") return bytes;
     // Under pillar_cache, 3008 wraps a pillar together with its expiry time.
@@ -77,13 +109,18 @@ export class CacheFiles {
   }
 
   remove(bank: BankName, id: string): void {
-    for (const path of this.paths(bank, id)) unlessMissing(() => rmSync(path));
+    for (const path of this.paths(bank, id)) {
+      unlessMissing(() => rmSync(path));
+      if (path !== this.path("per-minion", bank, id)) this.#note(path, "delete");
+    }
     if (bank === "pillar") this.pillarenvFiles?.delete(id);
   }
 
   /** Also what the minion pushed with `cp.push`, as `salt-key` does. */
   removeFolder(id: string): void {
-    rmSync(join(this.cachedir, "minions", id), { recursive: true, force: true });
+    const path = `${this.cachedir}/minions/${id}`;
+    rmSync(path, { recursive: true, force: true });
+    this.#note(path, "delete");
   }
 
   /** The unfinished file stays out of the banks, where Salt would take it for a minion. */
@@ -96,6 +133,17 @@ export class CacheFiles {
       mkdirSync(dirname(path), { recursive: true });
       write();
     }
+    this.#note(path, "add");
+  }
+
+  #note(path: string, change: "add" | "delete"): void {
+    const [folder, name] = this.#locate(path);
+    this.#folders.get(folder)?.[change](name);
+  }
+
+  #locate(path: string): [folder: string, name: string] {
+    const [folder = "", name = ""] = path.slice(this.cachedir.length + 1).split("/", 2);
+    return [folder, name];
   }
 
   /** A damaged file must not keep new grains from replacing it. */

@@ -5,7 +5,11 @@ import type { Master } from "../context.js";
 
 export function installMine(master: Master): void {
   const { minionCommands, refusals } = master;
-  const mine = new Mine(master, (id, refusal) => refusals.target(refusal, "a mine target", { id }));
+  const mine = new Mine(master, (id, refusal) => {
+    // An empty answer would tell the caller that nobody matches.
+    if (refusal.code === "MINION_DATA_UNREADABLE") throw refusal;
+    refusals.target(refusal, "a mine target", { id });
+  });
 
   minionCommands.set("_mine", ({ id, load }) => {
     const functions = load.fields("data");

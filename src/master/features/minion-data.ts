@@ -1,4 +1,5 @@
 import { inTimeSlices } from "../../time-slices.js";
+import { pack } from "../../wire/codec.js";
 import type { Master } from "../context.js";
 
 const RECHECK_INTERVAL_MS = 1000;
@@ -7,7 +8,14 @@ const PRELOAD_DELAY_MS = 2000;
 
 /** Keeps the minion data in memory in step with the files, which stock runners clear behind the master's back. */
 export function installMinionData(master: Master): void {
-  const { data, bus, keys, log, config } = master;
+  const { data, bus, keys, log, config, checks } = master;
+  checks.add({
+    name: "minion_data",
+    affects: "nothing",
+    read: () => ({ ok: data.fault === undefined, detail: data.fault ?? "no read or write is failing" }),
+  });
+  data.recheckSome();
+
   const stopping = new AbortController();
   let work = Promise.resolve();
   const inBackground = (steps: () => Generator<void>): void => {
@@ -19,9 +27,12 @@ export function installMinionData(master: Master): void {
   };
 
   let recheckIsQueued = false;
-  bus.on("event", ({ tag, data: event }) => {
-    if (recheckIsQueued || !tag.startsWith("salt/run/") || !tag.endsWith("/ret")) return;
-    if (!event.includes("runner.cache.")) return;
+  bus.on("event", ({ tag, data: event }, scope) => {
+    if (!tag.startsWith("salt/run/") || !tag.endsWith("/ret") || !event.includes("runner.cache.")) return;
+    // The one stock tool that removes a whole bank.
+    if (scope !== "remote" && event.includes("runner.cache.flush"))
+      data.giveUpFolders((name) => event.includes(pack(name)));
+    if (recheckIsQueued) return;
     recheckIsQueued = true;
     inBackground(() => {
       recheckIsQueued = false;
