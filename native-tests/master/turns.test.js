@@ -15,8 +15,8 @@ t.test("a burst of work keeps its order, lets the loop turn, and passes on failu
     return n;
   };
   setImmediate(() => order.push("turn"));
-  t.equal(turns.run(work(0)), 0, "the first is done at once, with no promise");
-  const outcomes = await Promise.allSettled(Array.from({ length: 40 }, (_, n) => turns.run(work(n + 1))));
+  t.equal(turns.run("a", 0, work(0)), 0, "the first is done at once, with no promise");
+  const outcomes = await Promise.allSettled(Array.from({ length: 40 }, (_, n) => turns.run("a", 0, work(n + 1))));
   t.ok(order.indexOf("turn") < 5);
   t.same(
     order.filter((n) => n !== "turn"),
@@ -24,4 +24,41 @@ t.test("a burst of work keeps its order, lets the loop turn, and passes on failu
   );
   t.match(outcomes[29], { status: "rejected", reason: { message: "thirty" } });
   t.equal(outcomes[39].value, 40);
+});
+
+t.test("accounts share the time, not the number of turns, and pay for what follows their awaits", async (t) => {
+  const turns = new Turns();
+  const order = [];
+  const costly = async () => {
+    await null;
+    spin(100);
+    order.push("costly");
+  };
+  const cheap = () => {
+    spin(0.5);
+    order.push("cheap");
+  };
+  await Promise.all([
+    ...Array.from({ length: 3 }, () => turns.run("greedy", 0, costly)),
+    ...Array.from({ length: 6 }, () => turns.run("modest", 0, cheap)),
+  ]);
+  t.equal(order.at(-1), "costly");
+  t.same([turns.length, turns.waitingBytes("greedy")], [0, 0]);
+});
+
+t.test("a long list lets other accounts in, and ends before its own account's next work", async (t) => {
+  const turns = new Turns();
+  const order = [];
+  const visit = (n) => order.push(n) && spin(1);
+  const numbers = Array.from({ length: 20 }, (_, n) => n);
+  await Promise.all([
+    turns.run("a", 0, () => turns.each("a", numbers, visit)),
+    turns.run("a", 0, () => order.push("next")),
+    turns.run("b", 0, () => order.push("other")),
+  ]);
+  t.ok(order.indexOf("other") < order.indexOf(19));
+  t.same(
+    order.filter((entry) => entry !== "other"),
+    [...numbers, "next"],
+  );
 });

@@ -15,12 +15,16 @@ const MISSES_TO_FAIL = 2;
 const BUSY = { utilization: 0.5, timeouts: 8 };
 const AFTER_MISS_MS = 100;
 
-/** Proves the request port as a new client would: a fresh ZeroMQ connection, a clear `ping`, and its echo. */
+/** The master works, and a new request waits so long that a minion would soon give up. */
+class Overloaded extends Error {}
+
+/** Proves the request port as a new client would: a fresh ZeroMQ connection, a `ping` that takes its turn, its echo. */
 export class RequestProbe {
   readonly #address: string;
   readonly #stopped = new AbortController();
   #result: CheckResult = { ok: false, detail: "no ping has got through yet" };
   #misses = 0;
+  #failing = false;
 
   constructor(
     private readonly config: Config,
@@ -39,7 +43,7 @@ export class RequestProbe {
   async run(): Promise<void> {
     const { signal } = this.#stopped;
     while (!signal.aborted) {
-      const fault = await this.#ping().then(() => undefined, errorMessage);
+      const fault = await this.#ping().catch((error: unknown) => error);
       if (signal.aborted) return;
       if (fault === undefined) this.#passed();
       else this.#missed(fault);
@@ -72,15 +76,18 @@ export class RequestProbe {
   }
 
   #passed(): void {
-    if (this.#misses >= MISSES_TO_FAIL) this.log.warn(`the request port ${this.#address} answers again`);
+    if (this.#failing) this.log.warn(`the request port ${this.#address} answers again`);
     this.#misses = 0;
+    this.#failing = false;
     this.#result = { ok: true, detail: `a ping to ${this.#address} was answered` };
   }
 
-  #missed(fault: string): void {
-    if (++this.#misses < MISSES_TO_FAIL) return;
-    this.#result = { ok: false, detail: `${this.#misses} pings in a row to ${this.#address} failed: ${fault}` };
-    if (this.#misses === MISSES_TO_FAIL) this.log.error(`not ready: ${this.#result.detail}`);
+  #missed(fault: unknown): void {
+    if (++this.#misses < MISSES_TO_FAIL && !(fault instanceof Overloaded)) return;
+    const pings = this.#misses === 1 ? "a ping" : `${this.#misses} pings in a row`;
+    this.#result = { ok: false, detail: `${pings} to ${this.#address} failed: ${errorMessage(fault)}` };
+    if (!this.#failing) this.log.error(`not ready: ${this.#result.detail}`);
+    this.#failing = true;
   }
 }
 
@@ -92,7 +99,9 @@ async function receivePatiently(socket: RequestSocket): Promise<Buffer | undefin
       return (await socket.receive())[0];
     } catch (error) {
       const busy = performance.eventLoopUtilization(before).utilization > BUSY.utilization;
-      if (errorCode(error) !== "EAGAIN" || !busy || timeouts === BUSY.timeouts) throw error;
+      if (errorCode(error) !== "EAGAIN" || !busy) throw error;
+      if (timeouts < BUSY.timeouts) continue;
+      throw new Overloaded(`the master is overloaded: no turn within ${(socket.receiveTimeout * timeouts) / 1000} s`);
     }
   }
 }

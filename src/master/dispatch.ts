@@ -9,10 +9,12 @@ import { pack, Raw, strHeader } from "../wire/codec.js";
 import { totalLength } from "../wire/crypticle.js";
 import { Fields } from "../wire/fields.js";
 import { MsgpackError } from "../wire/scan.js";
+import { Accounts, isOneMinion } from "./accounts.js";
 import { type Authenticated, authenticate, BAD_LOAD, FILE_COMMANDS, NOT_A_MAP } from "./authenticate.js";
-import { type Master, type MinionReply, PackedParts } from "./context.js";
+import { type Master, type MinionCommand, type MinionReply, PackedParts } from "./context.js";
 import { LargeRequestGate, looksEncrypted } from "./large-requests.js";
 import { Turns } from "./turns.js";
+import { UnknownCommands } from "./unknown-commands.js";
 
 /** Earlier protocols have no nonces and no signed replies, and no supported minion speaks them. */
 const OLDEST_PROTOCOL = 2;
@@ -20,6 +22,8 @@ const OLDEST_PROTOCOL = 2;
 const MAX_OPEN_FIELDS = 256;
 /** Beside its load an envelope holds an id and a few names. Padding would be kept for as long as the request waits. */
 const MAX_ENVELOPE_BYTES = 16 * 1024;
+/** Splitting or sealing more than this takes long enough to need a turn. */
+const QUICK_BYTES = 64 * 1024;
 const FAILED = "Some exception handling minion payload";
 /** To these a minion takes "" for "no such file" or "no data". They change nothing, so a retry is harmless. */
 const READS = new Set([...FILE_COMMANDS, "_master_tops", "_mine_get"]);
@@ -29,7 +33,9 @@ type Answer = ReplyParts | Promise<ReplyParts>;
 
 /** Turns each request into exactly one reply: opens its envelope, runs the command from its table, seals the result. */
 export class Dispatcher implements RequestHandler {
-  private readonly turns = new Turns();
+  readonly #turns = new Turns();
+  readonly #accounts = new Accounts();
+  readonly #unknown: UnknownCommands;
   private readonly gate: LargeRequestGate;
   private readonly logFailure: ThrottledLog;
   private readonly latency: Histogram;
@@ -38,6 +44,10 @@ export class Dispatcher implements RequestHandler {
     this.gate = new LargeRequestGate(master);
     this.logFailure = throttled(master.log, "error");
     this.latency = master.metrics.histogram("brine_request_seconds", "Time to answer a request.", ["command"]);
+    master.metrics.gauge("brine_request_queue", "Requests that wait for their turn.").collect(() => this.#turns.length);
+    this.#unknown = new UnknownCommands(master, (id) =>
+      master.keys.accepted(id) ? master.data.saltVersion(id) : undefined,
+    );
   }
 
   request(body: Buffer, peer: Peer): Answer {
@@ -46,8 +56,9 @@ export class Dispatcher implements RequestHandler {
       this.logFailure("request", { err: error, address: peer.address }, "a request failed");
       return plain(FAILED);
     };
+    const route = () => this.route(body, peer);
     return settle(
-      () => this.route(body, peer),
+      body.length > QUICK_BYTES ? () => this.#inTurn(this.#accounts.of(peer, body.length), body.length, route) : route,
       (parts) => parts,
       failed,
     );
@@ -90,22 +101,45 @@ export class Dispatcher implements RequestHandler {
       return plain(BAD_LOAD);
     }
     if (enc === "clear" && !clearLoad) return plain(NOT_A_MAP);
-    if (!clearLoad) return this.turns.run(() => this.inStep(peer, () => this.runEncrypted(envelope, version, peer)));
+    const bytes = body.length;
+    const account = this.#accounts.of(peer, bytes);
+    if (!clearLoad) {
+      const run = () => this.runEncrypted(envelope, version, peer, account);
+      return this.#inTurn(account, bytes, () => this.inStep(peer, account, run));
+    }
+    const cmd = clearLoad.text("cmd") ?? "";
     const run = () => this.runClear(clearLoad, version, peer);
-    return clearLoad.text("cmd") === "_auth" ? this.inStep(peer, run) : run();
+    if (cmd === "_auth") return this.inStep(peer, account, run);
+    // An operator's commands go first. Readiness rests on the ping, so that waits where a minion's request would.
+    return cmd === "ping" || !this.master.clearCommands.has(cmd) ? this.#inTurn(account, bytes, run) : run();
+  }
+
+  /** What waits holds memory, and one minion must leave some of that for the large requests of others. */
+  #inTurn(account: string, bytes: number, run: () => Answer): Answer {
+    const { config, refusals } = this.master;
+    const waiting = this.#turns.waitingBytes(account);
+    if (waiting === 0 || waiting + bytes <= config.brine.limits.buffered_bytes / 2 || !isOneMinion(account)) {
+      return this.#turns.run(account, bytes, run);
+    }
+    const what = "the waiting requests of one minion hold half of the memory for all";
+    return plain(`${BAD_LOAD}: ${refusals.pastLimit("buffered_bytes", what, { id: account })}`);
   }
 
   /** Keys that may be out of date must not judge a minion. */
-  private inStep(peer: Peer, run: () => Answer): Answer {
+  private inStep(peer: Peer, account: string, run: () => Answer): Answer {
     const waiting = this.master.role.awaitStep(peer);
     if (!waiting) return run();
-    return waiting.then(() => (peer.closed ? plain(BAD_LOAD) : this.turns.run(() => this.inStep(peer, run))));
+    const again = () => this.inStep(peer, account, run);
+    return waiting.then(() => (peer.closed ? plain(BAD_LOAD) : this.#turns.run(account, 0, again)));
   }
 
   private runClear(load: Fields, version: number, peer: Peer): Answer {
     const cmd = load.text("cmd") ?? "";
     const command = this.master.clearCommands.get(cmd);
-    if (!command) return plain({});
+    if (!command) {
+      this.#unknown.note({ cmd, id: load.text("id"), enc: "clear", address: peer.address });
+      return plain({});
+    }
     const startedAt = performance.now();
     return settle(
       () => command({ load, version, peer }),
@@ -116,20 +150,41 @@ export class Dispatcher implements RequestHandler {
     );
   }
 
-  private runEncrypted(envelope: Fields, version: number, peer: Peer): Answer {
+  private runEncrypted(envelope: Fields, version: number, peer: Peer, openedBy: string): Answer {
     const request = authenticate(this.master, envelope, version, peer);
     if (typeof request === "string") return plain(request);
-    const { cmd, load, key } = request;
+    const { cmd, key, idIsProven } = request;
     const command = this.master.minionCommands.get(cmd);
-    if (!command) return sealed({}, request);
+    const bytes = envelope.byteLength;
+    const account =
+      key && idIsProven
+        ? this.#accounts.prove(peer, key.id)
+        : this.#accounts.of(peer, bytes, `${command ? cmd : ""} ${key?.id ?? ""}`);
+    const run = (): Answer => {
+      if (command) return this.#runCommand(command, request, { envelope, peer, account });
+      this.#unknown.note({ cmd, id: key?.id, enc: "aes", address: peer.address });
+      return sealed({}, request);
+    };
+    if (account === openedBy) return run();
+    // The key may be removed while the request waits.
+    const ifAccepted = () => (key && this.master.keys.accepted(key.id) !== key ? plain(BAD_LOAD) : run());
+    return this.#inTurn(account, bytes, () => this.inStep(peer, account, ifAccepted));
+  }
+
+  #runCommand(
+    command: MinionCommand,
+    request: Authenticated,
+    { envelope, peer, account }: { envelope: Fields; peer: Peer; account: string },
+  ): Answer {
+    const { cmd, load, key } = request;
     const startedAt = performance.now();
     const seal = (reply: MinionReply): Answer =>
       cmd === "_pillar"
         ? this.sealPillar(reply, request, envelope).then((parts) => this.timed(cmd, startedAt, parts))
         : this.timed(cmd, startedAt, sealed(reply, request));
     return settle(
-      () => command({ id: key?.id ?? "", load, peer }),
-      seal,
+      () => command({ id: key?.id ?? "", load, peer, each: (items, visit) => this.#turns.each(account, items, visit) }),
+      (reply) => (isLarge(reply) ? this.#turns.run(account, 0, () => seal(reply)) : seal(reply)),
       (error) => {
         if (error instanceof MsgpackError) this.unreadable(error, peer);
         else this.logFailure(cmd, { err: error, cmd, id: key?.id }, "a minion's request failed");
@@ -169,6 +224,11 @@ function plain(reply: string | object): ReplyParts {
 function packed(reply: MinionReply): readonly Buffer[] {
   if (reply instanceof PackedParts) return reply.parts;
   return [reply instanceof Raw ? reply.bytes : pack(reply)];
+}
+
+function isLarge(reply: MinionReply): boolean {
+  if (reply instanceof PackedParts) return totalLength(reply.parts) > QUICK_BYTES;
+  return reply instanceof Raw && reply.bytes.length > QUICK_BYTES;
 }
 
 function sealed(reply: MinionReply, { crypticle, nonce }: Authenticated): ReplyParts {

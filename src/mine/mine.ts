@@ -2,7 +2,7 @@ import type { Permissions } from "../acl/permissions.js";
 import type { Config } from "../config/config.js";
 import { MAX_MINION_DATA_BYTES, type MinionDataCache } from "../minion-data/cache.js";
 import { decodeBounded } from "../minion-data/document.js";
-import type { Refusal } from "../targeting/refusal.js";
+import { Refusal } from "../targeting/refusal.js";
 import type { Targets } from "../targeting/targets.js";
 import { type Packable, pack, Raw } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
@@ -71,14 +71,15 @@ export class Mine {
 
     const mineOf = data.search("mine", minions);
     const open = this.opener(caller);
-    const found = new Map<string, Map<string, Raw>>();
-    for (const name of functions) {
-      for (const minion of minions) {
-        const entry = mineOf(minion)?.field(name);
-        const value = entry && open(minion, entry);
-        if (value) found.set(name, (found.get(name) ?? new Map()).set(minion, value));
+    const wanted = new Set(functions);
+    const found = new Map(functions.map((name) => [name, new Map<string, Raw>()]));
+    for (const minion of minions) {
+      for (const [name, entry] of mineOf(minion)?.fields(wanted) ?? []) {
+        const value = open(minion, entry);
+        if (value) found.get(name)?.set(minion, value);
       }
     }
+    for (const [name, values] of found) if (values.size === 0) found.delete(name);
     return Array.isArray(fun) || asked.size > 1 ? found : ([...found.values()][0] ?? {});
   }
 
@@ -99,6 +100,9 @@ export class Mine {
   /** Unwraps an entry that its minion restricted with `allow_tgt`, or withholds it from the caller. */
   private opener(caller: string): (owner: string, entry: Buffer) => Raw | undefined {
     const verdicts = new Map<string, boolean>();
+    // Each rule has a time limit, but a minion can set a thousand.
+    const spentMs = new Map<string, number>();
+    const limitMs = this.parts.config.brine.limits.regex_ms;
     return (owner, entry) => {
       const wrapper = entry.includes(ACL_MARK) ? Fields.parse(entry) : undefined;
       if (!wrapper?.has(ACL_MARK)) return new Raw(entry);
@@ -107,8 +111,15 @@ export class Mine {
       const type = wrapper.has("allow_tgt_type") ? (wrapper.text("allow_tgt_type") ?? "") : "glob";
       const rule = `${type.length}:${type}${target.toString("latin1")}`;
       if (!verdicts.has(rule)) {
+        const spent = spentMs.get(owner) ?? 0;
+        if (spent > limitMs) {
+          this.onRefusal(owner, new Refusal("TARGET_TOO_SLOW", `its allow_tgt rules took longer than ${limitMs} ms`));
+          return undefined;
+        }
+        const before = process.cpuUsage().user;
         const options = { greedy: false, among: [caller], writtenBy: owner };
         const { minions, refusal } = this.parts.targets.resolve(decodeBounded(target) ?? null, type, options);
+        spentMs.set(owner, spent + (process.cpuUsage().user - before) / 1000);
         if (refusal) this.onRefusal(owner, refusal);
         // A minion that has to wait must not decide for others with the same rule.
         if (refusal?.code !== "TARGET_TOO_SLOW") verdicts.set(rule, minions.length > 0);

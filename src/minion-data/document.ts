@@ -20,6 +20,8 @@ type FieldTest = (key: string, value: Buffer) => boolean;
 export interface Document {
   /** The msgpack of one value. */
   field(key: string): Buffer | undefined;
+  /** Those of `keys` that it has, in one pass however many are asked for. */
+  fields(keys: ReadonlySet<string>): [key: string, value: Buffer][];
   /** Whether any field passes; undefined if that cannot be told field by field, as when a key is not text. */
   someField(test: FieldTest): boolean | undefined;
   bytes(): Buffer;
@@ -172,6 +174,15 @@ class PooledDocument implements Document {
     return undefined;
   }
 
+  fields(names: ReadonlySet<string>): [string, Buffer][] {
+    const found: [string, Buffer][] = [];
+    for (let slot = 0; slot < this.slotCount; slot++) {
+      const key = this.keyAt(slot);
+      if (names.has(key.name)) found.push([key.name, this.valueAt(slot, key)]);
+    }
+    return found;
+  }
+
   someField(test: FieldTest): boolean {
     for (let slot = 0; slot < this.slotCount; slot++) {
       const key = this.keyAt(slot);
@@ -206,6 +217,14 @@ class PlainDocument implements Document {
 
   field(name: string): Buffer | undefined {
     return unlessTooLarge(() => Fields.parse(this.content)?.raw(name)?.bytes);
+  }
+
+  fields(names: ReadonlySet<string>): [string, Buffer][] {
+    const all = unlessTooLarge(() => Fields.parse(this.content));
+    return [...names].flatMap((name): [string, Buffer][] => {
+      const value = all?.raw(name);
+      return value ? [[name, value.bytes]] : [];
+    });
   }
 
   someField(): undefined {
