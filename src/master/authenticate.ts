@@ -27,6 +27,8 @@ export interface Authenticated {
   readonly load: Fields;
   /** `undefined` for an anonymous command under protocol 2. */
   readonly key: AcceptedKey | undefined;
+  /** False where protocol 2 takes the sender's word for its id. */
+  readonly idIsProven: boolean;
   readonly crypticle: Crypticle;
   readonly nonce: Buffer;
 }
@@ -85,7 +87,7 @@ export function authenticate(master: Master, envelope: Fields, version: number, 
     master.presence.noteRequest(key.id, peer);
     master.decryptionFailures.clear(key.id);
   }
-  return { cmd, load, key, crypticle: opened.crypticle, nonce };
+  return { cmd, load, key, idIsProven: Boolean(needsToken), crypticle: opened.crypticle, nonce };
 }
 
 function open(

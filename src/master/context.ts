@@ -46,6 +46,8 @@ export interface MinionRequest {
    * It is empty only for the file server's calls and `_master_opts` under protocol 2, which carry no id.
    */
   readonly id: string;
+  /** Goes through a list that may be long, and lets other minions in between. */
+  each<Item>(items: readonly Item[], visit: (item: Item) => void): null | Promise<null>;
 }
 
 /** One msgpack value in pieces, which are encrypted and sent without being joined. */

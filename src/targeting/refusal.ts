@@ -5,6 +5,7 @@ const REMEDIES = {
   PATTERN_UNSUPPORTED: "Write the regular expression without that construct.",
   TARGET_TOO_SLOW: "Simplify the pattern, or raise brine.limits.regex_ms.",
   TARGET_INVALID: "Correct the target.",
+  MINION_DATA_UNREADABLE: "Mend the cache, or target by id meanwhile.",
 };
 
 /** A target or pattern that cannot be evaluated. It never counts as "no match", which a `not` would invert. */

@@ -1,6 +1,7 @@
 import type { Config } from "../config/config.js";
 import type { MinionDataCache } from "../minion-data/cache.js";
 import { decodeBounded } from "../minion-data/document.js";
+import { CacheUnreadable } from "../minion-data/folder.js";
 import type { Value } from "../wire/value.js";
 import type { Term } from "./compound.js";
 import { allBut, onlyAmong, soleResourceTerm, type Target } from "./confine.js";
@@ -67,6 +68,9 @@ export class Targets {
       const hosts = this.#hosts({ tgt: target, tgtType: targetType }, fun, minions);
       return { minions, missing: selection.missing, hosts };
     } catch (error) {
+      if (error instanceof CacheUnreadable) {
+        return { minions: [], missing: [], hosts: [], refusal: new Refusal("MINION_DATA_UNREADABLE", error.message) };
+      }
       // Data can be nested deeper than the stack lets a match follow.
       const refusal = error instanceof RangeError ? new Refusal("TARGET_INVALID", "the target nests too deep") : error;
       if (refusal instanceof Refusal) return { minions: [], missing: [], hosts: [], refusal };

@@ -13,6 +13,6 @@ export const healthSettings = {
   port: port(4507),
   /** The pause between the master's pings of its own request port. */
   probe_seconds: interval(2),
-  /** How long such a ping may take. Two misses in a row fail readiness; a busy master allows eight times as long. */
+  /** How long such a ping may take. Two misses in a row fail readiness; a busy master allows one ping eight times as long. */
   probe_timeout_seconds: interval(4),
 };

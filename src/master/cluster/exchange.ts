@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { Feed } from "../../cluster/feed.js";
 import type { StreamPlace } from "../../cluster/layout.js";
 import type { Fellow, Members } from "../../cluster/members.js";
@@ -10,6 +11,7 @@ const PRESENCE_MS = 200;
 /** News that was on its way when the duty moved arrives within this, and before the new reactor listens. */
 const HANDOVER_MS = 500;
 const COPY_STEP = { facts: 200, bytes: 4 * 1024 * 1024 };
+const COPY_RETRY_MS = 5000;
 const COPY_FLUSH_MS = 30_000;
 /** In place of a boot: the member that founded the cluster gives all others what it knows. */
 const EVERYONE = "*";
@@ -152,6 +154,10 @@ export class Exchange {
       }
     } catch (error) {
       log.error({ err: error }, "could not give another member all of the minion data");
+      // It stays unready meanwhile, or it would take what is unreadable here for absent.
+      await sleep(COPY_RETRY_MS, undefined, { ref: false });
+      if (ended.aborted) return;
+      if (this.parts.members().has(to)) return this.#giveCopy(to);
     }
     this.feed.send({ kind: "copied", for: to });
   }

@@ -35,7 +35,7 @@ function receiveReturn(master: Master, { id, load }: MinionRequest): Packable {
   return null;
 }
 
-function receiveEvents(master: Master, syndics: Syndics, { id, load }: MinionRequest): Packable {
+function receiveEvents(master: Master, syndics: Syndics, { id, load, each }: MinionRequest): null | Promise<null> {
   const fire = (tag: string, data: Fields): void => {
     // Reactors take `id` in the data for the sender.
     const named = data.text("id");
@@ -58,15 +58,14 @@ function receiveEvents(master: Master, syndics: Syndics, { id, load }: MinionReq
     master.refusals.refused("reserved-tag", "dropped a minion's events: their pretag cannot start a tag", { id });
     return null;
   }
-  for (const item of load.items("events") ?? []) {
+  return each(load.items("events") ?? [], (item) => {
     const event = Fields.parse(item.bytes);
     const tag = event?.text("tag");
     const data = event?.has("data") ? event.fields("data") : event;
-    if (tag === undefined || !data) continue;
+    if (tag === undefined || !data) return;
     if (pretag === `syndic/${id}` && syndics.admit(id)) syndics.relayEvent(id, tag, data);
     else for (const its of pretag ? [tag, `${pretag}/${tag}`] : [tag]) fire(its, data);
-  }
-  return null;
+  });
 }
 
 function revokeOwnKey(master: Master, { id, load }: MinionRequest): Packable {
