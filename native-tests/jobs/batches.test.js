@@ -1,0 +1,163 @@
+// Batches that the master runs, for stock `salt --async --batch` and for `brine --async --batch`.
+import { createHash } from "node:crypto";
+import { readFileSync } from "node:fs";
+import { decode, encode } from "@msgpack/msgpack";
+import t from "tap";
+import { enrol, smallCluster, startAll, withoutNats } from "../cluster/helpers.js";
+import { createSite, eventually, NEWEST, runPython, withoutSalt } from "../support/index.js";
+
+/** Jobs of `gate.wait` run until the test opens the gate. */
+const gate = [];
+const functions = { "gate.wait": () => new Promise((open) => gate.push(open)) };
+const letThrough = async () => (await eventually(() => gate.shift()))("through");
+
+const site = await createSite(t, {
+  timeout: 60,
+  sudo_acl: true,
+  publisher_acl: { ada: ["test.ping", { "m[12]": ["test.true"] }] },
+});
+await site.startBrine({ salt: withoutSalt ? undefined : NEWEST });
+const minions = await site.startCrowd(3, { functions, reconnectMs: 100 });
+
+const timesRun = (jid, fleet = minions) => fleet.map(({ jobs }) => jobs.filter((job) => job.jid === jid).length);
+const jidIn = ({ stdout, stderr }) => stdout.match(/batch command with job ID: (\d{20})/)?.[1] ?? t.bailout(stderr);
+const saltRun = async (...args) => (await site.runStock(NEWEST, "salt-run", [...args, "--out=json"])).json;
+const listed = () => decode(readFileSync(site.path("cache/batch_active.p")));
+
+function statePath(jid) {
+  const digest = createHash("sha256").update(jid).digest("hex");
+  return `cache/jobs/${digest.slice(0, 2)}/${digest.slice(2)}/.batch.p`;
+}
+const stateOf = (jid) => decode(readFileSync(site.path(statePath(jid))));
+
+/** What stock `salt` does after its first publication, with m1 always the first. */
+async function handOver(jid, changes) {
+  const now = Date.now() / 1000;
+  const state = { jid, fun: "test.true", arg: [], user: "root", driver: "master", batch_size: 1, last_progress: now };
+  site.write(statePath(jid), encode({ ...state, active: { m1: now }, pending: ["m2", "m3"], ...changes }));
+  await site.fireEvent(`salt/batch/${jid}/new`, { jid });
+}
+
+const ASK_SALT = `
+from salt.utils import batch_output, batch_state
+def run(state):
+    payloads = {kind: sorted(getattr(batch_output, kind + "_payload")(state)) for kind in ("new", "progress", "complete", "halted")}
+    return {**payloads, "fired": batch_state.progress_batch(state, now=state["created"] + 1e6).publish}
+`;
+const fieldsOf = ({ data }) =>
+  Object.keys(data)
+    .filter((name) => name !== "_stamp")
+    .sort();
+const askSalt = async (state) => (await runPython(NEWEST, ASK_SALT, [state]))[0];
+
+t.test("stock salt's batches all run, once each, across a crash and a restart", { skip: withoutSalt }, async (t) => {
+  const jid = jidIn(await site.runStock(NEWEST, "salt", ["--async", "--batch", "1", "*", "gate.wait"]));
+  await letThrough();
+  await eventually(() => gate.length === 1);
+  const status = { jid, fun: "gate.wait", total: 3, completed: 1, active: 1, pending: 1, driver: "master" };
+  t.match(await saltRun("batch.list_active"), [status]);
+  const salt = await askSalt(stateOf(jid));
+  t.same(salt.fired, [], "a stock master that finds it half done fires nothing");
+
+  await site.restartBrine({ signal: "SIGKILL" });
+  await letThrough();
+  await eventually(() => gate.length === 1);
+  await site.restartBrine();
+  const bus = await site.listen();
+  await letThrough();
+  const complete = await bus.waitFor(`salt/batch/${jid}/complete`);
+  t.match(complete.data, { jid, completed: 3, failed: 0, total_minions: 3 });
+  t.same([complete, ...bus.matching(/\/progress$/)].map(fieldsOf), [salt.complete, salt.progress]);
+  t.same([timesRun(jid), listed()], [[1, 1, 1], []]);
+});
+
+t.test("stock's runner stops a batch, whoever drives it", { skip: withoutSalt }, async (t) => {
+  const bus = await site.listen();
+  const jid = jidIn(await site.run("brine", ["--async", "-b", "1", "*", "gate.wait"]));
+  await eventually(() => gate.length === 1);
+  t.equal(await saltRun("batch.stop", jid), true);
+  const halted = await bus.waitFor(`salt/batch/${jid}/halted`);
+  t.match(halted.data, { reason: "stop", abandoned_active: ["m1"], abandoned_pending: ["m2", "m3"] });
+  const salt = await askSalt(stateOf(jid));
+  t.same([...bus.matching(`salt/batch/${jid}/new`), halted].map(fieldsOf), [salt.new, salt.halted]);
+  await letThrough();
+
+  const driven = site.runStock(NEWEST, "salt", ["--batch", "1", "*", "gate.wait"]);
+  await eventually(() => gate.length === 1);
+  const [its] = await eventually(() => listed().length > 0 && listed());
+  t.match(stateOf(its), { driver: "cli" });
+  await site.fireEvent(`salt/batch/${its}/stop`, { jid: its, reason: "stop" });
+  await driven;
+  await letThrough();
+  t.same([timesRun(jid), timesRun(its).sort(), listed()], [[1, 0, 0], [0, 0, 1], []]);
+});
+
+t.test("later batches have the rights and the name of the caller of the first", async (t) => {
+  const bus = await site.listen();
+  const [allowed, denied] = ["20300101000000000001", "20300101000000000002"];
+  for (const jid of [allowed, denied]) {
+    await site.publish({ jid, tgt: ["m1"], tgt_type: "list", fun: "test.true", user: "sudo_ada" });
+  }
+  await handOver(allowed, { pending: ["m2"] });
+  await handOver(denied);
+  await bus.waitFor(`salt/batch/${allowed}/complete`);
+  t.match((await bus.waitFor(`salt/batch/${denied}/halted`)).data, { reason: "not-permitted" });
+  t.same(
+    [timesRun(allowed), timesRun(denied).slice(1)],
+    [
+      [1, 1, 0],
+      [0, 0],
+    ],
+  );
+  t.equal(minions[1].jobs.find(({ jid }) => jid === allowed).user, "sudo_ada");
+  const asAda = await site.run("brine", ["--async", "-b", "1", "*", "test.true"], { env: { SUDO_USER: "ada" } });
+  if (process.getuid() === 0) t.equal(asAda.code, 77);
+});
+
+t.test("a batch that was left long ago is not taken up", async (t) => {
+  const [bus, jid] = [await site.listen(), "20300101000000000003"];
+  await handOver(jid, { last_progress: Date.now() / 1000 - 86_400 });
+  t.match((await bus.waitFor(`salt/batch/${jid}/halted`)).data, { reason: "stale" });
+  t.same(timesRun(jid), [0, 0, 0]);
+});
+
+t.test("a minion keeps its place while it runs the job, and a silent one is named", async (t) => {
+  const [bus, slow, lost] = [await site.listen(), "20300101000000000004", "20300101000000000005"];
+  const asked = () => minions[0].jobs.filter(({ fun, arg }) => fun === "saltutil.find_job" && arg[0] === slow).length;
+  await site.publish({ jid: slow, tgt: ["m1"], tgt_type: "list", fun: "gate.wait" });
+  await handOver(slow, { timeout: 0.1, gather_job_timeout: 60 });
+  await eventually(() => asked() >= 3);
+  t.same(timesRun(slow), [1, 0, 0]);
+  await letThrough();
+  t.match((await bus.waitFor(`salt/batch/${slow}/complete`)).data, { completed: 3 });
+
+  await handOver(lost, { timeout: 0.1, gather_job_timeout: 0.1, failhard: true });
+  t.match((await bus.waitFor(`salt/batch/${lost}/halted`)).data, { reason: "failhard", failed: 1 });
+  t.same([stateOf(lost).failed, timesRun(lost)], [{ m1: "timeout" }, [0, 0, 0]]);
+});
+
+t.test("brine hands over --failhard, --batch-wait and the job's options", async (t) => {
+  const bus = await site.listen();
+  const start = async (...args) => jidIn(await site.run("brine", ["--async", "-b", "1", "*", ...args]));
+  const failing = await start("test.retcode", "3", "--failhard", "--metadata={ticket: 7}");
+  t.match((await bus.waitFor(`salt/batch/${failing}/halted`)).data, { reason: "failhard" });
+  t.match(minions[0].jobs.at(-1), { jid: failing, arg: [3], metadata: { ticket: 7 } });
+  const paused = await start("test.true", "--batch-wait=600");
+  const { data } = await bus.waitFor(
+    ({ tag, data }) => tag === `salt/batch/${paused}/progress` && data.completed === 1,
+  );
+  t.match(data, { active: 0, pending: 2 });
+  t.same(timesRun(failing), [1, 0, 0]);
+});
+
+t.test("a cluster runs a batch once, for minions of any member", { skip: withoutNats }, async (t) => {
+  const [first, second] = await startAll(await smallCluster(t, 2, { timeout: 60 }));
+  const fleet = [await enrol(first, "a1"), await enrol(second, "b1"), await enrol(second, "b2")];
+  const bus = await second.listen();
+  const jid = jidIn(await first.run("brine", ["--async", "-b", "1", "*", "test.true"]));
+  t.match((await bus.waitFor(`salt/batch/${jid}/complete`)).data, { completed: 3 });
+  t.same(
+    bus.matching(`salt/job/${jid}/new`).map(({ data }) => data.tgt),
+    fleet.map(({ id }) => [id]),
+  );
+});

@@ -1,0 +1,154 @@
+import { pyTruthy } from "../../wire/python.js";
+import { type Dict, dict, type Value } from "../../wire/value.js";
+import { worstRetcode } from "../retcode.js";
+import { type BatchEventKind, type BatchState, isOver, nowSeconds } from "./state.js";
+
+/** A batch that nobody has driven for this long is no longer what its caller meant to happen. */
+const STALE_SECONDS = 3600;
+
+/** What a batch needs of the master. */
+export interface BatchHost {
+  /** False while a job that is sent now would wait, or be refused. */
+  canSend(): boolean;
+  permits(ids: string[]): boolean;
+  /** Resolves with the reason if the job did not leave the master. */
+  send(ids: string[]): Promise<string | undefined>;
+  /** Sends `saltutil.find_job`. The answers come to `noteRunning`. */
+  askWhoRuns(ids: string[]): void;
+  storedReturn(id: string): Dict | undefined;
+  /** False if the state could not be written. */
+  save(options: { durable: boolean }): boolean;
+  announce(kind: BatchEventKind): void;
+}
+
+/** One job, sent to a few minions at a time. It keeps no timer: `step` says when it wants to be called again. */
+export class Batch {
+  readonly #host: BatchHost;
+  /** For each active minion: when to ask whether it still runs the job or, once it was asked, to give it up. */
+  readonly #watches = new Map<string, { until: number; asked: boolean }>();
+  #hasNews = false;
+  #isSaved = false;
+
+  constructor(
+    readonly state: BatchState,
+    host: BatchHost,
+  ) {
+    this.#host = host;
+    for (const id of state.active.keys()) this.noteRunning(id);
+    this.#collectStored([...state.active.keys()]);
+    const dueAt = state.freeAt.reduce((latest, at) => Math.max(latest, at), state.lastProgress + state.timeoutSeconds);
+    if (state.pending.length === 0) return;
+    if (nowSeconds() > dueAt + STALE_SECONDS) this.halt("stale");
+    else if (!host.permits(state.pending)) this.halt("not-permitted");
+  }
+
+  /** Until the end of a batch is on disk, reading the disk would start it again. */
+  get isSaved(): boolean {
+    return this.#isSaved;
+  }
+
+  halt(reason: string): void {
+    if (!isOver(this.state)) this.state.haltedReason = reason;
+  }
+
+  noteReturn(id: string, retcode: Value | undefined): void {
+    if (!this.state.active.has(id)) return;
+    // The return itself is in the job cache. In here it would be written again at every step.
+    this.state.done.set(id, dict({ retcode: retcode ?? 0 }));
+    this.#release(id, worstRetcode({ retcode }) > 0);
+  }
+
+  /** Salt gives a minion's place away after a fixed time. Here it is kept for as long as the job runs. */
+  noteRunning(id: string): void {
+    if (!this.state.active.has(id)) return;
+    this.#watches.set(id, { until: nowSeconds() + this.state.timeoutSeconds, asked: false });
+  }
+
+  /** Does what is due, and gives the time at which more will be. */
+  step(): number {
+    const { state } = this;
+    const now = nowSeconds();
+    const canSend = this.#host.canSend();
+    // Time in which the master sends nothing is not the minions' fault.
+    if (!canSend) for (const id of state.active.keys()) this.noteRunning(id);
+    else if (!isOver(state)) this.#reviewActive(now);
+    state.freeAt = state.freeAt.filter((at) => at > now);
+    if (canSend && !isOver(state)) this.#fillPlaces(now);
+    if (!this.#isSaved || isOver(state)) this.#save({ durable: isOver(state) });
+    if (this.#hasNews) this.#host.announce("progress");
+    this.#hasNews = false;
+    const times = [...state.freeAt, ...[...this.#watches.values()].map(({ until }) => until)];
+    return times.reduce((first, at) => Math.min(first, at), Number.POSITIVE_INFINITY);
+  }
+
+  #reviewActive(now: number): void {
+    const dueNow = () => [...this.#watches].filter(([, { until }]) => until <= now);
+    this.#collectStored(dueNow().map(([id]) => id));
+    const toAsk: string[] = [];
+    for (const [id, { asked }] of dueNow()) {
+      if (asked) {
+        this.state.failed.set(id, "timeout");
+        this.#release(id, true);
+      } else {
+        this.#watches.set(id, { until: now + this.state.gatherSeconds, asked: true });
+        toAsk.push(id);
+      }
+    }
+    if (toAsk.length === 0) return;
+    this.#isSaved = false;
+    this.#host.askWhoRuns(toAsk);
+  }
+
+  #collectStored(ids: string[]): void {
+    for (const id of ids) {
+      const record = this.#host.storedReturn(id);
+      if (record) this.noteReturn(id, record.get("retcode"));
+    }
+  }
+
+  #fillPlaces(now: number): void {
+    const { size, active, pending, freeAt } = this.state;
+    const ids = pending.slice(0, Math.max(0, size - active.size - freeAt.length));
+    if (ids.length === 0) return;
+    if (!this.#host.permits(ids)) return void this.halt("not-permitted");
+    pending.splice(0, ids.length);
+    for (const id of ids) active.set(id, now);
+    // On disk first: a crash between the two steps then skips these minions and names them, and repeats nothing.
+    if (!this.#save({ durable: true })) return void this.#takeBack(ids);
+    this.#hasNews = true;
+    void this.#host.send(ids).then((reason) => this.#noteDelivery(ids, reason));
+  }
+
+  #noteDelivery(ids: string[], reason: string | undefined): void {
+    for (const id of ids) this.noteRunning(id);
+    if (reason === undefined || reason === "uncertain" || isOver(this.state)) return;
+    this.#takeBack(ids);
+    if (reason !== "stopping") this.halt("undelivered");
+    this.#save({ durable: true });
+  }
+
+  /** For minions that were certainly not sent the job. */
+  #takeBack(ids: string[]): void {
+    const { active, pending } = this.state;
+    for (const id of ids.toReversed()) {
+      if (active.delete(id)) pending.unshift(id);
+      this.#watches.delete(id);
+    }
+  }
+
+  #release(id: string, hasFailed: boolean): void {
+    const { state } = this;
+    if (hasFailed && pyTruthy(state.stored.get("failhard"))) this.halt("failhard");
+    state.active.delete(id);
+    this.#watches.delete(id);
+    if (state.waitSeconds > 0) state.freeAt.push(nowSeconds() + state.waitSeconds);
+    this.#hasNews = true;
+    this.#isSaved = false;
+  }
+
+  #save(options: { durable: boolean }): boolean {
+    this.state.lastProgress = nowSeconds();
+    this.#isSaved = this.#host.save(options);
+    return this.#isSaved;
+  }
+}

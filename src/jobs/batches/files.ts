@@ -1,0 +1,78 @@
+import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import type { Config } from "../../config/config.js";
+import { unlessMissing } from "../../errors.js";
+import { writeAtomic } from "../../files-atomic.js";
+import { pack, unpack } from "../../wire/codec.js";
+import { type Dict, isDict, type Value } from "../../wire/value.js";
+import { isValidJid, JID_FILE } from "../cache-layout.js";
+import { JobCacheReader } from "../cache-reader.js";
+
+const STATE_FILE = ".batch.p";
+const RIGHTS_FILE = ".brine-rights.p";
+
+export type Rights = "all" | Value[];
+
+/** Each batch's state, in its job's folder, and Salt's index of the batches that are running. Errors throw. */
+export class BatchFiles extends JobCacheReader {
+  readonly #index: string;
+
+  constructor(config: Config) {
+    super(config);
+    this.#index = `${config.salt.cachedir}/batch_active.p`;
+  }
+
+  /**
+   * For a job that may turn out to be a batch. Stock `salt` writes both of Salt's files itself, as root, and keeps the
+   * owner and mode of those that exist. So they stay readable to the master's user, and to no other.
+   */
+  prepare(jid: string, rights: Rights): void {
+    const folder = this.#createFolder(jid);
+    if (rights !== "all") writeAtomic(`${folder}/${RIGHTS_FILE}`, pack(rights), { durable: true });
+    for (const path of [`${folder}/${STATE_FILE}`, this.#index]) {
+      if (!existsSync(path)) writeFileSync(path, "", { flag: "a", mode: 0o600 });
+    }
+  }
+
+  /** What the caller who published the job may run. */
+  rights(jid: string): Rights {
+    const rights = readValue(`${this.folderOf(jid)}/${RIGHTS_FILE}`);
+    return rights === undefined ? "all" : Array.isArray(rights) ? rights : [];
+  }
+
+  state(jid: string): Dict | undefined {
+    const state = readValue(`${this.folderOf(jid)}/${STATE_FILE}`);
+    return isDict(state) ? state : undefined;
+  }
+
+  saveState(jid: string, state: Dict, { durable = false } = {}): void {
+    writeAtomic(`${this.#createFolder(jid)}/${STATE_FILE}`, pack(state), { durable });
+  }
+
+  listed(): string[] {
+    const jids = readValue(this.#index);
+    return Array.isArray(jids) ? jids.filter(isValidJid) : [];
+  }
+
+  setListed(jid: string, isListed: boolean): void {
+    const jids = this.listed();
+    if (jids.includes(jid) === isListed) return;
+    const changed = isListed ? [...jids, jid].sort() : jids.filter((other) => other !== jid);
+    writeAtomic(this.#index, pack(changed), { durable: true });
+  }
+
+  #createFolder(jid: string): string {
+    const folder = this.folderOf(jid);
+    // Expiry removes a folder without this file.
+    if (mkdirSync(folder, { recursive: true })) writeFileSync(`${folder}/${JID_FILE}`, jid);
+    return folder;
+  }
+}
+
+function readValue(path: string): Value | undefined {
+  const bytes = unlessMissing(() => readFileSync(path));
+  try {
+    return bytes?.length ? unpack(bytes) : undefined;
+  } catch (cause) {
+    throw new Error(`${path} is damaged; delete it`, { cause });
+  }
+}

@@ -1,0 +1,305 @@
+import type { Config } from "../../config/config.js";
+import type { EventBus, EventScope } from "../../events/bus.js";
+import type { BusEvent } from "../../events/frames.js";
+import { type Logger, type ThrottledLog, throttled } from "../../log.js";
+import { unpack } from "../../wire/codec.js";
+import { Fields } from "../../wire/fields.js";
+import { pyStr, pyTruthy } from "../../wire/python.js";
+import { type Dict, dict, isDict, PyFloat, type Value } from "../../wire/value.js";
+import { isValidJid } from "../cache-layout.js";
+import { Batch, type BatchHost } from "./batch.js";
+import { BatchFiles, type Rights } from "./files.js";
+import {
+  type BatchEventKind,
+  type BatchState,
+  decodeState,
+  encodeState,
+  eventData,
+  isOver,
+  nowSeconds,
+  secondsIn,
+} from "./state.js";
+
+const BATCH_TAG = /^salt\/batch\/([^/]+)\/(new|stop|progress|complete|halted)$/;
+const RETURN_TAG = /^salt\/job\/([^/]+)\/ret\/(.+)$/s;
+const READ_INDEX_MS = 5000;
+const LONGEST_PAUSE_MS = 250;
+/** Returns that come together fill their places with one publication and one write. */
+const GATHER_RETURNS_MS = 20;
+/** How long after a job its batch may be announced. */
+const EXPECT_MS = 30_000;
+
+/** A job for a list of minions, on behalf of a user. */
+export interface ListJob {
+  jid: string;
+  fun: Value;
+  arg: Value;
+  minions: string[];
+  user: string;
+  rights: Rights;
+  ret?: Value | undefined;
+  options?: Dict | undefined;
+}
+
+interface Parts {
+  config: Config;
+  log: Logger;
+  bus: EventBus;
+  newJid(): string;
+  /** False while a job that is sent now would wait, or be refused. */
+  canSend(): boolean;
+  permits(job: ListJob): boolean;
+  /** Resolves with the reason if the job did not leave the master. */
+  send(job: ListJob): Promise<string | undefined>;
+}
+
+interface Running {
+  batch: Batch;
+  timer?: NodeJS.Timeout;
+  timerAt?: number;
+  /** The jids of its `saltutil.find_job`s, with the time at which each is forgotten. */
+  questions: Map<string, number>;
+}
+
+/**
+ * Runs the batches of `salt --async --batch` and `brine --async --batch`, and keeps the state of those that stock `salt`
+ * drives itself. A batch lives in one master's cache, so in a cluster that member alone runs it.
+ */
+export class BatchManager {
+  readonly #parts: Parts;
+  readonly #files: BatchFiles;
+  readonly #error: ThrottledLog;
+  readonly #running = new Map<string, Running>();
+  /** By jid, who hears the returns. */
+  readonly #readers = new Map<string, (id: string, data: Fields) => void>();
+  /** The codes of the returns that come before a batch is announced. The job cache may be off. */
+  readonly #early = new Map<string, Map<string, Value | undefined>>();
+  readonly #indexTimer: NodeJS.Timeout;
+  #stopped = false;
+
+  constructor(parts: Parts) {
+    this.#parts = parts;
+    this.#files = new BatchFiles(parts.config);
+    this.#error = throttled(parts.log, "error");
+    parts.bus.on("event", (event, scope) => this.#hear(event, scope));
+    this.#indexTimer = setInterval(() => this.#readIndex(), READ_INDEX_MS);
+    this.#readIndex();
+  }
+
+  /**
+   * Stock `salt` publishes the first batch as a job with a jid of its own, and only then tells of the rest.
+   * False if the caller's rights are limited and cannot be recorded: the rest would then run with the master's.
+   */
+  expect(jid: string, rights: Rights): boolean {
+    if (this.#readers.has(jid)) return true;
+    const isRecorded = this.#attempt("record the rights of a job's caller", jid, () =>
+      this.#files.prepare(jid, rights),
+    );
+    if (!isRecorded && rights !== "all") return false;
+    const retcodes = new Map<string, Value | undefined>();
+    this.#early.set(jid, retcodes);
+    this.#readers.set(jid, (id, data) => retcodes.set(id, data.value("retcode")));
+    setTimeout(() => this.#early.delete(jid) && this.#readers.delete(jid), EXPECT_MS).unref();
+    return true;
+  }
+
+  /** Takes on a new batch, of which nothing has been sent. False if it cannot be recorded, and then nothing will be. */
+  start({ jid, fun, arg, minions, user, rights, ret, options }: ListJob, settings: Fields): boolean {
+    const seconds = (name: string) => new PyFloat(secondsIn(settings.value(name)) / 1000);
+    const now = new PyFloat(nowSeconds());
+    const stored = dict({
+      ...{ jid, fun, arg, kwargs: new Map(), ret: ret ?? "", user, tgt: minions, tgt_type: "list", driver: "master" },
+      ...{ all_minions: minions, pending: minions, created: now, last_progress: now, brine_options: options },
+      batch_size: Math.min(minions.length, settings.integer("batch_size") ?? 1),
+      failhard: pyTruthy(settings.value("failhard")),
+      batch_wait: seconds("wait_ms"),
+      timeout: seconds("timeout_ms"),
+      gather_job_timeout: new PyFloat(this.#parts.config.salt.gather_job_timeout),
+    });
+    const state = decodeState(jid, stored);
+    return this.#attempt("record a batch", jid, () => {
+      this.#files.prepare(jid, rights);
+      this.#files.saveState(jid, encodeState(state), { durable: true });
+      this.#adopt(jid);
+      this.#announce("new", state);
+    });
+  }
+
+  /** What has come in is written. The next start carries on. */
+  stop(): void {
+    this.#stopped = true;
+    clearInterval(this.#indexTimer);
+    for (const running of this.#running.values()) this.#step(running);
+  }
+
+  #hear({ tag, data }: BusEvent, scope: EventScope): void {
+    if (tag.startsWith("salt/batch/")) {
+      const [, jid, kind = ""] = BATCH_TAG.exec(tag) ?? [];
+      // Later, since other listeners must get this event before any that it leads to.
+      if (isValidJid(jid))
+        queueMicrotask(() => this.#attempt("act on a batch's event", jid, () => this.#obey(jid, kind, data, scope)));
+    } else if (this.#readers.size > 0) {
+      const [, jid = "", id = ""] = RETURN_TAG.exec(tag) ?? [];
+      const read = this.#readers.get(jid);
+      if (read) this.#attempt("read a return", jid, () => read(id, Fields.parse(data) as Fields));
+    }
+  }
+
+  #obey(jid: string, kind: string, bytes: Buffer, scope: EventScope): void {
+    const data = unpack(bytes) as Dict;
+    const shipped = data.get("state");
+    if (kind === "stop") {
+      this.#halt(jid, pyStr(data.get("reason") || "stop"), scope);
+    } else if (isDict(shipped) && shipped.get("driver") === "cli" && !this.#running.has(jid)) {
+      this.#files.saveState(jid, shipped);
+      if (kind !== "progress") this.#files.setListed(jid, kind === "new");
+    } else if (kind === "new" && scope !== "remote") {
+      this.#adopt(jid);
+    }
+  }
+
+  #halt(jid: string, reason: string, scope: EventScope): void {
+    if (scope !== "remote") this.#adopt(jid);
+    const running = this.#running.get(jid);
+    if (running) {
+      running.batch.halt(reason);
+      this.#step(running);
+      return;
+    }
+    // Stock `salt` drives it, and ends on this event.
+    const stored = scope === "remote" ? undefined : this.#files.state(jid);
+    const state = stored && decodeState(jid, stored);
+    if (!state || isOver(state)) return;
+    state.haltedReason = reason;
+    this.#files.saveState(jid, encodeState(state));
+    this.#finish(state);
+  }
+
+  /** Finds batches whose event was missed. Stock `salt` writes the index too, and can undo a change made meanwhile. */
+  #readIndex(): void {
+    this.#attempt("read the index of batches", undefined, () => {
+      for (const jid of new Set([...this.#files.listed(), ...this.#running.keys()])) {
+        this.#attempt("take up a batch", jid, () => this.#adopt(jid));
+      }
+    });
+  }
+
+  #adopt(jid: string): void {
+    const files = this.#files;
+    const stored = this.#running.has(jid) ? undefined : files.state(jid);
+    const state = stored && decodeState(jid, stored);
+    if (!state || isOver(state)) {
+      files.setListed(jid, this.#running.has(jid));
+      return;
+    }
+    if (stored.get("driver") !== "master" || this.#stopped) return;
+    files.setListed(jid, true);
+    // The name in the state is the caller's own claim. That of the job was checked.
+    stored.set("user", files.job(jid)?.get("user") ?? stored.get("user") ?? "");
+    const questions = new Map<string, number>();
+    const batch = new Batch(state, this.#hostFor(state, files.rights(jid), questions));
+    const running = { batch, questions };
+    this.#running.set(jid, running);
+    for (const [id, retcode] of this.#early.get(jid) ?? []) batch.noteReturn(id, retcode);
+    this.#early.delete(jid);
+    this.#readers.set(jid, (id, data) => {
+      batch.noteReturn(id, data.value("retcode"));
+      this.#stepWithin(running, GATHER_RETURNS_MS);
+    });
+    this.#stepWithin(running, 0);
+  }
+
+  #hostFor(state: BatchState, rights: Rights, questions: Map<string, number>): BatchHost {
+    const [parts, files, { jid, stored }] = [this.#parts, this.#files, state];
+    const options = stored.get("brine_options");
+    const caller = { user: pyStr(stored.get("user") ?? ""), rights };
+    const call = { fun: stored.get("fun") ?? "", arg: stored.get("arg") ?? [], ret: stored.get("ret") };
+    const jobFor = (minions: string[]) => ({
+      jid,
+      minions,
+      ...caller,
+      ...call,
+      options: isDict(options) ? options : undefined,
+    });
+    return {
+      canSend: () => !this.#stopped && parts.canSend(),
+      permits: (ids) => parts.permits(jobFor(ids)),
+      send: (ids) => parts.send(jobFor(ids)),
+      askWhoRuns: (minions) => {
+        const question = parts.newJid();
+        questions.set(question, nowSeconds() + state.gatherSeconds);
+        this.#readers.set(question, (id, data) => {
+          if (data.fields("return")?.names().length) this.#running.get(jid)?.batch.noteRunning(id);
+        });
+        void parts.send({ ...caller, jid: question, minions, fun: "saltutil.find_job", arg: [jid] });
+      },
+      storedReturn: (id) => {
+        let record: Dict | undefined;
+        this.#attempt("read a return", jid, () => {
+          record = files.oneReturn(jid, id);
+        });
+        return record;
+      },
+      save: (how) =>
+        this.#attempt("write a batch's state, so it waits", jid, () => files.saveState(jid, encodeState(state), how)),
+      announce: (kind) => this.#announce(kind, state),
+    };
+  }
+
+  #stepWithin(running: Running, delayMs: number): void {
+    const at = performance.now() + delayMs;
+    if (this.#stopped || at >= (running.timerAt ?? Number.POSITIVE_INFINITY)) return;
+    clearTimeout(running.timer);
+    running.timerAt = at;
+    running.timer = setTimeout(() => this.#step(running), delayMs);
+  }
+
+  #step(running: Running): void {
+    const { batch, questions } = running;
+    const { state } = batch;
+    clearTimeout(running.timer);
+    running.timerAt = undefined;
+    const nextAt = batch.step();
+    for (const [question, until] of questions) {
+      if (until > nowSeconds() && !isOver(state)) continue;
+      questions.delete(question);
+      this.#readers.delete(question);
+    }
+    if (!isOver(state) || !batch.isSaved) {
+      this.#stepWithin(
+        running,
+        Math.min(LONGEST_PAUSE_MS, Math.max(GATHER_RETURNS_MS, (nextAt - nowSeconds()) * 1000)),
+      );
+      return;
+    }
+    this.#running.delete(state.jid);
+    this.#readers.delete(state.jid);
+    this.#finish(state);
+  }
+
+  #finish(state: BatchState): void {
+    const { jid, haltedReason: reason, pending, failed } = state;
+    this.#attempt("take a batch off the index", jid, () => this.#files.setListed(jid, false));
+    this.#announce(reason === undefined ? "complete" : "halted", state);
+    if (reason === undefined && failed.size === 0) return;
+    const facts = { jid, reason, notSent: pending.length, silent: [...failed.keys()].slice(0, 10) };
+    this.#parts.log.warn(
+      facts,
+      reason === undefined ? "a batch ended with minions that did not return" : "a batch was halted",
+    );
+  }
+
+  #announce(kind: BatchEventKind, state: BatchState): void {
+    this.#parts.bus.fire(`salt/batch/${state.jid}/${kind}`, eventData(kind, state));
+  }
+
+  #attempt(what: string, jid: string | undefined, action: () => void): boolean {
+    try {
+      action();
+      return true;
+    } catch (error) {
+      this.#error(what, { err: error, jid }, `could not ${what}`);
+      return false;
+    }
+  }
+}
