@@ -62,7 +62,6 @@ t.test("what cannot be done as asked is refused before a job is sent", async (t)
   const before = minions[0].jobs.length;
   for (const [args, code, stderr] of [
     [["-b", "some", "*", "work.do"], 64, /batch size 'some'/],
-    [["-b", "1", "--async", "*", "work.do"], 64, /--async cannot be used with --batch/],
     [["-t", "soon", "*", "work.do"], 64, /--timeout: invalid number/],
     [["-L", "-G", "m1", "work.do"], 64, /mutually exclusive/],
     [["--s", "*", "work.do"], 64, /ambiguous option/],

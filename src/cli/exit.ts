@@ -1,9 +1,11 @@
 // How a command ends: its status, and one line on standard error for whatever went wrong.
 import { BrineError, errorCode, errorMessage } from "../errors.js";
-import { oneLine } from "./output/style.js";
+import { visible } from "../visible-text.js";
 
 /** Salt's numbers. */
 export const EXIT = { failed: 1, noReturn: 2, incomplete: 42, usage: 64, unavailable: 69, noPermission: 77 } as const;
+
+export const NO_ANSWER = "ERROR: Not every target answered";
 
 const STATUS_OF_CODE = new Map<string, number>([
   ["MASTER_NOT_RUNNING", EXIT.unavailable],
@@ -32,11 +34,11 @@ export class Exit extends Error {
 let commandName = "brine";
 
 export function warn(message: string): void {
-  process.stderr.write(`${commandName}: ${oneLine(message)}\n`);
+  process.stderr.write(`${commandName}: ${visible(message)}\n`);
 }
 
 export function usageError(message: string): Exit {
-  return new Exit(EXIT.usage, `${commandName}: error: ${oneLine(message)}\nTry "${commandName} --help".`);
+  return new Exit(EXIT.usage, `${commandName}: error: ${visible(message)}\nTry "${commandName} --help".`);
 }
 
 function report(error: unknown): number {

@@ -1,5 +1,6 @@
 import { appendFileSync, writeFileSync } from "node:fs";
 import { errorMessage } from "../errors.js";
+import { visible } from "../visible-text.js";
 import { pyStr, pyTruthy } from "../wire/python.js";
 import { stripEnd } from "../wire/python-text.js";
 import type { Dict, Value } from "../wire/value.js";
@@ -40,6 +41,9 @@ export const OUTPUT_OPTIONS = {
   },
   state_output_diff: { flags: "--output-diff", help: "the same as --state-verbose False" },
 };
+
+/** Programs read these, and need each id exactly as it is. */
+const EXACT_OUTPUTTERS = new Set(["json", "yaml", "raw", "pprint", "newline_values_only"]);
 
 type OutputLine = CommandLine<keyof typeof OUTPUT_OPTIONS>;
 
@@ -114,6 +118,21 @@ export class Printer {
     if (text === "") return;
     if (this.#file === undefined) process.stdout.write(`${text}\n`);
     else appendFileSync(this.#file, `${text}\n`);
+  }
+
+  /** An id as the results should hold it: for people, with what they could not see escaped. */
+  readonly name = (id: string): string => (EXACT_OUTPUTTERS.has(this.chosen ?? "") ? id : visible(id));
+
+  /** Results by id, under their `name`. */
+  byName(results: Iterable<readonly [id: string, result: Value]>): Dict {
+    const named: Dict = new Map();
+    for (const [id, result] of results) {
+      // An id can spell out the escape of another, and must not take its place.
+      let name = this.name(id);
+      while (named.has(name)) name += " ";
+      named.set(name, result);
+    }
+    return named;
   }
 
   say(text: string): void {

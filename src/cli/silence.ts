@@ -17,9 +17,14 @@ function cannotTell(error: unknown): string {
 
 /** One entry for each id, in their order, even when the master cannot be asked. */
 export async function askWhy(config: Config, job: Job, ids = job.silent): Promise<Diagnosis[]> {
-  const known = await diagnoseIds(config, ids).catch((error) => {
+  const here = await diagnoseIds(config, ids).catch((error) => {
     const detail = cannotTell(error);
     return ids.map((id) => ({ id, reason: "unknown", detail }));
+  });
+  const known = here.map((each) => {
+    const syndic = job.syndics.syndicOf(each.id);
+    if (syndic === undefined) return each;
+    return { id: each.id, reason: "below-syndic", detail: `it is below the syndic ${syndic}, whose master knows more` };
   });
   const { undelivered } = job;
   if (!undelivered) return known;
@@ -48,6 +53,20 @@ export function printReasons(diagnoses: Diagnosis[]): void {
     if (group.length > MAX_SINGLE_LINES) warn(groupLine(group));
     else for (const { id, detail } of group) warn(`${id}: ${detail}`);
   }
+}
+
+/** Names the syndics that failed the job. True if there are any. */
+export function reportSyndics(job: Job): boolean {
+  const { failures } = job.syndics;
+  for (const { id, detail } of failures) warn(`${id}: ${detail}`);
+  return failures.length > 0;
+}
+
+/** Says who did not answer a job that is over, and why. True if anyone did not. */
+export async function reportSilence(config: Config, job: Job): Promise<boolean> {
+  const { silent } = job;
+  if (silent.length > 0) printReasons(await askWhy(config, job, silent));
+  return reportSyndics(job) || silent.length > 0;
 }
 
 /** Only a hint beside "No minions matched", so a master that cannot be asked is passed over. */

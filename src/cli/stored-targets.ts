@@ -21,6 +21,6 @@ export async function matchStored(config: Config, target: Target): Promise<strin
   const accepted = new Set(new KeyFolders(config.salt.pki_dir).list("accepted").sort(compareText));
   const targets = new Targets({ config, accepted: () => accepted, data: openStoredData(config) });
   const { minions, refusal } = targets.resolve(tgt, tgtType, { delimiter });
-  if (refusal) warn(refusal.message);
+  if (refusal) throw refusal;
   return minions;
 }

@@ -11,6 +11,8 @@ export interface BusHandlers {
   onEvent(event: BusEvent): void;
   /** The connection is back, and events may have been missed meanwhile. */
   onGap?(): void;
+  /** The connection has gone. It is tried again until the listener is closed. */
+  onLoss?(): void;
 }
 
 /** Hears the master's event bus until closed, across restarts of the master. */
@@ -64,6 +66,7 @@ export class BusListener {
     if (this.#socket !== socket) return;
     this.#socket = undefined;
     if (!this.#hasConnected) return;
+    if (this.#retryMs === FIRST_RETRY_MS) this.handlers.onLoss?.();
     this.#retry = setTimeout(() => this.#connect(), this.#retryMs);
     this.#retryMs = Math.min(this.#retryMs * 2, LAST_RETRY_MS);
   }

@@ -1,9 +1,12 @@
 // The package's public face: plain JavaScript values in and out.
+
+import { worstRetcode } from "../jobs/retcode.js";
 import { type Plain, toPlain } from "../wire/value.js";
 import { loadResolvedConfig } from "../workers/sdb.js";
 import type { Login } from "./credentials.js";
-import { type Undelivered, worstRetcode } from "./job.js";
+import type { Undelivered } from "./job.js";
 import { Session } from "./session.js";
+import type { SyndicFailure } from "./syndic-reports.js";
 
 export type TargetType =
   "glob" | "list" | "pcre" | "grain" | "grain_pcre" | "pillar" | "pillar_pcre" | "ipcidr" | "compound" | "nodegroup";
@@ -42,8 +45,10 @@ export interface PublishedJob extends AsyncIterable<MinionReturn> {
   readonly jid: string | undefined;
   /** Those that the master expects to answer. */
   readonly minions: readonly string[];
-  /** Those that have not returned so far. */
+  /** Those that have not returned so far, and the syndics of `failedSyndics`. */
   readonly silent: readonly string[];
+  /** The syndics that are down, or below which the job was refused or lost. */
+  readonly failedSyndics: readonly SyndicFailure[];
   /** Set when the master reports that the job did not, or may not have, left it. */
   readonly undelivered: Undelivered | undefined;
 }
@@ -71,7 +76,10 @@ export class BrineClient {
       jid: job.jid,
       minions: job.minions,
       get silent() {
-        return job.silent;
+        return [...new Set([...job.silent, ...job.syndics.failures.map(({ id }) => id)])];
+      },
+      get failedSyndics() {
+        return job.syndics.failures;
       },
       get undelivered() {
         return job.undelivered;

@@ -1,11 +1,14 @@
 import type { Config } from "../config/config.js";
 import { BrineError } from "../errors.js";
 import type { BusEvent } from "../events/frames.js";
+import { hasWildcard } from "../targeting/glob.js";
 import { unpack } from "../wire/codec.js";
 import { pyTruthy } from "../wire/python.js";
 import { type Dict, isDict, type Value } from "../wire/value.js";
-import { type JobRequest, type Publication, textsIn } from "./publish.js";
+import type { JobTag } from "./job-tags.js";
+import type { JobRequest, Publication } from "./publish.js";
 import type { Notify } from "./reach.js";
+import { SyndicReports } from "./syndic-reports.js";
 import { Wakeup } from "./wakeup.js";
 
 export interface JobReturn {
@@ -29,19 +32,12 @@ export interface JobLink {
   notify: Notify;
   /** Publishes `saltutil.find_job`, and hands its events to `onEvent` until it is released. */
   askWhoRuns(
-    ids: string[],
+    ids: string[] | "*",
     jid: string,
-    onEvent: (event: BusEvent) => void,
+    onEvent: (tag: JobTag, event: BusEvent) => void,
   ): Promise<{ held: boolean; release(): void }>;
   /** No more events are wanted. */
   release(): void;
-}
-
-/** The worst of a return's codes. */
-export function worstRetcode({ retcode }: JobReturn): number {
-  const codes = isDict(retcode) ? [...retcode.values()] : [retcode].flat();
-  const numbers = codes.filter((code) => typeof code === "number" || typeof code === "boolean").map(Number);
-  return numbers.length > 0 ? Math.max(...numbers) : 0;
 }
 
 const storedReturns = () => import("./stored-returns.js");
@@ -56,7 +52,10 @@ export class Job implements AsyncIterable<JobReturn> {
   readonly jid: string | undefined;
   readonly minions: string[];
   readonly missing: string[];
+  readonly syndics: SyndicReports;
   undelivered: Undelivered | undefined;
+  /** The master went away meanwhile, so silence may be its fault. */
+  interrupted = false;
 
   readonly #link: JobLink;
   readonly #awaited: Set<string>;
@@ -74,6 +73,7 @@ export class Job implements AsyncIterable<JobReturn> {
     this.jid = publication.jid;
     this.minions = publication.minions;
     this.missing = publication.missing;
+    this.syndics = new SyndicReports(publication.syndics);
     this.#link = link;
     this.#awaited = new Set(publication.minions);
     this.#watch(request, publication.held)
@@ -110,23 +110,25 @@ export class Job implements AsyncIterable<JobReturn> {
     }
   }
 
-  /** Takes an event that is tagged with this job's id; `kind` is the rest of the tag. */
-  receive(kind: string, event: BusEvent): void {
-    if (kind === "new" || kind === "publish") return;
-    const data = dataOf(event);
-    if (kind.startsWith("ret/")) {
+  /** Takes an event that is tagged with this job's id. */
+  receive({ kind, syndic }: JobTag, event: BusEvent): void {
+    if (syndic !== undefined) {
+      const below = this.syndics.receive(syndic, kind, dataOf(event));
+      for (const id of below) if (!this.#returned.has(id)) this.#awaited.add(id);
+      this.#forWatcher.notify();
+    } else if (kind.startsWith("ret/")) {
+      const data = dataOf(event);
       if (data.has("return")) this.#accept(kind.slice("ret/".length), data);
     } else if (kind === "undelivered") {
+      const data = dataOf(event);
       this.undelivered = { reason: String(data.get("reason")), detail: String(data.get("detail")) };
       if (this.undelivered.reason !== "uncertain") this.stop();
-    } else {
-      // A syndic reports the minions below it.
-      for (const id of textsIn(data.get("minions"))) if (!this.#returned.has(id)) this.#awaited.add(id);
     }
   }
 
   /** The bus was away, so returns may be in the job cache only. */
   noteGap(): void {
+    this.interrupted = true;
     this.#missedEvents = true;
     this.#forWatcher.notify();
   }
@@ -167,14 +169,17 @@ export class Job implements AsyncIterable<JobReturn> {
     // Nobody knows how many minions the syndics have, so even a full count waits for them.
     const syndicMs = salt.order_masters ? salt.syndic_wait * 1000 : 0;
     if (syndicMs > 0) await this.#wait(jid, syndicMs, () => false);
-    await this.#wait(jid, timeoutMs - syndicMs);
+    const timeoutAt = performance.now() + timeoutMs - syndicMs;
+    const roundMs = (isHeld?: boolean) => gatherMs + syndicMs + (isHeld ? holdMs : 0);
+    if (!this.syndics.allHeard && !this.#isFullyNamed(request)) await this.#checkSyndics(jid, syndicMs, roundMs);
+    await this.#wait(jid, timeoutAt - performance.now());
 
     let patientUntil = 0;
     let masterWasAway = false;
     while (!this.#stopped && this.#awaited.size > 0) {
       let someoneRuns = false;
-      const onAnswer = (event: BusEvent) => {
-        const answer = dataOf(event).get("return");
+      const onAnswer = ({ kind }: JobTag, event: BusEvent) => {
+        const answer = kind.startsWith("ret/") ? dataOf(event).get("return") : undefined;
         if (!isDict(answer) || !pyTruthy(answer)) return;
         someoneRuns = true;
         patientUntil = performance.now() + timeoutMs;
@@ -184,11 +189,36 @@ export class Job implements AsyncIterable<JobReturn> {
         if (masterWasAway) throw lostMaster(jid, cause);
       });
       masterWasAway = !question;
-      await this.#wait(jid, gatherMs + syndicMs + (question?.held ? holdMs : 0));
+      await this.#wait(jid, roundMs(question?.held));
       question?.release();
       if (!someoneRuns && !masterWasAway) break;
     }
     await this.#wait(jid, patientUntil - performance.now());
+  }
+
+  /** Whether the target names its minions one by one, and each has been found. */
+  #isFullyNamed({ tgt, tgtType }: JobRequest): boolean {
+    if (tgtType !== "list" && (tgtType !== "glob" || hasWildcard(String(tgt)))) return false;
+    return [tgt].flat().every((id) => this.#awaited.has(id) || this.#returned.has(id));
+  }
+
+  /** A syndic below which nothing matches is as silent as one that is down, so it is sent a job that must match. */
+  async #checkSyndics(jid: string, syndicMs: number, roundMs: (isHeld: boolean) => number): Promise<void> {
+    const { syndics } = this;
+    const onEvent = ({ syndic }: JobTag) => {
+      if (syndic !== undefined) syndics.heardFrom(syndic);
+      this.#forWatcher.notify();
+    };
+    // Asking every minion is the last resort: the ones known to be below it may have been deleted since.
+    for (const ids of [syndics.knownBelowUnheard, "*" as const]) {
+      if (this.#stopped || syndics.allHeard || ids.length === 0) continue;
+      const question = await this.#link.askWhoRuns(ids, jid, onEvent).catch((cause) => {
+        throw lostMaster(jid, cause);
+      });
+      await this.#wait(jid, ids === "*" ? roundMs(question.held) : syndicMs, () => syndics.allHeard);
+      question.release();
+    }
+    if (!this.#stopped) syndics.giveUpOnUnheard();
   }
 
   async #wait(jid: string, durationMs: number, isOver = () => this.#awaited.size === 0): Promise<void> {

@@ -7,6 +7,9 @@ import { isDict, type Value } from "../wire/value.js";
 import { callerName, type Login } from "./credentials.js";
 import { expandTarget, type Target } from "./target.js";
 
+/** Each syndic takes a second off `to`, and gives its own master what is left to answer in. At 0 it drops the job. */
+const MIN_RELAY_SECONDS = 10;
+
 export interface JobRequest extends Target {
   /** With a list of functions, `arg` holds one list of arguments for each. */
   fun: string | string[];
@@ -29,6 +32,15 @@ export interface Publication {
   missing: string[];
   /** The master keeps the job until its minions have subscribed again. */
   held: boolean;
+  /** The syndics that get the job, each with a few of the minions below it, if the master knows any. */
+  syndics: Map<string, string[]>;
+}
+
+/** Has the master run the job on a few minions of a list at a time. */
+export interface BatchOptions {
+  size: number;
+  waitSeconds: number;
+  failhard: boolean;
 }
 
 /** All of the request but the key. */
@@ -49,7 +61,24 @@ export async function publishLoad(
     jid: "",
     kwargs: { delimiter, ...request.options, ...login },
     user: callerName(),
-    to: config.salt.order_masters ? Math.ceil(request.timeoutSeconds ?? config.salt.timeout) : undefined,
+    to: config.salt.order_masters
+      ? Math.max(MIN_RELAY_SECONDS, Math.ceil(request.timeoutSeconds ?? config.salt.timeout))
+      : undefined,
+  };
+}
+
+/** What turns a `publish` into a batch. The command differs, since a stock master would run the job on all at once. */
+export function batchFields(config: Config, request: JobRequest, batch: BatchOptions): Record<string, Packable> {
+  const { size, waitSeconds, failhard } = batch;
+  const timeout = request.timeoutSeconds ?? config.salt.timeout;
+  return {
+    cmd: "brine_batch",
+    batch: {
+      batch_size: size,
+      failhard,
+      wait_ms: Math.ceil(waitSeconds * 1000),
+      timeout_ms: Math.ceil(timeout * 1000),
+    },
   };
 }
 
@@ -58,13 +87,15 @@ export const textsIn = (value: Value | undefined): string[] =>
 
 export function readPublishReply(reply: Value): Publication {
   const load = isDict(reply) ? reply.get("load") : undefined;
-  if (!isDict(load)) throw refusal(isDict(reply) ? (reply.get("error") ?? reply) : reply);
-  const jid = load.get("jid");
+  const error = isDict(reply) ? reply.get("error") : undefined;
+  if (error !== undefined || !isDict(load) || !load.has("jid")) throw refusal(error ?? reply);
+  const [jid, syndics] = [load.get("jid"), load.get("syndics")];
   return {
     jid: typeof jid === "string" ? jid : undefined,
     minions: textsIn(load.get("minions")),
     missing: textsIn(load.get("missing")),
     held: pyTruthy(load.get("held")),
+    syndics: new Map(isDict(syndics) ? [...syndics].map(([id, below]) => [pyStr(id), textsIn(below)]) : []),
   };
 }
 
@@ -74,6 +105,11 @@ function refusal(error: Value): BrineError {
   if (/Authentication|Authorization/.test(name)) {
     return new BrineError("JOB_NOT_PERMITTED", message, {
       remedy: "No job was sent. Check the login, and publisher_acl or external_auth in the master's config.",
+    });
+  }
+  if (name === "Uncertain") {
+    return new BrineError("JOB_UNCERTAIN", message, {
+      remedy: 'Some minions may have it. Look with "brine-run jobs.lookup_jid" before you run it again.',
     });
   }
   return new BrineError("JOB_REFUSED", `the master refused the job: ${message}`, {

@@ -1,18 +1,31 @@
 import type { Config } from "../config/config.js";
 import { errorCode } from "../errors.js";
 import type { BusEvent } from "../events/frames.js";
+import type { Packable } from "../wire/codec.js";
 import { BusListener } from "./bus.js";
 import { accountName, keyError, type Login, readUserKey } from "./credentials.js";
 import { Job } from "./job.js";
-import { type JobRequest, type Publication, publishLoad, readPublishReply } from "./publish.js";
+import { type JobTag, parseJobTag } from "./job-tags.js";
+import {
+  type BatchOptions,
+  batchFields,
+  type JobRequest,
+  type Publication,
+  publishLoad,
+  readPublishReply,
+} from "./publish.js";
 import { findEndpoint, type Notify, reachMaster } from "./reach.js";
 import { askRequestPort } from "./request.js";
 
-const JOB_TAG = /^(?:salt\/job|syndic\/[^/]+)\/([^/]+)\/?(.*)$/s;
-
 interface Follower {
-  receive(kind: string, event: BusEvent): void;
+  receive(tag: JobTag, event: BusEvent): void;
   noteGap?(): void;
+}
+
+/** How a job is sent whose events nobody will read. */
+interface Unfollowed {
+  fields: Record<string, Packable>;
+  extraWaitMs: number;
 }
 
 /** Publishes jobs and routes their events. It holds the bus open only while a job needs it, so it needs no closing. */
@@ -41,38 +54,36 @@ export class Session {
 
   /** Publishes a job and follows it. */
   run(request: JobRequest): Promise<Job> {
-    return this.#publish(request, true, (publication, release) => {
+    return this.#publish(request, (publication, release) => {
       const askWhoRuns = this.#askWhoRuns.bind(this);
       return new Job(request, publication, { config: this.config, notify: this.notify, askWhoRuns, release });
     });
   }
 
-  /** Publishes a job, and leaves its returns to the job cache. */
-  async send(request: JobRequest): Promise<Publication> {
-    const sent = await this.#publish(request, false, (publication, release) => ({
-      publication,
-      release,
-      receive() {},
-    }));
-    sent.release();
-    return sent.publication;
+  /** Publishes a job, and leaves its returns to the job cache. Resolves once the job has left the master. */
+  async send(request: JobRequest, batch?: BatchOptions): Promise<Publication> {
+    const { config } = this;
+    const fields = batch ? batchFields(config, request, batch) : { await_delivery: true };
+    try {
+      return await this.#request(request, { fields, extraWaitMs: config.brine.publish.expire_seconds * 1000 });
+    } finally {
+      this.#closeIfIdle();
+    }
   }
 
-  #askWhoRuns(ids: string[], jid: string, onEvent: (event: BusEvent) => void) {
-    const request = { tgt: ids, tgtType: "list", fun: "saltutil.find_job", arg: [jid] };
-    const receive = (kind: string, event: BusEvent) => kind.startsWith("ret/") && onEvent(event);
-    return this.#publish(request, true, ({ held }, release) => ({ held, receive, release }));
+  #askWhoRuns(tgt: string[] | "*", jid: string, receive: Follower["receive"]) {
+    const request = { tgt, tgtType: tgt === "*" ? "glob" : "list", fun: "saltutil.find_job", arg: [jid] };
+    return this.#publish(request, ({ held }, release) => ({ held, receive, release }));
   }
 
   async #publish<Result extends Follower>(
     request: JobRequest,
-    needsEvents: boolean,
     follow: (publication: Publication, release: () => void) => Result,
   ): Promise<Result> {
     const early: (BusEvent | "gap")[] = [];
     this.#unclaimed.add(early);
     try {
-      const publication = await this.#request(request, needsEvents);
+      const publication = await this.#request(request);
       const { jid } = publication;
       const follower = follow(publication, () => {
         this.#followers.delete(jid ?? "");
@@ -91,16 +102,17 @@ export class Session {
     }
   }
 
-  async #request(request: JobRequest, needsEvents: boolean): Promise<Publication> {
+  async #request(request: JobRequest, unfollowed?: Unfollowed): Promise<Publication> {
     const { config, login } = this;
     const load = await publishLoad(config, request, login);
     // A user who may not read the key hears that first, whatever state the master is in.
     if (!login) readUserKey(config);
-    const endpoint = await reachMaster(config, () => this.#open(needsEvents), this.notify);
+    const endpoint = await reachMaster(config, () => this.#open(!unfollowed), this.notify);
     const key = login ? "" : readUserKey(config);
     if (key === undefined)
       throw keyError(`the master has written no key for user ${accountName()} in ${config.salt.cachedir}`);
-    const publication = readPublishReply(await askRequestPort(endpoint, { ...load, key }));
+    const reply = await askRequestPort(endpoint, { ...load, ...unfollowed?.fields, key }, unfollowed?.extraWaitMs);
+    const publication = readPublishReply(reply);
     if (publication.held && !this.#toldOfHolding) {
       this.#toldOfHolding = true;
       this.notify("the master is holding jobs for a few seconds, until its minions have subscribed again");
@@ -118,10 +130,10 @@ export class Session {
 
   /** False for a job's event that has no follower yet. */
   #route(event: BusEvent): boolean {
-    const [, jid, kind = ""] = JOB_TAG.exec(event.tag) ?? [];
-    if (jid === undefined) return true;
-    const follower = this.#followers.get(jid);
-    follower?.receive(kind, event);
+    const tag = parseJobTag(event.tag);
+    if (!tag) return true;
+    const follower = this.#followers.get(tag.jid);
+    follower?.receive(tag, event);
     return follower !== undefined;
   }
 

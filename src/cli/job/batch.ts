@@ -1,16 +1,20 @@
 // Runs a job on a few minions at a time. `--static` is a batch run that prints once, at the end.
-import { type Job, type JobReturn, worstRetcode } from "../../client/job.js";
+import type { Job, JobReturn } from "../../client/job.js";
 import type { JobRequest } from "../../client/publish.js";
 import { Wakeup } from "../../client/wakeup.js";
+import { worstRetcode } from "../../jobs/retcode.js";
+import { visible } from "../../visible-text.js";
 import { pyRepr } from "../../wire/python.js";
 import { compareText } from "../../wire/python-text.js";
-import { type Dict, dict } from "../../wire/value.js";
+import { dict, type Value } from "../../wire/value.js";
 import { EXIT, Exit, usageError, warn } from "../exit.js";
-import { askWhy, printReasons } from "../silence.js";
+import { askWhy, printReasons, reportSyndics } from "../silence.js";
 import { NO_RETURN, type Run } from "./run.js";
 
 /** Gives the number of minions at a time, for a fleet of a given size. */
-export function parseBatchSize(text: string): (minionCount: number) => number {
+type SizeFor = (minionCount: number) => number;
+
+export function parseBatchSize(text: string): SizeFor {
   const [, count, percentBefore, percentAfter] =
     /^\s*(?:(\d+)|%(\d+(?:\.\d*)?)|(\d+(?:\.\d*)?|\.\d+)%)\s*$/.exec(text) ?? [];
   const percent = percentBefore ?? percentAfter;
@@ -95,12 +99,17 @@ class Batch {
     if (this.#halted) return;
     this.run.finish(job);
     if (busy.size === 0) return;
+    this.run.anySilent = true;
+    const isLast = job.undelivered !== undefined || this.run.line.flag("failhard");
+    this.#halted = isLast; // No other turn may start while the master is asked why.
     printReasons(await askWhy(this.run.session.config, job, [...busy]));
+    reportSyndics(job);
     if (job.undelivered) throw new Exit(EXIT.failed, "ERROR: The master could not deliver the job");
     for (const id of busy) {
       this.hooks.onSilent(id);
       this.#freePlace();
     }
+    if (isLast) warn(`batch run stopped due to failhard: no answer from ${[...busy].join(", ")}`);
   }
 
   #freePlace(): void {
@@ -117,13 +126,14 @@ class Batch {
 
 function printingHooks({ printer }: Run): BatchHooks {
   return {
-    onTurn: (ids) => printer.say(`\nExecuting run on ${pyRepr(ids)}\n`),
-    onReturn: ({ id, value, retcode, out }, { jid }) => printer.show(dict({ retcode, jid }).set(id, value), out),
+    onTurn: (ids) => printer.say(`\nExecuting run on ${pyRepr(ids.map(visible))}\n`),
+    onReturn: ({ id, value, retcode, out }, { jid }) =>
+      printer.show(dict({ retcode, jid }).set(printer.name(id), value), out),
     onSilent: () => {},
   };
 }
 
-function collectingHooks(returns: Dict): BatchHooks {
+function collectingHooks(returns: Map<string, Value>): BatchHooks {
   return {
     onTurn: () => {},
     onReturn: async ({ id, value }) => void returns.set(id, value),
@@ -131,34 +141,48 @@ function collectingHooks(returns: Dict): BatchHooks {
   };
 }
 
-export async function runInBatches(
-  run: Run,
-  request: JobRequest,
-  sizeFor: (minionCount: number) => number,
-): Promise<number> {
+/** The minions that answer a ping, in the order in which they get the job. */
+async function pingFirst(run: Run, request: JobRequest, isStatic: boolean): Promise<string[]> {
   const { printer } = run;
-  const isStatic = run.line.flag("static");
   const { job: ping, answers } = await run.survey(request, "test.ping");
   if (ping.jid === undefined) {
     const exit = await run.noMatch(request, ...(isStatic ? [] : ["No minions matched the target."]));
     if (isStatic) await printer.show(new Map());
     throw exit;
   }
-  const up = answers.map(({ id }) => id).sort(compareText);
   const expected = new Set(ping.minions);
-  if (!isStatic && up.length > 0) {
+  if (!isStatic && answers.length > 0) {
     for (const id of ping.silent)
-      if (expected.has(id)) printer.say(`Minion ${id} did not respond. No job will be sent.`);
+      if (expected.has(id)) printer.say(`Minion ${visible(id)} did not respond. No job will be sent.`);
   }
-  if (ping.silent.length > 0) printReasons(await askWhy(run.session.config, ping));
+  return answers.map(({ id }) => id).sort(compareText);
+}
 
-  const returns: Dict = new Map();
+/** Has the master run the batches. */
+export async function handBatchesOver(run: Run, request: JobRequest, sizeFor: SizeFor): Promise<number> {
+  const { line, session, printer } = run;
+  const up = await pingFirst(run, request, false);
+  if (up.length === 0) throw new Exit(EXIT.noReturn, NO_RETURN);
+  const waitSeconds = line.number("batch_wait", "number") ?? 0;
+  const batch = { size: Math.min(sizeFor(up.length), up.length), waitSeconds, failhard: line.flag("failhard") };
+  const { jid } = await session.send({ ...request, tgt: up, tgtType: "list" }, batch);
+  if (jid === undefined) throw await run.noMatch(request);
+  printer.say(`Executed batch command with job ID: ${jid}`);
+  return 0;
+}
+
+export async function runInBatches(run: Run, request: JobRequest, sizeFor: SizeFor): Promise<number> {
+  const { printer } = run;
+  const isStatic = run.line.flag("static");
+  const up = await pingFirst(run, request, isStatic);
+  const returns = new Map<string, Value>();
   const batch = new Batch(run, [...up], sizeFor(up.length), isStatic ? collectingHooks(returns) : printingHooks(run));
   try {
     await batch.runAll(request);
   } finally {
     const isState = typeof request.fun === "string" && request.fun.startsWith("state.");
-    if (isStatic) await printer.show(returns, isState || printer.chosen === "highstate" ? "highstate" : undefined);
+    if (isStatic)
+      await printer.show(printer.byName(returns), isState || printer.chosen === "highstate" ? "highstate" : undefined);
   }
   if (up.length === 0) throw new Exit(EXIT.noReturn, NO_RETURN);
   return isStatic ? 0 : batch.worstRetcode;

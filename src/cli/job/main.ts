@@ -40,9 +40,15 @@ async function batchSizeOf(line: JobLine, request: JobRequest, printer: Printer)
 }
 
 async function sendAndLeave(run: Run, request: JobRequest): Promise<number> {
-  const { jid } = await run.session.send(request);
-  if (jid === undefined) await run.noMatch(request);
-  run.printer.say(`Executed command with job ID: ${jid ?? 0}`);
+  const { config } = run.session;
+  const { jid, missing } = await run.session.send(request);
+  if (jid === undefined) throw await run.noMatch(request, "Executed command with job ID: 0");
+  run.printer.say(`Executed command with job ID: ${jid}`);
+  // Above syndics, an id without a key may be that of a minion below one.
+  if (missing.length > 0 && !config.salt.order_masters) {
+    warn(`not sent to ids that have no accepted key: ${missing.join(", ")}`);
+    run.anySilent = true;
+  }
   return 0;
 }
 
@@ -53,12 +59,9 @@ export async function main(argv: string[]): Promise<number> {
   const printer = await Printer.open(line, isDict(lastArgument) ? lastArgument : undefined);
   if (line.flag("preview_target")) {
     const ids = await matchingIds(line, asked);
-    await printer.show(ids);
+    await printer.show(ids.map(printer.name));
     if (ids.length === 0) throw new Exit(EXIT.noReturn, NO_RETURN);
     return 0;
-  }
-  if (line.flag("async") && line.text("batch") !== undefined) {
-    throw usageError("--async cannot be used with --batch: this command drives the batches, so it has to stay");
   }
   const subset = line.number("subset") ?? 0;
   if (subset < 0) throw usageError("option --subset: the count cannot be negative");
@@ -69,6 +72,7 @@ export async function main(argv: string[]): Promise<number> {
 
   const run = new Run(line, new Session(line.config, warn, await chooseLogin(line)), printer);
   const request = subset > 0 ? await pickSubset(run, asked, subset) : asked;
-  if (batches && sizeFor) return batches.runInBatches(run, request, sizeFor);
-  return line.flag("async") ? sendAndLeave(run, request) : streamJob(run, request);
+  if (!batches || !sizeFor) return run.status(await (line.flag("async") ? sendAndLeave : streamJob)(run, request));
+  const leaves = line.flag("async") && (line.text("batch") !== undefined || !line.flag("static"));
+  return run.status(await (leaves ? batches.handBatchesOver : batches.runInBatches)(run, request, sizeFor));
 }

@@ -9,7 +9,7 @@ const WAITING = {
     flags: "-t, --timeout <seconds>",
     help: "then ask silent minions whether the job still runs (default: 5)",
   },
-  async: { flags: "--async", help: "print the job id and leave" },
+  async: { flags: "--async", help: "print the job id and leave; with -b, the master runs the batches" },
   static: { flags: "-s, --static", help: "print all returns as one document, at the end" },
   progress: { flags: "-p, --progress", help: "a progress bar and a summary, in place of the returns" },
   verbose: { flags: "-v, --verbose", help: "print the job id, and name minions in the summary" },
@@ -23,7 +23,7 @@ const CHOOSING = {
   subset: { flags: "--subset <count>", help: "run on that many, picked at random" },
   batch: { flags: "-b, --batch <size>", help: "run on that many at a time: 10, or 25%", aliases: ["--batch-size"] },
   batch_wait: { flags: "--batch-wait <seconds>", help: "pause after each return, before its place is filled" },
-  failhard: { flags: "--failhard", help: "end a batch run at the first failure" },
+  failhard: { flags: "--failhard", help: "end a batch run at the first minion that fails or falls silent" },
   batch_safe_limit: { flags: "--batch-safe-limit <count>", help: "switch to batches when that many minions match" },
   batch_safe_size: { flags: "--batch-safe-size <size>", help: "the size of those batches (default: 8)" },
 };

@@ -1,7 +1,7 @@
 import type { Job, JobReturn } from "../../client/job.js";
 import type { JobRequest } from "../../client/publish.js";
 import type { Session } from "../../client/session.js";
-import { EXIT, Exit } from "../exit.js";
+import { EXIT, Exit, NO_ANSWER } from "../exit.js";
 import type { Printer } from "../printer.js";
 import type { JobLine } from "./options.js";
 
@@ -13,6 +13,8 @@ export class Run {
   /** The jobs with the user's function that minions may still be running. */
   readonly #unfinished = new Set<Job>();
   #isSending = false;
+  /** Whether any target gave no answer, to the job or to a survey before it. */
+  anySilent = false;
 
   constructor(
     readonly line: JobLine,
@@ -41,13 +43,20 @@ export class Run {
     for (const job of this.#unfinished) job.stop();
   }
 
-  /** Asks the same minions something harmless first, to learn which of them are up. */
+  /** Asks the same minions something harmless first, to learn which of them are up. Names those that are not. */
   async survey(request: JobRequest, fun: string, arg: string[] = []): Promise<{ job: Job; answers: JobReturn[] }> {
     const { tgt, tgtType, delimiter, timeoutSeconds } = request;
     const job = await this.session.run({ tgt, tgtType, delimiter, timeoutSeconds, fun, arg });
     const answers = [];
     for await (const answer of job) answers.push(answer);
+    if (await (await import("../silence.js")).reportSilence(this.session.config, job)) this.anySilent = true;
     return { job, answers };
+  }
+
+  /** The exit status, given the one that the answers call for. */
+  status(ofAnswers: number): number {
+    if (ofAnswers === 0 && this.anySilent) throw new Exit(EXIT.failed, NO_ANSWER);
+    return ofAnswers;
   }
 
   /** Ends the command as Salt does, adding which keys would have matched had they been accepted. */

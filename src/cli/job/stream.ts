@@ -1,11 +1,13 @@
 // The usual way to run a job: all minions at once, each return printed as it comes.
-import { type Job, worstRetcode } from "../../client/job.js";
+import type { Job } from "../../client/job.js";
 import type { JobRequest } from "../../client/publish.js";
+import { worstRetcode } from "../../jobs/retcode.js";
+import { visible } from "../../visible-text.js";
 import { pyStr, pyTruthy } from "../../wire/python.js";
 import { sortedEntries } from "../../wire/python-text.js";
 import { type Dict, isDict } from "../../wire/value.js";
 import { EXIT, Exit } from "../exit.js";
-import type { Run } from "./run.js";
+import { NO_RETURN, type Run } from "./run.js";
 
 const RULE = "-".repeat(43);
 const BAR_COLUMNS = 40;
@@ -20,7 +22,7 @@ interface Tally {
 function summary({ returned, failed, notConnected, notResponding }: Tally, withNames: boolean): string {
   const silent = notConnected.length + notResponding.length;
   const names = (label: string, ids: string[]) =>
-    withNames && ids.length > 0 ? [`Minions ${label}: ${ids.join(" ")}`] : [];
+    withNames && ids.length > 0 ? [`Minions ${label}: ${ids.map(visible).join(" ")}`] : [];
   return [
     `\n\n${RULE}\nSummary\n${RULE}`,
     `# of minions targeted: ${returned + silent}`,
@@ -54,7 +56,7 @@ async function reportSilent(run: Run, job: Job, tally: Tally, showsEach: boolean
   for (const { id, offline } of reasons) {
     (offline ? tally.notConnected : tally.notResponding).push(id);
     const text = offline ? "Minion did not return. [Not connected]" : noResponse(job.jid);
-    if (showsEach) await run.printer.show(new Map([[id, text]]), "no_return", true);
+    if (showsEach) await run.printer.show(run.printer.byName([[id, text]]), "no_return", true);
   }
   printReasons(reasons);
 }
@@ -87,7 +89,7 @@ export async function streamJob(run: Run, request: JobRequest): Promise<number> 
     tally.returned++;
     anyFailed ||= retcode > 0;
     if (retcode !== 0) tally.failed.push(result.id);
-    if (mode === "returns") await printer.show(new Map([[result.id, result.value]]), result.out, retcode > 0);
+    if (mode === "returns") await printer.show(printer.byName([[result.id, result.value]]), result.out, retcode > 0);
     else if (mode === "progress") drawProgress(tally.returned, job.minions.length);
     else if (isDict(result.value)) {
       for (const [name, text] of result.value) if (pyTruthy(text) && !docs.has(name)) docs.set(name, text);
@@ -101,9 +103,17 @@ export async function streamJob(run: Run, request: JobRequest): Promise<number> 
 
   const wantsSummary = mode === "returns" && line.flag("cli_summary") && printer.chosen === undefined;
   if (wantsSummary || mode === "progress") printer.say(summary(tally, line.flag("verbose")));
-  const neverLeft = job.undelivered !== undefined && anySilent;
-  if ((mode === "returns" && (anyFailed || anySilent)) || neverLeft) {
+  if (job.syndics.failures.length > 0) (await import("../silence.js")).reportSyndics(job);
+  if (mode === "returns" && (anyFailed || anySilent)) {
     throw new Exit(EXIT.failed, "ERROR: Minions returned with non-zero exit code");
+  }
+  run.anySilent ||= anySilent || job.syndics.failures.length > 0;
+  // Above syndics a job is sent even if it matches nobody here.
+  if (tally.returned === 0 && !run.anySilent) {
+    if (job.undelivered)
+      throw new Exit(EXIT.failed, `ERROR: The master could not deliver the job (${job.undelivered.detail})`);
+    await (await import("../silence.js")).explainNoMatch(run.session.config, request);
+    throw new Exit(EXIT.noReturn, NO_RETURN);
   }
   return 0;
 }

@@ -1,3 +1,4 @@
+import { visible } from "../../visible-text.js";
 import { pyStr } from "../../wire/python.js";
 import { sortedEntries, splitLines, stripEnd } from "../../wire/python-text.js";
 import type { Value } from "../../wire/value.js";
@@ -36,7 +37,8 @@ const key: Outputter = (data, { style }) => {
     const details = Array.isArray(keys) ? new Map(keys.map((id) => [id, null])) : keys;
     if (!(details instanceof Map)) return undefined;
     for (const [id, detail] of sortedEntries(details) ?? []) {
-      lines.push(style.paint(look.color, detail === null ? pyStr(id) : `${pyStr(id)}:  ${pyStr(detail)}`));
+      const name = visible(pyStr(id));
+      lines.push(style.paint(look.color, detail === null ? name : `${name}:  ${pyStr(detail)}`));
     }
   }
   return lines.join("\n");

@@ -1,12 +1,17 @@
 // The `jobs.*` runners, which read the job cache on disk.
+import { textsIn } from "../../client/publish.js";
 import type { Config } from "../../config/config.js";
 import { JobCacheReader } from "../../jobs/cache-reader.js";
 import { globMatches } from "../../targeting/glob.js";
 import { pyEquals, pyStr, pyTruthy } from "../../wire/python.js";
 import { type Dict, dict, isDict, type Value } from "../../wire/value.js";
 import { usageError, warn } from "../exit.js";
-import { needsSaltRun, type Runner, type RunnerArguments } from "./runner.js";
+import { reportSilence } from "../silence.js";
+import { needsSaltRun, type Runner, type RunnerArguments, type RunnerContext } from "./runner.js";
 
+type Names = RunnerContext["names"];
+
+const MAX_NAMED = 10;
 const MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(" ");
 const JID_TIME = /^(\d{4})(\d\d)(\d\d)(\d\d)(\d\d)(\d\d)(\d{6})(?:_.+)?$/;
 
@@ -27,26 +32,30 @@ function metadataOf(load: Dict): Value | undefined {
   return load.get("metadata") ?? (isDict(kwargs) ? kwargs.get("metadata") : undefined);
 }
 
-function describeJob(load: Dict): Dict {
+function describeJob(load: Dict, { name }: Names): Dict {
+  const named = (ids: Value): Value =>
+    Array.isArray(ids) ? ids.map(named) : typeof ids === "string" ? name(ids) : ids;
   return dict({
     Function: load.get("fun") ?? "unknown-function",
     Arguments: load.get("arg") ?? [],
-    Target: load.get("tgt") ?? "unknown-target",
+    Target: named(load.get("tgt") ?? "unknown-target"),
     "Target-type": load.get("tgt_type") ?? "list",
     User: load.get("user") ?? "root",
     Metadata: metadataOf(load),
-    Minions: load.get("Minions"),
+    Minions: named(load.get("Minions") ?? null) ?? undefined,
   });
 }
 
-function jobWithReturns(cache: JobCacheReader, jid: string): Dict {
-  const load = cache.job(jid);
-  const job = load ? describeJob(load) : dict({ Error: "Cannot contact returner or no job with this jid" });
-  const endTime = cache.endTime(jid);
-  return new Map([
-    ...job,
-    ...dict({ StartTime: startTime(jid), Result: new Map(cache.returns(jid)), EndTime: endTime }),
-  ]);
+/** Reads a job, and says on standard error what the cache lacks of it. */
+function readJob(cache: JobCacheReader, jid: string) {
+  const [load, returns] = [cache.job(jid), cache.returns(jid)];
+  const isUnknown = !load && returns.size === 0;
+  if (isUnknown) warn(`the job cache holds no job ${jid}`);
+  const silent = textsIn(load?.get("Minions")).filter((id) => !returns.has(id));
+  const rest = silent.length > MAX_NAMED ? ` and ${silent.length - MAX_NAMED} more` : "";
+  if (silent.length > 0)
+    warn(`the job cache holds no return so far from ${silent.slice(0, MAX_NAMED).join(", ")}${rest}`);
+  return { load, returns, silent, incomplete: isUnknown || silent.length > 0 };
 }
 
 /** Jids count in UTC, so a time without a zone does too. */
@@ -87,28 +96,25 @@ function jobFilter(args: RunnerArguments): (jid: string, load: Dict) => boolean 
 const lookupJid: Runner = {
   help: "what the minions returned for a job",
   parameters: ["jid", "ext_source", "returned", "missing"],
-  async run(args, { config }) {
-    const cache = openCache(config, args);
-    const jid = args.requiredText("jid");
-    const load = cache.job(jid);
-    const returns = cache.returns(jid);
-    if (!load && returns.size === 0) warn(`the job cache holds no job ${jid}`);
-    const data: Dict = new Map();
+  async run(args, { config, names }) {
+    const { returns, silent, incomplete } = readJob(openCache(config, args), args.requiredText("jid"));
+    const data = new Map<string, Value>();
     if (args.flag("returned", true)) for (const [id, record] of returns) data.set(id, record.get("return") ?? null);
-    const expected = args.flag("missing") ? load?.get("Minions") : undefined;
-    for (const id of Array.isArray(expected) ? expected : [])
-      if (!returns.has(pyStr(id))) data.set(id, "Minion did not return");
+    if (args.flag("missing")) for (const id of silent) data.set(id, "Minion did not return");
     const outputter = [...returns.values()][0]?.get("out");
-    return { data, outputter: typeof outputter === "string" ? outputter : undefined };
+    return { data: names.byName(data), outputter: typeof outputter === "string" ? outputter : undefined, incomplete };
   },
 };
 
 const listJob: Runner = {
   help: "a job's request and returns",
   parameters: ["jid", "ext_source"],
-  async run(args, { config }) {
-    const jid = args.requiredText("jid");
-    return { data: new Map([["jid", jid], ...jobWithReturns(openCache(config, args), jid)]) };
+  async run(args, { config, names }) {
+    const [cache, jid] = [openCache(config, args), args.requiredText("jid")];
+    const { load, returns, incomplete } = readJob(cache, jid);
+    const job = load ? describeJob(load, names) : dict({ Error: "Cannot contact returner or no job with this jid" });
+    const outcome = dict({ StartTime: startTime(jid), Result: names.byName(returns), EndTime: cache.endTime(jid) });
+    return { data: new Map([["jid", jid], ...job, ...outcome]), incomplete };
   },
 };
 
@@ -123,14 +129,14 @@ const listJobs: Runner = {
     "start_time",
     "end_time",
   ],
-  async run(args, { config }) {
+  async run(args, { config, names }) {
     const cache = openCache(config, args);
     const isWanted = jobFilter(args);
     const data: Dict = new Map();
     for (const { jid, load } of cache.list()) {
       if (!isWanted(jid, load)) continue;
       const endTime = config.salt.job_cache_store_endtime ? cache.endTime(jid) : undefined;
-      data.set(jid, new Map([...describeJob(load), ...dict({ StartTime: startTime(jid), EndTime: endTime })]));
+      data.set(jid, new Map([...describeJob(load, names), ...dict({ StartTime: startTime(jid), EndTime: endTime })]));
     }
     return { data, outputter: args.text("outputter") };
   },
@@ -139,29 +145,29 @@ const listJobs: Runner = {
 const active: Runner = {
   help: "the jobs that minions are running now",
   parameters: [],
-  async run(_args, { config, timeoutSeconds, openSession }) {
+  async run(_args, { config, timeoutSeconds, openSession, names }) {
     const session = await openSession();
     const jobs = new Map<string, { load: Dict; running: Dict[] }>();
-    for await (const { id, value } of await session.run({
-      tgt: "*",
-      tgtType: "glob",
-      fun: "saltutil.running",
-      timeoutSeconds,
-    })) {
+    const survey = await session.run({ tgt: "*", tgtType: "glob", fun: "saltutil.running", timeoutSeconds });
+    for await (const { id, value } of survey) {
       for (const load of Array.isArray(value) ? value.filter(isDict) : []) {
         const jid = pyStr(load.get("jid") ?? "");
         const job = jobs.get(jid) ?? { load, running: [] };
-        job.running.push(new Map([[id, load.get("pid") ?? null]]));
+        job.running.push(names.byName([[id, load.get("pid") ?? null]]));
         jobs.set(jid, job);
       }
     }
     const cache = new JobCacheReader(config);
     const data: Dict = new Map();
     for (const [jid, { load, running }] of jobs) {
-      const progress = dict({ StartTime: startTime(jid), Running: running, Returned: [...cache.returns(jid).keys()] });
-      data.set(jid, new Map([...describeJob(load), ...progress]));
+      const progress = dict({
+        StartTime: startTime(jid),
+        Running: running,
+        Returned: [...cache.returns(jid).keys()].map(names.name),
+      });
+      data.set(jid, new Map([...describeJob(load, names), ...progress]));
     }
-    return { data };
+    return { data, incomplete: await reportSilence(config, survey) };
   },
 };
 

@@ -2,7 +2,7 @@ import { Session } from "../../client/session.js";
 import { sortArguments } from "../../wire/arguments.js";
 import { ARGUMENT_OPTIONS, unparsedNames } from "../arguments.js";
 import { LOG_LEVEL_OPTION, readCommandLine, SHARED_OPTIONS } from "../command-line.js";
-import { warn } from "../exit.js";
+import { EXIT, warn } from "../exit.js";
 import { chooseLogin, LOGIN_OPTIONS } from "../login.js";
 import { OUTPUT_OPTIONS, Printer } from "../printer.js";
 import { JOB_RUNNERS } from "./jobs.js";
@@ -62,7 +62,8 @@ export async function main(argv: string[]): Promise<number> {
     config,
     timeoutSeconds: line.number("timeout", "number"),
     openSession: async () => new Session(config, warn, await chooseLogin(line)),
+    names: printer,
   });
   if (result && !line.flag("quiet")) await printer.show(result.data, result.outputter);
-  return 0;
+  return result?.incomplete ? EXIT.failed : 0;
 }

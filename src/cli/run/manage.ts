@@ -1,16 +1,17 @@
 // The `manage.*` runners: which minions are there.
-import { worstRetcode } from "../../client/job.js";
+import type { Job } from "../../client/job.js";
 import type { Target } from "../../client/target.js";
 import { diagnoseTarget } from "../../client/why.js";
 import { BrineError } from "../../errors.js";
 import { askMaster } from "../../health/control-client.js";
+import { worstRetcode } from "../../jobs/retcode.js";
 import { VERSION } from "../../version.js";
 import { pyStr } from "../../wire/python.js";
 import { compareText } from "../../wire/python-text.js";
 import { type Dict, dict } from "../../wire/value.js";
 import { findSalt } from "../../workers/find-salt.js";
-import { EXIT, Exit } from "../exit.js";
-import { askWhy, printReasons } from "../silence.js";
+import { EXIT, Exit, warn } from "../exit.js";
+import { askWhy, printReasons, reportSyndics } from "../silence.js";
 import { idsIn } from "../target-options.js";
 import type { Runner, RunnerArguments, RunnerContext } from "./runner.js";
 
@@ -23,7 +24,17 @@ function targetOf(args: RunnerArguments): Target {
   return { tgt: tgtType === "list" ? idsIn(pyStr(tgt)) : pyStr(tgt), tgtType };
 }
 
-async function ping(args: RunnerArguments, context: RunnerContext): Promise<{ up: string[]; down: string[] }> {
+/** Else every minion would count as down, and `removekeys` would delete the fleet. */
+function requireDelivered({ undelivered, interrupted, silent }: Job): void {
+  const why = undelivered?.detail ?? (interrupted ? "it went away meanwhile" : undefined);
+  if (why === undefined || silent.length === 0) return;
+  throw new BrineError("PING_UNDELIVERED", `the master could not deliver the ping (${why})`, {
+    remedy: 'Run "brine-master status", and try again when it is ready.',
+  });
+}
+
+/** A silent minion is what the caller asked about. The result is incomplete only for targets that are in neither list. */
+async function ping(args: RunnerArguments, context: RunnerContext) {
   const session = await context.openSession();
   const job = await session.run({
     ...targetOf(args),
@@ -33,51 +44,57 @@ async function ping(args: RunnerArguments, context: RunnerContext): Promise<{ up
   });
   const up = [];
   for await (const { id } of job) up.push(id);
-  if (job.undelivered && job.silent.length > 0) {
-    // Else every minion would count as down, and `removekeys` would delete the fleet.
-    throw new BrineError("PING_UNDELIVERED", `the master could not deliver the ping (${job.undelivered.detail})`, {
-      remedy: 'Run "brine-master status", and try again when it is ready.',
-    });
-  }
-  const missing = new Set(job.missing);
+  requireDelivered(job);
+  const missing = new Set(job.missing.filter((id) => job.syndics.syndicOf(id) === undefined));
   const down = job.silent.filter((id) => !missing.has(id));
-  if (down.length > 0 && args.fun !== "manage.up") printReasons(await askWhy(context.config, job, down));
-  return { up: up.sort(compareText), down: down.sort(compareText) };
+  const unknown = job.silent.filter((id) => missing.has(id));
+  const explained = args.fun === "manage.up" ? unknown : job.silent;
+  if (explained.length > 0) printReasons(await askWhy(context.config, job, explained));
+  if (up.length + job.silent.length === 0) warn("no minions matched the target");
+  const named = (ids: string[]) => ids.sort(compareText).map(context.names.name);
+  const keyed = new Set(job.minions);
+  return {
+    up: named(up),
+    down: named(down),
+    removable: down.filter((id) => keyed.has(id)),
+    incomplete: reportSyndics(job) || unknown.length > 0,
+  };
 }
 
 const down: Runner = {
   help: "the minions that do not answer a ping; removekeys=True deletes their keys",
   parameters: ["removekeys", ...PING_PARAMETERS],
   async run(args, context) {
-    const ids = (await ping(args, context)).down;
-    if (args.flag("removekeys")) {
+    const removesKeys = args.strictFlag("removekeys");
+    const { down, removable, incomplete } = await ping(args, context);
+    if (removesKeys) {
       const { changeKeys } = await import("../key/changes.js");
-      await changeKeys(context.config, "delete", [["accepted", ids]]);
+      await changeKeys(context.config, "delete", [["accepted", removable]]);
     }
-    return { data: ids };
+    return { data: down, incomplete };
   },
 };
 
 const present: Runner = {
   help: "the minions that are connected now, with no job sent",
   parameters: ["subset", "show_ip"],
-  async run(args, { config }) {
+  async run(args, { config, names }) {
     const subset = args.texts("subset");
     const wanted = new Set(subset);
     const connected = (await askMaster<[id: string, address: string][]>(config, "present"))
       .filter(([id]) => !subset || wanted.has(id))
       .sort(([left], [right]) => compareText(left, right));
-    return { data: args.flag("show_ip") ? new Map(connected) : connected.map(([id]) => id) };
+    return { data: args.flag("show_ip") ? names.byName(connected) : connected.map(([id]) => names.name(id)) };
   },
 };
 
 const why: Runner = {
   help: "what the master knows about each minion's key and connections, with no job sent",
   parameters: ["tgt", "tgt_type"],
-  async run(args, { config }) {
+  async run(args, { config, names }) {
     const diagnoses = await diagnoseTarget(config, targetOf(args));
     if (diagnoses.length === 0) throw new Exit(EXIT.noReturn, "No minion or key matches the target.");
-    return { data: new Map(diagnoses.map(({ id, reason, detail }) => [id, dict({ reason, detail })])) };
+    return { data: names.byName(diagnoses.map(({ id, reason, detail }) => [id, dict({ reason, detail })])) };
   },
 };
 
@@ -87,10 +104,12 @@ const compareVersions = (left: string, right: string) => left.localeCompare(righ
 const versions: Runner = {
   help: "the minions' Salt versions, against the Salt on this host or else the newest of them",
   parameters: [],
-  async run(_args, { config, timeoutSeconds, openSession }) {
+  async run(_args, { config, timeoutSeconds, openSession, names }) {
     const job = await (await openSession()).run({ tgt: "*", tgtType: "glob", fun: "test.version", timeoutSeconds });
-    const found = new Map<string, string | false>(job.minions.map((id) => [id, false]));
+    const found = new Map<string, string | false>();
     for await (const result of job) found.set(result.id, worstRetcode(result) === 0 && pyStr(result.value));
+    requireDelivered(job);
+    for (const id of job.silent) found.set(id, false);
     const installed = findSalt(config)?.version;
     const standard =
       installed ??
@@ -105,9 +124,10 @@ const versions: Runner = {
       const online =
         order === 0 ? "Up to date" : Number(order) < 0 ? "Minion requires update" : "Minion newer than master";
       const label = order === undefined ? "Minion offline" : online;
-      groups.set(label, (groups.get(label) ?? new Map()).set(id, version));
+      groups.set(label, (groups.get(label) ?? new Map()).set(names.name(id), version));
     }
-    return { data: (new Map(groups) as Dict).set("Master", installed ?? `Brine ${VERSION}`) };
+    const data = (new Map(groups) as Dict).set("Master", installed ?? `Brine ${VERSION}`);
+    return { data, incomplete: reportSyndics(job) };
   },
 };
 
@@ -115,13 +135,14 @@ export const MANAGE_RUNNERS: Record<string, Runner> = {
   "manage.up": {
     help: "the minions that answer a ping",
     parameters: PING_PARAMETERS,
-    run: async (args, context) => ({ data: (await ping(args, context)).up }),
+    run: (args, context) => ping(args, context).then(({ up, incomplete }) => ({ data: up, incomplete })),
   },
   "manage.down": down,
   "manage.status": {
     help: "both lists",
     parameters: ["output", ...PING_PARAMETERS],
-    run: async (args, context) => ({ data: dict(await ping(args, context)) }),
+    run: (args, context) =>
+      ping(args, context).then(({ up, down, incomplete }) => ({ data: dict({ up, down }), incomplete })),
   },
   "manage.present": present,
   "manage.versions": versions,

@@ -5,17 +5,22 @@ import { pyStr, pyTruthy } from "../../wire/python.js";
 import { numberOf } from "../../wire/python-text.js";
 import type { Dict, Value } from "../../wire/value.js";
 import { usageError } from "../exit.js";
+import type { Printer } from "../printer.js";
 
 export interface RunnerContext {
   config: Config;
   /** `-t`, for runners that publish. */
   timeoutSeconds: number | undefined;
   openSession(): Promise<Session>;
+  /** For the ids in a result. */
+  names: Pick<Printer, "name" | "byName">;
 }
 
 export interface RunnerResult {
   data: Value;
   outputter?: string;
+  /** Answers are missing from it, as standard error has said, so the command fails. */
+  incomplete?: boolean;
 }
 
 export interface Runner {
@@ -75,6 +80,13 @@ export class RunnerArguments {
 
   flag(name: string, byDefault = false): boolean {
     return pyTruthy(this.value(name) ?? byDefault);
+  }
+
+  /** For a flag that destroys something, which a stray word must not switch on. */
+  strictFlag(name: string): boolean {
+    const text = this.text(name) ?? "False";
+    if (/^(true|false)$/i.test(text)) return /^t/i.test(text);
+    throw usageError(`${name} must be True or False, not '${text}'. To name minions, write tgt=${text}`);
   }
 
   number(name: string): number | undefined {

@@ -1,10 +1,10 @@
 import { BusListener } from "../../client/bus.js";
 import { reachMaster } from "../../client/reach.js";
 import { globOrRegexMatches } from "../../targeting/regex.js";
+import { visible } from "../../visible-text.js";
 import { unpack } from "../../wire/codec.js";
 import { EXIT, Exit, warn } from "../exit.js";
 import { formatJson } from "../output/json.js";
-import { oneLine } from "../output/style.js";
 import { needsSaltRun, type Runner } from "./runner.js";
 
 const MAX_UNWRITTEN_MIB = 256;
@@ -31,12 +31,13 @@ export const stateEvent: Runner = {
     const bus = new BusListener(config, {
       onEvent({ tag, data }) {
         if (!globOrRegexMatches(pattern, tag)) return;
-        if (!args.flag("quiet")) process.stdout.write(`${oneLine(tag)}\t${formatJson(unpack(data), layout)}\n`);
+        if (!args.flag("quiet")) process.stdout.write(`${visible(tag)}\t${formatJson(unpack(data), layout)}\n`);
         if (remaining >= 0 && --remaining <= 0) end();
         if (process.stdout.writableLength > MAX_UNWRITTEN_MIB * 1024 * 1024) {
           end(new Exit(EXIT.failed, `ERROR: The reader of the output is ${MAX_UNWRITTEN_MIB} MiB behind`));
         }
       },
+      onLoss: () => warn("lost the master's event bus; waiting for it to come back"),
       onGap: () => warn("connected to the master again; events may have been missed"),
     });
     process.stdout.once("error", () => end());
