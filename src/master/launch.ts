@@ -4,6 +4,7 @@ import { type Packable, pack } from "../wire/codec.js";
 import { pyStr, pyTruthy } from "../wire/python.js";
 import type { Dict, Value } from "../wire/value.js";
 import type { Master } from "./context.js";
+import type { Undelivered } from "./role.js";
 
 /** What a caller may add to the load that minions get. */
 const FORWARDED = ["master_id", "id", "ret_config", "metadata", "module_executors", "executor_opts", "ret_kwargs"];
@@ -25,6 +26,8 @@ export interface JobOrder {
   to?: Packable | undefined;
   /** Salt's `kwargs`, without credentials. A peer's own id goes in `id`. */
   options?: Dict | undefined;
+  /** Called when the job has left this master, or with the reason that it never will. */
+  onDelivery?: ((failure: Undelivered | undefined) => void) | undefined;
   /** For syndics: what the caller may run. Empty means everything. */
   authList?: Value[] | undefined;
   /** The caller's right depends on the target, so the job must reach none but `minions`. */
@@ -66,6 +69,6 @@ export async function launchJob(master: Master, order: JobOrder): Promise<string
   // A resource's jobs go to the minion that manages it.
   const receiver = (id: string): string => master.data.resources.manager(id, master.keys.acceptedIds) ?? id;
   const onlyFor = filtered ? [...new Set(minions.map(receiver))] : undefined;
-  master.role.send({ jid, load: pack(load), onlyFor }, { jid, record, minions, noCache });
+  void master.role.send({ jid, load: pack(load), onlyFor }, { jid, record, minions, noCache }).then(order.onDelivery);
   return jid;
 }

@@ -3,7 +3,7 @@ import { newJid } from "../jobs/jid.js";
 import type { Master } from "./context.js";
 import { announceRotation, awaitedSubscribers } from "./features/upkeep.js";
 import { reportUndelivered, sendToSubscribers } from "./publication.js";
-import type { OutgoingJob, Role } from "./role.js";
+import type { OutgoingJob, Role, Undelivered } from "./role.js";
 
 /** A master that shares nothing, and so never has to wait for another. */
 export class Lone implements Role {
@@ -28,10 +28,11 @@ export class Lone implements Role {
     return newJid(this.master.config.salt.unique_jid);
   }
 
-  send(job: OutgoingJob): void {
-    void sendToSubscribers(this.master, job, () => this.secrets.nextSerial()).then((delivery) => {
-      if (!delivery.sent) reportUndelivered(this.master, job.jid, delivery);
-    });
+  async send(job: OutgoingJob): Promise<Undelivered | undefined> {
+    const delivery = await sendToSubscribers(this.master, job, () => this.secrets.nextSerial());
+    if (delivery.sent) return undefined;
+    reportUndelivered(this.master, job.jid, delivery);
+    return delivery;
   }
 
   async drain(_force: boolean, failReadiness: () => void): Promise<void> {

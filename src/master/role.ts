@@ -18,6 +18,11 @@ export interface JobRecord {
   readonly noCache: boolean;
 }
 
+export interface Undelivered {
+  readonly reason: string;
+  readonly detail: string;
+}
+
 /** All that differs between a lone master and a member of a cluster. */
 export interface Role {
   readonly secrets: Secrets;
@@ -33,8 +38,8 @@ export interface Role {
   /** Called once the command tables are filled. */
   start(): Promise<void>;
   newJid(): string;
-  /** A job that then does not leave is reported by the event `salt/job/<jid>/undelivered`. */
-  send(job: OutgoingJob, record: JobRecord): void;
+  /** Resolves when the job has left. One that does not is also reported by the event `salt/job/<jid>/undelivered`. */
+  send(job: OutgoingJob, record: JobRecord): Promise<Undelivered | undefined>;
   /** `event` is the return's event before trimming. */
   shareReturn(jid: string, id: string, event: Buffer): void;
   /** `undefined` if a minion's request can be judged now. Otherwise it resolves when it can, or the peer has gone. */

@@ -2,7 +2,7 @@ import { throttled } from "../../log.js";
 import { PublicationQueue, type Waiting } from "../../transport/publish/queue.js";
 import type { Master } from "../context.js";
 import { reportUndelivered, sendToSubscribers } from "../publication.js";
-import type { OutgoingJob } from "../role.js";
+import type { OutgoingJob, Undelivered } from "../role.js";
 
 /** A job's serial is its beat's place in the journal times this, plus its place in the beat. */
 const JOBS_PER_BEAT = 64;
@@ -41,9 +41,11 @@ export class ClusterJobs {
     return this.#queue.length > 0 && this.#inFlight.length === 0;
   }
 
-  async add(job: OutgoingJob): Promise<void> {
+  async add(job: OutgoingJob): Promise<Undelivered | undefined> {
     const delivery = await this.#queue.add({ job, sizeBytes: job.load.length });
-    if (!delivery.sent) this.#report(job, delivery);
+    if (delivery.sent) return undefined;
+    this.#report(job, delivery);
+    return delivery;
   }
 
   take(): OutgoingJob[] {

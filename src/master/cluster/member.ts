@@ -15,7 +15,7 @@ import { throttled } from "../../log.js";
 import { StateFile } from "../../state-file.js";
 import type { Peer } from "../../transport/request/connection.js";
 import type { Master } from "../context.js";
-import type { JobRecord, OutgoingJob, Role } from "../role.js";
+import type { JobRecord, OutgoingJob, Role, Undelivered } from "../role.js";
 import { delayAnswers } from "./answers.js";
 import { installClusterHealth } from "./health.js";
 import { ClusterJobs } from "./jobs.js";
@@ -118,10 +118,11 @@ export class Member implements Role, Standing {
     return newJid(this.master.config.salt.unique_jid, this.membership?.number ?? 0);
   }
 
-  send(job: OutgoingJob, record: JobRecord): void {
+  send(job: OutgoingJob, record: JobRecord): Promise<Undelivered | undefined> {
     this.membership?.exchange.send({ kind: "job", job: record });
-    void this.jobs.add(job);
+    const failure = this.jobs.add(job);
     this.membership?.offerJobs();
+    return failure;
   }
 
   shareReturn(jid: string, id: string, event: Buffer): void {

@@ -1,4 +1,5 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
+import type { BatchManager } from "../../jobs/batches/manager.js";
 import { isValidJid } from "../../jobs/cache.js";
 import { clipped } from "../../refusals.js";
 import type { Packable } from "../../wire/codec.js";
@@ -7,31 +8,42 @@ import { pyStr, pyTruthy } from "../../wire/python.js";
 import { type Dict, isDict, type Value } from "../../wire/value.js";
 import type { ClearRequest, Master } from "../context.js";
 import { launchJob } from "../launch.js";
+import type { Undelivered } from "../role.js";
+import { isRelayed, type Syndics } from "./syndics.js";
 
 const CREDENTIALS = ["token", "password", "key", "auth_list"];
 const MAX_ECHO_BYTES = 4096;
 const MAX_OPTIONS = 256;
+const UNRECORDED = "The job may be run in batches, and cannot be recorded in the job cache";
 
 interface Caller {
   user: string;
   rights: "all" | Value[];
 }
 
-export function installPublish(master: Master): void {
+interface Parts {
+  batches: BatchManager;
+  syndics: Syndics;
+}
+
+export function installPublish(master: Master, parts: Parts): void {
   master.metrics.counter("brine_jobs_total", "Jobs accepted.");
   master.metrics.counter("brine_job_targets_total", "Minions expected to return, over all jobs.");
   master.clearCommands.set("ping", ({ load }) => (load.byteLength <= MAX_ECHO_BYTES ? load.toMap() : {}));
-  master.clearCommands.set("publish", (request) => publish(master, request));
+  for (const cmd of ["publish", "brine_batch"])
+    master.clearCommands.set(cmd, (request) => publish(master, request, parts));
 }
 
-async function publish(master: Master, request: ClearRequest): Promise<Packable> {
+async function publish(master: Master, request: ClearRequest, { batches, syndics }: Parts): Promise<Packable> {
   const { load, peer } = request;
   const { config, refusals, targets, permissions, publisherAcl } = master;
   const claimedUser = load.text("user") ?? "";
   const refuse = (kind: "Authentication" | "Authorization", user = claimedUser): Packable => {
     const facts = { user: clipped(user), fun: clipped(load.text("fun")), address: peer.address };
     refusals.refused(kind.toLowerCase(), `refused a job: ${kind.toLowerCase()} failed`, facts);
-    return { error: { name: `${kind}Error`, message: `${kind} error occurred.` } };
+    const error = { name: `${kind}Error`, message: `${kind} error occurred.` };
+    if (kind === "Authorization") syndics.reportUnsent(load, error.message);
+    return { error };
   };
   const caller = await identify(master, request);
   if (!caller) return refuse("Authentication");
@@ -58,7 +70,9 @@ async function publish(master: Master, request: ClearRequest): Promise<Packable>
   if (confined && !isAllowed([...minions, ...hosts])) return refuse("Authorization", user);
   if (refusal || (minions.length === 0 && !config.salt.order_masters)) {
     const error = fault ?? `Master could not resolve minions for target ${pyStr(tgt)}`;
-    return { enc: "clear", load: { jid: null, minions: [], error } };
+    syndics.reportUnsent(load, fault);
+    // Callers read an error only beside the load. The one inside it means that nothing matched.
+    return { enc: "clear", load: { jid: null, minions: [], error }, error: fault };
   }
 
   // A caller that was kept waiting has hung up and asked again. Two turns of the loop bring that news in.
@@ -69,14 +83,44 @@ async function publish(master: Master, request: ClearRequest): Promise<Packable>
     return null;
   }
   const { objection } = master.role;
-  if (objection) return { error: objection };
+  if (objection) {
+    syndics.reportUnsent(load, objection);
+    return { error: objection };
+  }
+  if (load.text("cmd") === "brine_batch") {
+    const job = {
+      fun,
+      arg: load.value("arg") ?? [],
+      minions: [tgt].flat().map(pyStr),
+      user,
+      rights,
+      ret: load.value("ret"),
+      options,
+    };
+    const [settings, batchJid] = [load.fields("batch"), master.role.newJid()];
+    if (!settings || tgtType !== "list") return { error: "A batch needs its settings and a list of minions" };
+    if (!batches.start({ ...job, jid: batchJid }, settings)) return { error: UNRECORDED };
+    return { enc: "clear", load: { jid: batchJid, minions, missing } };
+  }
+  if (jid !== undefined && tgtType === "list" && !isRelayed(load) && !batches.expect(jid, rights))
+    return { error: UNRECORDED };
   const authList = rights === "all" ? [] : rights;
   const order = { fun, arg, tgt, tgtType, user, minions, missing, jid, options, authList, confined };
-  const sentAs = await launchJob(master, { ...order, ret: load.raw("ret"), to: load.raw("to") });
-  return {
-    enc: "clear",
-    load: { jid: sentAs, minions, missing, held: master.role.holdReason !== undefined || undefined },
-  };
+  let onDelivery: (failure: Undelivered | undefined) => void = () => {};
+  const delivery = new Promise<Undelivered | undefined>((resolve) => {
+    onDelivery = resolve;
+  });
+  const sentAs = await launchJob(master, { ...order, ret: load.raw("ret"), to: load.raw("to"), onDelivery });
+  // Stock `salt` repeats a request that is kept waiting, so it hears only of a job that was turned away at once.
+  const awaits = pyTruthy(load.value("await_delivery"));
+  const failure = await (awaits ? delivery : Promise.race([delivery, nextTurn()]));
+  if (failure?.reason === "uncertain" && awaits) {
+    return { error: { name: "Uncertain", message: `job ${sentAs} may not have left the master (${failure.detail})` } };
+  }
+  if (failure && failure.reason !== "uncertain")
+    return { error: `job ${sentAs} never left the master (${failure.detail})` };
+  const held = (!awaits && master.role.holdReason !== undefined) || undefined;
+  return { enc: "clear", load: { jid: sentAs, minions, missing, held, syndics: syndics.describe() } };
 }
 
 /** By token, then by password, then by key file, as in Salt. */
