@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import { mkdirSync, readFileSync, rmSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync, rmSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { BrineError, unlessMissing } from "./errors.js";
 import { writeAtomic } from "./files-atomic.js";
@@ -25,7 +25,7 @@ export class StateFile<T> {
   readonly path: string;
 
   constructor(cachedir: string, name: string) {
-    this.path = statePath(cachedir, name);
+    this.path = join(cachedir, "brine", name);
   }
 
   read(): T | "missing" | "damaged" {
@@ -37,6 +37,8 @@ export class StateFile<T> {
   }
 
   write(state: T, { durable = false } = {}): void {
+    // Not its parent: a folder that was moved away must find its place free.
+    if (!existsSync(dirname(this.path))) mkdirSync(dirname(this.path), { mode: 0o700 });
     writeAtomic(this.path, `${JSON.stringify({ format: STATE_FORMAT, sha256: checksum(state), state })}\n`, {
       durable,
     });

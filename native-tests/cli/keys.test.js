@@ -1,8 +1,17 @@
 import { createPublicKey, verify } from "node:crypto";
-import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, rmSync, statSync } from "node:fs";
 import { join } from "node:path";
 import t from "tap";
-import { brineProgram, createSite, NEWEST, newKeyPair, run, tempDir, withoutSalt } from "../support/index.js";
+import {
+  brineProgram,
+  createSite,
+  eventually,
+  NEWEST,
+  newKeyPair,
+  run,
+  tempDir,
+  withoutSalt,
+} from "../support/index.js";
 
 const [first, second] = await Promise.all([newKeyPair(), newKeyPair()]);
 const KEYS = {
@@ -77,6 +86,46 @@ t.test("a deleted minion loses its cached data, and the bus hears of it", async 
   await site.run("brine-key", ["-y", "-d", "m1"]);
   t.match((await bus.waitFor("salt/key")).data, { result: true, act: "delete", id: "m1" });
   t.strictSame(readdirSync(join(site.cacheDir, "grains")), ["m2.p"]);
+});
+
+t.test("an accept and a reject fire the installed Salt's events", { skip: withoutSalt }, async (t) => {
+  const site = await siteWithKeys(t);
+  await site.startBrine();
+  const bus = await site.listen();
+  const eventOf = async (change) => {
+    site.write("pki/minions_pre/new", first.publicKey);
+    const count = bus.matching("salt/key").length;
+    await change();
+    const { _stamp, ...data } = (await eventually(() => bus.matching("salt/key")[count])).data;
+    for (const folder of ["minions", "minions_rejected"]) rmSync(site.path("pki", folder, "new"), { force: true });
+    return data;
+  };
+  for (const flag of ["-a", "-r"]) {
+    const args = ["-y", flag, "new"];
+    const expected = await eventOf(() => site.runStock(NEWEST, "salt-key", args));
+    t.strictSame(await eventOf(() => site.run("brine-key", args, { salt: NEWEST })), expected);
+  }
+  const older = await eventOf(() => site.run("brine-key", ["-y", "-a", "new"], { salt: "3006" }));
+  t.strictSame(older, { result: true, act: "accept", id: "new" });
+});
+
+t.test("ids that look alike are told apart, and can be named as they are shown", async (t) => {
+  const site = await siteWithKeys(t);
+  const ids = ["web\u200b1", "w\u0435b1", "web1 ", "büro"];
+  for (const id of ids) site.write(`pki/minions_pre/${id}`, second.publicKey);
+  const { stdout } = await site.run("brine-key", ["-l", "pre"]);
+  for (const shown of ["web<U+200B>1", "w<U+0435>b1", "web1<U+0020>", "büro"])
+    t.ok(stdout.includes(`\n${shown}\n`), shown);
+  t.ok((await site.run("brine-key", ["-l", "pre", "--out=json"])).json.minions_pre.includes(ids[0]));
+  t.match((await site.run("brine-key", ["-a", "d\u200bb1"])).stdout, "'d<U+200B>b1' does not match");
+  t.match(
+    (await site.run("brine-key", ["-d", "web<U+200B>1"], { input: "y\n" })).stdout,
+    /Keys:\nweb<U\+200B>1\n.*minion web<U\+200B>1 deleted/s,
+  );
+  t.same(
+    [ids[0], "../minions/web1"].map((id) => existsSync(site.path("pki/minions_pre", id))),
+    [false, true],
+  );
 });
 
 t.test("--gen-keys needs no config and never replaces a key", async (t) => {

@@ -1,4 +1,5 @@
 import type { Config } from "../config/config.js";
+import { errorCode } from "../errors.js";
 import { isKeyFileName } from "../keys/folders.js";
 import type { MinionKeys } from "../keys/minion-keys.js";
 import { isUsableMinionKey, parsePublicKey } from "../keys/pem.js";
@@ -27,8 +28,8 @@ interface Parts {
 
 /** Decides what becomes of a key that asks to sign in, and stores it in the folder that follows. */
 export function admit(applicant: Applicant, parts: Parts): Outcome {
-  const { id, pem, grains, address } = applicant;
-  const { config, keys, autosign, presence, refusals } = parts;
+  const { id, pem, address } = applicant;
+  const { config, keys, presence, refusals } = parts;
   const facts = { id: clipped(id), address };
   if (Buffer.byteLength(id) > config.brine.limits.id_bytes && !keys.accepted(id)) {
     refusals.pastLimit("id_bytes", "a minion id is too long", facts);
@@ -38,13 +39,28 @@ export function admit(applicant: Applicant, parts: Parts): Outcome {
     refusals.refused("invalid-id", "refused a sign-in: the id cannot name a key file", facts);
     return "invalid";
   }
-  const { max_minions, open_mode } = config.salt;
+  const { max_minions } = config.salt;
   if (max_minions > 0 && presence.connectedCount > max_minions && !presence.isConnected(id)) {
     presence.noteRefusal(id, { reason: "max-minions" });
     refusals.refused("max-minions", "refused a sign-in: more than max_minions are connected", facts);
     return "full";
   }
 
+  try {
+    return judgeKey(applicant, parts);
+  } catch (error) {
+    if (errorCode(error) === undefined) throw error;
+    if (keys.accepted(id)?.pem === pem) return "accept";
+    // The id may belong to another key, or be rejected. The minion is told to keep asking.
+    refusals.refused("key-folder", "put off a sign-in: the key folders cannot be used", { ...facts, err: error });
+    return "full";
+  }
+}
+
+function judgeKey(applicant: Applicant, parts: Parts): Outcome {
+  const { id, pem, grains, address } = applicant;
+  const { config, keys, autosign, refusals } = parts;
+  const facts = { id: clipped(id), address };
   let stored = keys.lookUp(id);
   if (stored?.state === "accepted" && stored.pem === pem) return "accept";
   if (!isUsableMinionKey(pem, config.salt.key_type)) {
@@ -55,7 +71,7 @@ export function admit(applicant: Applicant, parts: Parts): Outcome {
     );
     return "invalid";
   }
-  if (open_mode) {
+  if (config.salt.open_mode) {
     keys.store(id, "accepted", pem);
     return "accept";
   }

@@ -1,7 +1,7 @@
-import { readdirSync, readFileSync, rmSync, type Stats, statSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, rmSync, type Stats, statSync } from "node:fs";
 import { join } from "node:path";
 import type { Config } from "../config/config.js";
-import { unlessMissing } from "../errors.js";
+import { errorCode, unlessMissing } from "../errors.js";
 import { type Logger, type ThrottledLog, throttled } from "../log.js";
 import type { Refusals } from "../refusals.js";
 import { globMatches } from "../targeting/glob.js";
@@ -19,6 +19,7 @@ interface Line {
 export class Autosign {
   private readonly options: Config["salt"];
   private readonly warn: ThrottledLog;
+  #hadRejectFile: boolean;
 
   constructor(
     private readonly config: Config,
@@ -27,16 +28,41 @@ export class Autosign {
   ) {
     this.options = config.salt;
     this.warn = throttled(log);
+    this.#hadRejectFile = existsSync(this.options.autoreject_file ?? "");
   }
 
   /** "unknown" if a rule that may have been meant for this id cannot be evaluated. A person then has to decide. */
   rejects(id: string): boolean | "unknown" {
-    return this.listed(id, this.options.autoreject_file);
+    const path = this.options.autoreject_file;
+    if (!path) return false;
+    const verdict = this.#unlessUnreadable<boolean | "unknown">("unknown", () => this.listed(id, path));
+    if (existsSync(path)) this.#hadRejectFile = true;
+    else if (this.#hadRejectFile) {
+      this.warn(path, { path }, "autoreject_file has gone, so no key is accepted unasked until it is back");
+      return "unknown";
+    }
+    return verdict;
   }
 
   accepts(id: string, grains: Fields | undefined): boolean {
     const { auto_accept, autosign_file } = this.options;
-    return auto_accept || this.listed(id, autosign_file) === true || this.useUpStub(id) || this.grainListed(grains);
+    const rules = [
+      () => this.listed(id, autosign_file) === true,
+      () => this.useUpStub(id),
+      () => this.grainListed(grains),
+    ];
+    return auto_accept || rules.some((rule) => this.#unlessUnreadable(false, rule));
+  }
+
+  /** The key stays pending, and the rule is tried again at its next sign-in. */
+  #unlessUnreadable<T>(otherwise: T, rule: () => T): T {
+    try {
+      return rule();
+    } catch (error) {
+      if (errorCode(error) === undefined) throw error;
+      this.warn("read", { err: error }, "could not read a rule for accepting or rejecting keys");
+      return otherwise;
+    }
   }
 
   private listed(id: string, path: string | null): boolean | "unknown" {

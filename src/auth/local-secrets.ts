@@ -3,14 +3,16 @@ import type { AcceptedKey, MinionKeys } from "../keys/minion-keys.js";
 import { type Logger, type ThrottledLog, throttled } from "../log.js";
 import { StateFile } from "../state-file.js";
 import { Crypticle, isKeyString, newKeyString } from "../wire/crypticle.js";
+import { KeyHolders } from "./key-holders.js";
 import type { KnownMinions } from "./known-minions.js";
-import { RotationPacer, type Secrets } from "./secrets.js";
+import type { Secrets } from "./secrets.js";
 import { SessionFiles } from "./session-files.js";
 
 /** Serials follow the clock in microseconds, so this is one flush to disk in ten minutes. */
 const SERIALS_RESERVED = 600_000_000;
 /** Kept in hand, so that jobs go on while the disk takes no writes. */
 const SERIALS_SPARE = 100_000_000;
+const REVIEW_MS = 100;
 
 interface Stored {
   key: string;
@@ -33,11 +35,12 @@ export class LocalSecrets implements Secrets {
   shared: Crypticle;
   private stored: Stored;
   private lastSerial: number;
-  /** Who was given the shared key; `undefined` for a key from before the start, which anyone may hold. */
-  private holders: Set<string> | undefined;
+  #holders: KeyHolders;
+  /** The shared key must not seal another job. */
+  #rotationDue = false;
+  readonly #waitingJobs: (() => void)[] = [];
   private readonly file: StateFile<Stored>;
   private readonly sessions: SessionFiles;
-  private readonly pacer: RotationPacer;
   private readonly warn: ThrottledLog;
   private readonly timer: NodeJS.Timeout;
 
@@ -51,28 +54,48 @@ export class LocalSecrets implements Secrets {
       config.salt.symmetric_algorithm,
       log,
     );
-    this.pacer = new RotationPacer(config.brine.keys.rotation_gap_seconds, () => this.rotate("a key was removed"));
 
     const found = this.file.read();
-    const outdated = known.outdated((id) => keys.accepted(id));
+    const findOutdated = () => known.outdated((id) => keys.accepted(id));
+    const outdated = keys.loaded ? findOutdated() : [];
     const doubt = this.reasonToDistrust(found, outdated.length > 0);
     if (doubt) log.warn({ path: this.file.path, reason: doubt }, "starting with a new AES key; minions sign in again");
     this.stored = typeof found === "string" || doubt ? freshKey(config) : found;
     this.shared = new Crypticle(this.stored.key);
-    this.holders = this.stored === found ? undefined : new Set();
+    this.#holders = new KeyHolders({
+      awaited: keys.acceptedIds,
+      gapSeconds: config.brine.keys.rotation_gap_seconds,
+      complete: this.stored !== found,
+      isRotation: false,
+    });
     this.lastSerial = this.stored.serialCeiling;
     // Unless the old key's serials can be reserved, only a new key is safe.
     if (!this.reserveSerials()) this.replaceKey();
 
     for (const id of outdated) this.sessions.drop(id);
-    this.sessions.dropAllBut(keys.acceptedIds);
+    if (keys.loaded) this.sessions.dropAllBut(keys.acceptedIds);
     known.open(outdated);
-    keys.on("revoked", (key) => this.revoke(key));
-    this.timer = setInterval(() => this.expired(this.stored) && this.rotate("publish_session has passed"), 1000);
+    keys.on("revoked", ({ id }) => this.revoke(id));
+    keys.once("loaded", () => {
+      for (const id of findOutdated()) this.revoke(id);
+      this.sessions.dropAllBut(keys.acceptedIds);
+    });
+    this.timer = setInterval(() => this.#review(), REVIEW_MS);
+  }
+
+  get holdsJobs(): boolean {
+    return this.#waitingJobs.length > 0;
+  }
+
+  /** Calls `send` once no removed minion holds the shared key, which is mostly at once. Jobs keep their order. */
+  whenFitForJob<T>(send: () => Promise<T>): Promise<T> {
+    const sent = new Promise<T>((resolve) => this.#waitingJobs.push(() => resolve(send())));
+    this.#review();
+    return sent;
   }
 
   grant(key: AcceptedKey): Crypticle {
-    this.holders?.add(key.id);
+    this.#holders.noteGrant(key.id);
     // A holder that is not on record could be removed unnoticed while the master is down.
     if (!this.parts.known.noteSignIn(key)) this.forgetOnDisk();
     return this.sessions.currentOrNew(key.id);
@@ -88,23 +111,31 @@ export class LocalSecrets implements Secrets {
     const wanted = Math.max(this.lastSerial + 1, Date.now() * 1000);
     const reserved = wanted + SERIALS_SPARE <= this.stored.serialCeiling || this.reserveSerials();
     if (!reserved && this.lastSerial >= this.stored.serialCeiling) this.rotate("no more serials could be reserved");
+    this.#holders.noteJob();
     this.lastSerial = reserved ? wanted : this.lastSerial + 1;
     return this.lastSerial;
   }
 
   requestRotation(): void {
-    // salt-key asks after the removal that has just been acted on.
-    if (this.pacer.inGap && this.holders?.size === 0) return;
-    if (this.pacer.inGap && !this.stored.rotationDue) {
-      this.stored.rotationDue = true;
-      if (!this.save(this.stored)) this.forgetOnDisk();
-    }
-    this.pacer.request();
+    if (this.#rotationDue) return;
+    this.#rotationDue = true;
+    this.#review();
+    if (!this.#rotationDue) return;
+    this.stored.rotationDue = true;
+    if (!this.save(this.stored)) this.forgetOnDisk();
   }
 
+  /** The publish port is closed by now, so the jobs that still wait are reported. */
   stop(): void {
     clearInterval(this.timer);
-    this.pacer.stop();
+    for (const send of this.#waitingJobs.splice(0)) send();
+  }
+
+  #review(): void {
+    const { fetching, inGap } = this.#holders;
+    if (!fetching && this.#rotationDue && (this.holdsJobs || !inGap)) this.rotate("a key was removed");
+    else if (!fetching && this.expired(this.stored)) this.rotate("publish_session has passed");
+    if (!this.#rotationDue) for (const send of this.#waitingJobs.splice(0)) send();
   }
 
   private reasonToDistrust(found: Stored | "missing" | "damaged", keysRemoved: boolean): string | undefined {
@@ -121,14 +152,14 @@ export class LocalSecrets implements Secrets {
     return lifetimeMs > 0 && Math.abs(Date.now() - madeAt) >= lifetimeMs;
   }
 
-  private revoke({ id }: AcceptedKey): void {
+  private revoke(id: string): void {
     this.sessions.drop(id);
-    if (this.parts.config.salt.rotate_aes_key && (this.holders?.has(id) ?? true)) this.requestRotation();
+    this.#holders.noteRevoked(id);
+    if (this.parts.config.salt.rotate_aes_key && this.#holders.mayInclude(id)) this.requestRotation();
     this.parts.known.forget(id);
   }
 
   private rotate(reason: string): void {
-    this.pacer.noteRotation();
     this.replaceKey();
     this.parts.log.info({ reason }, "rotated the AES key");
     this.parts.onRotation();
@@ -137,7 +168,8 @@ export class LocalSecrets implements Secrets {
   private replaceKey(): void {
     this.stored = freshKey(this.parts.config);
     this.shared = new Crypticle(this.stored.key);
-    this.holders = new Set();
+    this.#holders = this.#holders.next(this.parts.keys.acceptedIds);
+    this.#rotationDue = false;
     if (this.reserveSerials()) return;
     // A key that is not on disk cannot come back after a restart, so its serials need no reservation.
     this.stored.serialCeiling = this.lastSerial + SERIALS_RESERVED;

@@ -1,6 +1,9 @@
 import type { AcceptedKey } from "../keys/minion-keys.js";
 import type { Crypticle } from "../wire/crypticle.js";
 
+/** Why a job waits. */
+export const REPLACING_KEY = "the AES key is being replaced after the removal of a minion";
+
 /** The symmetric keys: one master keeps them on its disk, a cluster in its shared log. */
 export interface Secrets {
   /** The key of publications, and of requests under protocol 2. */
@@ -9,47 +12,6 @@ export interface Secrets {
   grant(key: AcceptedKey): Crypticle;
   /** The session keys that this minion's requests may use now. */
   sessionsOf(key: AcceptedKey): readonly Crypticle[];
-  /** Asks for a new shared key. Requests that come close together share one rotation. */
+  /** Asks for a new shared key, before the next job at the latest. */
   requestRotation(): void;
-}
-
-/** Rotates at once, then at most once in each gap, since every rotation makes the whole fleet sign in. */
-export class RotationPacer {
-  private rotatedAt = Number.NEGATIVE_INFINITY;
-  private timer: NodeJS.Timeout | undefined;
-
-  constructor(
-    private readonly gapSeconds: number,
-    private readonly rotate: () => void,
-  ) {}
-
-  get inGap(): boolean {
-    return this.waitMs > 0;
-  }
-
-  request(): void {
-    if (this.timer) return;
-    if (this.inGap) this.timer = setTimeout(() => this.now(), this.waitMs);
-    else this.now();
-  }
-
-  /** Also for a rotation that happened elsewhere. */
-  noteRotation(): void {
-    this.stop();
-    this.rotatedAt = performance.now();
-  }
-
-  stop(): void {
-    clearTimeout(this.timer);
-    this.timer = undefined;
-  }
-
-  private get waitMs(): number {
-    return this.rotatedAt + this.gapSeconds * 1000 - performance.now();
-  }
-
-  private now(): void {
-    this.noteRotation();
-    this.rotate();
-  }
 }

@@ -55,7 +55,7 @@ export class SessionFiles {
 
   /** Salt leaves a deleted minion's session key behind, for whoever takes the id next. */
   dropAllBut(ids: ReadonlySet<string>): void {
-    for (const id of readdirSync(this.folder)) if (!ids.has(id)) this.drop(id);
+    for (const id of this.guarded(() => readdirSync(this.folder)) ?? []) if (!ids.has(id)) this.drop(id);
   }
 
   private read(id: string): Session | undefined {

@@ -9,6 +9,8 @@ interface Stored {
   streamId: string;
   cursor: number;
   savedAt: number;
+  /** Tells the folders that it was saved for from a copy of them. */
+  folders?: string;
   revoked: [id: string, digest: string][];
 }
 
@@ -23,6 +25,9 @@ export class KeyMark {
   readonly standing: "founder" | "newcomer" | "member";
   readonly cursor: number;
   readonly savedAt: number;
+  /** The folders are a copy, or an empty mount point, so nothing that they hold or lack is a decision. */
+  readonly isCopy: boolean;
+  readonly #folders: string;
   readonly #file: StateFile<Stored>;
   readonly #revoked: Map<string, string>;
   #savedCursor = -1;
@@ -30,6 +35,7 @@ export class KeyMark {
   /** `state` has been read to its end. */
   constructor(
     pkiDir: string,
+    folders: string,
     private readonly state: State,
   ) {
     this.#file = new StateFile(pkiDir, "cluster-keys");
@@ -42,6 +48,8 @@ export class KeyMark {
     this.standing = isCurrent ? "member" : !found && state.secret && hasKeys ? "newcomer" : "founder";
     this.cursor = isCurrent ? found.cursor : 0;
     this.savedAt = isCurrent ? found.savedAt : 0;
+    this.#folders = folders;
+    this.isCopy = (found?.folders ?? folders) !== folders;
     this.#revoked = new Map(found?.revoked);
     // Saved first, so that a start that is cut short goes on bringing the keys.
     if (this.standing === "founder") this.#write(0);
@@ -58,14 +66,14 @@ export class KeyMark {
     if (this.wasRevoked(id, accepted)) this.#revoked.delete(id);
   }
 
-  save(): void {
-    const { cursor } = this.state.stream;
-    if (cursor !== this.#savedCursor) this.#write(cursor);
+  save(cursor: number): void {
+    if (cursor > this.#savedCursor) this.#write(cursor);
   }
 
   #write(cursor: number): void {
     const revoked = [...this.#revoked].slice(-REVOKED_REMEMBERED);
-    this.#file.write({ streamId: this.state.stream.place.id, cursor, savedAt: Date.now(), revoked });
+    const streamId = this.state.stream.place.id;
+    this.#file.write({ streamId, cursor, savedAt: Date.now(), folders: this.#folders, revoked });
     this.#savedCursor = cursor;
   }
 }

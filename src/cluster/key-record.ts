@@ -32,17 +32,13 @@ export function merge(base: KeyRecord, here: KeyRecord, shared: KeyRecord): KeyR
 
 /** Throws if the disk cannot tell. */
 export function readRecord(keys: MinionKeys, id: string): KeyRecord {
-  return { key: keys.lookUp(id), denied: keys.folders.read("denied", id) };
+  return { key: keys.lookUp(id), denied: keys.lookUpDenied(id) };
 }
 
 export function writeRecord(keys: MinionKeys, id: string, from: KeyRecord, to: KeyRecord): void {
-  if (to.denied === undefined) keys.folders.remove("denied", id);
-  else if (to.denied !== from.denied) keys.folders.write("denied", id, to.denied);
+  if (to.denied === undefined && from.denied !== undefined) keys.remove(id, ["denied"]);
+  else if (to.denied !== undefined && to.denied !== from.denied) keys.store(id, "denied", to.denied);
   if (sameKey(from.key, to.key)) return;
-  if (to.key) {
-    keys.store(id, to.key.state, to.key.pem);
-  } else {
-    for (const state of ["pending", "accepted", "rejected"] as const) keys.folders.remove(state, id);
-    keys.touch(id);
-  }
+  if (to.key) keys.store(id, to.key.state, to.key.pem);
+  else keys.remove(id, ["pending", "accepted", "rejected"]);
 }

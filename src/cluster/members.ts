@@ -1,4 +1,5 @@
 import { EventEmitter } from "node:events";
+import type { KeyReport } from "./rotation.js";
 
 /** Shown in `status`, and counted as out for a drain, for this long. */
 const REMEMBER_GONE_MS = 3_600_000;
@@ -25,6 +26,8 @@ export interface Report {
   dutySince: number;
   hasData: boolean;
   holds: Hold[];
+  /** Missing from a member that runs Brine 0.1. */
+  key?: KeyReport;
 }
 
 export interface Fellow {

@@ -3,6 +3,7 @@ import type { Secrets } from "../auth/secrets.js";
 import type { AcceptedKey } from "../keys/minion-keys.js";
 import type { Cipher } from "../wire/algorithms.js";
 import { Crypticle, isKeyString, newKeyString } from "../wire/crypticle.js";
+import type { Rotation } from "./rotation.js";
 import type { SecretEntry } from "./state.js";
 import type { Vault } from "./vault.js";
 
@@ -17,8 +18,12 @@ export class ClusterSecrets implements Secrets {
     private readonly vault: Vault,
     private readonly cipher: Cipher,
     private readonly known: KnownMinions,
-    readonly requestRotation: () => void,
+    private readonly rotation: () => Rotation | undefined,
   ) {}
+
+  requestRotation(): void {
+    this.rotation()?.request();
+  }
 
   adopt({ key, previous }: SecretEntry): void {
     if (key === this.#generations[0]) return;
@@ -31,6 +36,7 @@ export class ClusterSecrets implements Secrets {
 
   grant(key: AcceptedKey): Crypticle {
     this.known.noteSignIn(key);
+    this.rotation()?.noteGrant(key.id);
     return this.sessionsOf(key)[0] as Crypticle;
   }
 

@@ -1,12 +1,13 @@
 import { createHash } from "node:crypto";
-import { lstatSync, mkdirSync, readdirSync, readFileSync, rmSync, watch } from "node:fs";
-import { dirname, join } from "node:path";
+import { type FSWatcher, lstatSync, mkdirSync, readdirSync, readFileSync, rmSync, statSync, watch } from "node:fs";
+import { basename, dirname, join } from "node:path";
 import { unlessMissing } from "../errors.js";
 import { writeAtomic } from "../files-atomic.js";
 import { isKeyFileName } from "../keys/folders.js";
 import type { ThrottledLog } from "../log.js";
 
 const MAX_FILE_BYTES = 1024 * 1024;
+const REWATCH_MS = 1000;
 
 /** A file's new content, or none if it was removed. */
 export interface FileChange {
@@ -18,6 +19,7 @@ export interface FileChange {
 export class SharedFolder {
   /** What was last sent or received for each file, so that a change does not echo. */
   readonly #digests = new Map<string, string>();
+  #watched: { inode: number; watcher: FSWatcher } | undefined;
 
   constructor(
     private readonly path: string,
@@ -26,34 +28,65 @@ export class SharedFolder {
   ) {}
 
   watch(signal: AbortSignal): void {
-    const failed = (err: unknown): void => this.warn("folder", { err, folder: this.path }, "could not share a folder");
-    const look = (name: string | null): void => {
-      try {
-        if (name) this.look(name);
-      } catch (error) {
-        failed(error);
-      }
-    };
     mkdirSync(this.path, { recursive: true, mode: 0o700 });
-    for (const { name, content } of this.all()) if (content) this.#digests.set(name, digestOf(content));
-    watch(this.path, { signal }, (_change, name) => look(name)).on("error", failed);
+    this.#rewatch(signal);
+    const timer = setInterval(() => this.#guarded(() => this.#rewatch(signal)), REWATCH_MS);
+    signal.addEventListener("abort", () => clearInterval(timer));
   }
 
-  /** Reports a file if it has changed. */
+  /** Reports a file if it has changed. One that went with its folder has not. */
   look(name: string): void {
     const content = this.#read(name);
+    if (!content && (!this.#watched || this.#inode() !== this.#watched.inode)) return;
     if (this.#note({ name, content })) this.onChange({ name, content });
   }
 
-  apply(change: FileChange): void {
-    if (!isKeyFileName(change.name) || !this.#note(change)) return;
-    const path = join(this.path, change.name);
-    if (change.content) writeAtomic(path, change.content, { scratchDir: dirname(this.path) });
-    else rmSync(path, { force: true });
+  apply({ name, content }: FileChange): void {
+    if (!isKeyFileName(name) || (content && digestOf(content) === this.#digests.get(name))) return;
+    const path = join(this.path, name);
+    // Noted only once it is written, or the missing file would be reported as removed.
+    this.#guarded(() => {
+      if (content) writeAtomic(path, content, { scratchDir: dirname(this.path) });
+      else rmSync(path, { force: true });
+      this.#note({ name, content });
+    });
   }
 
   *all(): Generator<FileChange> {
     for (const name of readdirSync(this.path)) yield { name, content: this.#read(name) };
+  }
+
+  /** What a folder holds when it takes another's place is no news. */
+  #rewatch(signal: AbortSignal): void {
+    const inode = this.#inode();
+    if (inode === this.#watched?.inode) return;
+    this.#forgetWatch();
+    if (inode === undefined) return;
+    this.#digests.clear();
+    for (const change of this.all()) this.#note(change);
+    const watcher = watch(this.path, { signal }, (_change, name) => {
+      // The folder itself was moved or removed, and a new one may get its inode.
+      if (name === basename(this.path)) this.#forgetWatch();
+      else if (name) this.#guarded(() => this.look(name));
+    });
+    this.#watched = { inode, watcher: watcher.on("error", () => this.#forgetWatch()) };
+  }
+
+  #forgetWatch(): void {
+    this.#watched?.watcher.close();
+    this.#watched = undefined;
+  }
+
+  #inode(): number | undefined {
+    return statSync(this.path, { throwIfNoEntry: false })?.ino;
+  }
+
+  #guarded(work: () => void): void {
+    try {
+      work();
+    } catch (err) {
+      this.warn("folder", { err, folder: this.path }, "could not share a folder");
+    }
   }
 
   #note({ name, content }: FileChange): boolean {

@@ -23,6 +23,8 @@ export class SharedKeys {
   readonly #base = new Map<string, KeyRecord>();
   /** Ids whose files may hold news for the cluster. */
   readonly #unsent = new Set<string>();
+  /** Those of them that have lost an accepted key. */
+  readonly #removing = new Set<string>();
   /** Ids whose files could not be brought up to date. */
   readonly #unwritten = new Set<string>();
   /** Ids that this member had when it founded the cluster, and has not sent yet. */
@@ -36,13 +38,20 @@ export class SharedKeys {
     private readonly state: State,
     private readonly keys: MinionKeys,
     private readonly pkiDir: string,
+    private readonly onRemoving: () => void,
   ) {
     this.changes = new Changes(connection.ended);
     this.#warn = throttled(connection.log, "error");
   }
 
   get trouble(): string | undefined {
-    return this.#unwritten.size > 0 ? `${this.#unwritten.size} keys could not be written to pki_dir` : undefined;
+    if (this.keys.trouble) return this.keys.trouble.message;
+    return this.#unwritten.size > 0 ? `${this.#unwritten.size} keys could not be written to ${this.pkiDir}` : undefined;
+  }
+
+  /** A key has lost its access here, and the cluster does not know yet. */
+  get removing(): boolean {
+    return this.#removing.size > 0 && !this.keys.trouble;
   }
 
   /** This member brought its keys to the cluster. */
@@ -67,19 +76,22 @@ export class SharedKeys {
   async start(): Promise<void> {
     const { state, keys } = this;
     const { ended } = this.connection;
-    this.#mark = new KeyMark(this.pkiDir, state);
+    this.#mark = new KeyMark(this.pkiDir, keys.guard.identity, state);
     const setAside: string[] = [];
     const waiting = new Set([...keys.allIds(), ...state.keys.keys()]);
     const settle = (id: string): void => {
-      if (waiting.delete(id) && this.#settleBase(id)) setAside.push(id);
-      this.#bringUpToDate(id);
+      if (ended.aborted) return;
+      const settled = !waiting.delete(id) || this.#guarded(() => void (this.#settleBase(id) && setAside.push(id)));
+      if (settled) this.#bringUpToDate(id);
+      else this.connection.abandon(keys.trouble?.message ?? `a key file in ${this.pkiDir} cannot be read`);
     };
     const noteTouch = (id: string): void => {
       if (!waiting.has(id)) this.#noteTouch(id);
     };
     state.on("key", ({ id }) => settle(id));
-    keys.on("touched", noteTouch);
-    ended.addEventListener("abort", () => keys.off("touched", noteTouch), { once: true });
+    const startOver = (): void => this.connection.abandon("the key folders were replaced by a copy");
+    keys.on("touched", noteTouch).on("replaced", startOver);
+    ended.addEventListener("abort", () => keys.off("touched", noteTouch).off("replaced", startOver), { once: true });
     await inTimeSlices(each(waiting, settle), ended);
     if (setAside.length > 0) {
       const facts = { count: setAside.length, ids: setAside.slice(0, 20), folder: join(this.pkiDir, SET_ASIDE_FOLDER) };
@@ -90,8 +102,12 @@ export class SharedKeys {
     await this.changes.until(() => this.allSent);
   }
 
-  saveMark(): void {
-    if (this.allSent && !this.trouble) this.#guarded(() => this.#mark.save());
+  /** The keys reach the disk first: one that a power cut took from behind the mark would count as deleted. */
+  async saveMark(): Promise<void> {
+    if (!this.allSent || this.trouble) return;
+    const { cursor } = this.state.stream;
+    await this.keys.flushed;
+    if (!this.trouble && !this.connection.ended.aborted) this.#guarded(() => this.#mark.save(cursor));
   }
 
   /** Decides which side has news about an id after an absence. True if an accepted key is set aside. */
@@ -106,12 +122,13 @@ export class SharedKeys {
       if (pem === undefined && mark.wasRevoked(id, acceptedPem(shared))) this.#base.set(id, shared);
       return false;
     }
-    const changedSince = (seq = 0): boolean => mark.standing === "newcomer" || seq > mark.cursor;
+    const knowsNothing = mark.standing === "newcomer" || mark.isCopy;
+    const changedSince = (seq = 0): boolean => knowsNothing || seq > mark.cursor;
     // A copy from a backup, or from another member's disk, must not undo a deletion.
     const isCopy = pem !== undefined && (entry ? entry.revoked?.pem === pem : !this.#addedSinceMark(id));
     const key = changedSince(entry?.keyAt) || isCopy ? here.key : shared.key;
     this.#base.set(id, { key, denied: changedSince(entry?.seq) ? here.denied : shared.denied });
-    const isUnexplained = mark.standing === "newcomer" || (isCopy && !changedSince(entry?.keyAt));
+    const isUnexplained = knowsNothing || (isCopy && !changedSince(entry?.keyAt));
     if (pem === undefined || sameKey(here.key, shared.key) || !isUnexplained) return false;
     mkdirSync(join(this.pkiDir, SET_ASIDE_FOLDER), { recursive: true });
     writeAtomic(join(this.pkiDir, SET_ASIDE_FOLDER, id), pem);
@@ -141,19 +158,32 @@ export class SharedKeys {
     });
     if (written) this.#unwritten.delete(id);
     else this.#unwritten.add(id);
-    this.changes.notify();
+    this.#noteChange(id);
   }
 
   #noteTouch(id: string): void {
     this.#guarded(() => {
       if (!sameRecord(readRecord(this.keys, id), this.#base.get(id) ?? NOTHING)) this.#unsent.add(id);
     });
+    this.#noteChange(id);
+  }
+
+  #noteChange(id: string): void {
+    const before = this.removing;
+    const pem = this.#unsent.has(id) ? acceptedPem(this.state.keys.get(id)?.record ?? NOTHING) : undefined;
+    if (pem !== undefined && pem !== this.keys.accepted(id)?.pem) this.#removing.add(id);
+    else this.#removing.delete(id);
+    if (this.removing !== before) this.onRemoving();
     this.changes.notify();
   }
 
   async #sendAll(): Promise<void> {
-    while ((await this.changes.until(() => !this.allSent)) && !this.connection.ended.aborted) {
-      const [id] = this.#unsent;
+    const next = (): string | undefined => {
+      for (const id of this.#unsent) if (!this.keys.isVanishing(id)) return id;
+      return undefined;
+    };
+    while ((await this.changes.until(() => next() !== undefined)) && !this.connection.ended.aborted) {
+      const id = next();
       if (id !== undefined) await this.state.write((seq) => this.#news(id, seq));
     }
   }
@@ -168,8 +198,8 @@ export class SharedKeys {
     const isStray = (record.key?.pem.length ?? 0) + (record.denied?.length ?? 0) > MAX_RECORD_BYTES;
     if (isStray) this.#warn("size", { id }, "a file in the key folders is too large to be a key, and is not shared");
     if (isStray || this.#unwritten.has(id)) this.#unsent.delete(id);
-    this.changes.notify();
-    if (!this.#unsent.has(id)) return undefined;
+    this.#noteChange(id);
+    if (!this.#unsent.has(id) || this.keys.isVanishing(id)) return undefined;
     const before = this.state.keys.get(id);
     const pem = acceptedPem(before?.record ?? NOTHING);
     const revoked = pem !== undefined && pem !== acceptedPem(record) ? { pem, seq } : before?.revoked;
@@ -181,7 +211,8 @@ export class SharedKeys {
   async #keepUp(): Promise<void> {
     while (!this.connection.ended.aborted) {
       for (const id of this.#unwritten) this.#bringUpToDate(id);
-      this.saveMark();
+      this.changes.notify();
+      await this.saveMark();
       await this.changes.pause(UPKEEP_MS);
     }
   }
@@ -191,7 +222,8 @@ export class SharedKeys {
       work();
       return true;
     } catch (error) {
-      this.#warn("disk", { err: error }, "could not keep the key folders in step with the cluster");
+      if (!this.keys.trouble)
+        this.#warn("disk", { err: error }, "could not keep the key folders in step with the cluster");
       return false;
     }
   }

@@ -1,7 +1,7 @@
-import { lstatSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync } from "node:fs";
+import { lstatSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, statSync } from "node:fs";
 import { join } from "node:path";
-import { unlessMissing } from "../errors.js";
-import { writeAtomic } from "../files-atomic.js";
+import { errorCode, unlessMissing } from "../errors.js";
+import { flush, writeAtomic } from "../files-atomic.js";
 
 export const KEY_FOLDERS = {
   accepted: "minions",
@@ -27,7 +27,7 @@ export function isKeyFileName(name: string): boolean {
 
 /** Minion keys on disk, in Salt's layout: one file for each id, in the folder of its state. */
 export class KeyFolders {
-  constructor(private readonly pkiDir: string) {}
+  constructor(readonly pkiDir: string) {}
 
   create(): void {
     for (const state of KEY_STATES) mkdirSync(this.folder(state), { recursive: true, mode: 0o755 });
@@ -59,7 +59,23 @@ export class KeyFolders {
   }
 
   move(from: KeyState, to: KeyState, id: string): void {
-    renameSync(this.path(from, id), this.path(to, id));
+    const [source, target] = [this.path(from, id), this.path(to, id)];
+    try {
+      renameSync(source, target);
+    } catch (error) {
+      if (errorCode(error) !== "EXDEV") throw error;
+      // Another mount. The copy is on disk before the original goes.
+      const owner = statSync(source);
+      writeAtomic(target, readFileSync(source), { mode: owner.mode & 0o777, owner, durable: true });
+      rmSync(source);
+    }
+  }
+
+  /** Makes every move and removal so far survive a power cut, and the keys of `ids` in this state. */
+  flush(state?: KeyState, ids: readonly string[] = []): void {
+    const files = state ? ids.map((id) => this.path(state, id)) : [];
+    const paths = [...files, ...KEY_STATES.map((each) => this.folder(each))];
+    for (const path of paths) unlessMissing(() => flush(path));
   }
 
   remove(state: KeyState, id: string): void {

@@ -1,7 +1,8 @@
 import { LocalSecrets } from "../auth/local-secrets.js";
+import { REPLACING_KEY } from "../auth/secrets.js";
 import { newJid } from "../jobs/jid.js";
 import type { Master } from "./context.js";
-import { announceRotation, awaitedSubscribers } from "./features/upkeep.js";
+import { announceRotation, awaitedSubscribers, catchUpOnKeys } from "./features/upkeep.js";
 import { reportUndelivered, sendToSubscribers } from "./publication.js";
 import type { OutgoingJob, Role, Undelivered } from "./role.js";
 
@@ -9,7 +10,6 @@ import type { OutgoingJob, Role, Undelivered } from "./role.js";
 export class Lone implements Role {
   readonly secrets: LocalSecrets;
   readonly awaitedAtStart: number;
-  readonly objection = undefined;
 
   constructor(private readonly master: Master) {
     this.secrets = new LocalSecrets({ ...master, onRotation: () => announceRotation(master) });
@@ -21,7 +21,12 @@ export class Lone implements Role {
   }
 
   get holdReason(): string | undefined {
-    return this.master.publisher.holdReason;
+    return this.secrets.holdsJobs ? REPLACING_KEY : this.master.publisher.holdReason;
+  }
+
+  get objection(): string | undefined {
+    const { loaded, trouble } = this.master.keys;
+    return loaded ? undefined : `this master does not know its minions: ${trouble?.message}`;
   }
 
   newJid(): string {
@@ -29,7 +34,9 @@ export class Lone implements Role {
   }
 
   async send(job: OutgoingJob): Promise<Undelivered | undefined> {
-    const delivery = await sendToSubscribers(this.master, job, () => this.secrets.nextSerial());
+    catchUpOnKeys(this.master);
+    const send = () => sendToSubscribers(this.master, job, () => this.secrets.nextSerial());
+    const delivery = await this.secrets.whenFitForJob(send);
     if (delivery.sent) return undefined;
     reportUndelivered(this.master, job.jid, delivery);
     return delivery;

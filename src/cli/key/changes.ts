@@ -11,7 +11,7 @@ import { KeyFolders, type KeyState } from "../../keys/folders.js";
 import { parsePublicKey } from "../../keys/pem.js";
 import { findSalt } from "../../workers/find-salt.js";
 import { warn } from "../exit.js";
-import type { KeyList } from "./listing.js";
+import { type KeyList, shownId } from "./listing.js";
 
 /** A cluster takes a while over thousands of keys. */
 const SYNC_TIMEOUT_MS = 90_000;
@@ -29,7 +29,7 @@ interface Change {
 function changeKey(folders: KeyFolders, action: KeyAction, from: KeyState, id: string): Change | undefined {
   const pem = folders.read(from, id);
   if (pem === undefined) {
-    warn(`the ${from} key of ${id} is no longer there`);
+    warn(`the ${from} key of ${shownId(id)} is no longer there`);
     return undefined;
   }
   if (action === "delete") {
@@ -37,7 +37,7 @@ function changeKey(folders: KeyFolders, action: KeyAction, from: KeyState, id: s
     return { id, pem };
   }
   if (action === "accept" && !parsePublicKey(pem)) {
-    warn(`the key of ${id} is not a usable public key, and was not accepted`);
+    warn(`the key of ${shownId(id)} is not a usable public key, and was not accepted`);
     return undefined;
   }
   folders.move(from, DONE[action], id);
@@ -45,12 +45,19 @@ function changeKey(folders: KeyFolders, action: KeyAction, from: KeyState, id: s
   return { id, pem };
 }
 
-/** Reactors match on `act`, which Salt 3008 spells differently, so the installed Salt's spelling is used. */
-async function announce(config: Config, action: KeyAction, changes: Change[]): Promise<void> {
-  const is3008 = action !== "delete" && (findSalt(config)?.major ?? 3008) >= 3008;
+/** Reactors match on these fields, so they are those of the installed Salt, or else of the newest. */
+function eventFields(config: Config, action: KeyAction): { act: string; withKey: boolean } {
+  if (action === "delete") return { act: action, withKey: false };
+  const { major = 3008, minor = 7 } = findSalt(config) ?? {};
+  return { act: major === 3008 && minor < 7 ? DONE[action] : action, withKey: major >= 3008 };
+}
+
+/** Resolves with whether a master is running. */
+async function announce(config: Config, action: KeyAction, changes: Change[]): Promise<boolean> {
+  const { act, withKey } = eventFields(config, action);
   const _stamp = new Date().toISOString().replace("Z", "000");
   const frames = changes.map(({ id, pem }) => {
-    const data = { result: true, act: is3008 ? DONE[action] : action, id, pub: is3008 ? pem : undefined, _stamp };
+    const data = { result: true, act, id, pub: withKey ? pem : undefined, _stamp };
     return encodeFrame(busEvent("salt/key", data), "length");
   });
   const socket = connect({
@@ -59,26 +66,67 @@ async function announce(config: Config, action: KeyAction, changes: Change[]): P
   });
   try {
     await finished(socket.end(Buffer.concat(frames)), { readable: false });
+    return true;
   } catch (error) {
     const isMasterDown = errorCode(error) === "ENOENT" || errorCode(error) === "ECONNREFUSED";
     if (!isMasterDown) warn(`the keys are changed, but no salt/key event was fired: ${errorMessage(error)}`);
+    return !isMasterDown;
   } finally {
     socket.destroy();
   }
 }
 
-/** So that the next command finds the change in force. A master that is not serving reads the folders at its start. */
-async function waitForMaster(config: Config, ids: string[]): Promise<void> {
+/**
+ * So that the next command finds the change in force. False if no Brine master could be told: one that is not serving
+ * reads the folders at its start.
+ */
+async function tellMaster(config: Config, ids: string[], rotate: boolean): Promise<boolean> {
   try {
-    await askMaster(config, "sync-keys", { ids }, SYNC_TIMEOUT_MS);
+    await askMaster(config, "sync-keys", { ids, rotate }, SYNC_TIMEOUT_MS);
+    return true;
   } catch (error) {
     if (!["MASTER_NOT_RUNNING", "CONTROL_DENIED", "CONTROL_UNKNOWN_COMMAND"].includes(errorCode(error) ?? ""))
       throw error;
-    if (config.brine.cluster.nats.length === 0 || ids.length === 0) return;
+    if (config.brine.cluster.nats.length === 0) return false;
     const message = `the keys are changed here, but other members may not know: ${errorMessage(error)}`;
     throw new BrineError("CLUSTER_NOT_IN_STEP", message, {
       remedy: "They learn of it once this member is ready. To act sooner, make the change on a ready member.",
     });
+  }
+}
+
+/** For a master that could not be told. One that is down needs no request: it finds out at its start. */
+function askForRotation(config: Config, isMasterRunning: boolean): void {
+  try {
+    writeDropFile(config);
+  } catch (cause) {
+    if (!isMasterRunning && config.salt.rotate_aes_key) return;
+    const message = `the keys are changed, but ${config.salt.cachedir} takes no request for a new AES key`;
+    throw new BrineError("ROTATION_NOT_REQUESTED", `${message} (${errorCode(cause)})`, {
+      remedy: "Until the key rotates, a removed minion can read jobs. Make cachedir writable, and restart the master.",
+      cause,
+    });
+  }
+}
+
+async function forgetData(config: Config, folders: KeyFolders, ids: string[]): Promise<void> {
+  const hasKey = (id: string) => EXCLUSIVE_STATES.some((state) => folders.read(state, id) !== undefined);
+  try {
+    const data = (await import("../stored-targets.js")).openStoredData(config);
+    for (const id of ids) if (!hasKey(id)) data.forget(id);
+  } catch (error) {
+    warn(`the keys are deleted, but their data stays in ${config.salt.cachedir}: ${errorMessage(error)}`);
+  }
+}
+
+async function putInForce(config: Config, action: KeyAction, changes: Change[], rotate: boolean): Promise<void> {
+  const ids = changes.map(({ id }) => id);
+  const isMasterRunning = await announce(config, action, changes);
+  let told = false;
+  try {
+    told = await tellMaster(config, ids, rotate);
+  } finally {
+    if (rotate && !told) askForRotation(config, isMasterRunning);
   }
 }
 
@@ -91,6 +139,7 @@ export async function changeKeys(
 ): Promise<string[]> {
   const folders = new KeyFolders(config.salt.pki_dir);
   const changes: Change[] = [];
+  const changedIds = () => changes.map(({ id }) => id);
   try {
     for (const [state, ids] of keys) {
       for (const id of ids) {
@@ -98,17 +147,11 @@ export async function changeKeys(
         if (change) changes.push(change);
       }
     }
+    folders.flush(action === "delete" ? undefined : DONE[action], changedIds());
+    if (action === "delete" && !config.salt.preserve_minion_cache) await forgetData(config, folders, changedIds());
   } finally {
     // Even after an error half way: a key that is gone must lose its access.
-    if (changes.length > 0 && action !== "accept" && rotate) writeDropFile(config);
-    if (changes.length > 0) await announce(config, action, changes);
+    if (changes.length > 0) await putInForce(config, action, changes, rotate && action !== "accept");
   }
-  if (action === "delete" && !config.salt.preserve_minion_cache) {
-    const data = (await import("../stored-targets.js")).openStoredData(config);
-    const hasKey = (id: string) => EXCLUSIVE_STATES.some((state) => folders.read(state, id) !== undefined);
-    for (const { id } of changes) if (!hasKey(id)) data.forget(id);
-  }
-  const ids = changes.map(({ id }) => id);
-  await waitForMaster(config, ids);
-  return ids;
+  return changedIds();
 }

@@ -1,5 +1,6 @@
 import { KEY_FOLDERS, type KeyFolders, type KeyState } from "../../keys/folders.js";
 import { globMatches } from "../../targeting/glob.js";
+import { visible } from "../../visible-text.js";
 import { compareText } from "../../wire/python-text.js";
 import type { Dict } from "../../wire/value.js";
 
@@ -8,10 +9,19 @@ export const LISTED_STATES: KeyState[] = ["pending", "rejected", "accepted", "de
 
 export type KeyList = [KeyState, string[]][];
 
+/** These quote or escape by themselves, or are read by programs, which need the id itself. */
+const EXACT_OUTPUTTERS = ["json", "yaml", "raw", "pprint", "newline_values_only"];
+
+/** An id that cannot be taken for another. A space at either end is as unseen in a list as a zero-width one. */
+export function shownId(id: string): string {
+  return visible(id).replace(/^ | $/g, "<U+0020>");
+}
+
+/** An id can also be named as it is shown. */
 export function matchingNames(names: string[], globs: string): string[] {
   const patterns = globs.split(",");
   return names
-    .filter((name) => patterns.some((pattern) => globMatches(pattern, name)))
+    .filter((name) => patterns.some((pattern) => globMatches(pattern, name) || pattern === shownId(name)))
     .sort((left, right) => compareText(left.toLowerCase(), right.toLowerCase()) || compareText(left, right));
 }
 
@@ -22,11 +32,16 @@ export function listKeys(folders: KeyFolders, states: KeyState[], globs = "*"): 
 export const withoutEmpty = (keys: KeyList): KeyList => keys.filter(([, ids]) => ids.length > 0);
 
 /** By the name of each state's folder: its ids, or with `describe` a text for each id. */
-export function byFolder(keys: KeyList, describe?: (state: KeyState, id: string) => string): Dict {
+export function byFolder(
+  keys: KeyList,
+  outputter: string | undefined,
+  describe?: (state: KeyState, id: string) => string,
+): Dict {
+  const name = EXACT_OUTPUTTERS.includes(outputter ?? "") ? (id: string) => id : shownId;
   return new Map(
     keys.map(([state, ids]) => [
       KEY_FOLDERS[state],
-      describe ? new Map(ids.map((id) => [id, describe(state, id)])) : ids,
+      describe ? new Map(ids.map((id) => [name(id), describe(state, id)])) : ids.map(name),
     ]),
   );
 }

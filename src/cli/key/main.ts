@@ -1,14 +1,14 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { unlessMissing } from "../../errors.js";
-import { KeyFolders, type KeyState } from "../../keys/folders.js";
+import { openKeyFolders } from "../../keys/folder-identity.js";
+import type { KeyFolders, KeyState } from "../../keys/folders.js";
 import { fingerprint } from "../../keys/pem.js";
 import { readCommandLine } from "../command-line.js";
 import { EXIT, usageError, warn } from "../exit.js";
-import { oneLine } from "../output/style.js";
 import { Printer } from "../printer.js";
 import type { KeyAction } from "./changes.js";
-import { byFolder, LISTED_STATES, listKeys, matchingNames, withoutEmpty } from "./listing.js";
+import { byFolder, LISTED_STATES, listKeys, matchingNames, shownId, withoutEmpty } from "./listing.js";
 import { BRINE_KEY, type KeyLine } from "./options.js";
 
 /** When several are given, the first of these wins. */
@@ -51,22 +51,22 @@ async function change(
   const keys = withoutEmpty(listKeys(folders, action === "delete" ? LISTED_STATES : states, globs));
   if (keys.length === 0) {
     const names = ["unaccepted", ...states.slice(1)].join(", ").replace(/, (\w+)$/, " or $1");
-    printer.say(`The key glob '${globs}' does not match any ${names} keys.`);
+    printer.say(`The key glob '${shownId(globs)}' does not match any ${names} keys.`);
     return 0;
   }
   const { changeKeys, DONE } = await import("./changes.js");
   printer.say(`The following keys are going to be ${DONE[action]}:`);
-  await printer.show(byFolder(keys), "key");
+  await printer.show(byFolder(keys, printer.chosen), "key");
   if (!line.flag("yes") && !(await confirmed(action))) return 0;
   const changed = await changeKeys(line.config, action, keys, line.flag("rotate_aes_key", true));
-  for (const id of changed) printer.say(`Key for minion ${oneLine(id)} ${DONE[action]}.`);
+  for (const id of changed) printer.say(`Key for minion ${shownId(id)} ${DONE[action]}.`);
   return changed.length === keys.flatMap(([, ids]) => ids).length ? 0 : EXIT.failed;
 }
 
 async function showFingerprints(line: KeyLine, printer: Printer, folders: KeyFolders, globs: string): Promise<void> {
   const { pki_dir, hash_type } = line.config.salt;
   const keys = withoutEmpty(listKeys(folders, LISTED_STATES, globs));
-  const prints = byFolder(keys, (state, id) => fingerprint(folders.read(state, id) ?? "", hash_type));
+  const prints = byFolder(keys, printer.chosen, (state, id) => fingerprint(folders.read(state, id) ?? "", hash_type));
   const ownFiles = (unlessMissing(() => readdirSync(pki_dir)) ?? []).filter((name) => /\.(pem|pub)$/.test(name));
   const own = matchingNames(ownFiles, globs).map(
     (name) => [name, fingerprint(readFileSync(join(pki_dir, name), "utf8"), hash_type)] as const,
@@ -87,16 +87,16 @@ export async function main(argv: string[]): Promise<number> {
   const action = ACTIONS.find((name) => line.isGiven(name) || line.isGiven(`${name}_all`)) ?? "list";
   const argument = line.text(action, { fromConfig: false });
   const printer = await Printer.open(line);
-  const folders = new KeyFolders(line.config.salt.pki_dir);
+  const folders = openKeyFolders(line.config.salt);
   const globs = argument ?? "*";
   if (action === "list") {
     const states = STATES_BY_PREFIX.find(([prefix]) => prefix.test(argument ?? "all"))?.[1];
     if (!states) throw usageError(`'${argument}' is not a valid argument to '--list'`);
-    await printer.show(byFolder(listKeys(folders, states)), "key");
+    await printer.show(byFolder(listKeys(folders, states), printer.chosen), "key");
   } else if (action === "print") {
     const keys = withoutEmpty(listKeys(folders, LISTED_STATES, globs));
     await printer.show(
-      byFolder(keys, (state, id) => folders.read(state, id) ?? ""),
+      byFolder(keys, printer.chosen, (state, id) => folders.read(state, id) ?? ""),
       "key",
     );
   } else if (action === "finger") {

@@ -15,6 +15,7 @@ export function delayAnswers(member: Member): void {
   const shared = () => member.membership?.exchange.feed.flushed(SHARE_MS);
 
   for (const name of STORING_COMMANDS) after(minionCommands, name, shared);
+  after(minionCommands, "revoke_auth", ({ id }) => member.keysInForce([id]));
   after(clearCommands, "_auth", ({ load }) => member.membership?.keys.sent([load.text("id") ?? ""], SHARE_MS));
   after(clearCommands, "mk_token", (_request, reply) => {
     const token = Fields.parse(pack(reply))?.text("token");

@@ -15,6 +15,7 @@ import { throttled } from "../../log.js";
 import { StateFile } from "../../state-file.js";
 import type { Peer } from "../../transport/request/connection.js";
 import type { Master } from "../context.js";
+import { catchUpOnKeys } from "../features/upkeep.js";
 import type { JobRecord, OutgoingJob, Role, Undelivered } from "../role.js";
 import { delayAnswers } from "./answers.js";
 import { installClusterHealth } from "./health.js";
@@ -55,9 +56,7 @@ export class Member implements Role, Standing {
     this.name = config.brine.cluster.member ?? `${hostname()}:${ret_port}`;
     this.#options = { ...connectionOptions(config), name: `brine ${this.name}` };
     this.#vault = new Vault(masterKey.privateKey);
-    this.secrets = new ClusterSecrets(this.#vault, master.algorithms.cipher, known, () =>
-      this.membership?.rotation.request(),
-    );
+    this.secrets = new ClusterSecrets(this.#vault, master.algorithms.cipher, known, () => this.membership?.rotation);
     const whyWaiting = () => this.doubt ?? this.holdReason ?? "jobs came faster than NATS took them";
     this.jobs = new ClusterJobs(master, this.name, whyWaiting);
     this.newsroom = new Newsroom(master, (news) => this.membership?.exchange.send(news));
@@ -67,7 +66,12 @@ export class Member implements Role, Standing {
     // Keys from its time alone would know nothing of later removals if this master ran alone again.
     new StateFile(cachedir, "shared-key").remove();
     new SessionFiles(cachedir, 0, master.algorithms.cipher, log).dropAllBut(new Set());
-    known.open(known.outdated((id) => keys.accepted(id)));
+    const outdated = () => known.outdated((id) => keys.accepted(id));
+    known.open(keys.loaded ? outdated() : []);
+    keys.once("loaded", () => {
+      for (const id of outdated()) known.forget(id);
+    });
+    keys.guard.takesOlderCopies = true;
     keys.on("revoked", ({ id }) => known.forget(id));
   }
 
@@ -119,6 +123,7 @@ export class Member implements Role, Standing {
   }
 
   send(job: OutgoingJob, record: JobRecord): Promise<Undelivered | undefined> {
+    catchUpOnKeys(this.master);
     this.membership?.exchange.send({ kind: "job", job: record });
     const failure = this.jobs.add(job);
     this.membership?.offerJobs();
@@ -167,7 +172,7 @@ export class Member implements Role, Standing {
     await sleep(0);
     if (membership?.journal.hasLease) {
       await membership.exchange.feed.flushed(FAREWELL_MS);
-      membership.keys.saveMark();
+      await Promise.race([membership.keys.saveMark(), sleep(FAREWELL_MS, undefined, { ref: false })]);
       membership.left = true;
       await membership.journal.announced(FAREWELL_MS);
     }
@@ -193,8 +198,10 @@ export class Member implements Role, Standing {
     const logFailure = throttled(this.master.log, "error");
     for (let isFirst = true; !this.#closed.signal.aborted; isFirst = false) {
       try {
-        this.#trouble = await this.#takePart(firstTried);
-        if (!this.#closed.signal.aborted) this.master.log.error({ reason: this.#trouble }, "joining the cluster anew");
+        const { trouble } = this.master.keys;
+        this.#trouble = trouble?.message ?? (await this.#takePart(firstTried));
+        if (!trouble && !this.#closed.signal.aborted)
+          this.master.log.error({ reason: this.#trouble }, "joining the cluster anew");
       } catch (error) {
         if (isFirst && error instanceof BrineError) return refused(error);
         const code = error instanceof BrineError ? ` [${error.code}]` : "";

@@ -1,4 +1,5 @@
 import { randomBytes } from "node:crypto";
+import { REPLACING_KEY } from "../../auth/secrets.js";
 import { pickNumber, reviewDuty } from "../../cluster/claims.js";
 import type { Holds } from "../../cluster/holds.js";
 import { Journal } from "../../cluster/journal.js";
@@ -20,6 +21,8 @@ import type { Newsroom } from "./news.js";
 /** A member is behind if it has not read what the feed held this long ago. */
 const FEED_LAG_MS = 10_000;
 const VERIFY_MS = 3000;
+/** Such a member rotates after every removal, and jobs wait for that. */
+const NO_KEY_REPORT = { removing: false, checked: 0, unfit: 0, fetching: false };
 
 type Places = Record<"state" | "journal" | "feed", StreamPlace>;
 
@@ -71,9 +74,19 @@ export class Membership {
     const { boot } = this;
     const state = new State(connection, places.state);
     this.state = state;
-    this.keys = new SharedKeys(connection, state, master.keys, config.salt.pki_dir);
-    const onRotation = (): void => announceRotation(master);
-    this.rotation = new Rotation(connection, { config, state, journalId: places.journal.id, onRotation });
+    const announce = (): void => this.journal.announce();
+    this.keys = new SharedKeys(connection, state, master.keys, config.salt.pki_dir, announce);
+    this.rotation = new Rotation(connection, {
+      config,
+      state,
+      journalId: places.journal.id,
+      accepted: () => master.keys.acceptedIds,
+      removing: () => this.keys.removing,
+      jobsWait: () => jobs.waiting > 0,
+      fellows: () => this.journal.members.all.map(({ report }) => report.key ?? NO_KEY_REPORT),
+      announce,
+      onRotation: () => announceRotation(master),
+    });
     const members = () => this.journal.members;
     this.exchange = new Exchange(connection, places.feed, { master, newsroom, state, boot, members });
     this.journal = new Journal(connection, places.journal, {
@@ -85,6 +98,7 @@ export class Membership {
       settle: (written) => jobs.settle(written),
       receiveJobs: (received, seq, fresh) => {
         standing.serials.note(places.journal, seq);
+        this.rotation.noteJob();
         jobs.receive(received, seq, fresh);
       },
       review: () => this.#review(),
@@ -94,6 +108,7 @@ export class Membership {
   /** Why this member cannot be sure that it knows what the others know, if it cannot. */
   get doubt(): string | undefined {
     const { journal, exchange } = this;
+    if (this.standing.master.keys.trouble) return this.keys.trouble;
     if (this.#stage || !journal.hasLease) {
       if (!this.connection.link.connected) return "cut off from NATS: no server of brine.cluster.nats answers";
       const { trouble } = this.#stage ? this.state.stream : journal.stream;
@@ -111,7 +126,8 @@ export class Membership {
     const { awaited } = this.standing.holds;
     if (awaited > 0) return `${this.subscribers} of the cluster's ${awaited} subscribers are back`;
     const { late } = this.journal;
-    return late.length > 0 ? `waiting for word from ${late.join(", ")}` : undefined;
+    if (late.length > 0) return `waiting for word from ${late.join(", ")}`;
+    return this.rotation.holdsJobs ? REPLACING_KEY : undefined;
   }
 
   /** On all members. */
@@ -122,7 +138,16 @@ export class Membership {
   get report(): Report {
     const { name, master, out, staying, holds } = this.standing;
     const { number, dutySince, left } = this;
-    const own = { name, number, dutySince, left, out, subscribers: staying, holds: holds.active };
+    const own = {
+      name,
+      number,
+      dutySince,
+      left,
+      out,
+      subscribers: staying,
+      holds: holds.active,
+      key: this.rotation.report,
+    };
     return { ...own, inStep: !this.doubt, ready: master.checks.readiness().ok, hasData: this.exchange.hasData };
   }
 
@@ -134,6 +159,7 @@ export class Membership {
     if (!(await state.stream.reach(state.stream.place.lastSeq))) return;
     this.#stage = "bringing the key folders and the cluster into step";
     await this.keys.start();
+    if (ended.aborted) return;
     const distrustKey = this.standing.serials.isBeyond(this.places.journal);
     await this.rotation.start({ distrustKey });
     if (ended.aborted) return;
@@ -143,6 +169,7 @@ export class Membership {
     adopt();
     journal.members.on("joined", ({ report }) => log.info({ member: report.name }, "a member is there"));
     journal.members.on("gone", ({ report: { name, left, subscribers } }) => {
+      this.rotation.noteMemberGone();
       if (left) log.info({ member: name }, "a member has left");
       else log.warn({ member: name, subscribers }, "a member has fallen silent; its minions miss jobs until they move");
     });
@@ -153,6 +180,7 @@ export class Membership {
 
   /** Writes a beat now if that would send jobs on their way. */
   offerJobs(): void {
+    if (!this.#stage) this.rotation.review();
     if (this.standing.jobs.unwritten && this.#mayWriteJobs) this.journal.announce();
   }
 

@@ -2,6 +2,7 @@ import { mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { takeDropFile } from "../../keys/drop-file.js";
 import { isKeyFileName } from "../../keys/folders.js";
+import { addKeyChecks } from "../../keys/health.js";
 import { throttled } from "../../log.js";
 import { StateFile } from "../../state-file.js";
 import type { Master } from "../context.js";
@@ -10,6 +11,8 @@ import { launchJob } from "../launch.js";
 /** Stock `salt-run`, salt-api and the workers expect these in the cache. */
 const SALT_FOLDERS = ["jobs", "proc", "tokens", "queues", "syndics", "minions"];
 const CHORE_INTERVAL_MS = 500;
+/** salt-key asks for a rotation within this of every removal, even that of a key which was never used. */
+const ECHO_MS = 15_000;
 
 function subscriberRecord(cachedir: string): StateFile<number> {
   return new StateFile(cachedir, "subscribers");
@@ -38,19 +41,21 @@ export function installUpkeep(master: Master): void {
   };
   for (const name of SALT_FOLDERS) mkdirSync(join(config.salt.cachedir, name), { recursive: true });
 
-  keys.on("revoked", ({ id }) => {
-    presence.forget(id);
-    if (!config.salt.preserve_minion_cache && !keys.accepted(id)) data.forget(id);
+  keys.on("revoked", ({ id }) => presence.forget(id));
+  keys.on("removed", (id) => {
+    if (!config.salt.preserve_minion_cache) data.forget(id);
   });
+  addKeyChecks(master.checks, keys);
 
   function checkDropFile(): void {
-    if (takeDropFile(config)) secrets.requestRotation();
+    catchUpOnKeys(master);
   }
   guarded(checkDropFile)();
   every(CHORE_INTERVAL_MS, checkDropFile);
-  master.control.handle("sync-keys", ({ ids }) => {
+  master.control.handle("sync-keys", ({ ids, rotate }) => {
     const changed = Array.isArray(ids) ? ids.map(String).filter(isKeyFileName) : [];
-    for (const id of changed) keys.touch(id);
+    keys.confirm(changed);
+    if (rotate === true && !config.salt.rotate_aes_key) secrets.requestRotation();
     return role.keysInForce(changed);
   });
 
@@ -65,6 +70,14 @@ export function installUpkeep(master: Master): void {
   master.onStop(guarded(recordSubscribers));
 
   if (config.salt.presence_events) every(Math.max(1, config.salt.loop_interval) * 1000, presenceReporter(master));
+}
+
+/** Acts on all that `salt-key` has done by now. It tells nobody, so this comes before each job. */
+export function catchUpOnKeys({ config, keys, secrets }: Master): void {
+  keys.review();
+  if (!takeDropFile(config)) return;
+  const isEcho = config.salt.rotate_aes_key && performance.now() - keys.lastRemovalAt < ECHO_MS;
+  if (!isEcho) secrets.requestRotation();
 }
 
 function presenceReporter({ presence, bus, duty }: Master): () => void {

@@ -1,0 +1,153 @@
+import { chmodSync, cpSync, existsSync, mkdirSync, readdirSync, renameSync, rmSync } from "node:fs";
+import t from "tap";
+import { checks, failedStart, withoutNamespaces, withoutOtherUser } from "../health/helpers.js";
+import { createSite, eventually, newKeyPair } from "../support/index.js";
+import { answeredBy, inMountsOf, rotations, unready } from "./helpers.js";
+
+t.jobs = 2;
+
+const signInAt = async (site, id, options) =>
+  (await (await site.createSimulated(id, { accept: false, ...options })).session.signIn()).state;
+
+t.test("a lone master whose key folders go", async (t) => {
+  const site = await createSite(t, { auto_accept: true, brine: { keys: { rotation_gap_seconds: 0 } } });
+  site.configure({ autoreject_file: site.write("rules/reject", "banned*\n") });
+  await site.startBrine();
+  const fleet = await site.startCrowd(3, { reconnectMs: 50 });
+  const [m1] = fleet;
+  const thief = await newKeyPair();
+  for (const minion of fleet) await minion.ask({ cmd: "_mine", data: { name: minion.id } });
+  const mine = () => m1.ask({ cmd: "_mine_get", tgt: "*", tgt_type: "glob", fun: "name" });
+  const nothingIsLost = async (t) => {
+    await site.master.ready();
+    t.same(readdirSync(site.path("pki/minions")), ["m1", "m2", "m3"]);
+    t.same(await mine(), { m1: "m1", m2: "m2", m3: "m3" });
+  };
+  await eventually(async () => (await site.run("brine-key", ["-L"])).code === 0);
+
+  for (const name of ["pki", "pki/minions", "pki/minions_rejected"]) {
+    await t.test(`${name} is moved away and put back`, async (t) => {
+      renameSync(site.path(name), site.path("away"));
+      t.equal(await signInAt(site, "m2", { keys: thief }), "full", "nobody takes over an id");
+      t.equal(await signInAt(site, "m2"), "accepted", "a known minion signs in");
+      await unready(site, site.path(name));
+      await answeredBy(site, fleet);
+      t.match(await site.run("brine-key", ["-L"]), { code: 1, stdout: /^$/, stderr: site.path(name) });
+      t.notOk(existsSync(site.path(name)), "its place stays free");
+      renameSync(site.path("away"), site.path(name));
+      await nothingIsLost(t);
+      t.equal(rotations(site), 0);
+    });
+  }
+
+  await t.test("a move to another disk, which deletes file after file", async (t) => {
+    cpSync(site.pkiDir, site.path("away"), { recursive: true });
+    rmSync(site.path("pki/minions/m3"));
+    await eventually(async () => (await site.metric("brine_minions_accepted")) === 2, { intervalMs: 1 });
+    rmSync(site.pkiDir, { recursive: true });
+    await unready(site, site.pkiDir);
+    renameSync(site.path("away"), site.pkiDir);
+    await nothingIsLost(t);
+  });
+
+  await t.test("an older copy takes the folder's place", async (t) => {
+    renameSync(site.path("pki/minions"), site.path("away"));
+    cpSync(site.path("away/m1"), site.path("pki/minions/m1"));
+    await unready(site, "lacks 2 of its 3 keys");
+    cpSync(site.path("away"), site.path("pki/minions"), { recursive: true });
+    await nothingIsLost(t);
+    rmSync(site.path("away"), { recursive: true });
+  });
+
+  await t.test("a start on an empty mount point", async (t) => {
+    await site.master.stop();
+    renameSync(site.path("pki/minions"), site.path("away"));
+    mkdirSync(site.path("pki/minions"));
+    t.match(await site.run("brine-master", ["check"]), { code: 1, stdout: /FAIL +minion keys .*minions is empty/ });
+    t.match(await site.run("brine-key", ["-y", "-d", "m1"]), { code: 1, stderr: /minions is empty/ });
+    await site.startBrine({ wait: false });
+    await unready(site, site.path("pki/minions"));
+    await t.rejects(site.publish(), /does not know its minions/);
+    t.equal(await signInAt(site, "m2", { keys: thief }), "full");
+    t.same(readdirSync(site.path("cache/sessions")).slice(0, 2), ["m1", "m2"]);
+    renameSync(site.path("away"), site.path("pki/minions"));
+    await nothingIsLost(t);
+  });
+
+  await t.test("a start without pki_dir makes none", async (t) => {
+    await site.master.stop();
+    renameSync(site.pkiDir, site.path("away"));
+    t.match(await failedStart(site), { code: "MASTER_KEY_MISSING" });
+    t.notOk(existsSync(site.pkiDir));
+    renameSync(site.path("away"), site.pkiDir);
+    await site.startBrine();
+  });
+
+  await t.test("an autoreject_file that has gone lets nobody in unasked", async (t) => {
+    renameSync(site.path("rules"), site.path("away"));
+    t.equal(await signInAt(site, "banned1"), "pending");
+    renameSync(site.path("away"), site.path("rules"));
+    t.equal(await signInAt(site, "banned1"), "refused");
+  });
+
+  await t.test("deleting every key is no fault", async (t) => {
+    for (const { id } of fleet) rmSync(site.path("pki/minions", id));
+    await eventually(() => readdirSync(site.path("cache/mine")).length === 0);
+    t.equal(await site.metric("brine_minions_accepted"), 0);
+    t.equal((await site.health("/readyz")).status, 200);
+    await site.restartBrine();
+  });
+});
+
+t.test("key folders that the master's user may not read", { skip: withoutOtherUser() }, async (t) => {
+  const site = await createSite(t, { user: "nobody", auto_accept: true });
+  await site.startBrine();
+  const [m1] = await site.startCrowd(2, { accept: false, subscribe: false });
+  chmodSync(site.path("pki/minions"), 0);
+  await unready(site, `${site.path("pki/minions")} cannot be read (EACCES)`);
+  t.same(await m1.ask({ cmd: "_file_envs" }), ["base"]);
+  chmodSync(site.path("pki/minions"), 0o755);
+  await site.master.ready();
+
+  chmodSync(site.path("pki/minions/m2"), 0);
+  await site.restartBrine();
+  t.match((await checks(site)).key_files, { ok: false, detail: `1 key files in ${site.pkiDir} cannot be read` });
+  t.equal(await site.metric("brine_minions_accepted"), 2, "its minion is still a target");
+  chmodSync(site.path("pki/minions/m2"), 0o644);
+  await eventually(async () => (await checks(site)).key_files.ok);
+});
+
+t.test("key folders and a cache on mounts of their own", { skip: withoutNamespaces }, async (t) => {
+  const site = await createSite(t, { brine: { keys: { rotation_gap_seconds: 0 } } });
+  for (const name of ["disk", "pki/minions", "pki/minions_denied"]) mkdirSync(site.path(name), { recursive: true });
+  const mounts = `cd ${site.dir}; mount --bind disk pki/minions; mount -t tmpfs none pki/minions_denied; exec "$@"`;
+  await site.startBrine({ wrapper: ["unshare", "-m", "sh", "-ec", mounts, "sh"] });
+  const inside = inMountsOf(site);
+  const key = async (...args) => (await inside.run("brine-key", ["-y", ...args])).code;
+
+  await t.test("keys move in both directions", async (t) => {
+    for (const id of ["web1", "web2"]) t.equal(await signInAt(site, id), "pending");
+    t.equal(await key("-A"), 0);
+    t.equal(await signInAt(site, "web1", { keys: await newKeyPair() }), "refused");
+    t.equal(await key("-r", "web2", "--include-accepted"), 0);
+    t.same([readdirSync(site.path("disk")), readdirSync(site.path("pki/minions_rejected"))], [["web1"], ["web2"]]);
+    t.match((await inside.run("brine-key", ["-l", "denied"])).stdout, /web1/);
+    t.equal(await signInAt(site, "web1"), "accepted");
+  });
+
+  await t.test("an unmount is not taken for a deletion", async (t) => {
+    await inside.sh("umount pki/minions");
+    await unready(site, site.path("pki/minions"));
+    await inside.sh("mount --bind disk pki/minions");
+    await site.master.ready();
+    t.equal(await signInAt(site, "web1"), "accepted");
+  });
+
+  await t.test("brine-key -d needs no writable cache", async (t) => {
+    const [bus, before] = [await site.listen(), rotations(site)];
+    await inside.sh("mount --bind cache cache; mount -o remount,bind,ro cache");
+    t.equal(await key("-d", "web1"), 0);
+    t.match((await bus.waitFor("salt/key")).data, { act: "delete", id: "web1" });
+    await eventually(() => rotations(site) === before + 1);
+  });
+});

@@ -1,0 +1,64 @@
+/** Minions that still have not come for a key this long after the last one did are not coming. */
+const QUIET_MS = 3000;
+/** Lets a minion open its job with the key that it has just been sent. */
+const GRACE_MS = 300;
+
+/**
+ * Who was given one AES key by this master. A minion fetches a key when it meets a job that it cannot read, and loses
+ * that job if the key is replaced first, so this also says when a replacement is safe.
+ */
+export class KeyHolders {
+  /** False if others may hold the key too: it is older than this process, or a master that gave it out has gone. */
+  complete: boolean;
+  readonly #ids = new Set<string>();
+  readonly #awaited: Set<string>;
+  readonly #gapMs: number;
+  readonly #madeAt: number;
+  #firstJobAt: number | undefined;
+  #lastFetchAt = Number.NEGATIVE_INFINITY;
+
+  /** `awaited` are the minions that may come for the key. One that `isRotation` starts a gap. */
+  constructor(options: { awaited: Iterable<string>; gapSeconds: number; complete: boolean; isRotation: boolean }) {
+    this.complete = options.complete;
+    this.#awaited = new Set(options.awaited);
+    this.#gapMs = options.gapSeconds * 1000;
+    this.#madeAt = options.isRotation ? performance.now() : Number.NEGATIVE_INFINITY;
+  }
+
+  /** Removals this soon after a rotation share the next one, unless a job comes between them. */
+  get inGap(): boolean {
+    return performance.now() - this.#madeAt < this.#gapMs;
+  }
+
+  /** Minions are on their way to get this key for a job. It ends one gap after the first job at the latest. */
+  get fetching(): boolean {
+    const now = performance.now();
+    if (this.#firstJobAt === undefined || now - this.#firstJobAt >= this.#gapMs) return false;
+    return now - Math.max(this.#firstJobAt, this.#lastFetchAt) < (this.#awaited.size > 0 ? QUIET_MS : GRACE_MS);
+  }
+
+  mayInclude(id: string): boolean {
+    return !this.complete || this.#ids.has(id);
+  }
+
+  noteGrant(id: string): void {
+    this.#ids.add(id);
+    if (this.#awaited.delete(id)) this.#lastFetchAt = performance.now();
+  }
+
+  noteJob(): void {
+    this.#firstJobAt ??= performance.now();
+  }
+
+  noteRevoked(id: string): void {
+    this.#awaited.delete(id);
+  }
+
+  /** The holders of the key that replaces this one. */
+  next(accepted: ReadonlySet<string>): KeyHolders {
+    // Without a job, nobody had a reason to come for this key.
+    const active = this.#firstJobAt === undefined ? [...this.#ids, ...this.#awaited] : [...this.#ids];
+    const awaited = this.complete ? active.filter((id) => accepted.has(id)) : accepted;
+    return new KeyHolders({ awaited, gapSeconds: this.#gapMs / 1000, complete: true, isRotation: true });
+  }
+}
