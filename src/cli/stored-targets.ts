@@ -2,7 +2,7 @@
 import { pino } from "pino";
 import { expandTarget, type Target } from "../client/target.js";
 import type { Config } from "../config/config.js";
-import { KeyFolders } from "../keys/folders.js";
+import { openKeyFolders } from "../keys/folder-identity.js";
 import { MinionDataCache } from "../minion-data/cache.js";
 import { Targets } from "../targeting/targets.js";
 import { compareText } from "../wire/python-text.js";
@@ -18,7 +18,7 @@ export function openStoredData(config: Config): MinionDataCache {
 
 export async function matchStored(config: Config, target: Target): Promise<string[]> {
   const { tgt, tgtType, delimiter } = await expandTarget(config, target);
-  const accepted = new Set(new KeyFolders(config.salt.pki_dir).list("accepted").sort(compareText));
+  const accepted = new Set(openKeyFolders(config.salt).list("accepted").sort(compareText));
   const targets = new Targets({ config, accepted: () => accepted, data: openStoredData(config) });
   const { minions, refusal } = targets.resolve(tgt, tgtType, { delimiter });
   if (refusal) throw refusal;

@@ -56,7 +56,7 @@ function explain(config: Config, cause: unknown, isRunning: boolean): BrineError
       "EVENT_BUS_DENIED",
       `this user has no permission to open the sockets in ${config.salt.sock_dir}`,
       {
-        remedy: "Run the command as root or the master's user, or list this user in publisher_acl.",
+        remedy: "Run the command as root or the master's user, or add this publisher_acl user to the master's group.",
         cause,
       },
     );

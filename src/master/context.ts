@@ -1,6 +1,6 @@
 import type { Permissions } from "../acl/permissions.js";
 import type { PublisherAcl } from "../acl/publisher.js";
-import type { AccessKeys } from "../auth/access-keys.js";
+import type { AccessKeys, UserKeys } from "../auth/access-keys.js";
 import type { Algorithms } from "../auth/algorithms.js";
 import type { DecryptionFailures } from "../auth/decryption-failures.js";
 import type { KnownMinions } from "../auth/known-minions.js";
@@ -83,10 +83,11 @@ export interface Surroundings {
   readonly checks: Checks;
   readonly metrics: Metrics;
   readonly control: Control;
+  readonly userKeys: UserKeys;
 }
 
 /** The parts of a running master. Each feature adds its commands, checks and metrics to it. */
-export interface Master extends Surroundings {
+export interface Master extends Omit<Surroundings, "userKeys"> {
   readonly phase: Phase;
   /** Milliseconds since the epoch. */
   readonly startedAt: number;

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { setFlagsFromString } from "node:v8";
+import { issueUserKeys, type UserKeys } from "../auth/access-keys.js";
 import type { Config } from "../config/config.js";
 import { BrineError, errorCode } from "../errors.js";
 import { Checks } from "../health/checks.js";
@@ -78,12 +79,19 @@ export class Daemon {
     const { log } = this.#logging;
     const endpoints = endpointsOf(config);
     for (const endpoint of Object.values(endpoints)) requireUsablePort(endpoint);
-    const writePidfile = await this.#takeOverHost();
+    const { writePidfile, userKeys } = await this.#takeOverHost();
     await this.#control.listen(controlSocketPath(config), log).catch((cause: unknown) => {
       throw unusablePath(config, "sock_dir", cause);
     });
 
-    this.#starting = startMaster({ config, log, checks: this.#checks, metrics: this.#metrics, control: this.#control });
+    this.#starting = startMaster({
+      config,
+      log,
+      checks: this.#checks,
+      metrics: this.#metrics,
+      control: this.#control,
+      userKeys,
+    });
     const master = await this.#starting;
     if (this.#stopping) return;
     this.#master = master;
@@ -101,13 +109,15 @@ export class Daemon {
   }
 
   /** Does all that may need root, and then gives root up, so that every later file and child is the user's. */
-  async #takeOverHost(): Promise<() => void> {
+  async #takeOverHost(): Promise<{ writePidfile: () => void; userKeys: UserKeys }> {
     const { config } = this;
     const account = accountToBecome(config);
     createFolders(config, account);
     await lockSockDir(config, account, this.#logging.log);
     const pidfile = openPidfile(config);
     process.on("exit", pidfile.remove);
+    requireWritable(config, "cachedir");
+    const userKeys = issueUserKeys(config, this.#logging.log);
     if (account) {
       this.#logging.handOver(account);
       const { noteHolders } = await import("../transport/bind/diagnosis.js");
@@ -116,7 +126,7 @@ export class Daemon {
     }
     this.#logging.open();
     for (const option of MASTER_FOLDERS) requireWritable(config, option);
-    return pidfile.write;
+    return { writePidfile: pidfile.write, userKeys };
   }
 
   #describeSelf(): void {

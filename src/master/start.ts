@@ -97,7 +97,7 @@ class RunningMaster implements Master {
   private stopping: Promise<void> | undefined;
 
   constructor(
-    { config, log, checks, metrics, control }: Surroundings,
+    { config, log, checks, metrics, control, userKeys }: Surroundings,
     readonly salt: SaltInstall | undefined,
     OwnRole: new (master: Master) => Role,
   ) {
@@ -106,7 +106,7 @@ class RunningMaster implements Master {
     this.checks = checks;
     this.metrics = metrics;
     this.control = control;
-    const { cachedir, pki_dir, max_event_size, loop_interval } = config.salt;
+    const { cachedir, max_event_size, loop_interval } = config.salt;
     this.dialect = saltDialect(config, salt);
     this.refusals = new Refusals(log, metrics);
     this.bus = new EventBus(max_event_size, salt && salt.major < 3008 ? "" : "+00:00");
@@ -119,13 +119,13 @@ class RunningMaster implements Master {
     this.algorithms = new Algorithms(config, this.dialect, this.masterKey.privateKey);
     for (const warning of this.algorithms.warnings) log.warn(warning);
     this.decryptionFailures = new DecryptionFailures(this);
-    this.keys = new MinionKeys(pki_dir, log);
+    this.keys = new MinionKeys(config.salt, log);
     this.keys.start(loop_interval);
     this.known = new KnownMinions(cachedir, log);
     this.targets = new Targets({ config, accepted: () => this.keys.acceptedIds, data: this.data });
     this.permissions = new Permissions(this);
     this.publisherAcl = new PublisherAcl(config, this.permissions);
-    this.accessKeys = new AccessKeys(config, log, (user) => this.publisherAcl.entriesOf(user).length > 0);
+    this.accessKeys = new AccessKeys(config, userKeys);
 
     this.duty = new Duty(OwnRole === Lone);
     this.role = new OwnRole(this);

@@ -8,7 +8,7 @@ import { requireSupportedOptions, reviewOptions } from "../../config/review.js";
 import { BrineError, errorMessage } from "../../errors.js";
 import { askMaster } from "../../health/control-client.js";
 import { judgeLimitForFleet } from "../../health/process-figures.js";
-import { KeyFolders } from "../../keys/folders.js";
+import { checkKeyFolders } from "../../keys/folder-identity.js";
 import { findMasterKey, readOwnKey } from "../../keys/master-key.js";
 import { parsePublicKey } from "../../keys/pem.js";
 import { accountToBecome, become, currentUser, MASTER_FOLDERS, requireWritable } from "../../master/process/account.js";
@@ -167,7 +167,7 @@ function checkMasterKeys(config: Config, report: Report): string {
 }
 
 function checkFleet(config: Config, report: Report): void {
-  const folders = new KeyFolders(config.salt.pki_dir);
+  const folders = checkKeyFolders(config.salt);
   const accepted = folders.list("accepted");
   const broken = accepted.filter((id) => !parsePublicKey(folders.read("accepted", id) ?? ""));
   report.line("ok", "minion keys", `${accepted.length} accepted, ${folders.list("pending").length} pending`);

@@ -68,6 +68,7 @@ async function publish(master: Master, request: ClearRequest, { batches, syndics
     rights === "all" || permissions.allowUser(rights, { fun, arg: load.value("arg") ?? [], minions: on });
   const confined = !isAllowed("any");
   if (confined && !isAllowed([...minions, ...hosts])) return refuse("Authorization", user);
+  if (master.role.objection) return { error: master.role.objection };
   if (refusal || (minions.length === 0 && !config.salt.order_masters)) {
     const error = fault ?? `Master could not resolve minions for target ${pyStr(tgt)}`;
     syndics.reportUnsent(load, fault);

@@ -4,6 +4,7 @@ import { dirname } from "node:path";
 import { fileURLToPath } from "node:url";
 import type { Config } from "../../config/config.js";
 import { BrineError, errorMessage } from "../../errors.js";
+import { findMasterKey } from "../../keys/master-key.js";
 
 export type Account = UserInfo<string>;
 
@@ -64,6 +65,8 @@ export function createFolders(config: Config, account: Account | undefined): voi
   for (const option of MASTER_FOLDERS) {
     const path = config.salt[option];
     if (existsSync(path)) continue;
+    // Throws if it was moved away. An empty one would be in the way of putting it back.
+    if (option === "pki_dir") findMasterKey(config);
     try {
       mkdirSync(dirname(path), { recursive: true, mode: 0o755 });
       const created = mkdirSync(path, { recursive: true, mode: option === "pki_dir" ? 0o700 : 0o755 });
