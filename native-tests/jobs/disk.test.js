@@ -59,6 +59,17 @@ t.test("trouble with the job cache's disk", { skip: needsMounts }, async (t) => 
     await healthShows(/\[\+\] job_cache_space/);
   });
 
+  await t.test("one minion cannot fill it, with bytes or with inodes", async (t) => {
+    const [large, many] = await site.startCrowd(2, { prefix: "flood", subscribe: false });
+    const report = (from, value) => from.ask({ cmd: "_return", jid: "req", fun: "test.echo", return: value });
+    for (let n = 0; n < 100; n++) await report(large, `${n}`.padEnd(300_000));
+    for (let n = 0; n < 500; n++) await report(many, n);
+    await master.waitForLog(/past its share of the disk's free space/);
+    t.equal(await site.metric("brine_job_cache_write_failures_total"), 0);
+    await ping(brineProgram("brine"));
+    t.same(await command(brineProgram("brine-run"), "jobs.lookup_jid", minion.jobs.at(-1).jid), { m1: true });
+  });
+
   for (const [name, { cause, cure, reason }] of Object.entries(TROUBLES)) {
     await t.test(`when it is ${name}, jobs reach the caller, health and log say so, and it heals`, async (t) => {
       const logged = master.log.length;
@@ -77,6 +88,13 @@ t.test("trouble with the job cache's disk", { skip: needsMounts }, async (t) => 
     });
   }
 
+  await t.test("when it is not mounted, that is an error and not an empty cache", async (t) => {
+    // Outside the master's namespace, the folder is the bare mount point.
+    const { code, stderr } = await site.run("brine-run", ["jobs.list_jobs"]);
+    t.not(code, 0);
+    t.match(stderr, `${site.path("cache/jobs")} cannot be read: its disk is not mounted`);
+  });
+
   await t.test("stock salt still shows results after many jobs on a full disk", { skip: withoutSalt }, async (t) => {
     for (let job = 0; job < 200; job++) {
       if (job % 20 === 0) await shell(FILL_SPACE);
@@ -85,6 +103,11 @@ t.test("trouble with the job cache's disk", { skip: needsMounts }, async (t) => 
     await shell(FILL_SPACE);
     t.same(await ping([saltProgram(NEWEST, "salt")]), { m1: true });
     t.ok((await site.metric("brine_job_cache_write_failures_total")) > 0);
+  });
+
+  await t.test("health names a disk that is unmounted under the master", async (t) => {
+    await shell('cd / && umount -l "$0"');
+    await t.resolves(healthShows(/\[!\] job_cache: .*cache\/jobs cannot be read: its disk is not mounted/));
   });
 });
 

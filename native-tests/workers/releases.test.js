@@ -1,7 +1,7 @@
 import t from "tap";
 import { pack } from "../../dist/wire/codec.js";
 import { createSite, withoutSalt } from "../support/index.js";
-import { logins, PASSWORD, PROBE_REACTION, pillarOf, publish, reactorListens, rootKey, runOn } from "./helpers.js";
+import { logins, PASSWORD, pillarOf, publish, rootKey, runOn } from "./helpers.js";
 
 const FILES = {
   "pillar/top.sls": "base:\n  '*': [users, python]\n  'G@role:{{ grains.role }}': [facts]\n",
@@ -30,7 +30,6 @@ def ext_pillar(minion_id, pillar, rack):
 `,
   "reactor/deploy.sls":
     "deploy: {local.test.echo: [{tgt: {{ data.id }} }, {args: [{text: {{ data.data.version }} }]}]}",
-  "reactor/probe.sls": PROBE_REACTION,
 };
 
 for (const release of ["3006", "3007", "3008"]) {
@@ -54,10 +53,7 @@ for (const release of ["3006", "3007", "3008"]) {
     await stock.kill();
 
     site.configure({
-      reactor: [
-        { "deploy/*": [site.path("reactor/deploy.sls")] },
-        { "probe/question": [site.path("reactor/probe.sls")] },
-      ],
+      reactor: [{ "deploy/*": [site.path("reactor/deploy.sls")] }],
       peer_run: { web1: ["test.arg"] },
       ...logins({ alice: ["test.*", "@runner", "@wheel"] }),
     });
@@ -79,7 +75,6 @@ for (const release of ["3006", "3007", "3008"]) {
     });
 
     await t.test("a reactor turns event.send into exactly one job", async (t) => {
-      await reactorListens(site, bus);
       for (const version of ["first", "second"]) {
         await runOn(site, bus, "web1", "event.send", "deploy/web", { version });
         await bus.waitFor(({ tag, data }) => tag.endsWith("/ret/web1") && data.return === version);

@@ -70,11 +70,8 @@ t.test("a site with engines, a schedule and a returner", { skip: withoutSalt }, 
   await t.test("the schedule runs", (t) => t.resolves(bus.waitFor("schedule/tick")));
 
   await t.test("events reach event_return", async (t) => {
-    const isNoted = async () => {
-      await site.fireEvent("probe", {});
-      return readFileSync(ledger, "utf8").includes("event probe\n");
-    };
-    await t.resolves(eventually(isNoted, { intervalMs: 500 }));
+    await site.fireEvent("probe", {});
+    await t.resolves(noted("event probe"));
   });
 
   await t.test("jobs and returns reach an external job cache, which is also cleaned", async (t) => {

@@ -86,6 +86,9 @@ t.test("a pool of two", { skip: withoutSalt }, async (t) => {
     const gates = [site.path("first"), site.path("second")];
     const stuck = [one, two].map((minion, index) => pillarOf(minion, { grains: { gate: gates[index] } }));
     await Promise.all(gates.map(pidAt));
+    const workersCheck = async () => /.*salt-workers.*/.exec((await site.health("/readyz?verbose")).body)[0];
+    t.match(await workersCheck(), "[+]", "busy is not hung");
+    await eventually(async () => /^\[!\].*no worker has made progress/.test(await workersCheck()));
     const waiting = [pillarOf(await signIn("three")), pillarOf(await signIn("four"))];
     await eventually(async () => (await site.metric("brine_worker_queue")) === 2);
 
@@ -93,10 +96,11 @@ t.test("a pool of two", { skip: withoutSalt }, async (t) => {
     t.equal(await runOn(site, bus, pinged.id, "test.ping"), true);
     const { status, body } = await site.health("/readyz?verbose");
     t.equal(status, 200);
-    t.match(body, /\[!\] salt-workers: a pillar call failed \(queue-full\)/);
+    t.match(body, /\[!\] salt-workers: .* 2 busy, 2 waiting/);
 
     for (const gate of gates) rmSync(gate);
     for (const pillar of await Promise.all([...stuck, ...waiting])) t.strictSame(Object.keys(pillar), ["worker"]);
+    t.match(await workersCheck(), /\[!\] salt-workers: a pillar call failed \(queue-full\)/);
   });
 
   await t.test("a worker killed in mid-call fails that call alone, by name", async (t) => {

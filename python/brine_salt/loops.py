@@ -20,14 +20,16 @@ RENEW = 75
 """The exit status of a loop that asks for a fresh process. The git libraries leak, so Salt renews these too."""
 
 Updated = Callable[[], None]
+Rest = Callable[[float], None]
+"""Sleeps, and tells the master when to expect the next word, so that it notices a round that hangs."""
 
 
-def _update_files(opts: Opts, updated: Updated) -> None:
+def _update_files(opts: Opts, updated: Updated, rest: Rest) -> None:
     open_fileserver(opts).init()
     salt.daemons.masterapi.clean_fsbackend(opts)
     updater = salt.master.FileserverUpdate(opts)
     due_at = dict.fromkeys(updater.buckets, 0.0)
-    for _ in _rounds(1, opts["fileserver_interval"]):
+    for _ in _rounds(rest, 1, opts["fileserver_interval"]):
         is_first = not any(due_at.values())
         for interval, backends in updater.buckets.items():
             if time.monotonic() >= due_at[interval]:
@@ -37,41 +39,41 @@ def _update_files(opts: Opts, updated: Updated) -> None:
             updated()
 
 
-def _update_git_pillar(opts: Opts, updated: Updated) -> None:
+def _update_git_pillar(opts: Opts, updated: Updated, rest: Rest) -> None:
     repositories = salt.daemons.masterapi.init_git_pillar(opts)
-    for _ in _rounds(max(1, opts["git_pillar_update_interval"]), opts["maintenance_interval"]):
+    for _ in _rounds(rest, max(1, opts["git_pillar_update_interval"]), opts["maintenance_interval"]):
         for repository in repositories:
             repository.fetch_remotes()
         updated()
 
 
-def _run_schedule(opts: Opts, _updated: Updated) -> None:
+def _run_schedule(opts: Opts, _updated: Updated, rest: Rest) -> None:
     runners = salt.runner.RunnerClient({**opts, "quiet": True}).functions_dict()
     schedule = salt.utils.schedule.Schedule(opts, runners, returners=salt.loader.returners(opts, {}))
     while True:
         schedule.eval()
         schedule.cleanup_subprocesses()
-        time.sleep(max(1, min(opts["loop_interval"], schedule.loop_interval)))
+        rest(max(1, min(opts["loop_interval"], schedule.loop_interval)))
 
 
-def _expire_external_jobs(opts: Opts, _updated: Updated) -> None:
+def _expire_external_jobs(opts: Opts, _updated: Updated, rest: Rest) -> None:
     returners = salt.minion.MasterMinion(opts, states=False, rend=False).returners
     clean = f"{opts['master_job_cache']}.clean_old_jobs"
-    for _ in _rounds(max(1, opts["loop_interval"]), opts["maintenance_interval"]):
+    for _ in _rounds(rest, max(1, opts["loop_interval"]), opts["maintenance_interval"]):
         if clean in returners:
             returners[clean]()
 
 
-def _rounds(pause_seconds: float, lifetime_seconds: float) -> Iterator[None]:
+def _rounds(rest: Rest, pause_seconds: float, lifetime_seconds: float) -> Iterator[None]:
     renew_at = time.monotonic() + lifetime_seconds
     while True:
         yield
-        time.sleep(pause_seconds)
+        rest(pause_seconds)
         if time.monotonic() >= renew_at:
             sys.exit(RENEW)
 
 
-LOOPS: dict[str, Callable[[Opts, Updated], None]] = {
+LOOPS: dict[str, Callable[[Opts, Updated, Rest], None]] = {
     "fileserver": _update_files,
     "git_pillar": _update_git_pillar,
     "schedule": _run_schedule,

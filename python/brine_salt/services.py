@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import logging
+import os
 import signal
 import sys
 import time
@@ -15,6 +17,8 @@ import salt.utils.process
 
 from brine_salt import Opts, loops
 from brine_salt.channel import Channel, Kind
+from brine_salt.feed import Feed, confirm_on_flush, read_from_feed
+from brine_salt.reactions import ReactionPool
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +43,8 @@ class _Service:
         now = time.monotonic()
         if self.process is None and now >= self._start_at:
             self._report(self.name, "running")
+            if self.name in loops.LOOPS:
+                self._report(self.name, "resting")
             self.process, self._started_at = self._create(), now
             with salt.utils.process.default_signals(signal.SIGINT, signal.SIGTERM):
                 self.process.start()
@@ -54,18 +60,23 @@ class _Service:
 
 
 def supervise(channel: Channel, opts: Opts, wanted: list[str]) -> None:
-    def report(name: str, state: str) -> None:
-        channel.send(Kind.SERVICE, salt.payload.dumps({"name": name, "state": state}))
+    def report(name: str, state: str, seconds: float = 0) -> None:
+        channel.send(Kind.SERVICE, salt.payload.dumps({"name": name, "state": state, "seconds": int(seconds)}))
+
+    def rest(name: str, seconds: float) -> None:
+        report(name, "resting", seconds)
+        time.sleep(seconds)
 
     def looping(name: str) -> Callable[[], Any]:
-        arguments = (opts, lambda: report(name, "updated"))
+        arguments = (opts, lambda: report(name, "updated"), functools.partial(rest, name))
         return lambda: salt.utils.process.SignalHandlingProcess(target=loops.LOOPS[name], args=arguments, name=name)
 
     creators = {name: looping(name) for name in wanted if name in loops.LOOPS}
     if "event_return" in wanted:
         creators["event_return"] = lambda: salt.utils.event.EventReturn(opts, name="event_return")
-    if "engines" in wanted:
-        creators.update(_engines(opts, report))
+    creators.update(_engines(opts, wanted, report))
+    for name in creators.keys() - loops.LOOPS.keys():
+        creators[name] = functools.partial(_with_feed, creators[name], name, opts)
     services = [_Service(name, create, report) for name, create in creators.items()]
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
@@ -74,9 +85,26 @@ def supervise(channel: Channel, opts: Opts, wanted: list[str]) -> None:
         while True:
             for service in services:
                 service.tend()
-            time.sleep(_POLL_SECONDS)
+            rest("supervisor", _POLL_SECONDS)
     finally:
         _stop([service.process for service in services if service.process is not None])
+
+
+def _with_feed(create: Callable[[], Any], name: str, opts: Opts) -> Any:
+    process = create()
+    run = process.run
+
+    def run_with_feed() -> None:
+        feed = Feed(os.path.join(opts["sock_dir"], "brine_events.ipc"), name)
+        read_from_feed(feed)
+        if name == "event_return":
+            confirm_on_flush(feed, process)
+        elif name == "engine reactor":
+            salt.utils.process.ThreadPool = functools.partial(ReactionPool, feed)
+        run()
+
+    process.run = run_with_feed
+    return process
 
 
 def _stop(processes: list[Any]) -> None:
@@ -89,17 +117,21 @@ def _stop(processes: list[Any]) -> None:
         process.kill()
 
 
-def _engines(opts: Opts, report: Report) -> dict[str, Callable[[], Any]]:
+def _engines(opts: Opts, wanted: list[str], report: Report) -> dict[str, Callable[[], Any]]:
     written = opts.get("engines") or []
     entries = [{name: settings} for name, settings in written.items()] if isinstance(written, dict) else list(written)
     if opts.get("reactor") and "reactor" not in map(_engine_name, entries):
         entries.append({"reactor": {}})
 
     creators: dict[str, Callable[[], Any]] = {}
+    names: list[str] = []
     for number, entry in enumerate(entries, 1):
         name = f"engine {_engine_name(entry)}"
-        if name in creators:
+        if name in names:
             name = f"{name} ({number})"
+        names.append(name)
+        if "engines" not in wanted and name not in wanted:
+            continue
         collector = _Collector()
         salt.engines.start_engines({**opts, "engines": [entry]}, collector)
         if collector.create:

@@ -84,6 +84,6 @@ def _answer(parts: _Parts, call: Load) -> tuple[Kind, bytes]:
     with on_behalf_of(call.get("minion"), token if isinstance(token, str) else None):
         try:
             return Kind.ANSWER, salt.payload.dumps(_CALLS[call["name"]](parts, call))
-        except Exception as error:  # The site's own code runs here, and may raise anything.
+        except (Exception, SystemExit) as error:  # The site's own code runs here, and may raise anything.
             log.exception("The %s call failed", call["name"])
             return Kind.FAILURE, type(error).__name__.encode()

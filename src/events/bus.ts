@@ -5,8 +5,11 @@ import { trimEvent } from "./trim.js";
 
 export type EventData = Map<Packable, Packable> | { readonly [key: string]: Packable | undefined };
 
-/** A cluster passes `shared` events on as they are. `remote` ones came from another member. */
-export type EventScope = "shared" | "local" | "remote";
+/**
+ * A cluster passes `shared` events on as they are. `remote` ones came from another member, and `handled` ones from
+ * the member that was on duty, whose services have them.
+ */
+export type EventScope = "shared" | "local" | "remote" | "handled";
 
 /** The master's events, inside the process. Each reaches every subscriber at once and in order. */
 export class EventBus extends EventEmitter<{ event: [event: BusEvent, scope: EventScope] }> {
@@ -19,11 +22,11 @@ export class EventBus extends EventEmitter<{ event: [event: BusEvent, scope: Eve
   }
 
   /** Adds `_stamp`, which changes a `Map`, and trims. Returns the data as it was before trimming. */
-  fire(tag: string, data: EventData, scope: EventScope = "shared"): Buffer {
+  fire(tag: string, data: EventData, scope: EventScope = "shared", sender?: string): Buffer {
     const _stamp = `${new Date().toISOString().slice(0, -1)}000${this.stampZone}`;
     // Not a spread, after which V8 makes a new hidden class for every object that gains a property.
     const whole = pack(data instanceof Map ? data.set("_stamp", _stamp) : Object.assign({}, data, { _stamp }), "bus");
-    this.passTrimmed({ tag, data: whole }, scope);
+    this.passTrimmed({ tag, data: whole, sender }, scope);
     return whole;
   }
 
@@ -31,8 +34,8 @@ export class EventBus extends EventEmitter<{ event: [event: BusEvent, scope: Eve
     return data.length > this.maxEventBytes;
   }
 
-  passTrimmed({ tag, data }: BusEvent, scope: EventScope): void {
-    this.pass({ tag, data: this.trims(data) ? trimEvent(data, this.maxEventBytes) : data }, scope);
+  passTrimmed(event: BusEvent, scope: EventScope): void {
+    this.pass(this.trims(event.data) ? { ...event, data: trimEvent(event.data, this.maxEventBytes) } : event, scope);
   }
 
   /** For an event that was fired elsewhere. */

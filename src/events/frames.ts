@@ -9,6 +9,8 @@ export interface BusEvent {
   readonly tag: string;
   /** A msgpack map. */
   readonly data: Buffer;
+  /** The minion that caused it, which pays if it floods. It is not part of the frame. */
+  readonly sender?: string | undefined;
 }
 
 export const TAG_END = "\n\n";

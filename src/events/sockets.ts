@@ -20,6 +20,8 @@ import {
   PUB_SOCKET,
   PULL_SOCKET,
 } from "./frames.js";
+import { Listener } from "./listener.js";
+import { Spool } from "./spool.js";
 
 /** Stock `salt` and salt-api take these files for the sign that a master runs. */
 const MARKERS = ["publish_pull.ipc", "workers.ipc"];
@@ -38,7 +40,8 @@ interface Parts {
 /** Salt's two event sockets: what is written to one is copied to every reader of the other. */
 export class EventSockets {
   private readonly servers: Server[] = [];
-  private readonly listeners = new Set<Socket>();
+  private readonly listeners = new Set<Listener>();
+  private readonly spool: Spool;
   private readonly writers = new Set<Socket>();
   private readonly maxBacklogBytes: number;
   private readonly closes: Counter;
@@ -47,6 +50,7 @@ export class EventSockets {
 
   constructor(private readonly parts: Parts) {
     const { config, metrics, bus } = parts;
+    this.spool = new Spool(config.salt.cachedir, parts.log);
     this.maxBacklogBytes = Math.max(config.brine.limits.event_backlog_bytes, Number(config.salt.ipc_write_buffer) || 0);
     this.closes = metrics.counter("brine_event_listener_closes_total", "Closed event listeners.", ["reason"]);
     this.closes.labels("slow-consumer"); // A series that first appears at 1 shows no increase.
@@ -74,8 +78,9 @@ export class EventSockets {
     for (const server of this.servers) server.close();
     this.flush();
     const listeners = [...this.listeners];
-    await Promise.allSettled(listeners.map((socket) => once(socket.end(), "finish", { signal: deadline })));
-    for (const socket of [...listeners, ...this.writers]) socket.destroy();
+    await Promise.allSettled(listeners.map((listener) => once(listener.end(), "finish", { signal: deadline })));
+    for (const listener of listeners) listener.close();
+    for (const socket of this.writers) socket.destroy();
   }
 
   private async serve(name: string, mode: number, accept: (socket: Socket) => void): Promise<void> {
@@ -96,14 +101,15 @@ export class EventSockets {
   }
 
   private addListener(socket: Socket): void {
-    this.listeners.add(socket);
-    const onGone = (): void => this.closeListener(socket, "peer-closed");
-    socket.on("error", onGone).on("end", onGone).resume();
+    const listener = new Listener(socket, this.spool);
+    this.listeners.add(listener);
+    const onGone = (): void => this.closeListener(listener, "peer-closed");
+    socket.on("error", onGone).on("end", onGone).on("close", onGone).resume();
   }
 
-  private closeListener(socket: Socket, reason: "peer-closed" | "slow-consumer"): void {
-    if (this.listeners.delete(socket)) this.closes.labels(reason).inc();
-    socket.destroy();
+  private closeListener(listener: Listener, reason: "peer-closed" | "slow-consumer"): void {
+    if (this.listeners.delete(listener)) this.closes.labels(reason).inc();
+    listener.close();
   }
 
   private addWriter(socket: Socket): void {
@@ -141,12 +147,17 @@ export class EventSockets {
     const bytes = this.batch.length === 1 ? (this.batch[0] as Buffer) : Buffer.concat(this.batch);
     this.batch = [];
     this.batchBytes = 0;
-    for (const socket of this.listeners) {
-      if (socket.writableLength > this.maxBacklogBytes) {
-        const facts = { backlogBytes: socket.writableLength };
-        this.parts.refusals.pastLimit("event_backlog_bytes", "closed an event listener that stopped reading", facts);
-        this.closeListener(socket, "slow-consumer");
-      } else if (socket.writable) socket.write(bytes);
+    const isAnyBehind = [...this.listeners].some((listener) => listener.isBehind);
+    const spooled = isAnyBehind ? this.spool.put(bytes) : undefined;
+    for (const listener of this.listeners) {
+      const { socket, isBehind, backlogBytes } = listener;
+      if (backlogBytes > this.maxBacklogBytes || (isBehind && !spooled)) {
+        const message = "closed an event listener that stopped reading";
+        this.parts.refusals.pastLimit("event_backlog_bytes", message, { backlogBytes });
+        this.closeListener(listener, "slow-consumer");
+      } else if (isBehind && spooled) listener.keep(spooled);
+      else if (socket.writable) socket.write(bytes);
     }
+    if (spooled) this.spool.release(spooled);
   }
 }

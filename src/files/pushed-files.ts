@@ -1,11 +1,13 @@
-import { closeSync, constants, fstatSync, mkdirSync, openSync, writeSync } from "node:fs";
+import { closeSync, constants, existsSync, fstatSync, lstatSync, mkdirSync, openSync, writeSync } from "node:fs";
 import { dirname, join } from "node:path";
 import type { Config } from "../config/config.js";
+import { INODE_BYTES } from "../jobs/disk-share.js";
 import type { Fields } from "../wire/fields.js";
+import { PushQuota } from "./push-quota.js";
 
 const MIB = 1024 * 1024;
 
-export type PushRefusal = "disabled" | "malformed" | "path" | "size" | "gap";
+export type PushRefusal = "disabled" | "malformed" | "path" | "size" | "gap" | "quota";
 
 export const PUSH_REFUSALS: Record<PushRefusal, string> = {
   disabled: "file_recv is off",
@@ -13,10 +15,21 @@ export const PUSH_REFUSALS: Record<PushRefusal, string> = {
   path: "the path leaves the minion's folder",
   size: "the file is larger than file_recv_max_size",
   gap: "the chunk does not follow what was received",
+  quota: "the minion's files are past brine.storage.minion_push_bytes, or its share of the disk's free space",
 };
 
+export function pushQuota({ salt, brine }: Config): PushQuota {
+  // A site that allows large files means them to fit.
+  return new PushQuota(salt.cachedir, Math.max(brine.storage.minion_push_bytes, 2 * salt.file_recv_max_size * MIB));
+}
+
 /** Stores a chunk of `cp.push` below `<cachedir>/minions/<id>/files`, or says why not. `id` is the verified sender. */
-export function receiveChunk({ salt }: Config, id: string, load: Fields): PushRefusal | undefined {
+export async function receiveChunk(
+  { salt }: Config,
+  quota: PushQuota,
+  id: string,
+  load: Fields,
+): Promise<PushRefusal | undefined> {
   if (!salt.file_recv) return "disabled";
   const segments = load.value("path");
   const offset = load.integer("loc") ?? -1;
@@ -30,6 +43,12 @@ export function receiveChunk({ salt }: Config, id: string, load: Fields): PushRe
   const folder = join(salt.cachedir, "minions", id, "files");
   const path = join(folder, asked);
   if (!path.startsWith(`${folder}/`) || path.endsWith("/")) return "path";
+
+  const size = lstatSync(path, { throwIfNoEntry: false })?.size;
+  if (offset > (size ?? 0)) return "gap";
+  let growth = Math.max(0, offset + data.length - (size ?? 0));
+  for (let made = path; size === undefined && !existsSync(made); made = dirname(made)) growth += INODE_BYTES;
+  if (!(await quota.take(folder, growth))) return "quota";
 
   mkdirSync(dirname(path), { recursive: true });
   const { O_WRONLY, O_CREAT, O_TRUNC, O_NOFOLLOW } = constants;

@@ -1,5 +1,5 @@
 import { lstatSync, readdirSync, rmdirSync, rmSync, unlinkSync } from "node:fs";
-import { JID_FILE, LOAD_FILE } from "./cache-layout.js";
+import { isPrefixFolder, JID_FILE, LOAD_FILE } from "./cache-layout.js";
 import { namesIn } from "./cache-reader.js";
 
 /** A stock runner makes a job's folder a moment before the `jid` file, from another process. */
@@ -15,10 +15,15 @@ export interface Sweep {
 /** Removes the jobs last touched before `cutoffMs`, and leftovers that are no job. Meant for `inTimeSlices`. */
 export function* sweepJobs(root: string, cutoffMs: number, onRemoved: () => void): Generator<void, Sweep> {
   const sweep: Sweep = { kept: 0, removed: 0 };
-  for (const prefix of namesIn(root)) {
-    if (!/^[0-9a-f]{2}$/.test(prefix)) continue; // Such as `lost+found`, when the cache has a disk of its own.
+  for (const prefix of namesIn(root).filter(isPrefixFolder)) {
     const parent = `${root}/${prefix}`;
-    for (const name of namesIn(parent)) {
+    let names: string[] = [];
+    try {
+      names = namesIn(parent);
+    } catch (error) {
+      sweep.error ??= error;
+    }
+    for (const name of names) {
       try {
         if (isExpired(`${parent}/${name}`, cutoffMs)) {
           yield* removeJob(`${parent}/${name}`);

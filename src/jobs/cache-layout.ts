@@ -10,6 +10,11 @@ export const OUT_FILE = "out.p";
 const OWN_NAMES = new Set([JID_FILE, NO_CACHE_FILE, END_TIME_FILE]);
 const ESCAPE = ".id.";
 
+/** Unlike `lost+found`, when the cache has a disk of its own. */
+export function isPrefixFolder(name: string): boolean {
+  return /^[0-9a-f]{2}$/.test(name);
+}
+
 export function minionsFile(syndicId?: string): string {
   return syndicId === undefined ? ".minions.p" : `.minions.${syndicId}.p`;
 }

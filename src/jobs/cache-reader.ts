@@ -8,19 +8,23 @@ import {
   END_TIME_FILE,
   idOfReturnFolder,
   isMinionsFile,
+  isPrefixFolder,
   isStorableId,
   LOAD_FILE,
   OUT_FILE,
   RETURN_FILE,
   returnFolderName,
 } from "./cache-layout.js";
+import { requireCache } from "./cache-mount.js";
 
-/** Reads the job cache, whether Brine or Salt wrote it. What is absent or damaged is left out; other errors throw. */
+/** Reads the job cache, whether Brine or Salt wrote it. A damaged file is left out; other faults throw. */
 export class JobCacheReader {
   readonly root: string;
+  readonly cachedir: string;
   readonly #hashType: string;
 
   constructor(config: Config) {
+    this.cachedir = config.salt.cachedir;
     this.root = `${config.salt.cachedir}/jobs`;
     this.#hashType = config.salt.hash_type;
   }
@@ -29,6 +33,7 @@ export class JobCacheReader {
   job(jid: string): Dict | undefined {
     const folder = this.folderOf(jid);
     const load = readValue(`${folder}/${LOAD_FILE}`);
+    if (load === undefined) this.requirePresent();
     if (!(load instanceof Map)) return undefined;
     const lists = namesIn(folder).filter(isMinionsFile);
     const minions = new Set(lists.flatMap((name) => readMinions(`${folder}/${name}`)));
@@ -40,7 +45,9 @@ export class JobCacheReader {
   returns(jid: string): Map<string, Dict> {
     const folder = this.folderOf(jid);
     const returns = new Map<string, Dict>();
-    for (const name of namesIn(folder).sort()) {
+    const names = namesIn(folder).sort();
+    if (!names.includes(LOAD_FILE)) this.requirePresent();
+    for (const name of names) {
       const id = idOfReturnFolder(name);
       if (id === undefined) continue;
       const record = readReturn(`${folder}/${name}`);
@@ -55,8 +62,9 @@ export class JobCacheReader {
 
   /** Every job, in the order of the jids. The loads lack `Minions`. */
   list(): { jid: string; load: Dict }[] {
+    this.requirePresent();
     const jobs = [];
-    for (const prefix of namesIn(this.root)) {
+    for (const prefix of namesIn(this.root).filter(isPrefixFolder)) {
       for (const rest of namesIn(`${this.root}/${prefix}`)) {
         const load = readValue(`${this.root}/${prefix}/${rest}/${LOAD_FILE}`);
         if (!(load instanceof Map)) continue;
@@ -70,6 +78,11 @@ export class JobCacheReader {
   /** When the last return came, under `job_cache_store_endtime`. */
   endTime(jid: string): string | undefined {
     return unlessMissing(() => readFileSync(`${this.folderOf(jid)}/${END_TIME_FILE}`, "utf8"))?.trimEnd();
+  }
+
+  /** Throws if the cache is gone or not mounted. */
+  requirePresent(): void {
+    requireCache(this.cachedir);
   }
 
   protected folderOf(jid: string): string {

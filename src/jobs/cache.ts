@@ -1,4 +1,4 @@
-import { existsSync, linkSync, mkdirSync, renameSync, rmSync, utimesSync, writeFileSync } from "node:fs";
+import { existsSync, linkSync, mkdirSync, renameSync, rmSync, statSync, utimesSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
 import type { Config } from "../config/config.js";
 import { errorCode, errorMessage } from "../errors.js";
@@ -15,6 +15,7 @@ import {
   RETURN_FILE,
   returnFolderName,
 } from "./cache-layout.js";
+import { unreadableCache } from "./cache-mount.js";
 import { JobCacheReader, readMinions } from "./cache-reader.js";
 import { SpaceReserve } from "./cache-reserve.js";
 
@@ -55,8 +56,9 @@ export class JobCache extends JobCacheReader {
   trouble: string | undefined;
   failedWrites = 0;
   readonly reserve: SpaceReserve;
+  readonly storesReturns: boolean;
+  readonly #device: number | undefined;
   readonly #log: Logger;
-  readonly #storesReturns: boolean;
   readonly #storesEndTime: boolean;
   readonly #fileMode: number;
   readonly #open = new Map<string, OpenJob>();
@@ -64,7 +66,8 @@ export class JobCache extends JobCacheReader {
   constructor({ config, log }: { config: Config; log: Logger }) {
     super(config);
     this.#log = log;
-    this.#storesReturns = config.salt.job_cache && !config.salt.ext_job_cache;
+    this.#device = statSync(this.cachedir, { throwIfNoEntry: false })?.dev;
+    this.storesReturns = config.salt.job_cache && !config.salt.ext_job_cache;
     this.#storesEndTime = config.salt.job_cache_store_endtime;
     // Arguments and returns can hold secrets. Where other users may publish, they need to read them, as under Salt.
     this.#fileMode = config.salt.publisher_acl.size > 0 || config.raw.has("external_auth") ? 0o666 : 0o600;
@@ -118,7 +121,7 @@ export class JobCache extends JobCacheReader {
 
   /** Keeps a minion's first return for a job. */
   saveReturn(jid: string, id: string, record: ReturnRecord): ReturnOutcome {
-    if (!this.#storesReturns || jid === "nocache") return "skipped";
+    if (!this.storesReturns || jid === "nocache") return "skipped";
     if (!isStorableId(id)) return "failed";
     const job = this.#openJob(jid);
     if (job.noCache) return "skipped";
@@ -135,6 +138,15 @@ export class JobCache extends JobCacheReader {
     }
     this.#noteReturn(job, jid);
     return "stored";
+  }
+
+  override requirePresent(): void {
+    super.requirePresent();
+    if (this.hasChangedDisk) throw unreadableCache(this.cachedir, "cachedir is no longer on the disk that it was on");
+  }
+
+  get hasChangedDisk(): boolean {
+    return this.#device !== undefined && statSync(this.cachedir).dev !== this.#device;
   }
 
   /** Drops what is remembered of jobs, after some were removed from the disk. */

@@ -9,7 +9,7 @@ import { isDict, type Value } from "../wire/value.js";
 const STATE_FUNCTIONS = new Set<Value>(["state.highstate", "state.sls"]);
 
 /** Salt fires two more events for each failed state of a highstate, and reactors are written against them. */
-export function fireFailedStates(bus: EventBus, load: Fields, jid: string, id: string): void {
+export function fireFailedStates(bus: EventBus, load: Fields, jid: string, id: string, sender: string): void {
   if (load.integer("retcode") === 0) return;
   // The user and the code are copied into every event, so the minion must not choose their size.
   const user = clipped(load.text("user"));
@@ -23,10 +23,10 @@ export function fireFailedStates(bus: EventBus, load: Fields, jid: string, id: s
       if (state?.value("result") !== false || !/^[\w.]+$/.test(tag) || !minionMayFire(tag, () => false)) continue;
       const data = state.toMap().set("retcode", typeof retcode === "number" ? retcode : 1);
       if (state.has("id")) data.set("id", id);
-      bus.fire(tag, data);
+      bus.fire(tag, data, "shared", sender);
       data.set("jid", jid).set("id", id).set("success", false).set("return", `Error: ${tag}`).set("fun", fun);
       if (load.has("user")) data.set("user", user ?? null);
-      bus.fire(`salt/job/${jid}/sub/${id}/error/${fun}`, data);
+      bus.fire(`salt/job/${jid}/sub/${id}/error/${fun}`, data, "shared", sender);
     }
   }
 }

@@ -9,6 +9,10 @@ import { type EndReason, Worker, WorkerError } from "./worker.js";
 const MAX_QUEUED_BYTES = 256 * 1024 * 1024;
 const PAUSE_AFTER_FAILED_START_MS = 5000;
 const TROUBLE_SHOWN_MS = 60_000;
+/** Under load some worker always answers, or moves on to its next source. */
+const HUNG_AFTER_SECONDS = 10;
+const SLOW_START_SECONDS = 25;
+const MAY_TAKE_LONG = new Set(["wheel", "minion_runner"]);
 const MAX_IDLE_SWEEP_INTERVAL_SECONDS = 30;
 
 export interface Call {
@@ -49,6 +53,7 @@ export class WorkerPool {
   readonly #idleSweep: NodeJS.Timeout;
   #pause: NodeJS.Timeout | undefined;
   #trouble: { at: number; what: string } | undefined;
+  #answeredAt = Number.NEGATIVE_INFINITY;
   #isStopping = false;
 
   constructor(
@@ -89,7 +94,7 @@ export class WorkerPool {
           clearTimeout(deadline);
           this.#queue.remove(pending);
           this.#record(call, askedAt, outcome instanceof WorkerError ? outcome : undefined);
-          if (outcome instanceof WorkerError) reject(outcome);
+          if (outcome instanceof WorkerError) reject(Object.assign(outcome, { isUnsent: !pending.worker }));
           else resolve(outcome);
         },
       };
@@ -118,6 +123,8 @@ export class WorkerPool {
   check(): CheckResult {
     const busy = this.#inState("busy").length;
     const load = `${this.#workers.size} of ${this.options.size} started, ${busy} busy, ${this.#queue.size} waiting`;
+    const silentSeconds = this.#hungSeconds();
+    if (silentSeconds > 0) return { ok: false, detail: `no worker has made progress for ${silentSeconds} s; ${load}` };
     const agoMs = this.#trouble ? performance.now() - this.#trouble.at : Number.POSITIVE_INFINITY;
     if (agoMs > TROUBLE_SHOWN_MS) return { ok: true, detail: load };
     return { ok: false, detail: `${this.#trouble?.what} ${Math.round(agoMs / 1000)} s ago; ${load}` };
@@ -125,6 +132,18 @@ export class WorkerPool {
 
   status() {
     return { waiting: this.#queue.size, workers: [...this.#workers].map((worker) => worker.status()) };
+  }
+
+  /** 0 unless every worker that has work is stuck. An idle one proves nothing, since it may be frozen too. */
+  #hungSeconds(): number {
+    const limit = Math.min(HUNG_AFTER_SECONDS, this.#settings.timeout_seconds / 2);
+    const isFull = this.#inState("busy").length === this.options.size;
+    const busy = this.#inState("busy").filter(({ callName = "" }) => isFull || !MAY_TAKE_LONG.has(callName));
+    const working = [...busy, ...this.#inState("starting")];
+    const isStuck = (worker: Worker) => worker.silentSeconds > (worker.state === "busy" ? limit : SLOW_START_SECONDS);
+    const othersAnswer = !isFull && performance.now() - this.#answeredAt < limit * 1000;
+    if (working.length === 0 || othersAnswer || !working.every(isStuck)) return 0;
+    return Math.ceil(Math.min(...working.map((worker) => worker.silentSeconds)));
   }
 
   #dispatch(): void {
@@ -182,7 +201,10 @@ export class WorkerPool {
     const now = performance.now();
     this.#meters.calls.labels(name, failure?.reason ?? "ok").inc();
     this.#meters.seconds.labels(name).observe((now - askedAt) / 1000);
-    if (!failure) return;
+    if (!failure) {
+      this.#answeredAt = now;
+      return;
+    }
     const { reason } = failure;
     this.#trouble = { at: now, what: `a ${name} call failed (${reason})` };
     const message = `a ${name} call to Salt failed: ${failure.message}`;

@@ -4,6 +4,7 @@ import type { CheckResult } from "../health/checks.js";
 import type { Metrics } from "../health/metrics.js";
 import { unpack } from "../wire/codec.js";
 import { isDict, toPlain } from "../wire/value.js";
+import type { EventFeeds } from "./event-feeds.js";
 import { type SaltOption, saltNeeds } from "./needs.js";
 import { type Launch, Message, PythonProcess } from "./python-process.js";
 
@@ -44,7 +45,10 @@ export function wantedServices(config: Config, isOnDuty: boolean): string[] {
 export class Services {
   readonly #states = new Map<string, string>();
   readonly #firstUpdates = new Map<string, { done: Promise<unknown>; finish: AbortController }>();
+  /** When each service that works in rounds is next due to report. */
+  readonly #dueAt = new Map<string, number>();
   readonly #restarts;
+  readonly #feeds: EventFeeds;
   #wanted: readonly string[] = [];
   #process: PythonProcess | undefined;
   #changed: Promise<void> = Promise.resolve();
@@ -55,8 +59,10 @@ export class Services {
 
   constructor(
     private readonly launch: Launch,
+    feeds: EventFeeds,
     metrics: Metrics,
   ) {
+    this.#feeds = feeds;
     const help = "Times that one of Salt's long-running services ended unasked.";
     this.#restarts = metrics.counter("brine_salt_service_ends_total", help, ["service"]);
     for (const name of wantedServices(launch.config, false)) {
@@ -75,7 +81,9 @@ export class Services {
     this.#process = undefined;
     this.#states.clear();
     this.#changed = this.#changed.then(async () => {
+      if (old) await this.#feeds.hold();
       await old?.stop(STOP_TIMEOUT_MS);
+      this.#feeds.release();
       if (this.#wanted === wanted && wanted.length > 0) this.#start();
     });
     return this.#changed;
@@ -95,6 +103,8 @@ export class Services {
   check(): CheckResult {
     if (this.#wanted.length === 0) return { ok: true, detail: "another master runs them" };
     const detail = [...this.#states].map(([name, state]) => `${name} ${state}`).join(", ") || "starting";
+    const trouble = this.#feeds.trouble?.detail ?? this.#overdue();
+    if (trouble) return { ok: false, detail: `${trouble}; ${detail}` };
     if (this.#lastEnd && performance.now() - this.#lastEnd.at < TROUBLE_SHOWN_MS) {
       return { ok: false, detail: `${this.#lastEnd.name} ended within the last minute; ${detail}` };
     }
@@ -102,14 +112,30 @@ export class Services {
   }
 
   status() {
-    return { pid: this.#process?.pid, ...Object.fromEntries(this.#states) };
+    return { pid: this.#process?.pid, ...Object.fromEntries(this.#states), events_waiting: this.#feeds.status() };
+  }
+
+  #overdue(): string | undefined {
+    const limitSeconds = this.launch.config.brine.workers.timeout_seconds;
+    for (const [name, dueAt] of this.#dueAt) {
+      const lateSeconds = Math.round((performance.now() - dueAt) / 1000);
+      if (lateSeconds > limitSeconds) return `${name} has been on one round for ${lateSeconds} s`;
+    }
+    return undefined;
   }
 
   #start(): void {
     const startedAt = performance.now();
+    this.#dueAt.clear();
     const started = new PythonProcess(this.launch, { role: "services", services: this.#wanted }, (kind, body) => {
       if (kind !== Message.service || this.#process !== started) return;
-      const { name, state } = toPlain(unpack(body)) as { name: string; state: string };
+      const { name, state, seconds } = toPlain(unpack(body)) as { name: string; state: string; seconds: number };
+      if (state === "resting") {
+        this.#dueAt.set(name, performance.now() + seconds * 1000);
+        return;
+      }
+      if (state === "ended") this.#dueAt.delete(name);
+      this.#feeds.noteState(name, state);
       if (state !== "running") this.#firstUpdates.get(name)?.finish.abort();
       if (state !== "updated") this.#states.set(name, state);
       if (state === "ended") this.#noteEnd(name);
@@ -119,6 +145,8 @@ export class Services {
       if (this.#process !== started) return;
       this.#process = undefined;
       this.#states.clear();
+      this.#dueAt.clear();
+      this.#feeds.release();
       this.#noteEnd("supervisor");
       if (performance.now() - startedAt > MAX_RESTART_DELAY_MS) this.#restartDelayMs = FIRST_RESTART_DELAY_MS;
       this.launch.log.error(

@@ -7,6 +7,8 @@ type FailureReason = "error" | "timeout" | "crashed" | "memory" | "queue-full" |
 /** Why a call has no answer. The message holds nothing from the site's data, so a minion may see it. */
 export class WorkerError extends Error {
   override readonly name = "WorkerError";
+  /** No worker saw the call, so it is safe to repeat. */
+  isUnsent = false;
 
   constructor(
     readonly reason: FailureReason,
@@ -35,11 +37,13 @@ export class Worker {
   #source = "";
   #calls = 0;
   #idleSince = performance.now();
+  #heardAt = performance.now();
   #endReason: EndReason | undefined;
 
   constructor(launch: Launch, onFree: () => void) {
     this.#maxMemoryMib = launch.config.brine.workers.max_memory_mib;
     this.#process = new PythonProcess(launch, { role: "worker" }, (kind, body) => {
+      this.#heardAt = performance.now();
       if (kind === Message.progress) {
         this.#source = body.toString();
         return;
@@ -74,6 +78,15 @@ export class Worker {
     return this.state === "idle" ? (performance.now() - this.#idleSince) / 1000 : 0;
   }
 
+  /** How long it has been starting, or on one step of a call. */
+  get silentSeconds(): number {
+    return this.state === "idle" ? 0 : (performance.now() - this.#heardAt) / 1000;
+  }
+
+  get callName(): string | undefined {
+    return this.#running?.name;
+  }
+
   /** The end of a sentence that names the pillar source being read, if there is one. */
   get whereabouts(): string {
     return this.#source && ` while reading ${this.#source}`;
@@ -82,6 +95,7 @@ export class Worker {
   run(request: Buffer, call: Omit<Running, "startedAt">): void {
     this.#running = { ...call, startedAt: performance.now() };
     this.#calls += 1;
+    this.#heardAt = performance.now();
     this.#process.send(request);
   }
 

@@ -31,7 +31,7 @@ function receiveReturn(master: Master, { id, load }: MinionRequest): Packable {
     return false;
   }
   load.delete("resource_id");
-  master.returns.accept(from, load);
+  master.returns.accept(from, load, id);
   return null;
 }
 
@@ -42,7 +42,7 @@ function receiveEvents(master: Master, syndics: Syndics, { id, load, each }: Min
     const isForeign = named !== undefined && !speaksFor(master, id, named);
     const impersonates = isForeign && (isJobProgress(tag) || isKnown(master, named));
     if (!impersonates && minionMayFire(tag, (other) => speaksFor(master, id, other)))
-      master.bus.fire(tag, data.toMap());
+      master.bus.fire(tag, data.toMap(), "shared", id);
     else {
       const message = "dropped a minion's event: it has a reserved tag or speaks for another minion";
       master.refusals.refused("reserved-tag", message, { id, tag: clipped(tag) });

@@ -17,16 +17,23 @@ export function installJobCache(master: Master): void {
 
 function watchDisk(master: Master): void {
   const { jobCache, checks, metrics } = master;
-  const disk = new CacheDisk(jobCache, master.log);
+  const { quota } = master.returns;
+  const disk = new CacheDisk(jobCache, quota, master.log);
+  master.onStop(() => quota.save());
   // Only warnings: jobs still run, and a balancer that dropped this master would stop the ones that can make room.
   checks.add({
     name: "job_cache",
     affects: "nothing",
-    read: () =>
-      jobCache.trouble === undefined
-        ? { ok: true, detail: "writable" }
-        : { ok: false, detail: `jobs run, but their returns are not kept: ${jobCache.trouble}` },
+    read() {
+      const trouble =
+        disk.absence ?? (jobCache.trouble && `jobs run, but their returns are not kept: ${jobCache.trouble}`);
+      return { ok: trouble === undefined, detail: trouble ?? "writable" };
+    },
   });
+  checks.add({ name: "job_cache_quota", affects: "nothing", read: () => quota.check() });
+  metrics
+    .counter("brine_job_cache_refusals_total", "Returns and peers' jobs refused for a minion past its share.")
+    .collect(() => quota.refusals);
   checks.add({ name: "job_cache_space", affects: "nothing", read: () => disk.space });
   metrics
     .counter("brine_job_cache_write_failures_total", "Jobs and returns that could not be written to the job cache.")
@@ -37,7 +44,10 @@ function watchDisk(master: Master): void {
     what: "check the job cache's disk",
     firstAfterMs: 0,
     pauseMs: DISK_INTERVAL_MS,
-    run: (stopping) => disk.look(stopping),
+    run(stopping) {
+      quota.expire();
+      return disk.look(stopping);
+    },
   });
 }
 
@@ -56,6 +66,7 @@ function expireJobs(master: Master): void {
     firstAfterMs: Math.min(pauseMs, FIRST_SWEEP_MS),
     pauseMs,
     async run(stopping) {
+      jobCache.requirePresent();
       const cutoffMs = Date.now() - keep_jobs_seconds * 1000;
       const sweep = await inTimeSlices(sweepJobs(jobCache.root, cutoffMs, onRemoved), stopping);
       kept.set(sweep.kept);

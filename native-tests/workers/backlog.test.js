@@ -1,0 +1,170 @@
+import { readFileSync, rmSync } from "node:fs";
+import t from "tap";
+import { createSite, eventually, isAlive, NEWEST, signal, withoutSalt } from "../support/index.js";
+
+/** Writes a line to a ledger, and waits first while that ledger is locked. */
+const NOTE = `
+import os, time
+def _note(ledger, line):
+    path = os.path.join(__opts__["root_dir"], ledger)
+    while os.path.exists(path + ".locked"):
+        time.sleep(0.02)
+    with open(path, "a") as file:
+        file.write(line + "\\n")
+`;
+
+const FILES = {
+  "reactions/note.sls": `#!py${NOTE}
+def run():
+    _note("reactor.pid", str(os.getpid()))
+    _note("reactor", tag)
+    return {}
+`,
+  "reactions/runner.sls": "slow: {runner.ledger.note: [{args: [{line: {{ tag }} }]}]}",
+  "modules/runners/ledger.py": `${NOTE}
+def note(line):
+    _note("runner", line)
+`,
+  "modules/engines/ledger.py": `${NOTE}
+import salt.utils.event
+def start():
+    with salt.utils.event.get_master_event(__opts__, __opts__["sock_dir"]) as bus:
+        while True:
+            event = bus.get_event(full=True)
+            if event:
+                _note("engine", event["tag"])
+`,
+  "modules/returners/ledger.py": `${NOTE}
+def event_return(events):
+    for event in events:
+        _note("event_return", event["tag"])
+def prep_jid(nocache=False, passed_jid=None):
+    return passed_jid
+def save_load(jid, load, minions=None):
+    pass
+def get_load(jid):
+    return {}
+def returner(load):
+    _note("job_cache", f"salt/job/{load['jid']}/ret/{load['id']}")
+`,
+};
+const READERS = ["reactor", "engine", "event_return"];
+const numbered = (prefix, count) => Array.from({ length: count }, (_, n) => `${prefix}/${n}`);
+
+async function siteWithServices(t, options) {
+  const site = await createSite(t);
+  for (const [path, content] of Object.entries(FILES)) site.write(path, content);
+  const note = [site.path("reactions/note.sls")];
+  site.configure({
+    module_dirs: [site.path("modules")],
+    reactor: [
+      ...["salt/minion/*/start", "salt/job/*/ret/*", "note/*"].map((tag) => ({ [tag]: note })),
+      { "runner/*": [site.path("reactions/runner.sls")] },
+    ],
+    engines: ["ledger"],
+    event_return: "ledger",
+    ...options,
+  });
+  const lines = (ledger, prefix = "") =>
+    readFileSync(site.path(ledger), "utf8")
+      .split("\n")
+      .filter((line) => line !== "" && line.startsWith(prefix));
+  return {
+    site,
+    lines,
+    /** Resolves with the ledger's lines once there are enough. */
+    noted: (ledger, prefix, count) =>
+      eventually(() => lines(ledger, prefix).length >= count && lines(ledger, prefix), {
+        what: `${count} of ${prefix} in ${ledger}`,
+        timeoutMs: count > 1000 ? 180_000 : 60_000,
+      }),
+    /** Gives the function that unlocks. */
+    lock(...ledgers) {
+      const locks = ledgers.map((ledger) => site.write(`${ledger}.locked`, ""));
+      return () => locks.map((lock) => rmSync(lock));
+    },
+  };
+}
+
+function fire(minion, tags, data = {}) {
+  return minion.ask({ cmd: "_minion_event", events: tags.map((tag) => ({ tag, data })) });
+}
+
+t.test("the services lose no event", { skip: withoutSalt }, async (t) => {
+  const options = { master_job_cache: "ledger", reactor_worker_threads: 1, reactor_worker_hwm: 2 };
+  const { site, lines, noted, lock } = await siteWithServices(t, options);
+  await site.startBrine({ salt: NEWEST });
+  const [noisy, quiet] = await site.startCrowd(2, { subscribe: false });
+  const lost = (labels) => site.metric("brine_service_events_lost_total", labels);
+  const warning = (pattern) => eventually(async () => pattern.test((await site.health("/readyz?verbose")).body));
+
+  await t.test("while they start", async (t) => {
+    await fire(quiet, ["salt/minion/m2/start"]);
+    for (const ledger of READERS) t.same(await noted(ledger, "salt/minion/", 1), ["salt/minion/m2/start"]);
+  });
+
+  await t.test("in a burst of 1,500 returns of 99 kB, during which a hung one shows in health", async (t) => {
+    const unlock = lock(...READERS, "job_cache");
+    const jids = Array.from({ length: 1500 }, (_, n) => `2026010100000000${1000 + n}`);
+    for (const jid of jids) await noisy.ask({ cmd: "_return", jid, fun: "test.echo", return: jid.padEnd(99_000) });
+    await warning(/\[!\] salt-services: engine \w+ has taken no event for \d+ s/);
+    unlock();
+    const tags = jids.map((jid) => `salt/job/${jid}/ret/m1`);
+    for (const ledger of [...READERS, "job_cache"]) t.same(await noted(ledger, "salt/job/", 1500), tags, ledger);
+    await warning(/\[\+\] salt-services/);
+  });
+
+  await t.test("past reactor_worker_hwm, and a bystander passes a flood", async (t) => {
+    const unlock = lock("runner");
+    const tags = numbered("runner/noisy", 50);
+    await fire(noisy, tags);
+    await fire(quiet, ["runner/quiet"]);
+    unlock();
+    const ran = await noted("runner", "runner/", 51);
+    t.ok(ran.indexOf("runner/quiet") < 25);
+    t.same(ran.toSpliced(ran.indexOf("runner/quiet"), 1), tags);
+  });
+
+  await t.test("when the reactor is killed, and it acts on none twice", async (t) => {
+    await fire(quiet, ["note/idle"]);
+    await noted("reactor", "note/idle", 1);
+    const pid = Number(lines("reactor.pid").at(-1));
+    signal(pid, "SIGSTOP");
+    const tags = numbered("note/killed", 40);
+    await fire(noisy, tags.slice(0, 20));
+    signal(pid, "SIGKILL");
+    await eventually(() => !isAlive(pid));
+    await fire(noisy, tags.slice(20));
+    t.same(await noted("reactor", "note/killed", 40), tags);
+    t.equal(await lost({ reason: "full" }), 0);
+  });
+});
+
+t.test("a backlog at its bound, across a restart", { skip: withoutSalt }, async (t) => {
+  const brine = { storage: { service_backlog_bytes: 1024 * 1024 } };
+  const { site, lines, noted, lock } = await siteWithServices(t, { brine, event_return_queue: 1000 });
+  const master = await site.startBrine({ salt: "3006" });
+  const [noisy, quiet] = await site.startCrowd(2, { subscribe: false });
+  await fire(quiet, ["note/first"]);
+  await noted("reactor", "note/first", 1);
+  await noted("engine", "note/first", 1);
+
+  const unlock = lock("reactor");
+  await fire(quiet, ["note/interrupted"]);
+  await noted("reactor.pid", "", 2);
+  await fire(noisy, numbered("note/noisy", 200), { filler: "x".repeat(10_000) });
+  await fire(quiet, numbered("note/quiet", 20));
+  const lost = await site.metric("brine_service_events_lost_total", { service: "engine reactor", reason: "full" });
+  t.ok(lost > 100);
+  t.match(await master.waitForLog(/engine reactor lost events/), { sender: "m1" });
+  t.match((await site.health("/readyz?verbose")).body, /\[!\] salt-services: engine \w+ lost events/);
+
+  t.has(await master.stop(), { code: 0 });
+  t.same(lines("event_return", "note/quiet"), numbered("note/quiet", 20), "event_return writes out what it gathered");
+  t.ok(master.log.some(({ reason }) => reason === "interrupted"));
+  unlock();
+  await site.startBrine({ salt: "3006" });
+  t.same(await noted("reactor", "note/quiet", 20), numbered("note/quiet", 20), "only the flood has paid");
+  t.same(await noted("reactor", "note/noisy", 200 - lost), numbered("note/noisy", 200 - lost));
+  t.same(lines("reactor", "note/interrupted"), [], "what it had begun is not begun again");
+});

@@ -1,0 +1,22 @@
+/** An array's `shift` copies all the rest once the array is long. */
+export class Fifo<T> {
+  #front: T[] = [];
+  #back: T[] = [];
+
+  get size(): number {
+    return this.#front.length + this.#back.length;
+  }
+
+  push(item: T): void {
+    this.#back.push(item);
+  }
+
+  unshift(item: T): void {
+    this.#front.push(item);
+  }
+
+  shift(): T | undefined {
+    if (this.#front.length === 0) [this.#front, this.#back] = [this.#back.reverse(), this.#front];
+    return this.#front.pop();
+  }
+}

@@ -1,0 +1,117 @@
+import { closeSync, openSync, readSync, statfsSync, unlinkSync, writeFileSync } from "node:fs";
+import { errorMessage } from "../errors.js";
+import { type Logger, type ThrottledLog, throttled } from "../log.js";
+import { statePath } from "../state-file.js";
+
+const MIB = 1024 * 1024;
+const MEMORY_BYTES = 32 * MIB;
+const MEMORY_WITHOUT_DISK_BYTES = 256 * MIB;
+const SEGMENT_BYTES = 16 * MIB;
+/** The caches on the same disk come first. */
+const DISK_LEFT_FREE_BYTES = 256 * MIB;
+const DISK_RETRY_MS = 5000;
+
+/** What a queue counts for each entry beside its bytes, which bounds the memory of its index. */
+export const ENTRY_OVERHEAD_BYTES = 2048;
+
+interface Segment {
+  readonly descriptor: number;
+  size: number;
+  entries: number;
+}
+
+export interface Spooled {
+  readonly length: number;
+  readonly place: Buffer | { readonly segment: Segment; readonly at: number };
+  holders: number;
+}
+
+/** Holds bytes for readers that are behind: in memory at first, then in files without names, which no crash leaves. */
+export class Spool {
+  readonly #cachedir: string;
+  readonly #warn: ThrottledLog;
+  #memoryBytes = 0;
+  #current: Segment | undefined;
+  #diskRetryAt = 0;
+
+  constructor(cachedir: string, log: Logger) {
+    this.#cachedir = cachedir;
+    this.#warn = throttled(log);
+  }
+
+  /** How much more it can take, as far as it knows. */
+  get room(): number {
+    return this.#diskFails ? MEMORY_WITHOUT_DISK_BYTES - this.#memoryBytes : Number.POSITIVE_INFINITY;
+  }
+
+  /** The entry has one holder. `undefined` if neither the disk nor memory has room. */
+  put(bytes: Buffer): Spooled | undefined {
+    const { length } = bytes;
+    const place = this.#memoryBytes + length > MEMORY_BYTES ? this.#write(bytes) : undefined;
+    if (place) return { length, place, holders: 1 };
+    if (length > this.room) return undefined;
+    this.#memoryBytes += length;
+    return { length, place: bytes, holders: 1 };
+  }
+
+  /** `undefined` if the disk does not give it back. */
+  read({ place, length }: Spooled): Buffer | undefined {
+    if (Buffer.isBuffer(place)) return place;
+    const bytes = Buffer.allocUnsafe(length);
+    try {
+      if (readSync(place.segment.descriptor, bytes, 0, length, place.at) < length) throw new Error("it is cut short");
+      return bytes;
+    } catch (error) {
+      this.#warn("read", { error: errorMessage(error) }, "cannot read the spool of waiting events");
+      return undefined;
+    }
+  }
+
+  release(entry: Spooled): void {
+    if (--entry.holders > 0) return;
+    if (Buffer.isBuffer(entry.place)) {
+      this.#memoryBytes -= entry.length;
+      return;
+    }
+    entry.place.segment.entries--;
+    this.#closeIfEmpty(entry.place.segment);
+  }
+
+  get #diskFails(): boolean {
+    return this.#diskRetryAt > 0 && performance.now() < this.#diskRetryAt;
+  }
+
+  #write(bytes: Buffer): Spooled["place"] | undefined {
+    if (this.#diskFails) return undefined;
+    try {
+      if (!this.#current || this.#current.size >= SEGMENT_BYTES) this.#current = this.#openSegment();
+      const segment = this.#current;
+      writeFileSync(segment.descriptor, bytes);
+      segment.entries++;
+      segment.size += bytes.length;
+      return { segment, at: segment.size - bytes.length };
+    } catch (error) {
+      if (this.#current) this.#closeIfEmpty(this.#current);
+      this.#current = undefined;
+      this.#diskRetryAt = performance.now() + DISK_RETRY_MS;
+      const facts = { folder: this.#cachedir, error: errorMessage(error) };
+      this.#warn("write", facts, "cannot spool waiting events to disk, so fewer of them can wait");
+      return undefined;
+    }
+  }
+
+  #openSegment(): Segment {
+    const path = statePath(this.#cachedir, "event-spool");
+    const { bsize, blocks, bavail } = statfsSync(this.#cachedir);
+    if (blocks > 0 && bavail * bsize < DISK_LEFT_FREE_BYTES) throw new Error("the disk is nearly full");
+    const descriptor = openSync(path, "w+", 0o600);
+    unlinkSync(path);
+    return { descriptor, size: 0, entries: 0 };
+  }
+
+  #closeIfEmpty(segment: Segment): void {
+    if (segment.entries > 0) return;
+    if (this.#current === segment) this.#current = undefined;
+    closeSync(segment.descriptor);
+  }
+}
