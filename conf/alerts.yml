@@ -87,6 +87,20 @@ groups:
           summary: "{{ $labels.instance }} cannot store jobs and returns"
           description: Make room under cachedir, or lower keep_jobs_seconds.
 
+      - alert: BrineJobCacheRefusals
+        expr: increase(brine_job_cache_refusals_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "A minion of {{ $labels.instance }} is past its share of the job cache"
+          description: The log names it. Its returns reach their callers, but are not stored.
+
+      - alert: BrineServiceEventsLost
+        expr: increase(brine_service_events_lost_total[10m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.service }} on {{ $labels.instance }} lost events ({{ $labels.reason }})"
+          description: The log names the sender, if one has flooded.
+
       - alert: BrineEventListenerClosed
         expr: increase(brine_event_listener_closes_total{reason="slow-consumer"}[10m]) > 0
         labels: { severity: warning }

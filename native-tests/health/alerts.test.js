@@ -67,7 +67,7 @@ async function checkRules(t, site, { lacks }) {
 t.test("the rules on a lone master without Salt", async (t) => {
   const site = await createSite(t);
   await site.startBrine();
-  const series = await checkRules(t, site, { lacks: /^brine_(cluster|salt|worker)/ });
+  const series = await checkRules(t, site, { lacks: /^brine_(cluster|salt|service|worker)/ });
   const [, table] = shipped("docs/publishing.md").match(/\n## Undelivered jobs\n(.*?)\n## /s);
   t.same(
     series

@@ -54,7 +54,7 @@ function isClosing({ msg }) {
 
 t.test("an event listener that never reads is closed and logged, and the others lose nothing", async (t) => {
   const saltsOldTuning = { ipc_write_buffer: "dynamic", salt_event_pub_hwm: 20_000, event_publisher_pub_hwm: 10_000 };
-  const site = await createSite(t, saltsOldTuning);
+  const site = await createSite(t, { ...saltsOldTuning, brine: { limits: { event_backlog_bytes: 64 * 2 ** 20 } } });
   const master = await site.startBrine();
   const minions = await site.startCrowd(1);
   const deaf = connect(join(site.sockDir, "master_event_pub.ipc"));

@@ -4,6 +4,7 @@ import { keySettings } from "./sections/keys.js";
 import { limitSettings } from "./sections/limits.js";
 import { pillarSettings } from "./sections/pillar.js";
 import { publishSettings } from "./sections/publish.js";
+import { storageSettings } from "./sections/storage.js";
 import { workerSettings } from "./sections/workers.js";
 import { oneOf, optional, type Setting, texts } from "./setting.js";
 
@@ -29,5 +30,6 @@ export const brineOptions = {
   limits: limitSettings,
   pillar: pillarSettings,
   publish: publishSettings,
+  storage: storageSettings,
   workers: workerSettings,
 };

@@ -72,7 +72,7 @@ export interface Handover {
   /** An external job cache, written beside the local one. Neither call rejects. */
   jobCache?: {
     saveLoad(jid: string, load: Buffer, minions: string[]): Promise<void>;
-    saveReturn(load: Buffer): Promise<void>;
+    saveReturn(sender: string, load: Buffer): void;
   };
 }
 
@@ -121,6 +121,8 @@ export interface Master extends Omit<Surroundings, "userKeys"> {
   readonly minionCommands: Map<string, MinionCommand>;
   readonly clearCommands: Map<string, ClearCommand>;
 
+  /** Runs first in a stop, while both ports still serve. It must not reject. */
+  beforeStop(prepare: () => Promise<void>): void;
   /** Runs after the last request has been answered and before the event bus closes, latest first. */
   onStop(stop: () => unknown): void;
   /** Fails readiness and goes on serving, until `resume`. */

@@ -18,7 +18,7 @@ import { installWorkers } from "./features/workers.js";
 
 /** Fills the two command tables, before the request port opens. */
 export async function installFeatures(master: Master): Promise<void> {
-  installWorkers(master);
+  await installWorkers(master);
   installSignIn(master);
   const syndics = new Syndics(master);
   installPublish(master, { batches: installBatches(master), syndics });

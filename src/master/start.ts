@@ -94,6 +94,7 @@ class RunningMaster implements Master {
   readonly clearCommands = new Map<string, ClearCommand>();
   private readonly eventSockets: EventSockets;
   private readonly stops: (() => unknown)[] = [];
+  private readonly preparations: (() => Promise<void>)[] = [];
   private stopping: Promise<void> | undefined;
 
   constructor(
@@ -160,6 +161,10 @@ class RunningMaster implements Master {
     this.phase = "ready";
   }
 
+  beforeStop(prepare: () => Promise<void>): void {
+    this.preparations.push(prepare);
+  }
+
   onStop(stop: () => unknown): void {
     this.stops.unshift(stop);
   }
@@ -182,6 +187,7 @@ class RunningMaster implements Master {
   }
 
   private async stopInOrder(): Promise<void> {
+    for (const prepare of this.preparations) await prepare();
     await this.role.leave();
     await this.listener.stop(AbortSignal.timeout(FINISH_REQUESTS_MS));
     await this.publisher.stop();

@@ -29,7 +29,7 @@ export const limitSettings = {
   /** The largest event that a local program may put on the bus. */
   event_bytes: count(16 * MIB, 1024),
   /** Events that a listener on the bus may leave unread. */
-  event_backlog_bytes: count(64 * MIB, 1024),
+  event_backlog_bytes: count(1024 * MIB, 1024),
   /** Values that the aliases of one YAML file may expand to. */
   yaml_alias_nodes: count(1_000_000, 1),
   /** Time for a regular expression to match; for a target, per 2,500 minions. */

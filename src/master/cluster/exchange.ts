@@ -8,7 +8,7 @@ import type { Master } from "../context.js";
 import { contentBytes, type Fact, isFact, type News, type Newsroom, subjectOf } from "./news.js";
 
 const PRESENCE_MS = 200;
-/** News that was on its way when the duty moved arrives within this, and before the new reactor listens. */
+/** News that was on its way when the duty moved arrives within this. */
 const HANDOVER_MS = 500;
 const COPY_STEP = { facts: 200, bytes: 4 * 1024 * 1024 };
 const COPY_RETRY_MS = 5000;

@@ -17,7 +17,7 @@ export type Fact =
 
 export type News =
   | Fact
-  | { kind: "event"; tag: string; data: Buffer }
+  | { kind: "event"; tag: string; data: Buffer; sender?: string | undefined }
   | { kind: "job"; job: JobRecord }
   | { kind: "return"; jid: string; id: string; event: Buffer };
 
@@ -56,12 +56,13 @@ export class Newsroom {
   }
 
   /** News that is not `live` is only stored: its events were for those who listened at the time. */
-  apply(news: News, live: boolean): void {
+  apply(news: News & { onDuty?: boolean }, live: boolean): void {
     const { bus, data, keys, jobCache, returns } = this.master;
+    const scope = news.onDuty ? "handled" : "remote";
     if (news.kind === "event") {
-      if (live) bus.pass({ tag: news.tag, data: news.data }, "remote");
+      if (live) bus.pass({ tag: news.tag, data: news.data, sender: news.sender }, scope);
     } else if (news.kind === "return") {
-      returns.acceptShared(news.jid, news.id, news.event, live);
+      returns.acceptShared(news.jid, news.id, news.event, live ? scope : undefined);
     } else if (news.kind === "job") {
       const { jid, record, minions, noCache } = news.job;
       if (noCache) jobCache.markNoCache(jid);

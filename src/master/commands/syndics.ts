@@ -64,6 +64,7 @@ export class Syndics {
     const minions = Array.isArray(listed) ? listed.filter((minion) => typeof minion === "string") : [];
     if (jid === undefined || !isValidJid(jid) || minions.length === 0) return;
     this.#samples.set(id, minions.slice(0, SAMPLE_SIZE));
+    if (!jobCache.hasJob(jid) && !this.master.returns.quota.takeJob(id, pack(minions).length)) return;
     jobCache.addMinions(jid, minions, id);
   }
 
@@ -93,7 +94,10 @@ export class Syndics {
     const { jobCache, returns, refusals } = this.master;
     const [jid, job, results] = [batch.text("jid"), batch.fields("load"), batch.fields("return")];
     if (jid === undefined || !isValidJid(jid) || !results) return;
-    if (job?.has("fun") && !jobCache.hasJob(jid)) jobCache.saveJob(jid, pack(job.toMap()), []);
+    if (job?.has("fun") && !jobCache.hasJob(jid)) {
+      const record = pack(job.toMap());
+      if (returns.quota.takeJob(results.names()[0] ?? syndic, record.length)) jobCache.saveJob(jid, record, []);
+    }
     for (const id of results.names()) {
       const result = results.fields(id);
       if (!result || !isKeyFileName(id) || this.namesOwnMinion(syndic, id)) {

@@ -1,7 +1,7 @@
 import { findChanges } from "../../files/changes.js";
 import { FileServer, isConfined, NO_CHUNK, NO_FILE } from "../../files/file-server.js";
 import { masterOptions } from "../../files/master-options.js";
-import { PUSH_REFUSALS, receiveChunk } from "../../files/pushed-files.js";
+import { PUSH_REFUSALS, pushQuota, receiveChunk } from "../../files/pushed-files.js";
 import { Roots } from "../../files/roots.js";
 import { inTimeSlices } from "../../time-slices.js";
 import { type Packable, pack, Raw, unpack } from "../../wire/codec.js";
@@ -47,8 +47,9 @@ export function installFiles(master: Master): void {
     handover.tops ? new Raw(await handover.tops(id, pack(load.toMap()))) : {},
   );
 
-  minionCommands.set("_file_recv", ({ id, load }) => {
-    const refusal = receiveChunk(config, id, load);
+  const quota = pushQuota(config);
+  minionCommands.set("_file_recv", async ({ id, load }) => {
+    const refusal = await receiveChunk(config, quota, id, load);
     if (refusal) refusals.refused(`push-${refusal}`, `refused a pushed file: ${PUSH_REFUSALS[refusal]}`, { id });
     return refusal === undefined;
   });

@@ -6,7 +6,7 @@ import { patternRefusal } from "../../targeting/pillar-guesses.js";
 import { Refusal } from "../../targeting/refusal.js";
 import { withTimeLimit } from "../../targeting/time-limit.js";
 import { parseInput } from "../../wire/arguments.js";
-import type { Packable } from "../../wire/codec.js";
+import { type Packable, pack } from "../../wire/codec.js";
 import type { Fields } from "../../wire/fields.js";
 import { pyStr } from "../../wire/python.js";
 import { dict, toPlain } from "../../wire/value.js";
@@ -74,7 +74,10 @@ function authorizedOrder(master: Master, request: MinionRequest): JobOrder | und
     if (!(error instanceof Refusal)) throw error;
     outcome = error.message;
   }
-  if (typeof outcome !== "string") return outcome;
+  if (typeof outcome !== "string") {
+    const recordBytes = pack([request.load.toMap(), outcome.minions]).length;
+    return master.returns.quota.takeJob(request.id, recordBytes) ? outcome : undefined;
+  }
   const facts = { id: request.id, fun: clipped(request.load.text("fun")) };
   master.refusals.refused("peer", `refused a peer's job: ${outcome}`, facts);
   return undefined;
