@@ -1,8 +1,8 @@
 // Every key type, signature, padding, key exchange and cipher, with a real minion. ML-KEM and ML-DSA need Node 24.7.
-import { readFileSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import t from "tap";
 import { algorithms, CBC, GCM, hasPostQuantum, isPostQuantum, keyPairOf } from "../support/algorithms.js";
-import { brineProgram, configText, createSite, NEWEST, withoutSalt } from "../support/index.js";
+import { brineProgram, configText, createSite, eventually, NEWEST, withoutSalt } from "../support/index.js";
 
 const SETS = [
   algorithms("OAEP-SHA1", "PKCS1v15-SHA1", GCM),
@@ -63,3 +63,21 @@ for (const [options, order] of [
     }
   });
 }
+
+t.test("real minions with another cipher, or another master's key, are named", { skip: withoutSalt }, async (t) => {
+  const site = await createSite(t, { symmetric_algorithm: GCM });
+  await site.startBrine();
+  site.write("minions/token/pki/minion_master.pub", (await keyPairOf({ key_type: "rsa" })).publicKey);
+  await site.startMinion("token", { config: { symmetric_algorithm: GCM }, wait: false });
+  await site.startMinion("cipher", { wait: false });
+  await site.startMinion("old", { release: "3006", wait: false });
+  await eventually(() => ["cipher", "old"].every((id) => existsSync(site.path("cache/sessions", id))), {
+    timeoutMs: 120_000,
+  });
+  await site.publish();
+  const allCounted = async () => (await site.metric("brine_minions_failing_decryption")) === 3;
+  await eventually(allCounted, { timeoutMs: 60_000 });
+  const { json } = await site.run("brine-run", ["manage.why", "*", "--out=json"]);
+  const cipher = { reason: "decryption", detail: /symmetric_algorithm/ };
+  t.match(json, { cipher, old: cipher, token: { reason: "decryption", detail: /another master's key/ } });
+});

@@ -146,6 +146,10 @@ t.test("failures to decrypt that go on are a warning, and those of a rotation ar
     await site.createSimulated("cipher", options.cipher),
     await site.createSimulated("token", options.token),
   ];
+  // As a real one with another cipher does, this signs in once and then hangs.
+  await site.startSimulated("hung", { subscribe: false });
+  await site.startSimulated("idle", { subscribe: false });
+  await site.publish({ tgt: "hung" });
   const [busy, broken] = await site.startCrowd(2, { subscribe: false });
   const sendUnderOldKey = (minion) => {
     const load = new Crypticle(newKeyString()).seal(pack({ cmd: "_master_opts" }));
@@ -159,14 +163,15 @@ t.test("failures to decrypt that go on are a warning, and those of a rotation ar
     await Promise.allSettled([cipher.session.signIn(), token.session.signIn(), sendUnderOldKey(broken)]);
     await sendUnderOldKey(busy);
     await busy.pillar();
-    return (await site.metric("brine_minions_failing_decryption")) >= 3;
+    return (await site.metric("brine_minions_failing_decryption")) >= 4;
   });
-  t.equal(await site.metric("brine_minions_failing_decryption"), 3, "one that gets through in between is not counted");
+  t.equal(await site.metric("brine_minions_failing_decryption"), 4, "not one that is idle, or gets through in between");
   t.match(await decryptionCheck(site), /^\[!\].*another master's key.*do not decrypt.*symmetric_algorithm/);
   t.equal((await site.health("/readyz")).status, 200);
   await site.master.waitForLog(/a minion is kept out/);
-  t.match(await why(site, "cipher"), { reason: "decryption", detail: /symmetric_algorithm/ });
+  for (const id of ["cipher", "hung"])
+    t.match(await why(site, id), { reason: "decryption", detail: /symmetric_algorithm/ });
 
   await broken.pillar();
-  t.equal(await site.metric("brine_minions_failing_decryption"), 2, "one good request ends it");
+  t.equal(await site.metric("brine_minions_failing_decryption"), 3, "one good request ends it");
 });

@@ -1,12 +1,19 @@
+import type { EventBus } from "../events/bus.js";
 import type { CheckResult, Checks } from "../health/checks.js";
 import type { Metrics } from "../health/metrics.js";
 import type { Refusals } from "../refusals.js";
+import { Fields } from "../wire/fields.js";
 import type { Presence } from "./presence.js";
 
 /** A replaced key costs a minion one failure, or a burst of them if it runs several jobs. Neither is a fault. */
 const PERSISTENT = { failures: 3, ms: 5000 };
 /** A minion that is kept out tries again every ten seconds, unless its site has it back off. */
-const FORGET_AFTER_MS = 180_000;
+const STREAK_GAP_MS = 180_000;
+/** Some never try again, and an alert needs time to fire. */
+const REMEMBER_MS = 900_000;
+/** A working minion answers these at once. */
+const PINGS = new Set(["test.ping", "saltutil.find_job"]);
+const PING_WAIT_MS = 10_000;
 
 /** Where one minion shows several, the earliest here is the likeliest to explain the others. */
 const CAUSES = {
@@ -14,7 +21,7 @@ const CAUSES = {
   proof: "its key exchange is not signed with its accepted key",
   token: "its sign-ins are encrypted for another master's key; compare its minion_master.pub with master.pub",
   request: "its requests do not decrypt with the keys that it was given",
-  unused: "it signs in again and again and never uses the keys; compare its symmetric_algorithm with the master's",
+  unused: "it signed in and does not use the keys; check its symmetric_algorithm, and that it trusts the master's key",
 };
 const RANKED = Object.keys(CAUSES);
 
@@ -28,7 +35,14 @@ interface Streak {
   lasting: boolean;
 }
 
+interface Grant {
+  readonly sharedKey: string;
+  readonly address: string;
+  readonly at: number;
+}
+
 interface Parts {
+  bus: EventBus;
   checks: Checks;
   metrics: Metrics;
   presence: Presence;
@@ -41,14 +55,17 @@ interface Parts {
  */
 export class DecryptionFailures {
   readonly #streaks = new Map<string, Streak>();
-  /** The key that each minion was last given and has not used yet. */
-  readonly #unused = new Map<string, string>();
+  /** What each minion that is not connected was last given, and has not used yet. */
+  readonly #unused = new Map<string, Grant>();
   readonly #presence: Presence;
   readonly #refusals: Refusals;
 
-  constructor({ checks, metrics, presence, refusals }: Parts) {
+  constructor({ bus, checks, metrics, presence, refusals }: Parts) {
     this.#presence = presence;
     this.#refusals = refusals;
+    bus.on("event", ({ tag, data }) => {
+      if (this.#unused.size > 0 && tag.endsWith("/new") && tag.startsWith("salt/job/")) this.#noteJob(data);
+    });
     checks.add({ name: "decryption", affects: "nothing", read: () => this.#judge() });
     metrics
       .gauge("brine_minions_failing_decryption", "Accepted minions whose sign-ins or requests keep failing to decrypt.")
@@ -68,26 +85,49 @@ export class DecryptionFailures {
 
   noteFailure(id: string, cause: Cause, address: string): void {
     const streak = this.#extend(id, cause);
-    if (streak.failures < PERSISTENT.failures || streak.lastAt - streak.firstAt < PERSISTENT.ms) return;
+    const goesOn = streak.failures >= PERSISTENT.failures && streak.lastAt - streak.firstAt >= PERSISTENT.ms;
+    if (goesOn) this.#report(id, streak, address);
+  }
+
+  /** A minion with another cipher fails on its own side. All that the master sees is a sign-in, and then no request. */
+  noteGrant(id: string, sharedKey: string, address: string): void {
+    if (this.#presence.isConnected(id)) return;
+    const isRepeat = this.#unused.get(id)?.sharedKey === sharedKey;
+    this.#unused.set(id, { sharedKey, address, at: performance.now() });
+    if (isRepeat) this.noteFailure(id, "unused", address);
+    // An idle minion fetches each new key, and may have no use for it.
+    else if (this.#streaks.get(id)?.cause === "unused") this.#streaks.delete(id);
+  }
+
+  /** Most such minions sign in only once, and look like idle ones until they are asked for an answer. */
+  #noteJob(event: Buffer): void {
+    const since = performance.now() - REMEMBER_MS;
+    for (const [id, { at }] of this.#unused) if (at < since) this.#unused.delete(id);
+    const job = Fields.parse(event);
+    const minions = PINGS.has(job?.text("fun") ?? "") ? job?.value("minions") : undefined;
+    if (!Array.isArray(minions)) return;
+    const asked = minions.map(String).filter((id) => this.#unused.has(id));
+    if (asked.length > 0) setTimeout(() => this.#reportSilent(asked), PING_WAIT_MS).unref();
+  }
+
+  #reportSilent(ids: string[]): void {
+    for (const id of ids) {
+      const grant = this.#unused.get(id);
+      if (grant && !this.#presence.isConnected(id)) this.#report(id, this.#extend(id, "unused"), grant.address);
+    }
+  }
+
+  #report(id: string, streak: Streak, address: string): void {
     streak.lasting = true;
     const detail = CAUSES[streak.cause];
     this.#presence.noteRefusal(id, { reason: "decryption", detail });
     this.#refusals.refused("decryption", `a minion is kept out: ${detail}`, { id, address });
   }
 
-  /** A minion with another cipher fails on its own side, and all that the master sees is that it asks again. */
-  noteGrant(id: string, sharedKey: string, address: string): void {
-    const isRepeat = this.#unused.get(id) === sharedKey;
-    this.#unused.set(id, sharedKey);
-    if (isRepeat && !this.#presence.isConnected(id)) this.noteFailure(id, "unused", address);
-    // An idle minion fetches each new key, and may have no use for it.
-    else if (this.#streaks.get(id)?.cause === "unused") this.#streaks.delete(id);
-  }
-
   #extend(id: string, cause: Cause): Streak {
     const now = performance.now();
     let streak = this.#streaks.get(id);
-    if (!streak || now - streak.lastAt > FORGET_AFTER_MS) {
+    if (!streak || (!streak.lasting && now - streak.lastAt > STREAK_GAP_MS)) {
       streak = { cause, failures: 0, firstAt: now, lastAt: now, lasting: false };
       this.#streaks.set(id, streak);
     }
@@ -98,7 +138,7 @@ export class DecryptionFailures {
   }
 
   #lasting(): Streak[] {
-    const since = performance.now() - FORGET_AFTER_MS;
+    const since = performance.now() - REMEMBER_MS;
     for (const [id, { lastAt }] of this.#streaks) if (lastAt < since) this.#streaks.delete(id);
     return [...this.#streaks.values()].filter(({ lasting }) => lasting);
   }
@@ -110,6 +150,6 @@ export class DecryptionFailures {
       const count = streaks.filter((streak) => streak.cause === cause).length;
       return count > 0 ? `${count} ${count === 1 ? "minion" : "minions, each"} kept out: ${text}` : [];
     });
-    return { ok: false, detail: `${counted.join(". ")}. "brine-run manage.why" names them` };
+    return { ok: false, detail: `${counted.join(". ")}. The log and "brine-run manage.why" name them` };
   }
 }
