@@ -4,8 +4,10 @@ import { gunzipSync } from "node:zlib";
 import fc from "fast-check";
 import t from "tap";
 import { loadConfig } from "../../dist/config/load.js";
+import { RootDisk } from "../../dist/files/disk/root-disk.js";
 import { FileServer } from "../../dist/files/file-server.js";
 import { Roots } from "../../dist/files/roots.js";
+import { fileSettings } from "../../dist/files/settings.js";
 import { pack, unpack } from "../../dist/wire/codec.js";
 import { Fields } from "../../dist/wire/fields.js";
 import { toPlain } from "../../dist/wire/value.js";
@@ -85,7 +87,7 @@ function questions() {
       ]),
     ),
     ...lists.flatMap((call) => [
-      ...["", "a", "/a/", "a/b", "to-"].map((prefix) => [call, { saltenv: "base", prefix }]),
+      ...["", "a", "/a/", "a//", "/", "a/b", "to-"].map((prefix) => [call, { saltenv: "base", prefix }]),
       ...[{}, { saltenv: 2024 }, { saltenv: "feature/x" }, { saltenv: "unknown" }].map((load) => [call, load]),
     ]),
   ];
@@ -133,8 +135,8 @@ t.test("the file server answers as Salt's does", { skip: withoutSalt }, async (t
   );
 
   for (const { options, dir, cases } of setups) {
-    const config = loadConfig(dir);
-    const server = new FileServer(config, new Roots(config, { warn() {} }));
+    const settings = fileSettings(loadConfig(dir));
+    const server = new FileServer(settings, new Roots(settings, new RootDisk(dir)));
     const [found, wanted] = [{}, {}];
     for (const { call, load } of cases) {
       const question = `${call} ${JSON.stringify(load)}`;

@@ -2,6 +2,7 @@ import { mkdirSync, rmSync, statSync, utimesSync, writeFileSync } from "node:fs"
 import { join } from "node:path";
 import fc from "fast-check";
 import t from "tap";
+import { RootDisk } from "../../dist/files/disk/root-disk.js";
 import { PillarCompiler } from "../../dist/pillar/compiler.js";
 import { pillarSettings } from "../../dist/pillar/settings.js";
 import { PillarThread } from "../../dist/pillar/thread.js";
@@ -21,6 +22,7 @@ function site(t, files, options) {
   return { settings, path: (name) => join(dir, "one", name) };
 }
 
+const compilerOf = (settings, budget) => new PillarCompiler(settings, new RootDisk("/"), budget);
 const shown = (outcome) =>
   outcome.pillar ? pyRepr(unpack(Buffer.from(outcome.pillar))) : `${outcome.kind}: ${outcome.reason}`;
 
@@ -48,6 +50,13 @@ t.test("files as people save them, and Salt's oddities, give what Salt gives", {
     { "a.sls": "include: [.c]", "b/init.sls": "include: [.c]", "b/c.sls": "near: 1", "c.sls": "far: 1" },
     { "top.sls": "base:\n#  '*': [a]\n" },
   ].map((files) => ({ files: { one: { "top.sls": TOP, ...files } } }));
+  const nested = { "top.sls": "base: {'*': ['app.*', old.named]}", "app/old/x.sls": "x: 1", "app/new/y.sls": "y: 1" };
+  const files = {
+    one: { ...nested, "app/old.sls": "include: ['old.*']", "old/named.sls": "n: 1", "old/z.sls": "z: 1" },
+  };
+  for (const options of [{ file_ignore_glob: ["ol?"] }, { file_ignore_regex: ["^old$", "app/new"] }]) {
+    samples.push({ files, options });
+  }
   const result = await compareWithSalt(NEWEST, samples, tempDir(t));
   t.same([...result.wrong, ...result.notCompiled], []);
   t.equal(result.same.length, samples.length);
@@ -67,21 +76,21 @@ t.test("a pillar with any part that needs Salt is declined whole, naming the fil
     [{}, /changes Jinja's syntax/, { jinja_sls_env: { line_statement_prefix: "%" } }],
     [{ "b.sls": "b: 1\nb: 2" }, /b\.sls .*given twice/, { pillar_safe_render_error: false }],
   ]) {
-    const outcome = new PillarCompiler(site(t, files, options).settings).compile(pillarRequest());
+    const outcome = compilerOf(site(t, files, options).settings).compile(pillarRequest());
     t.match(outcome, { kind: "declined", reason }, String(reason));
   }
 });
 
 t.test("a file for other minions does not stop a native pillar", async (t) => {
   const { settings } = site(t, { "top.sls": "base:\n  '*': [a]\n  db1: [b]", "b.sls": "{{ jinja }}" });
-  const compiler = new PillarCompiler(settings);
+  const compiler = compilerOf(settings);
   t.equal(shown(compiler.compile(pillarRequest())), "{'a': 1}");
   t.equal(compiler.compile(pillarRequest({ id: "db1" })).kind, "declined");
 });
 
 t.test("minions share one compiled pillar until any change, which shows at once", async (t) => {
   const { settings, path } = site(t, { "b.sls": "include: ['more.*']", "more/x.sls": "x: 1" });
-  const compiler = new PillarCompiler(settings);
+  const compiler = compilerOf(settings);
   const compile = (request) => compiler.compile(pillarRequest(request));
   t.equal(compile({ id: "web1" }), compile({ id: "web2" }), "the same object");
   t.equal(shown(compile({ override: { x: 9 } })), "{'x': 9, 'a': 1}");
@@ -103,20 +112,24 @@ t.test("minions share one compiled pillar until any change, which shows at once"
 
 t.test("an include that never ends is refused", async (t) => {
   const { settings } = site(t, { "b.sls": "include: [d.e]", "d/e.sls": "include: [..e]" });
-  t.match(shown(new PillarCompiler(settings).compile(pillarRequest())), /^refused: .*nested more than 100 deep/);
+  t.match(shown(compilerOf(settings).compile(pillarRequest())), /^refused: .*nested more than 100 deep/);
 });
 
 t.test("large files and large aliases are left for the thread", async (t) => {
   for (const text of [`b: ${"x".repeat(2000)}`, aliasBomb(3)]) {
     const { settings } = site(t, { "b.sls": text });
-    t.equal(new PillarCompiler(settings, 1000).compile(pillarRequest()).kind, "heavy");
-    t.equal(new PillarCompiler(settings).compile(pillarRequest()).kind, "compiled");
+    t.equal(compilerOf(settings, 1000).compile(pillarRequest()).kind, "heavy");
+    t.equal(compilerOf(settings).compile(pillarRequest()).kind, "compiled");
   }
 });
 
 t.test("the thread has a bounded queue and a deadline, and serves again after one is missed", async (t) => {
   const limits = { timeoutSeconds: 0, maxWaiting: 2 };
-  const thread = new PillarThread(site(t, { "top.sls": "base: {'N@front': [a]}" }).settings, limits);
+  const thread = new PillarThread(
+    site(t, { "top.sls": "base: {'N@front': [a]}" }).settings,
+    { cachedir: "/", history: new RootDisk("/").history },
+    limits,
+  );
   t.teardown(() => thread.stop());
   const late = thread.compile(pillarRequest());
   limits.timeoutSeconds = 120;

@@ -3,6 +3,7 @@ import { mkdirSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import fc from "fast-check";
 import { loadConfig } from "../../dist/config/load.js";
+import { RootDisk } from "../../dist/files/disk/root-disk.js";
 import { PillarCompiler } from "../../dist/pillar/compiler.js";
 import { pillarSettings } from "../../dist/pillar/settings.js";
 import { pack, unpack } from "../../dist/wire/codec.js";
@@ -146,7 +147,7 @@ export function pillarRequest({ saltenv = null, pillarenv = null, override = {},
 export async function compareWithSalt(release, samples, scratchDir) {
   const dirs = samples.map((_, index) => join(scratchDir, String(index)));
   const outcomes = samples.map((tree, index) =>
-    new PillarCompiler(pillarSettings(writeTree(dirs[index], tree))).compile(pillarRequest(tree)),
+    new PillarCompiler(pillarSettings(writeTree(dirs[index], tree)), new RootDisk("/")).compile(pillarRequest(tree)),
   );
   const cases = samples.map(({ saltenv = null, pillarenv = null, override = {} }, index) => ({
     ...MINION,

@@ -4,7 +4,7 @@ import t from "tap";
 import { unpack } from "../../dist/wire/codec.js";
 import { dict, toPlain } from "../../dist/wire/value.js";
 import { aliasBomb } from "../config/yaml-samples.js";
-import { createSite, withoutSalt } from "../support/index.js";
+import { createSite, NEWEST, withoutSalt } from "../support/index.js";
 
 const TOP = `base:
   '*': [common]
@@ -58,6 +58,13 @@ t.test("a master without Salt", async (t) => {
     t.equal(cached("pillar", "web1").site, "north");
   });
 
+  await t.test("nor does a pillar that the minion only looked at, or one with errors", async (t) => {
+    t.strictSame(await pillarOf(web, { pillarenv: "dev", snapshot: false }), { branch: "dev" });
+    t.match(await pillarOf(web, { ext: dict({ libvirt: "_" }) }), { _errors: [String] });
+    t.strictSame(cached("pillar", "web1"), common);
+    t.same((await site.publish({ tgt: "site:north", tgt_type: "pillar" })).minions.sort(), ["db1", "web1"]);
+  });
+
   await t.test("an environment fills in __env__, but cannot leave it", async (t) => {
     t.strictSame(await pillarOf(web, { pillarenv: "dev" }), { branch: "dev" });
     t.strictSame(await pillarOf(web, { pillarenv: "../outside" }), {
@@ -102,6 +109,13 @@ t.test("a master without Salt", async (t) => {
     await asked;
     t.equal(served, 5);
     t.equal(large.size, LARGE_USERS + 5);
+  });
+
+  await t.test("Salt's cache runner sees the pillar that a real minion holds", { skip: withoutSalt }, async (t) => {
+    const items = ["pillar.items", "pillarenv=base", "--out=json"];
+    t.match((await site.saltCall("real-dev", items, { config: { pillarenv: "dev" } })).json.local, { mode: 644 });
+    const { json } = await site.runStock(NEWEST, "salt-run", ["cache.pillar", "real-dev", "--out=json"]);
+    t.strictSame(json, { "real-dev": { branch: "dev" } });
   });
 
   await t.test("a real minion gets Python's types and the order written", { skip: withoutSalt }, async (t) => {

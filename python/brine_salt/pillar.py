@@ -5,17 +5,29 @@ from __future__ import annotations
 import functools
 import os
 import threading
-from typing import Any, Callable
+from typing import Any, Callable, Iterator, Mapping
 
+import salt.fileclient
 import salt.pillar
+import salt.utils.gitfs
+import salt.utils.url
 
 from brine_salt import Load, Opts
+from brine_salt.git_remotes import require_fetched
+from brine_salt.roots import UnreadableError, is_file
 
 _SOURCES: dict[str, Callable[..., str]] = {
     "get_tops": lambda *_args, **_kwargs: "the top file",
     "render_pstate": lambda sls, saltenv, *_args, **_kwargs: f"SLS '{sls}' in environment '{saltenv}'",
     "_external_pillar_data": lambda _pillar, _settings, name: f"ext_pillar '{name}'",
 }
+
+
+class _FailedPillarError(Exception):
+    """Carries a pillar with `_errors` past `pillar_cache`, which would serve it long after the cure."""
+
+    def __init__(self, pillar: Any) -> None:
+        self.pillar = pillar
 
 
 class Pillars:
@@ -25,16 +37,99 @@ class Pillars:
             os.makedirs(os.path.join(opts["cachedir"], "pillar_cache"), mode=0o700, exist_ok=True)
         _report_sources(report_source)
         _report_missing_ext_pillars()
+        _report_unfetched_remotes()
+        _list_environments_at_need()
+        self._wait_seconds: float | None = None
+        self._unreadable: UnreadableError | None = None
+        self._is_outermost = False
+        self._guard_reads()
+        self._keep_errors_out_of_cache()
 
     def compile(self, minion: str, load: Load) -> Any:
+        self._wait_seconds = load["brine"]["wait_seconds"]
+        self._unreadable = None
+        self._is_outermost = True
+        try:
+            return self._compile(minion, load)
+        except _FailedPillarError as failed:
+            return failed.pillar
+        finally:
+            self._wait_seconds = None
+            self._is_outermost = False
+
+    def _compile(self, minion: str, load: Load) -> Any:
         # Salt writes the grains and the environment into the options that it is given.
-        opts = dict(self._opts)
+        opts = {**self._opts, "pillar_roots": load["brine"]["roots"] or self._opts["pillar_roots"]}
         arguments = (opts, {**load["grains"], "id": minion}, minion, load.get("saltenv", load.get("env")))
         request = {name: load.get(name) for name in ("ext", "pillarenv", "pillar_override", "extra_minion_data")}
         if opts["pillar_cache"]:
             return salt.pillar.get_pillar(*arguments, **request, clean_cache=load.get("clean_cache")).compile_pillar()
         # On 3008 `get_pillar` would also write the minion data cache, which is the master's to write.
         return salt.pillar.Pillar(*arguments, **request).compile_pillar()
+
+    def _guard_reads(self) -> None:
+        """Salt goes on to the next root if it cannot tell whether a file is there."""
+        find = salt.fileclient.PillarClient._find_file
+
+        def find_readable(client: Any, path: str, saltenv: str = "base") -> Any:
+            below = salt.utils.url.unescape(path) if salt.utils.url.is_escaped(path) else path
+            try:
+                for root in client.opts["pillar_roots"].get(saltenv, []):
+                    if is_file(os.path.join(root, below), self._wait_seconds):
+                        break
+            except UnreadableError as error:
+                self._unreadable = error  # A template may catch it.
+                raise
+            return find(client, path, saltenv)
+
+        salt.fileclient.PillarClient._find_file = find_readable
+
+    def _keep_errors_out_of_cache(self) -> None:
+        compile_pillar = salt.pillar.Pillar.compile_pillar
+
+        def compile_or_fail(compiler: Any, *args: Any, **kwargs: Any) -> Any:
+            # git_pillar and templates compile pillars within this one.
+            is_outermost, self._is_outermost = self._is_outermost, False
+            pillar = compile_pillar(compiler, *args, **kwargs)
+            if is_outermost and (error := self._unreadable):
+                raise _FailedPillarError({"_errors": [str(error)], "_unreadable": [error.path, error.problem]})
+            if is_outermost and "_errors" in pillar:
+                raise _FailedPillarError(pillar)
+            return pillar
+
+        salt.pillar.Pillar.compile_pillar = compile_or_fail
+
+
+class _SlsNames(Mapping[str, Any]):
+    def __init__(self, compiler: Any) -> None:
+        self._environments = list(compiler._get_envs())
+        self._names = functools.lru_cache(None)(compiler.client.list_states)
+
+    def __getitem__(self, saltenv: str) -> Any:
+        if saltenv not in self._environments:
+            raise KeyError(saltenv)
+        return self._names(saltenv)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._environments)
+
+    def __len__(self) -> int:
+        return len(self._environments)
+
+
+def _list_environments_at_need() -> None:
+    """Salt walks every environment for each pillar, so one on a mount that hangs would stop those of all others."""
+    salt.pillar.Pillar._Pillar__gather_avail = lambda compiler: _SlsNames(compiler)
+
+
+def _report_unfetched_remotes() -> None:
+    checkout = salt.utils.gitfs.GitPillar.checkout
+
+    def checkout_or_fail(repositories: Any, *args: Any, **kwargs: Any) -> None:
+        checkout(repositories, *args, **kwargs)
+        require_fetched(repositories.remotes)
+
+    salt.utils.gitfs.GitPillar.checkout = checkout_or_fail
 
 
 def _report_sources(report: Callable[[str], None]) -> None:

@@ -1,9 +1,10 @@
-import { closeSync, constants, openSync, readSync } from "node:fs";
-import { open } from "node:fs/promises";
+import { closeSync } from "node:fs";
 import { promisify } from "node:util";
 import { gzip } from "node:zlib";
+import { inTimeSlices } from "../time-slices.js";
 import { type Packable, pack, Raw } from "../wire/codec.js";
 import { startHash } from "../wire/hash-type.js";
+import { orFault, type RootDisk, readFully } from "./disk/root-disk.js";
 import type { FoundFile } from "./roots.js";
 import { Stamp } from "./stamp.js";
 
@@ -11,18 +12,18 @@ import { Stamp } from "./stamp.js";
 const MAX_DIRECT_BYTES = 64 * 1024;
 const HASH_STEP_BYTES = 256 * 1024;
 const MAX_HASHES = 100_000;
-/** A file that was swapped for a pipe since it was found must not block the master. */
-const READ_FLAGS = constants.O_RDONLY | constants.O_NONBLOCK;
 const MAX_SPARE_BUFFERS = 8;
 const STR32 = 0xdb;
 const STR32_HEADER_BYTES = 5;
 
 /** Digests of served files. Each is checked against the file's stamp whenever it is used. */
 export class Hashes {
+  readonly #disk: RootDisk;
   readonly #hashType: string;
   readonly #known = new Map<string, { stamp: Stamp; digest: string | Promise<string> }>();
 
-  constructor(hashType: string) {
+  constructor(disk: RootDisk, hashType: string) {
+    this.#disk = disk;
     this.#hashType = hashType;
   }
 
@@ -32,7 +33,8 @@ export class Hashes {
     if (known?.stamp.matches(stats)) return known.digest;
     if (this.#known.size >= MAX_HASHES) this.#known.clear();
     const stamp = new Stamp(stats);
-    const entry = { stamp, digest: stats.size > MAX_DIRECT_BYTES ? this.#large(path) : this.#small(path, stats.size) };
+    const isLarge = stats.size > MAX_DIRECT_BYTES;
+    const entry = { stamp, digest: isLarge ? inTimeSlices(this.#large(path)) : this.#small(path, stats.size) };
     this.#known.set(path, entry);
     if (typeof entry.digest !== "string") {
       entry.digest.then(
@@ -45,22 +47,23 @@ export class Hashes {
 
   #small(path: string, size: number): string {
     const content = Buffer.allocUnsafe(size);
-    const length = readDirectly(path, content, 0);
+    const length = this.#disk.read(path, content, 0);
     return startHash(this.#hashType).update(content.subarray(0, length)).digest("hex");
   }
 
-  async #large(path: string): Promise<string> {
+  *#large(path: string): Generator<void, string> {
     const hash = startHash(this.#hashType);
     const step = Buffer.allocUnsafe(HASH_STEP_BYTES);
-    const file = await open(path, READ_FLAGS);
+    const descriptor = this.#disk.open(path);
     try {
-      for (;;) {
-        const { bytesRead } = await file.read(step, 0, step.length);
-        if (bytesRead === 0) return hash.digest("hex");
-        hash.update(step.subarray(0, bytesRead));
+      for (let offset = 0; ; offset += step.length) {
+        const length = orFault(path, () => readFully(descriptor, step, offset));
+        hash.update(step.subarray(0, length));
+        if (length < step.length) return hash.digest("hex");
+        yield;
       }
     } finally {
-      await file.close();
+      closeSync(descriptor);
     }
   }
 }
@@ -88,7 +91,7 @@ function giveBackSoon(buffer: Buffer): void {
  * The reply to `_serve_file`. Empty data with a `dest` marks the end of the file.
  * It must be encrypted in the turn of the loop in which it arrives, since its bytes are then overwritten.
  */
-export function serveChunk(file: FoundFile, request: ChunkRequest): Packable | Promise<Packable> {
+export function serveChunk(disk: RootDisk, file: FoundFile, request: ChunkRequest): Packable | Promise<Packable> {
   const { offset, maxBytes, gzipLevel } = request;
   const dest = file.relativePath;
   const wanted = Math.min(maxBytes, file.stats.size - offset);
@@ -106,30 +109,13 @@ export function serveChunk(file: FoundFile, request: ChunkRequest): Packable | P
     reply.writeUInt32BE(length, reply.writeUInt8(STR32, head.length));
     return new Raw(reply.subarray(0, dataAt + length));
   };
-  if (!isLarge) return finish(readDirectly(file.path, room, offset));
-  return readInPool(file.path, room, offset)
+  if (!isLarge) return finish(disk.read(file.path, room, offset));
+  return disk
+    .readLarge(file.path, room, offset)
     .then(finish)
     .finally(() => giveBackSoon(reply));
 }
 
 async function compress(data: Buffer, dest: string, level: number): Promise<Packable> {
   return { data: await promisify(gzip)(data, { level }), dest, gzip: level };
-}
-
-function readDirectly(path: string, into: Buffer, offset: number): number {
-  const descriptor = openSync(path, READ_FLAGS);
-  try {
-    return readSync(descriptor, into, 0, into.length, offset);
-  } finally {
-    closeSync(descriptor);
-  }
-}
-
-async function readInPool(path: string, into: Buffer, offset: number): Promise<number> {
-  const file = await open(path, READ_FLAGS);
-  try {
-    return (await file.read(into, 0, into.length, offset)).bytesRead;
-  } finally {
-    await file.close();
-  }
 }

@@ -1,5 +1,4 @@
 import type { Stats } from "node:fs";
-import type { Config } from "../config/config.js";
 import type { Packable } from "../wire/codec.js";
 import type { Fields } from "../wire/fields.js";
 import { pyStr, pyTruthy } from "../wire/python.js";
@@ -7,27 +6,46 @@ import { Hashes, serveChunk } from "./contents.js";
 import type { ListKind } from "./listing.js";
 import { ListingCache } from "./listing-cache.js";
 import { type FoundFile, type Roots, splitRequest, staysInRoot } from "./roots.js";
+import type { FileSettings } from "./settings.js";
 
 type Reply = Packable | Promise<Packable>;
 
 const BACKEND = "roots";
-export const NO_FILE = { path: "", rel: "" };
-export const NO_CHUNK = { data: "", dest: "" };
+const NO_FILE = { path: "", rel: "" };
+const NO_CHUNK = { data: "", dest: "" };
+
+interface FileCall {
+  serve(server: FileServer, load: Fields): Reply;
+  /** The reply for what does not exist. */
+  nothing: Packable;
+}
+
+export const FILE_CALLS = {
+  _file_envs: { serve: (server, load) => server.environments(load), nothing: [] },
+  _file_find: { serve: (server, load) => server.find(load), nothing: NO_FILE },
+  _file_hash: { serve: (server, load) => server.hash(load), nothing: "" },
+  _file_hash_and_stat: { serve: (server, load) => server.hashAndStat(load), nothing: ["", null] },
+  _serve_file: { serve: (server, load) => server.serve(load), nothing: NO_CHUNK },
+  _file_list: { serve: (server, load) => server.list("files", load), nothing: [] },
+  _dir_list: { serve: (server, load) => server.list("folders", load), nothing: [] },
+  _file_list_emptydirs: { serve: (server, load) => server.list("emptyFolders", load), nothing: [] },
+  _symlink_list: { serve: (server, load) => server.links(load), nothing: {} },
+} satisfies Record<string, FileCall>;
+
+export type FileCommand = keyof typeof FILE_CALLS;
 
 /** Salt's `roots` backend. Each method takes a minion's request and gives the reply that Salt would. */
 export class FileServer {
   readonly #roots: Roots;
   readonly #listings: ListingCache;
   readonly #hashes: Hashes;
-  readonly #hashType: string;
-  readonly #chunkBytes: number;
+  readonly #settings: FileSettings;
 
-  constructor(config: Config, roots: Roots) {
+  constructor(settings: FileSettings, roots: Roots) {
     this.#roots = roots;
     this.#listings = new ListingCache(roots);
-    this.#hashType = config.salt.hash_type;
-    this.#hashes = new Hashes(this.#hashType);
-    this.#chunkBytes = config.salt.file_buffer_size;
+    this.#hashes = new Hashes(roots.disk, settings.hashType);
+    this.#settings = settings;
   }
 
   environments(load: Fields): Packable {
@@ -56,20 +74,21 @@ export class FileServer {
     const file = offset >= 0 ? this.#find(load) : undefined;
     if (!file) return NO_CHUNK;
     const gzipLevel = Math.max(-1, Math.min(9, load.integer("gzip") ?? 0));
-    return serveChunk(file, { offset, maxBytes: this.#chunkBytes, gzipLevel });
+    return serveChunk(this.#roots.disk, file, { offset, maxBytes: this.#settings.chunkBytes, gzipLevel });
   }
 
   async list(kind: ListKind, load: Fields): Promise<Packable> {
-    return (await this.#listing(load))?.encoded(kind, prefixOf(load)) ?? [];
+    return (await this.#listing(load))?.encoded(kind, prefixOf(load, this.#settings)) ?? [];
   }
 
   async links(load: Fields): Promise<Packable> {
-    return (await this.#listing(load))?.links(prefixOf(load)) ?? {};
+    return (await this.#listing(load))?.links(prefixOf(load, this.#settings)) ?? {};
   }
 
   #listing(load: Fields) {
     const saltenv = saltenvOf(load);
-    return saltenv !== undefined && selectsRoots(load, "fsbackend") ? this.#listings.current(saltenv) : undefined;
+    if (saltenv === undefined || !selectsRoots(load, "fsbackend")) return undefined;
+    return this.#listings.current(this.#roots.foldersOf(saltenv));
   }
 
   #find(load: Fields, saltenv = saltenvOf(load)): FoundFile | undefined {
@@ -78,7 +97,7 @@ export class FileServer {
   }
 
   #hashOf(file: FoundFile): Reply {
-    const reply = (hsum: string) => ({ hash_type: this.#hashType, hsum });
+    const reply = (hsum: string) => ({ hash_type: this.#settings.hashType, hsum });
     const digest = this.#hashes.of(file);
     return typeof digest === "string" ? reply(digest) : digest.then(reply);
   }
@@ -98,12 +117,12 @@ function saltenvOf(load: Fields): string | undefined {
   return saltenv === undefined ? undefined : pyStr(saltenv);
 }
 
-function prefixOf(load: Fields): string {
+function prefixOf(load: Fields, { prefixKeepsSlash }: FileSettings): string {
   const prefix = load.text("prefix") ?? "";
   let [start, end] = [0, prefix.length];
   while (prefix[start] === "/") start++;
   while (end > start && prefix[end - 1] === "/") end--;
-  return prefix.slice(start, end);
+  return prefix.slice(start, prefixKeepsSlash ? end + 1 : end);
 }
 
 /** A request may list the backends to ask, or with a leading `-` those to leave out. */

@@ -1,12 +1,14 @@
 import { inTimeSlices } from "../time-slices.js";
-import { Listing } from "./listing.js";
-import type { Roots } from "./roots.js";
+import { ForeignMount } from "./disk/failures.js";
+import { Listing, type ListRules } from "./listing.js";
 
 /** Under `__env__` a minion can name any number of environments. */
 const MAX_LISTINGS = 64;
 
 interface Entry {
   listing?: Listing;
+  /** Where the last look met a foreign mount. Trying that first saves walking up to it again. */
+  stoppedAt?: string | undefined;
   /** Settles when the last look at the disk that was asked for has ended. */
   idle: Promise<unknown>;
   /** A look that has not begun. Whoever asks meanwhile shares it. */
@@ -18,26 +20,37 @@ interface Entry {
  * file system, where nothing gives notice of changes. Requests that come together share a look.
  */
 export class ListingCache {
-  readonly #roots: Roots;
+  readonly #rules: ListRules;
   readonly #entries = new Map<string, Entry>();
 
-  constructor(roots: Roots) {
-    this.#roots = roots;
+  constructor(rules: ListRules) {
+    this.#rules = rules;
   }
 
-  current(saltenv: string): Promise<Listing> {
-    const folders = this.#roots.foldersOf(saltenv);
+  current(folders: readonly string[]): Promise<Listing> {
     const entry = this.#entryFor(folders.join("\0"));
     if (entry.next) return entry.next;
-    const next = entry.idle.then(async () => {
+    const next = entry.idle.then(() => {
       entry.next = undefined;
-      if (entry.listing && (await inTimeSlices(entry.listing.isCurrent()))) return entry.listing;
-      entry.listing = await inTimeSlices(Listing.scan(this.#roots, folders));
-      return entry.listing;
+      return this.#look(entry, folders);
     });
     entry.next = next;
     entry.idle = next.catch(() => undefined); // Those who wait for `next` get the error.
     return next;
+  }
+
+  async #look(entry: Entry, folders: readonly string[]): Promise<Listing> {
+    const { stoppedAt } = entry;
+    entry.stoppedAt = undefined;
+    try {
+      if (stoppedAt) this.#rules.disk.realPath(stoppedAt);
+      if (entry.listing && (await inTimeSlices(entry.listing.isCurrent()))) return entry.listing;
+      entry.listing = await inTimeSlices(Listing.scan(this.#rules, folders));
+      return entry.listing;
+    } catch (error) {
+      if (error instanceof ForeignMount) entry.stoppedAt = error.path;
+      throw error;
+    }
   }
 
   #entryFor(key: string): Entry {

@@ -1,14 +1,10 @@
-import { realpathSync, type Stats } from "node:fs";
-import { join, normalize, resolve } from "node:path";
-import type { Config } from "../config/config.js";
-import { BrineError } from "../errors.js";
-import type { Logger } from "../log.js";
-import { globMatches } from "../targeting/glob.js";
-import { regexMatches, regexRefusal } from "../targeting/regex.js";
-import { pyStr } from "../wire/python.js";
-import { statIfPresent, unlessAbsent } from "./stamp.js";
-
-const ANY_ENVIRONMENT = "__env__";
+import type { Stats } from "node:fs";
+import { join, normalize } from "node:path";
+import { liesIn } from "./disk/mounts.js";
+import { ANY_ENVIRONMENT, expandRoots, requireRoot } from "./disk/presence.js";
+import type { RootDisk } from "./disk/root-disk.js";
+import type { ListRules } from "./listing.js";
+import { type FileSettings, isIgnored } from "./settings.js";
 
 export interface FoundFile {
   path: string;
@@ -18,34 +14,28 @@ export interface FoundFile {
 }
 
 /** `file_roots` and the options that say which of their files are served. Every path from a minion passes here. */
-export class Roots {
+export class Roots implements ListRules {
+  readonly disk: RootDisk;
   readonly followsLinks: boolean;
   readonly ignoresLinks: boolean;
-  readonly #folders = new Map<string, string[]>();
-  readonly #ignoreGlobs: readonly string[];
-  readonly #ignoreRegexes: readonly string[];
+  readonly #settings: FileSettings;
 
-  constructor(config: Config, log: Logger) {
-    const { salt } = config;
-    this.followsLinks = salt.fileserver_followsymlinks;
-    this.ignoresLinks = salt.fileserver_ignoresymlinks;
-    this.#ignoreGlobs = salt.file_ignore_glob;
-    this.#ignoreRegexes = salt.file_ignore_regex.filter((pattern) => isUsable(pattern, config, log));
-    for (const [name, folders] of salt.file_roots) {
-      const paths = Array.isArray(folders) ? folders.map((folder) => resolve(pyStr(folder))) : [];
-      this.#folders.set(pyStr(name), paths);
-    }
+  constructor(settings: FileSettings, disk: RootDisk) {
+    this.disk = disk;
+    this.followsLinks = settings.followsLinks;
+    this.ignoresLinks = settings.ignoresLinks;
+    this.#settings = settings;
   }
 
   environments(): string[] {
-    return [...this.#folders.keys()].sort();
+    return [...this.#settings.roots.keys()].sort();
   }
 
   /** The environment's folders, first to last; none if it is unknown. */
-  foldersOf(saltenv: string): string[] {
-    const named = this.#folders.get(saltenv);
-    if (named) return named;
-    const templates = this.#folders.get(ANY_ENVIRONMENT) ?? [];
+  foldersOf(saltenv: string): readonly string[] {
+    const named = this.#settings.roots.get(saltenv);
+    if (named) return expandRoots(this.disk, named);
+    const templates = expandRoots(this.disk, this.#settings.roots.get(ANY_ENVIRONMENT) ?? []);
     // Slashes are allowed, as in the names of git branches.
     const isSafe = !saltenv.includes("\0") && saltenv.split("/").every((part) => !/^\.{0,2}$/.test(part));
     return templates
@@ -63,19 +53,25 @@ export class Roots {
     if (index !== undefined) folders = /^-?\d+$/.test(index) ? folders.slice(Number(index)).slice(0, 1) : [];
     for (const folder of folders) {
       const path = join(folder, relativePath);
-      const stats = statIfPresent(path);
+      const stats = this.disk.stat(path);
+      // A root that has gone must not give way to the next, whose file may be an old one or a default.
+      if (!stats || !this.disk.history.facts.roots.get(folder)) requireRoot(this.disk, folder);
       if (!stats?.isFile() || this.ignores(path)) continue;
-      if (this.followsLinks || reallyLiesIn(folder, path)) return { path, relativePath, stats };
+      if (this.followsLinks || liesIn(this.disk.realPath(folder), this.disk.realPath(path))) {
+        return { path, relativePath, stats };
+      }
     }
     return undefined;
   }
 
   /** As in Salt, lists test the path below the root, and fetches the full path. */
   ignores(path: string): boolean {
-    return (
-      this.#ignoreGlobs.some((glob) => globMatches(glob, path)) ||
-      this.#ignoreRegexes.some((regex) => regexMatches(regex, path, "anywhere"))
-    );
+    return isIgnored(this.#settings.ignored, path);
+  }
+
+  /** Salt tests each path by itself, so a rule may match a folder and not what is in it. */
+  hides(folder: string): boolean {
+    return this.ignores(`${folder}/\0`);
   }
 }
 
@@ -95,23 +91,4 @@ export function splitRequest(request: string): { path: string; query?: Map<strin
 
 function collapseSeparators(path: string): string {
   return path.replace(/[/\\]{2,}/g, "/");
-}
-
-function reallyLiesIn(folder: string, path: string): boolean {
-  return unlessAbsent(() => realpathSync.native(path).startsWith(join(realpathSync.native(folder), "/"))) ?? false;
-}
-
-function isUsable(pattern: string, config: Config, log: Logger): boolean {
-  const refusal = regexRefusal(pattern);
-  if (!refusal) return true;
-  const where = config.origin("file_ignore_regex");
-  if (refusal.code === "PATTERN_INVALID") {
-    log.warn({ where, reason: refusal.message }, "Skipping an invalid file_ignore_regex, as Salt does");
-    return false;
-  }
-  // Salt would hide files by this pattern, so serving them all is no option.
-  throw new BrineError("PATTERN_UNSUPPORTED", `${where}: file_ignore_regex: ${refusal.message}`, {
-    remedy: "Rewrite the pattern, or use file_ignore_glob.",
-    cause: refusal,
-  });
 }

@@ -1,25 +1,8 @@
-import { type Stats, statSync } from "node:fs";
-import { errorCode } from "../errors.js";
-
-/** Errors that mean "nothing to serve here". Any other, such as running out of descriptors, must not pass for that. */
-const ABSENT = new Set(["ENOENT", "ENOTDIR", "EACCES", "ELOOP", "ENAMETOOLONG"]);
+import type { Stats } from "node:fs";
 
 /** File times move in ticks: a few milliseconds on most file systems, up to two seconds on old ones. */
 const FINE_TICK_MS = 25;
 const COARSE_TICK_MS = 2000;
-
-export function unlessAbsent<T>(read: () => T): T | undefined {
-  try {
-    return read();
-  } catch (error) {
-    if (ABSENT.has(errorCode(error) ?? "")) return undefined;
-    throw error;
-  }
-}
-
-export function statIfPresent(path: string): Stats | undefined {
-  return unlessAbsent(() => statSync(path, { throwIfNoEntry: false }));
-}
 
 /** What a cached result was worked out from. The change time counts, since `rsync -t` and `cp -p` keep the other. */
 export class Stamp {

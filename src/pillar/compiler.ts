@@ -1,10 +1,14 @@
 import { errorMessage } from "../errors.js";
+import { ForeignMount, RootError } from "../files/disk/failures.js";
+import { requireRoot } from "../files/disk/presence.js";
+import type { RootDisk } from "../files/disk/root-disk.js";
 import { hasWildcard } from "../targeting/glob.js";
 import { pack, unpack } from "../wire/codec.js";
 import { MAX_DECODED_VALUES } from "../wire/fields.js";
 import type { Dict } from "../wire/value.js";
 import { PillarDisk } from "./disk.js";
 import { mergePillar } from "./merge.js";
+import { PillarRoots } from "./roots.js";
 import { SlsLoader } from "./sls.js";
 import { namesFor, readTop, type Top } from "./top.js";
 import { PillarTree } from "./tree.js";
@@ -37,31 +41,33 @@ export class PillarCompiler {
   /** A pillar whose files come to more than `budgetBytes` is given up as heavy. */
   constructor(
     settings: PillarSettings,
+    private readonly rootDisk: RootDisk,
     private readonly budgetBytes = Infinity,
   ) {
-    this.disk = new PillarDisk(budgetBytes);
+    this.disk = new PillarDisk(rootDisk, budgetBytes);
     this.settings = { ...settings, maxAliasNodes: Math.min(settings.maxAliasNodes, budgetBytes / BYTES_PER_NODE) };
   }
 
+  /** Throws `RootError` or `ForeignMount`. Neither is remembered, since no file need change with the cure. */
   compile(request: PillarRequest): PillarOutcome {
     try {
-      return orGiveUp(() => this.attempt(request));
+      const roots = new PillarRoots(this.settings, this.rootDisk, request);
+      const outcome = orGiveUp(() => this.attempt(request, roots));
+      // A root that has gone has no top file, which would give an empty pillar.
+      for (const root of roots.needed()) requireRoot(this.rootDisk, root);
+      return outcome;
     } catch (error) {
-      // Such as a file that cannot be read. Not remembered, since no change to the file need come with the cure.
+      if (error instanceof RootError || error instanceof ForeignMount) throw error;
       return { kind: "refused", reason: errorMessage(error) };
     }
   }
 
-  private attempt(request: PillarRequest): PillarOutcome {
+  private attempt(request: PillarRequest, roots: PillarRoots): PillarOutcome {
     const { settings } = this;
-    const pillarenv = pillarenvOf(request, settings);
-    const dynamicEnv = settings.roots.has("__env__")
-      ? pillarenv || (request.saltenv ?? settings.saltenv) || "base"
-      : "";
-    const roots = dynamicEnv ? rootsWith(dynamicEnv, settings.roots) : settings.roots;
+    const { pillarenv, dynamicEnv } = roots;
     const openTree = () => new PillarTree(roots, this.disk, settings, this.budgetBytes);
 
-    let envs = openTree().environments;
+    let envs = roots.environments;
     if (pillarenv) envs = envs.filter((env) => env === pillarenv);
     else if (settings.mergeStrategy === "none") envs = envs.filter((env) => env === (request.saltenv || "base"));
     const top = this.disk.remember(
@@ -116,7 +122,7 @@ export class PillarCompiler {
     const problems: string[] = [];
     let pillar: Dict = new Map(override);
     for (const { env, names, optional } of plan.environments) {
-      if (!tree.environments.includes(env)) {
+      if (!tree.roots.environments.includes(env)) {
         const unknown = names.map(() => `No matching pillar environment for environment '${env}' found`);
         errors.push(...unknown);
         problems.push(...unknown);
@@ -142,27 +148,6 @@ export class PillarCompiler {
     if (override.size > 0) pillar = mergePillar(pillar, override, settings);
     return { kind: "compiled", pillar: pack(pillar, "network"), problems: [...new Set(problems)] };
   }
-}
-
-/** The one environment that a request is limited to, if any. */
-export function pillarenvOf(
-  request: Pick<PillarRequest, "saltenv" | "pillarenv">,
-  settings: PillarSettings,
-): string | null {
-  return request.pillarenv ?? (settings.pillarenvFromSaltenv ? request.saltenv : settings.pillarenv);
-}
-
-/** `__env__` stands for the environment asked for, unless that has roots of its own. */
-function rootsWith(env: string, configured: Map<string, string[]>): Map<string, string[]> {
-  const roots = new Map(configured);
-  const templates = roots.get("__env__") ?? [];
-  if (!roots.has(env))
-    roots.set(
-      env,
-      templates.map((root) => root.split("__env__").join(env)),
-    );
-  roots.delete("__env__");
-  return roots;
 }
 
 function orGiveUp<T>(work: () => T): T | Unfinished {

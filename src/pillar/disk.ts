@@ -1,6 +1,6 @@
-import { readdirSync, readFileSync, type Stats, statSync } from "node:fs";
+import type { Stats } from "node:fs";
 import { isDeepStrictEqual } from "node:util";
-import { errorCode } from "../errors.js";
+import type { RootDisk } from "../files/disk/root-disk.js";
 import { Stamp } from "../files/stamp.js";
 import { SizedCache } from "./sized-cache.js";
 
@@ -31,7 +31,10 @@ export class PillarDisk {
   private dependencies: Map<string, number> | undefined;
   private lastVersion = 0;
 
-  constructor(private readonly maxFileBytes: number) {}
+  constructor(
+    private readonly disk: RootDisk,
+    private readonly maxFileBytes: number,
+  ) {}
 
   /** Undefined where there is nothing. Throws for what is there but cannot be read. */
   read(path: string): Source | undefined {
@@ -61,7 +64,7 @@ export class PillarDisk {
   }
 
   private current(path: string): Source | undefined {
-    const stats = statIfThere(path);
+    const stats = this.disk.stat(path);
     if (!stats || !(stats.isFile() || stats.isDirectory())) {
       this.sources.delete(path);
       return undefined;
@@ -79,23 +82,15 @@ export class PillarDisk {
 
   private load(path: string, stats: Stats): Omit<Source, "version"> {
     if (stats.isFile()) {
-      return stats.size > this.maxFileBytes ? { size: stats.size } : { size: stats.size, bytes: readFileSync(path) };
+      return stats.size > this.maxFileBytes
+        ? { size: stats.size }
+        : { size: stats.size, bytes: this.disk.readWhole(path) };
     }
     const children = new Map<string, boolean>();
-    for (const entry of readdirSync(path, { withFileTypes: true })) {
-      const target = entry.isSymbolicLink() ? statIfThere(`${path}/${entry.name}`) : entry;
+    for (const entry of this.disk.list(path) ?? []) {
+      const target = entry.isSymbolicLink() ? this.disk.stat(`${path}/${entry.name}`) : entry;
       children.set(entry.name, target?.isDirectory() ?? false);
     }
     return { size: 0, children };
-  }
-}
-
-/** A folder that may not be entered is an error: taken for empty, it would give a pillar that only looks whole. */
-function statIfThere(path: string): Stats | undefined {
-  try {
-    return statSync(path, { throwIfNoEntry: false });
-  } catch (error) {
-    if (["ENOTDIR", "ELOOP", "ENAMETOOLONG"].includes(errorCode(error) ?? "")) return undefined;
-    throw error;
   }
 }

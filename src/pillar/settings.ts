@@ -1,5 +1,8 @@
 import type { Config } from "../config/config.js";
+import { absoluteRoots, ignoreRules } from "../files/settings.js";
+import { pack, unpack } from "../wire/codec.js";
 import { pyStr, pyTruthy } from "../wire/python.js";
+import type { Dict } from "../wire/value.js";
 import type { PillarSettings } from "./types.js";
 
 /** With any of these set, every pillar needs Salt. */
@@ -7,14 +10,27 @@ const PYTHON_OPTIONS = ["ext_pillar", "pillar_cache", "pillar_opts", "decrypt_pi
 /** These act only next to a Jinja tag. */
 const HARMLESS_JINJA_OPTIONS = ["trim_blocks", "lstrip_blocks"];
 
+/** Python's values lose their classes between threads and processes, so they cross as msgpack. */
+export type SentSettings = Omit<PillarSettings, "nodegroups"> & { nodegroups: Uint8Array };
+
+export function settingsToSend(settings: PillarSettings): SentSettings {
+  return { ...settings, nodegroups: pack(settings.nodegroups, "bus") };
+}
+
+export function settingsReceived(sent: SentSettings): PillarSettings {
+  return { ...sent, nodegroups: unpack(Buffer.from(sent.nodegroups)) as Dict };
+}
+
 export function optionNeedingSalt(config: Config): string | undefined {
   return PYTHON_OPTIONS.find((option) => pyTruthy(config.raw.get(option)));
 }
 
-export function pillarSettings({ salt, brine }: Config): PillarSettings {
+export function pillarSettings(config: Config): PillarSettings {
+  const { salt, brine } = config;
   const { renderer_whitelist: allowed, renderer_blacklist: barred } = salt;
   return {
-    roots: salt.pillar_roots as Map<string, string[]>,
+    roots: absoluteRoots(salt.pillar_roots),
+    ignored: ignoreRules(config),
     topFile: salt.state_top.replace(/^(?:salt:\/\/)?\/*/, ""),
     saltenv: salt.saltenv,
     pillarenv: salt.pillarenv,

@@ -36,7 +36,7 @@ export class SlsLoader {
   load(name: string, depth = 0): Loaded {
     const file = this.tree.sls(name, this.env);
     if (!file) {
-      if (this.optional?.has(name) || !this.tree.roots.get(this.env)?.length) return { state: null, errors: [] };
+      if (this.optional?.has(name) || this.tree.roots.of(this.env).length === 0) return { state: null, errors: [] };
       this.seen.set(name, null);
       return this.failed(
         new Map(),

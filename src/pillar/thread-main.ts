@@ -1,12 +1,22 @@
 // The program of the thread that compiles large pillars. It answers requests in the order they come.
 import { parentPort, workerData } from "node:worker_threads";
-import { unpack } from "../wire/codec.js";
-import type { Dict } from "../wire/value.js";
+import { toFailure } from "../files/disk/failures.js";
+import { RootDisk } from "../files/disk/root-disk.js";
 import { PillarCompiler } from "./compiler.js";
-import type { ThreadSettings } from "./thread.js";
-import type { PillarRequest } from "./types.js";
+import { settingsReceived } from "./settings.js";
+import type { ThreadData, ThreadReply, ThreadRequest } from "./thread.js";
 
-const settings = workerData as ThreadSettings;
-const compiler = new PillarCompiler({ ...settings, nodegroups: unpack(Buffer.from(settings.nodegroups)) as Dict });
+const { settings, cachedir } = workerData as ThreadData;
+const disk = new RootDisk(cachedir);
+const compiler = new PillarCompiler(settingsReceived(settings), disk);
 
-parentPort?.on("message", (request: PillarRequest) => parentPort?.postMessage(compiler.compile(request)));
+function answer({ request, facts }: ThreadRequest): ThreadReply {
+  disk.history.facts = facts;
+  try {
+    return compiler.compile(request);
+  } catch (error) {
+    return { kind: "failed", failure: toFailure(error) };
+  }
+}
+
+parentPort?.on("message", (message: ThreadRequest) => parentPort?.postMessage(answer(message)));

@@ -1,9 +1,20 @@
 import { Worker } from "node:worker_threads";
-import { pack } from "../wire/codec.js";
+import { type Failure, toError } from "../files/disk/failures.js";
+import type { Facts, RootHistory } from "../files/disk/history.js";
+import { type SentSettings, settingsToSend } from "./settings.js";
 import type { PillarOutcome, PillarRequest, PillarSettings } from "./types.js";
 
-/** Python's values lose their classes between threads, so they cross as msgpack. */
-export type ThreadSettings = Omit<PillarSettings, "nodegroups"> & { nodegroups: Uint8Array };
+export interface ThreadData {
+  settings: SentSettings;
+  cachedir: string;
+}
+
+export interface ThreadRequest {
+  request: PillarRequest;
+  facts: Facts;
+}
+
+export type ThreadReply = PillarOutcome | { kind: "failed"; failure: Failure };
 
 /** The thread holds parsed files, which are worth keeping through a run of requests but not for ever. */
 const IDLE_MS = 5 * 60_000;
@@ -13,7 +24,7 @@ const MAX_IN_FLIGHT = 16;
 interface Job {
   request: PillarRequest;
   deadline: number;
-  settle(outcome: PillarOutcome): void;
+  settle(reply: ThreadReply): void;
 }
 
 /** Compiles large pillars away from the main thread, one after another. Started on first need. */
@@ -26,19 +37,23 @@ export class PillarThread {
 
   constructor(
     private readonly settings: PillarSettings,
+    private readonly disk: { cachedir: string; history: RootHistory },
     private readonly limits: { timeoutSeconds: number; maxWaiting: number },
   ) {}
 
-  compile(request: PillarRequest): Promise<PillarOutcome> {
+  /** Rejects as `PillarCompiler.compile` throws. */
+  async compile(request: PillarRequest): Promise<PillarOutcome> {
     const { timeoutSeconds, maxWaiting } = this.limits;
     if (this.jobs.length >= maxWaiting) {
       const reason = `${maxWaiting} large pillars are already waiting (brine.pillar.queue)`;
-      return Promise.resolve({ kind: "refused", reason });
+      return { kind: "refused", reason };
     }
-    return new Promise((settle) => {
+    const reply = await new Promise<ThreadReply>((settle) => {
       this.jobs.push({ request, settle, deadline: performance.now() + timeoutSeconds * 1000 });
       this.advance();
     });
+    if (reply.kind === "failed") throw toError(reply.failure);
+    return reply;
   }
 
   stop(): void {
@@ -51,7 +66,8 @@ export class PillarThread {
       this.worker ??= this.startWorker();
       // A view would take the whole of its buffer along.
       const override = request.override && new Uint8Array(request.override);
-      this.worker.postMessage({ ...request, grains: new Uint8Array(request.grains), override });
+      const copy = { ...request, grains: new Uint8Array(request.grains), override };
+      this.worker.postMessage({ request: copy, facts: this.disk.history.facts } satisfies ThreadRequest);
       this.sent++;
     }
     clearTimeout(this.timer);
@@ -63,9 +79,9 @@ export class PillarThread {
   }
 
   private startWorker(): Worker {
-    const workerData: ThreadSettings = { ...this.settings, nodegroups: pack(this.settings.nodegroups, "bus") };
+    const workerData: ThreadData = { settings: settingsToSend(this.settings), cachedir: this.disk.cachedir };
     const worker = new Worker(new URL("./thread-main.js", import.meta.url), { workerData });
-    worker.on("message", (outcome: PillarOutcome) => {
+    worker.on("message", (outcome: ThreadReply) => {
       if (worker !== this.worker) return;
       this.sent--;
       this.jobs.shift()?.settle(outcome);

@@ -1,6 +1,8 @@
+import { isIgnored } from "../files/settings.js";
 import { globMatches } from "../targeting/glob.js";
 import type { PillarDisk, Source } from "./disk.js";
 import { type Rendered, render } from "./render.js";
+import type { PillarRoots } from "./roots.js";
 import { decline, GiveUp, type PillarSettings } from "./types.js";
 
 export interface SlsFile {
@@ -20,20 +22,15 @@ export class PillarTree {
 
   /** Gives up as too heavy once the files opened come to more than `budgetBytes`. */
   constructor(
-    readonly roots: Map<string, string[]>,
+    readonly roots: PillarRoots,
     private readonly disk: PillarDisk,
     private readonly settings: PillarSettings,
     private readonly budgetBytes: number,
   ) {}
 
-  /** Salt knows `base` even where `pillar_roots` does not name it. */
-  get environments(): string[] {
-    return [...new Set(["base", ...this.roots.keys()])];
-  }
-
   /** The file from the first root that has it. */
   file(path: string, env: string): SlsFile | undefined {
-    for (const root of this.roots.get(env) ?? []) {
+    for (const root of this.roots.of(env)) {
       const source = this.disk.read(`${root}/${path}`);
       if (!source || source.children) continue;
       const label = `${path} in environment '${env}'`;
@@ -59,14 +56,14 @@ export class PillarTree {
         if (isFolder) {
           const inner = `${prefix}${child}.`;
           const reachable = `${fixed}.`.startsWith(inner) || (fixed !== pattern && inner.startsWith(fixed));
-          if (reachable) walk(`${folder}/${child}`, inner);
+          if (reachable && !isIgnored(this.settings.ignored, child)) walk(`${folder}/${child}`, inner);
         } else if (child.endsWith(".sls")) {
           const name = prefix && child === "init.sls" ? prefix.slice(0, -1) : prefix + child.slice(0, -4);
           if (name.startsWith(fixed) && globMatches(pattern, name)) names.add(name);
         }
       }
     };
-    for (const root of this.roots.get(env) ?? []) walk(root, "");
+    for (const root of this.roots.of(env)) walk(root, "");
     // The order of UTF-8 bytes is the order of code points, which Python sorts by.
     return [...names].sort((a, b) => Buffer.compare(Buffer.from(a), Buffer.from(b)));
   }

@@ -1,8 +1,11 @@
+import type { IgnoreRules } from "../files/settings.js";
 import type { Dict, Value } from "../wire/value.js";
 
 /** The options that decide a pillar. */
 export interface PillarSettings {
   roots: Map<string, string[]>;
+  /** Folders with such names are left out when a glob is matched. */
+  ignored: IgnoreRules;
   topFile: string;
   saltenv: string | null;
   pillarenv: string | null;

@@ -1,44 +1,34 @@
-import { findChanges } from "../../files/changes.js";
-import { FileServer, isConfined, NO_CHUNK, NO_FILE } from "../../files/file-server.js";
+import { FILE_CALLS, type FileCommand, isConfined } from "../../files/file-server.js";
 import { masterOptions } from "../../files/master-options.js";
 import { PUSH_REFUSALS, pushQuota, receiveChunk } from "../../files/pushed-files.js";
-import { Roots } from "../../files/roots.js";
-import { inTimeSlices } from "../../time-slices.js";
+import type { RootAccess } from "../../roots/access.js";
+import { regexRefusal } from "../../targeting/regex.js";
 import { type Packable, pack, Raw, unpack } from "../../wire/codec.js";
 import type { Fields } from "../../wire/fields.js";
 import { pyStr, pyTruthy } from "../../wire/python.js";
-import type { Master } from "../context.js";
+import type { Handover, Master } from "../context.js";
 import { repeat } from "../repeat.js";
 
-type FileCall = [cmd: string, serve: (load: Fields) => Packable | Promise<Packable>, nothing: Packable];
-
 /** The file server, `cp.push`, and the other calls of a minion's state compiler. */
-export function installFiles(master: Master): void {
+export function installFiles(master: Master, roots: RootAccess): void {
   const { config, minionCommands, handover, refusals } = master;
-  const roots = new Roots(config, master.log);
-  const server = new FileServer(config, roots);
+  for (const refusal of config.salt.file_ignore_regex.flatMap((pattern) => regexRefusal(pattern) ?? [])) {
+    const facts = { where: config.origin("file_ignore_regex"), reason: refusal.message };
+    master.log.warn(facts, "Skipping an invalid file_ignore_regex, as Salt does");
+  }
 
-  const calls: FileCall[] = [
-    ["_file_envs", (load) => server.environments(load), []],
-    ["_file_find", (load) => server.find(load), NO_FILE],
-    ["_file_hash", (load) => server.hash(load), ""],
-    ["_file_hash_and_stat", (load) => server.hashAndStat(load), ["", null]],
-    ["_serve_file", (load) => server.serve(load), NO_CHUNK],
-    ["_file_list", (load) => server.list("files", load), []],
-    ["_dir_list", (load) => server.list("folders", load), []],
-    ["_file_list_emptydirs", (load) => server.list("emptyFolders", load), []],
-    ["_symlink_list", (load) => server.links(load), {}],
-  ];
-  for (const [cmd, serve, nothing] of calls) {
+  for (const cmd of Object.keys(FILE_CALLS) as FileCommand[]) {
     minionCommands.set(cmd, ({ load }) => {
-      if (!handover.files) return serve(load);
+      if (!handover.files) return serveRoots(roots, cmd, load);
       // The installed Salt may be older than the fixes of its own path checks.
-      return isConfined(load) ? handover.files(cmd, pack(load.toMap())).then((reply) => new Raw(reply)) : nothing;
+      return isConfined(load) ? askSalt(handover.files, roots, cmd, load) : FILE_CALLS[cmd].nothing;
     });
   }
 
   minionCommands.set("_master_opts", async ({ load }) => {
-    const names = handover.files ? unpack(await handover.files("_file_envs", pack({}))) : roots.environments();
+    const names = handover.files
+      ? unpack(await handover.files("_file_envs", pack({})))
+      : [...roots.settings.files.roots.keys()].sort();
     if (!Array.isArray(names)) throw new Error("Salt's file server gave no list of environments");
     return masterOptions(config, names.map(pyStr), pyTruthy(load.value("env_only")));
   });
@@ -54,19 +44,42 @@ export function installFiles(master: Master): void {
     return refusal === undefined;
   });
 
-  if (config.salt.fileserver_events) announceChanges(master, roots);
+  if (config.salt.fileserver_events && roots.servesFiles) announceChanges(master, roots);
 }
 
-function announceChanges(master: Master, roots: Roots): void {
-  const { cachedir, roots_update_interval } = master.config.salt;
+function serveRoots(roots: RootAccess, cmd: FileCommand, load: Fields): Packable | Promise<Packable> {
+  let reply: Packable | Promise<Packable>;
+  try {
+    reply = FILE_CALLS[cmd].serve(roots.jobs.server, load);
+  } catch (error) {
+    return serveElsewhere(roots, cmd, load, error);
+  }
+  return reply instanceof Promise ? reply.catch((error) => serveElsewhere(roots, cmd, load, error)) : reply;
+}
+
+async function serveElsewhere(roots: RootAccess, cmd: FileCommand, load: Fields, error: unknown): Promise<Raw> {
+  return new Raw(await roots.recover(error, "file", cmd, pack(load.toMap())));
+}
+
+/** Salt takes a root that it cannot read for an empty one, and waits for ever on one that hangs. So Brine goes first. */
+async function askSalt(salt: NonNullable<Handover["files"]>, roots: RootAccess, cmd: FileCommand, load: Fields) {
+  const asked = pack(load.toMap());
+  const own = roots.servesFiles ? await roots.run("file", cmd, asked) : undefined;
+  const isList = cmd.includes("_list");
+  const brine = { listed: own && isList ? new Raw(own) : null, roots: roots.expanded(roots.settings.files.roots) };
+  const reply = await salt(cmd, pack(load.toMap().set("brine", brine)));
+  // The root may have gone while the call waited for a worker.
+  if (own && !isList) await roots.run("file", "_file_find", asked);
+  return new Raw(reply);
+}
+
+function announceChanges(master: Master, roots: RootAccess): void {
+  const { roots_update_interval } = master.config.salt;
   const pauseMs = Math.max(1, roots_update_interval) * 1000;
   repeat(master, {
     what: "look for changes in file_roots",
     firstAfterMs: pauseMs,
     pauseMs,
-    async run(stopping) {
-      if (master.handover.files) return; // Then Salt updates its backends, and fires this event itself.
-      master.bus.fire("salt/fileserver/roots/update", await inTimeSlices(findChanges(roots, cachedir), stopping));
-    },
+    run: async () => master.bus.fire("salt/fileserver/roots/update", await roots.run("changes")),
   });
 }

@@ -1,41 +1,47 @@
-import { PillarCompiler, pillarenvOf } from "../../pillar/compiler.js";
-import { optionNeedingSalt, pillarSettings } from "../../pillar/settings.js";
+import { RootError } from "../../files/disk/failures.js";
+import { isBefore3008_7 } from "../../files/settings.js";
+import { optionNeedingSalt } from "../../pillar/settings.js";
 import { PillarThread } from "../../pillar/thread.js";
 import type { PillarOutcome, PillarRequest } from "../../pillar/types.js";
-import { pack, Raw } from "../../wire/codec.js";
+import type { RootAccess } from "../../roots/access.js";
+import { pack, Raw, unpack } from "../../wire/codec.js";
 import { Fields } from "../../wire/fields.js";
-import { pyTruthy } from "../../wire/python.js";
+import { pyStr, pyTruthy } from "../../wire/python.js";
 import { isDict } from "../../wire/value.js";
 import { HOW_TO_GET_SALT } from "../../workers/needs.js";
 import { whyRefused } from "../../workers/pillar-request.js";
-import type { Master, MinionRequest } from "../context.js";
+import type { Handover, Master, MinionRequest } from "../context.js";
 
-/** A pillar whose files come to more than this is compiled on a thread, so that parsing holds up no other request. */
-const MAIN_THREAD_BYTES = 64 * 1024;
 const PROBLEM_INTERVAL_MS = 60_000;
 const MAX_PROBLEMS_PER_INTERVAL = 100;
 
-export function installPillar(master: Master): void {
-  const service = new PillarService(master);
+export function installPillar(master: Master, roots: RootAccess): void {
+  const service = new PillarService(master, roots);
   master.minionCommands.set("_pillar", (request) => service.answer(request));
   master.onStop(() => service.stop());
 }
 
 class PillarService {
-  private readonly settings;
   private readonly saltOption: string | undefined;
-  private readonly compiler: PillarCompiler;
+  /** Minions for which `pillar_cache` may hold a pillar that was compiled while a root went away. */
+  private readonly suspect = new Set<string>();
   private readonly thread: PillarThread;
   private readonly pillars;
   /** A broken file fails for every minion, so each problem is logged once in an interval. */
   private logged = { since: 0, problems: new Set<string>() };
 
-  constructor(private readonly master: Master) {
+  constructor(
+    private readonly master: Master,
+    private readonly roots: RootAccess,
+  ) {
     const { timeout_seconds, queue } = master.config.brine.pillar;
-    this.settings = pillarSettings(master.config);
+    const { pillar, cachedir } = roots.settings;
     this.saltOption = optionNeedingSalt(master.config);
-    this.compiler = new PillarCompiler(this.settings, MAIN_THREAD_BYTES);
-    this.thread = new PillarThread(this.settings, { timeoutSeconds: timeout_seconds, maxWaiting: queue });
+    this.thread = new PillarThread(
+      pillar,
+      { cachedir, history: roots.history },
+      { timeoutSeconds: timeout_seconds, maxWaiting: queue },
+    );
     const help = "Pillar requests, by outcome: native, errors (native, with _errors), salt (handed over) or failed.";
     this.pillars = master.metrics.counter("brine_pillars_total", help, ["outcome"]);
   }
@@ -52,12 +58,24 @@ class PillarService {
       return new Raw(this.failure(`The master refused this pillar request: ${refusal}`));
     }
     const request = readRequest(id, load);
-    const reason = this.whyNotNative(load);
-    let outcome: PillarOutcome = reason ? { kind: "declined", reason } : this.compiler.compile(request);
-    if (outcome.kind === "heavy") outcome = await this.thread.compile(request);
-    const pillar = await this.pillarFrom(outcome, id, load);
-    this.remember(request, pillar);
+    let pillar: Buffer;
+    try {
+      pillar = await this.pillarFrom(await this.compile(request, load), id, load);
+    } catch (error) {
+      if (!(error instanceof RootError)) throw error;
+      this.logProblem(id, error.message);
+      pillar = this.failure(`The master could not compile this pillar: ${error.message}`);
+    }
+    this.remember(request, load, pillar);
     return new Raw(pillar);
+  }
+
+  private async compile(request: PillarRequest, load: Fields): Promise<PillarOutcome> {
+    const reason = this.whyNotNative(load);
+    if (reason) return { kind: "declined", reason };
+    const outcome = await this.roots.run("smallPillar", request);
+    if (outcome.kind !== "heavy") return outcome;
+    return this.thread.compile(request).catch((error) => this.roots.recover(error, "largePillar", request));
   }
 
   /** The load as Salt compiles it: the `id` grain is the proven id, and an `ext` that is not allowed is dropped. */
@@ -96,8 +114,7 @@ class PillarService {
           return this.failure(`This pillar needs Salt on the master, and there is none: ${outcome.reason}`);
         }
         log.debug({ id, reason: outcome.reason }, "a pillar goes to Salt");
-        this.pillars.labels("salt").inc();
-        return handover.pillar(id, pack(load.toMap()));
+        return this.askSalt(handover.pillar, id, load);
       case "refused":
         if (outcome.limit) refusals.pastLimit(outcome.limit, "refused a pillar file", { id });
         this.logProblem(id, outcome.reason);
@@ -107,19 +124,52 @@ class PillarService {
     }
   }
 
+  /** Salt takes a root that it cannot read for an empty one, so its folders are tried before and after. */
+  private async askSalt(salt: NonNullable<Handover["pillar"]>, id: string, load: Fields): Promise<Buffer> {
+    const { roots } = this;
+    const name = (field: string) => (pyTruthy(load.value(field)) ? pyStr(load.value(field) ?? null) : null);
+    const environments = { saltenv: name(load.has("saltenv") ? "saltenv" : "env"), pillarenv: name("pillarenv") };
+    const { mayHang } = await roots.run("pillarFolders", environments);
+    const wait_seconds = mayHang ? this.master.config.brine.roots.timeout_seconds : null;
+    const call = load.toMap().set("brine", { wait_seconds, roots: roots.expanded(roots.settings.pillar.roots) });
+    if (this.suspect.delete(id)) call.set("clean_cache", true);
+    const pillar = await salt(id, pack(call));
+    const [path, problem] =
+      withErrors(pillar)
+        ?.items("_unreadable")
+        ?.map(({ bytes }) => pyStr(unpack(bytes))) ?? [];
+    if (path && problem) {
+      const fault = new RootError(path, problem);
+      roots.onFault(fault);
+      throw fault;
+    }
+    await roots.run("pillarFolders", environments).catch((error) => {
+      this.suspect.add(id);
+      throw error;
+    });
+    this.pillars.labels("salt").inc();
+    return pillar;
+  }
+
   private failure(error: string): Buffer {
     this.pillars.labels("failed").inc();
     return pack({ _errors: [error] });
   }
 
-  private remember(request: PillarRequest & { grains: Buffer }, pillar: Buffer): void {
-    const { config, data, bus, dialect, keys } = this.master;
+  private remember(request: PillarRequest & { grains: Buffer }, load: Fields, pillar: Buffer): void {
+    const { config, data, bus, dialect, keys, salt } = this.master;
     const { id } = request;
     // A key that was removed meanwhile has had its data removed too.
     if (!config.salt.minion_data_cache || !keys.accepted(id)) return;
-    // Pillar targets must not match what a minion chose itself. And in 3008 this file is also Salt's pillar cache.
-    const notOurs = request.override || (dialect.cacheLayout === "banks" && pyTruthy(config.raw.get("pillar_cache")));
-    data.store(id, request.grains, notOurs ? undefined : pillar, pillarenvOf(request, this.settings) ?? undefined);
+    // Targets must match the pillar that the minion holds: not one that it chose or only looked at, nor a failure.
+    const isHeld = !request.override && pyTruthy(load.has("snapshot") ? load.value("snapshot") : true);
+    // From 3008.0 to 3008.6 this file is also Salt's pillar cache, and Salt writes it.
+    const isSalts =
+      dialect.cacheLayout === "banks" &&
+      isBefore3008_7(salt) &&
+      salt?.major === 3008 &&
+      pyTruthy(config.raw.get("pillar_cache"));
+    data.store(id, request.grains, isHeld && !isSalts && !withErrors(pillar) ? pillar : undefined);
     if (config.salt.minion_data_cache_events) bus.fire(`minion/refresh/${id}`, { "Minion data cache refresh": id });
   }
 
@@ -131,6 +181,12 @@ class PillarService {
     problems.add(problem);
     this.master.log.error({ id }, `pillar error: ${problem}`);
   }
+}
+
+/** A pillar's fields, if it has `_errors`. Few even hold that word, which is quicker to rule out. */
+function withErrors(pillar: Buffer): Fields | undefined {
+  const fields = pillar.includes("_errors") ? Fields.parse(pillar) : undefined;
+  return fields?.has("_errors") ? fields : undefined;
 }
 
 /** For a load that `whyRefused` has passed. */
