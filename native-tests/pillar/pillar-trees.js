@@ -146,8 +146,11 @@ export function pillarRequest({ saltenv = null, pillarenv = null, override = {},
 /** Sorts trees by whether Brine gave the very pillar that Salt gives, gave none, or gave another. */
 export async function compareWithSalt(release, samples, scratchDir) {
   const dirs = samples.map((_, index) => join(scratchDir, String(index)));
+  const [major, minor = 0] = release.split(".").map(Number);
   const outcomes = samples.map((tree, index) =>
-    new PillarCompiler(pillarSettings(writeTree(dirs[index], tree)), new RootDisk("/")).compile(pillarRequest(tree)),
+    new PillarCompiler(pillarSettings(writeTree(dirs[index], tree), { major, minor }), new RootDisk("/")).compile(
+      pillarRequest(tree),
+    ),
   );
   const cases = samples.map(({ saltenv = null, pillarenv = null, override = {} }, index) => ({
     ...MINION,

@@ -128,8 +128,8 @@ t.test("a real minion's states stop, and delete nothing", { skip: withoutSalt },
   const state = ["state.single", "file.recurse", site.path("target"), "source=salt://app", "clean=True"];
   const { code, stdout, stderr } = await site.saltCall("web1", ["--retcode-passthrough", ...state]);
   t.not(code, 0);
-  t.match(stdout + stderr, /message authentication failed/);
-  t.ok(existsSync(kept));
+  t.match(stdout + stderr, /Result: False.*fileclient/s);
+  t.ok(existsSync(kept), stdout.slice(-400));
 });
 
 for (const release of [NEWEST, "3006"]) {

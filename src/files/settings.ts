@@ -23,7 +23,10 @@ export interface FileSettings {
   prefixKeepsSlash: boolean;
 }
 
-export function fileSettings(config: Config, release?: { major: number; minor: number }): FileSettings {
+/** Of the installed Salt. Without one, Brine does as the newest. */
+export type Release = { major: number; minor: number } | undefined;
+
+export function fileSettings(config: Config, release?: Release): FileSettings {
   const { salt } = config;
   return {
     roots: absoluteRoots(salt.file_roots),
@@ -36,7 +39,7 @@ export function fileSettings(config: Config, release?: { major: number; minor: n
   };
 }
 
-export function isBefore3008_7(release: { major: number; minor: number } | undefined): boolean {
+export function isBefore3008_7(release: Release): boolean {
   return release !== undefined && (release.major < 3008 || (release.major === 3008 && release.minor < 7));
 }
 

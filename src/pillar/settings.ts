@@ -1,5 +1,5 @@
 import type { Config } from "../config/config.js";
-import { absoluteRoots, ignoreRules } from "../files/settings.js";
+import { absoluteRoots, ignoreRules, isBefore3008_7, type Release } from "../files/settings.js";
 import { pack, unpack } from "../wire/codec.js";
 import { pyStr, pyTruthy } from "../wire/python.js";
 import type { Dict } from "../wire/value.js";
@@ -25,12 +25,12 @@ export function optionNeedingSalt(config: Config): string | undefined {
   return PYTHON_OPTIONS.find((option) => pyTruthy(config.raw.get(option)));
 }
 
-export function pillarSettings(config: Config): PillarSettings {
+export function pillarSettings(config: Config, release?: Release): PillarSettings {
   const { salt, brine } = config;
   const { renderer_whitelist: allowed, renderer_blacklist: barred } = salt;
   return {
     roots: absoluteRoots(salt.pillar_roots),
-    ignored: ignoreRules(config),
+    ignored: isBefore3008_7(release) ? { globs: [], regexes: [] } : ignoreRules(config),
     topFile: salt.state_top.replace(/^(?:salt:\/\/)?\/*/, ""),
     saltenv: salt.saltenv,
     pillarenv: salt.pillarenv,

@@ -3,7 +3,7 @@ import { ForeignMount, RootError } from "../files/disk/failures.js";
 import type { RootHistory } from "../files/disk/history.js";
 import type { Mount } from "../files/disk/mounts.js";
 import { RootDisk } from "../files/disk/root-disk.js";
-import { fileSettings } from "../files/settings.js";
+import { fileSettings, type Release } from "../files/settings.js";
 import { pillarSettings, settingsToSend } from "../pillar/settings.js";
 import {
   type ConfiguredRoot,
@@ -36,9 +36,9 @@ export class RootAccess {
   readonly #readers = new Map<string, Reader>();
   #isStopped = false;
 
-  constructor(config: Config, release: { major: number; minor: number } | undefined, history: RootHistory) {
+  constructor(config: Config, release: Release, history: RootHistory) {
     const { cachedir } = config.salt;
-    this.settings = { cachedir, files: fileSettings(config, release), pillar: pillarSettings(config) };
+    this.settings = { cachedir, files: fileSettings(config, release), pillar: pillarSettings(config, release) };
     this.history = history;
     this.jobs = new RootJobs(this.settings, new RootDisk(cachedir, history));
     this.#limits = config.brine;
