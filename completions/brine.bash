@@ -58,7 +58,7 @@ _brine() {
             sys.{doc,list_functions} test.{ping,version}
           ;;
         brine-run:0) _brine_offer < <("${COMP_WORDS[0]}" --doc | grep -oE '^[a-z_.]+') ;;
-        brine-master:0) _brine_offer_words check status wait drain resume ;;
+        brine-master:0) _brine_offer_words check status wait drain resume forget-root ;;
       esac
       ;;
   esac

@@ -2,6 +2,7 @@ import { existsSync, mkdirSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import t from "tap";
 import { loadConfig } from "../../dist/config/load.js";
+import { expandGlob } from "../../dist/config/path-glob.js";
 import { saltOptions } from "../../dist/config/salt-options.js";
 import { toPlain } from "../../dist/wire/value.js";
 import { createSite, NEWEST, runPython, tempDir, withoutSalt } from "../support/index.js";
@@ -69,6 +70,9 @@ def run(folder):
     return json.loads(json.dumps(dict(opts), default=repr))`;
   for (const [index, theirs] of (await runPython(NEWEST, source, dirs)).entries()) {
     const ours = loadConfig(dirs[index]).salt;
+    // Brine expands the globs among the roots later, where a mount that hangs does no harm.
+    const expand = (root) => (root.includes("*") ? expandGlob(root) : root);
+    for (const [env, roots] of ours.pillar_roots) ours.pillar_roots.set(env, roots.flatMap(expand));
     const names = Object.keys(saltOptions).filter((name) => name in theirs && !deferred.includes(name));
     const pick = (read) => Object.fromEntries(names.map((name) => [name, read(name)]));
     t.ok(names.length > 80);

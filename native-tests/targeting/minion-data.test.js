@@ -55,13 +55,14 @@ for (const layout of ["per-minion", "banks"]) {
       t.strictSame([each.grains("web1").get("n"), each.pillar("web1").get("n")], [2, 1]);
   });
 
-  t.test(`writing ${layout}: a pillar of another pillarenv is targetable, and forgetting leaves nothing`, async (t) => {
-    const { data, path, restart, select } = createCache(t, layout);
-    data.store("web1", pack({ os: "a" }), pack({ env: "dev" }), "dev");
+  t.test(`writing ${layout}: a pillar replaces one kept by pillarenv, and forgetting leaves nothing`, async (t) => {
+    const { data, path, write, restart, select } = createCache(t, layout);
+    write("pillar/web1:old.p", { env: "old" }, 100);
+    data.store("web1", pack({ os: "a" }), pack({ env: "dev" }));
     data.storeMine("web1", pack({ m: 3 }));
     t.strictSame(select("env:dev", "pillar"), ["web1"]);
     t.equal(restart().data.pillar("web1").get("env"), "dev");
-    t.equal(existsSync(path("pillar/web1:dev.p")), layout === "banks");
+    t.equal(existsSync(path("pillar/web1.p")), layout === "banks");
     data.forget("web1");
     t.strictSame(select("os:a"), []);
     t.strictSame(
@@ -108,11 +109,10 @@ t.test("a damaged file costs only its own minion, and a disk that fails costs no
   t.ok(existsSync(path("pillar/web2.p")), "it heals");
 });
 
-t.test("no id or pillarenv leads out of the cache", async (t) => {
+t.test("no id leads out of the cache", async (t) => {
   const { data, dir } = createCache(t, "banks");
   t.throws(() => data.store("../../out", pack({}), pack({})), /not a minion id/);
   t.throws(() => data.forget(".."), /not a minion id/);
-  data.store("web1", pack({}), pack({}), "/../../../out");
   t.strictSame(
     readdirSync(dir, { recursive: true }).filter((name) => name.includes("out")),
     [],

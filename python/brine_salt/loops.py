@@ -33,7 +33,8 @@ def _update_files(opts: Opts, updated: Updated, rest: Rest) -> None:
         is_first = not any(due_at.values())
         for interval, backends in updater.buckets.items():
             if time.monotonic() >= due_at[interval]:
-                updater._do_update(backends)
+                # The master looks after `roots`. Salt would report a root that is away as removed, or hang on it.
+                updater._do_update({key: args for key, args in backends.items() if key[0] != "roots"})
                 due_at[interval] = time.monotonic() + interval
         if is_first:
             updated()

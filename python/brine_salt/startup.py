@@ -11,9 +11,11 @@ import salt.payload
 
 from brine_salt import Load, Opts
 from brine_salt.channel import Channel
+from brine_salt.git_remotes import mark_fetches
 from brine_salt.lifeline import tether_daemons
 from brine_salt.logs import forward_logs
 from brine_salt.module_index import remember_module_folders
+from brine_salt.roots import limit_glob_expansion
 
 
 def start_salt(channel: Channel) -> tuple[Opts, Load]:
@@ -25,6 +27,8 @@ def start_salt(channel: Channel) -> tuple[Opts, Load]:
     forward_logs()
     remember_module_folders()
     tether_daemons()
+    limit_glob_expansion()
+    mark_fetches()
     opts = _master_options({**setup["config"], "conf_file": setup["config_file"]})
     _start_logging(opts, setup["log_level"])
     for folder in (opts["token_dir"], opts["sqlite_queue_dir"], os.path.join(opts["cachedir"], "proc")):

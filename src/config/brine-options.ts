@@ -4,6 +4,7 @@ import { keySettings } from "./sections/keys.js";
 import { limitSettings } from "./sections/limits.js";
 import { pillarSettings } from "./sections/pillar.js";
 import { publishSettings } from "./sections/publish.js";
+import { rootSettings } from "./sections/roots.js";
 import { storageSettings } from "./sections/storage.js";
 import { workerSettings } from "./sections/workers.js";
 import { oneOf, optional, type Setting, texts } from "./setting.js";
@@ -30,6 +31,7 @@ export const brineOptions = {
   limits: limitSettings,
   pillar: pillarSettings,
   publish: publishSettings,
+  roots: rootSettings,
   storage: storageSettings,
   workers: workerSettings,
 };

@@ -1,7 +1,6 @@
 // Options that Salt accepts in several shapes, or rewrites as it loads them.
 import { pyStr, pyTruthy } from "../wire/python.js";
 import { type Dict, dict, isDict } from "../wire/value.js";
-import { expandGlob } from "./path-glob.js";
 import { mapping, optional, type Setting, text, texts } from "./setting.js";
 
 /** The same option, where an empty value means the default. */
@@ -88,10 +87,7 @@ export function roots(baseFolders: string[]): Setting<Dict> {
         // Salt serves nothing from a folder that is not in a list.
         const folders = typeof list === "string" ? undefined : texts().read(list);
         if (!folders) return undefined;
-        result.set(
-          pyStr(env),
-          folders.flatMap((folder) => (/[*?[]/.test(folder) ? expandGlob(folder) : folder)),
-        );
+        result.set(pyStr(env), [...folders]);
       }
       return result;
     },

@@ -12,6 +12,7 @@ import { installPeer } from "./features/peer.js";
 import { installPillar } from "./features/pillar.js";
 import { installPublishHealth } from "./features/publish-health.js";
 import { installResources } from "./features/resources.js";
+import { installRoots } from "./features/roots.js";
 import { installUpkeep } from "./features/upkeep.js";
 import { installWhy } from "./features/why.js";
 import { installWorkers } from "./features/workers.js";
@@ -23,7 +24,8 @@ export async function installFeatures(master: Master): Promise<void> {
   const syndics = new Syndics(master);
   installPublish(master, { batches: installBatches(master), syndics });
   installMinionReports(master, syndics);
-  installPillar(master);
+  const roots = installRoots(master);
+  installPillar(master, roots);
   installMinionData(master);
   installMine(master);
   installPeer(master);
@@ -31,6 +33,6 @@ export async function installFeatures(master: Master): Promise<void> {
   installPublishHealth(master);
   installUpkeep(master);
   installWhy(master);
-  installFiles(master);
+  installFiles(master, roots);
   installJobCache(master);
 }

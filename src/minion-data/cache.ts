@@ -12,7 +12,7 @@ export const MAX_MINION_DATA_BYTES = 32 * 1024 * 1024;
 
 /** Every change replaces a whole part of one minion's data, so applying it twice does no harm. Buffers are msgpack. */
 export type MinionDataChange =
-  | { kind: "data"; id: string; grains: Buffer; pillar?: Buffer; pillarenv?: string }
+  | { kind: "data"; id: string; grains: Buffer; pillar?: Buffer }
   | { kind: "mine"; id: string; mine?: Buffer }
   | { kind: "resources"; id: string; record: Buffer }
   | { kind: "forget"; id: string };
@@ -68,8 +68,8 @@ export class MinionDataCache {
    * Without `pillar`, the cached one stays. The caller looks at `minion_data_cache`. A disk that fails is logged, and
    * the data is served from memory.
    */
-  store(id: string, grains: Buffer, pillar: Buffer | undefined, pillarenv?: string): void {
-    if (grains.length <= MAX_MINION_DATA_BYTES) this.change({ kind: "data", id, grains, pillar, pillarenv });
+  store(id: string, grains: Buffer, pillar: Buffer | undefined): void {
+    if (grains.length <= MAX_MINION_DATA_BYTES) this.change({ kind: "data", id, grains, pillar });
     else this.warn("size", { id, limitBytes: MAX_MINION_DATA_BYTES }, "a minion's grains are too large to cache");
   }
 
@@ -100,10 +100,10 @@ export class MinionDataCache {
     const { id } = change;
     if (!isValidId(id)) throw new RangeError(`${JSON.stringify(id)} is not a minion id`);
     if (change.kind === "data") {
-      const { grains, pillar, pillarenv } = change;
+      const { grains, pillar } = change;
       const write = (latestGrains: Buffer): void => {
         files.verify("pillar");
-        files.writeData(id, latestGrains, pillar, pillarenv);
+        files.writeData(id, latestGrains, pillar);
       };
       const saved = banks.grains.change(id, grains, () => write(grains));
       // By the time that the disk is back, newer grains may have come without a pillar.

@@ -2,7 +2,6 @@ import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, statSync } fr
 import { dirname, join } from "node:path";
 import { errorCode, unlessMissing } from "../errors.js";
 import { writeAtomic } from "../files-atomic.js";
-import { isValidId } from "../keys/folders.js";
 import { pack, Raw } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
 import { MsgpackError } from "../wire/scan.js";
@@ -25,6 +24,7 @@ export interface Stamp {
 
 /** The minion data cache on disk, as the stock tools read and change it. Ids must be valid. */
 export class CacheFiles {
+  /** `<id>:<pillarenv>.p`, which Salt 3008.0 to 3008.6 write. */
   private pillarenvFiles: Map<string, Set<string>> | undefined;
   readonly #root: CacheFolder;
   readonly #folders: Map<string, CacheFolder>;
@@ -88,7 +88,7 @@ export class CacheFiles {
   }
 
   /** Without `pillar`, the one on disk stays. */
-  writeData(id: string, grains: Buffer, pillar: Buffer | undefined, pillarenv: string | undefined): void {
+  writeData(id: string, grains: Buffer, pillar: Buffer | undefined): void {
     for (const layout of this.layoutsToWrite("grains", id)) {
       const path = this.path(layout, "grains", id);
       if (layout === "per-minion") {
@@ -97,10 +97,7 @@ export class CacheFiles {
         continue;
       }
       this.write(path, grains);
-      const key = pillarenv ? `${id}:${pillarenv}` : id;
-      if (!pillar || !isValidId(`${key}.p`) || pillarenv?.includes(":")) continue;
-      this.write(this.path(layout, "pillar", key), pillar);
-      if (pillarenv) this.notePillarenvFile(`${key}.p`);
+      if (pillar) this.write(this.path(layout, "pillar", id), pillar);
     }
   }
 

@@ -18,6 +18,8 @@ const HEADER_BYTES = 5;
 const START_TIMEOUT_MS = 60_000;
 const LAST_WORDS_TIMEOUT_MS = 250;
 const MAX_STDERR_CHARACTERS = 4000;
+/** A process that waits on a hung mount can outlast SIGKILL. It runs no more of its code, so it is left behind. */
+const KILL_TIMEOUT_MS = 2000;
 const PYTHON_WARNING = 30;
 const PYTHON_ERROR = 40;
 
@@ -36,6 +38,7 @@ export class PythonProcess {
   readonly #child: ChildProcess;
   readonly #channel: Socket | undefined;
   readonly #log: Logger;
+  readonly #abandon = new AbortController();
   #isAlive = true;
   #isReady = false;
 
@@ -111,6 +114,7 @@ export class PythonProcess {
   kill(): void {
     if (!this.#isAlive) return;
     this.#isAlive = false;
+    setTimeout(() => this.#abandon.abort(), KILL_TIMEOUT_MS).unref();
     try {
       if (this.pid !== undefined) process.kill(-this.pid, "SIGKILL");
     } catch {
@@ -119,9 +123,11 @@ export class PythonProcess {
   }
 
   async #end(stderr: Socket | undefined): Promise<string> {
-    const how = await once(this.#child, "exit").then(
+    const abandoned = this.#abandon.signal;
+    const how = await once(this.#child, "exit", { signal: abandoned }).then(
       ([status, signal]) => (signal ? `was ended by ${signal}` : `ended with status ${status}`),
-      (error) => `could not be started: ${errorMessage(error)}`,
+      (error) =>
+        abandoned.aborted ? "was killed while stuck in the kernel" : `could not be started: ${errorMessage(error)}`,
     );
     this.kill();
     if (stderr && !stderr.closed) {

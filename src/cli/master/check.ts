@@ -14,6 +14,7 @@ import { parsePublicKey } from "../../keys/pem.js";
 import { accountToBecome, become, currentUser, MASTER_FOLDERS, requireWritable } from "../../master/process/account.js";
 import { logThreshold } from "../../master/process/logging.js";
 import { findOtherMaster } from "../../master/process/sock-dir-lock.js";
+import { checkRoots } from "../../roots/check.js";
 import { bareHost, type Endpoint, endpointsOf, hostAndPort, requireUsablePort } from "../../transport/bind/bind.js";
 import { diagnose, noteHolders } from "../../transport/bind/diagnosis.js";
 import { visible } from "../../visible-text.js";
@@ -78,6 +79,7 @@ export async function check(loadConfig: () => Config): Promise<number> {
   } catch (error) {
     report.failed("minion keys", error);
   }
+  await report.step("roots", () => checkRoots(config));
   for (const endpoint of Object.values(endpointsOf(config))) {
     await report.step(endpoint.option, () => checkPort(endpoint, running));
   }

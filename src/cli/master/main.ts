@@ -55,6 +55,9 @@ export async function main(argv: string[]): Promise<void> {
     .option("--force", "also when no other master could take them")
     .action(async ({ force }) => (await running()).changePhase(config(), "drain", { force: force === true }));
   command("resume", "undo a drain").action(async () => (await running()).changePhase(config(), "resume"));
+  command("forget-root", "accept that a root, or a mount in or above one, is gone for good")
+    .argument("<path>")
+    .action(async (path) => (await running()).forgetRoot(config(), path));
 
   try {
     await program.parseAsync(argv);

@@ -1,3 +1,4 @@
+import { resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Config } from "../../config/config.js";
 import { BrineError, errorCode, errorMessage } from "../../errors.js";
@@ -58,6 +59,11 @@ export async function waitUntilReady(config: Config, timeoutSeconds: number): Pr
   throw new BrineError("MASTER_NOT_READY", `the master is not ready after ${timeoutSeconds} s: ${reason}`, {
     remedy: 'Run "brine-master status", and read the log.',
   });
+}
+
+export async function forgetRoot(config: Config, path: string): Promise<void> {
+  const { forgotten } = await askMaster<{ forgotten: string[] }>(config, "forget-root", { path: resolve(path) });
+  for (const each of forgotten) console.log(`forgot ${visible(each)}`);
 }
 
 export async function changePhase(config: Config, command: "drain" | "resume", args: ControlArgs = {}): Promise<void> {
