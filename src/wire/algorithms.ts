@@ -82,7 +82,9 @@ export function keyTypeOf(key: KeyObject): KeyType | undefined {
 export function newPrivateKey(type: KeyType, bits: number): KeyObject {
   requireInNode("key_type", type);
   // Node 20's typings know no ML-DSA.
-  return crypto.generateKeyPairSync(NODE_KEY_TYPES[type] as "rsa", { modulusLength: bits }).privateKey;
+  const { privateKey } = crypto.generateKeyPairSync(NODE_KEY_TYPES[type] as "rsa", { modulusLength: bits });
+  // A copy, since Node can deadlock if it collects the job that made a key while that key is exported as JWK.
+  return crypto.createPrivateKey(privateKey.export({ type: "pkcs8", format: "pem" }));
 }
 
 /** Throws unless the options go together and this Node has them. */
