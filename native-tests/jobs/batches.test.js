@@ -4,7 +4,8 @@ import { readFileSync } from "node:fs";
 import { decode, encode } from "@msgpack/msgpack";
 import t from "tap";
 import { enrol, smallCluster, startAll, withoutNats } from "../cluster/helpers.js";
-import { createSite, eventually, NEWEST, runPython, withoutSalt } from "../support/index.js";
+import { withoutOtherUser } from "../health/helpers.js";
+import { createSite, eventually, NEWEST, run, runPython, saltProgram, withoutSalt } from "../support/index.js";
 
 /** Jobs of `gate.wait` run until the test opens the gate. */
 const gate = [];
@@ -20,7 +21,11 @@ await site.startBrine({ salt: withoutSalt ? undefined : NEWEST });
 const minions = await site.startCrowd(3, { functions, reconnectMs: 100 });
 
 const timesRun = (jid, fleet = minions) => fleet.map(({ jobs }) => jobs.filter((job) => job.jid === jid).length);
-const jidIn = ({ stdout, stderr }) => stdout.match(/batch command with job ID: (\d{20})/)?.[1] ?? t.bailout(stderr);
+const jidIn = ({ stdout, stderr }) => {
+  const [, jid] = stdout.match(/batch command with job ID: (\d{20})/) ?? [];
+  if (!jid) throw new Error(`no batch was started: ${stdout}${stderr}`);
+  return jid;
+};
 const saltRun = async (...args) => (await site.runStock(NEWEST, "salt-run", [...args, "--out=json"])).json;
 const listed = () => decode(readFileSync(site.path("cache/batch_active.p")));
 
@@ -149,6 +154,23 @@ t.test("brine hands over --failhard, --batch-wait and the job's options", async 
   t.match(data, { active: 0, pending: 2 });
   t.same(timesRun(failing), [1, 0, 0]);
 });
+
+t.test(
+  "a master that is not root runs the batch of a root with a strict umask",
+  { skip: withoutSalt || withoutOtherUser() },
+  async (t) => {
+    const site = await createSite(t, { user: "nobody", timeout: 60 });
+    const fleet = [await site.createSimulated("m1"), await site.createSimulated("m2")];
+    await run("chown", ["-R", "nobody", site.pkiDir]);
+    await site.startBrine();
+    await Promise.all(fleet.map((minion) => minion.start()));
+    const bus = await site.listen();
+    const salt = [saltProgram(NEWEST, "salt"), "-c", site.configDir, "--async", "--batch", "1", "*", "test.true"];
+    const jid = jidIn(await run("sh", ["-c", 'umask 077 && exec "$@"', "sh", ...salt]));
+    await bus.waitFor(`salt/batch/${jid}/complete`);
+    t.same(timesRun(jid, fleet), [1, 1]);
+  },
+);
 
 t.test("a cluster runs a batch once, for minions of any member", { skip: withoutNats }, async (t) => {
   const [first, second] = await startAll(await smallCluster(t, 2, { timeout: 60 }));

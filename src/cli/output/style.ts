@@ -18,9 +18,6 @@ const CONTROL = String.raw`[\x01-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]|\r(?!\n)`;
 const CONTROLS = new RegExp(CONTROL, "g");
 const CONTROLS_BUT_COLOR = new RegExp(String.raw`(?!\x1b\[[0-9;]*m)(?:${CONTROL})`, "g");
 
-/** For a name inside a message: it cannot drive the terminal, nor start a line of its own. */
-export const oneLine = (text: string): string => text.replace(/\p{Cc}/gu, "?");
-
 /** How text reaches the terminal. Whatever a minion wrote goes through `safe` or `paint`. */
 export class Style {
   readonly #colored: boolean;
