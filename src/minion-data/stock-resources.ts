@@ -1,4 +1,4 @@
-import { closeSync, openSync, readdirSync, readFileSync, readSync, statSync } from "node:fs";
+import { closeSync, openSync, readFileSync, readSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { unlessMissing } from "../errors.js";
 
@@ -13,10 +13,8 @@ const CHECKSUM_BYTES = 8;
  */
 export class StockResourceIndex {
   private readonly path: string;
-  readonly #grainsFolder: string;
 
   constructor(cachedir: string) {
-    this.#grainsFolder = join(cachedir, "resource_grains");
     this.path = join(cachedir, "resources", "resource_index.by_id.mmap");
   }
 
@@ -30,24 +28,16 @@ export class StockResourceIndex {
   read(): { minion: string; type: string; id: string }[] {
     const roster = readFileSync(`${this.path}.roster`);
     const heap = readFileSync(`${this.path}.heap`);
-    const withGrains = new Map<string, string[]>();
-    for (const file of unlessMissing(() => readdirSync(this.#grainsFolder)) ?? []) {
-      const name = file.replace(/\.p$/, "");
-      const key = Buffer.from(name).toString("utf8", 0, KEY_BYTES);
-      withGrains.set(key, [...(withGrains.get(key) ?? []), name]);
-    }
     const table = openSync(this.path, "r");
     try {
       return Array.from({ length: Math.floor(roster.length / 4) }).flatMap((_, index) => {
         const slot = Buffer.alloc(SLOT_BYTES);
         readSync(table, slot, 0, SLOT_BYTES, roster.readUInt32LE(index * 4) * SLOT_BYTES);
         if (slot[0] !== OCCUPIED) return [];
-        const key = slot.toString("utf8", 1, 1 + KEY_BYTES).replace(/\0+$/, "");
+        const name = slot.toString("utf8", 1, 1 + KEY_BYTES).replace(/\0+$/, "");
         const start = Number(slot.readBigUInt64LE(1 + KEY_BYTES)) + CHECKSUM_BYTES;
         const { m, t } = JSON.parse(heap.toString("utf8", start, start + slot.readUInt32LE(1 + KEY_BYTES + 8)));
-        // The index cuts long names short. The files of their grains have them whole.
-        const names = withGrains.get(key) ?? [key];
-        return names.map((name) => ({ minion: String(m), type: String(t), id: name.slice(name.indexOf(":") + 1) }));
+        return { minion: String(m), type: String(t), id: name.slice(name.indexOf(":") + 1) };
       });
     } finally {
       closeSync(table);
