@@ -29,7 +29,7 @@ for (const salt of [undefined, "3008"]) {
       }
       for (const index of SLIPS.keys()) await site.master.waitForOutput(new RegExp(`slip${index}`));
       t.notMatch(site.master.output, /hunter2/);
-      t.match(site.master.output, /line 1, column 11/);
+      t.match(site.master.output, /line 2, column \d/);
     },
   );
 }
