@@ -94,6 +94,20 @@ t.test("a registration comes in chunks, one type at a time", async (t) => {
   t.strictSame(await known(), []);
 });
 
+t.test("saved resources that cannot be read are a refusal, and no empty list", async (t) => {
+  const site = await createSite(t);
+  const record = pack({ version: 1, resources: [{ type: "vm", id: "vm1", since_ms: 1 }] });
+  // Reading a folder fails also for root.
+  site.write("cache/brine/resources/m1/in-the-way", "");
+  await site.startBrine();
+  await site.startCrowd(1);
+  await t.rejects(site.publish(), /brine\/resources/);
+  t.strictSame((await site.publish({ tgt: "m1" })).minions, ["m1"], "a minion can still be named");
+  rmSync(site.path("cache/brine/resources/m1"), { recursive: true });
+  site.write("cache/brine/resources/m1", record);
+  t.strictSame((await site.publish()).minions, ["m1", "vm1"]);
+});
+
 t.test("members of a cluster take up each other's chunks", { skip: withoutNats }, async (t) => {
   const cluster = await smallCluster(t, 2);
   const [first, second] = cluster.members;

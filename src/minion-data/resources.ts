@@ -7,6 +7,7 @@ import { pack, Raw } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
 import { type Document, DocumentPool } from "./document.js";
 import type { CacheFiles } from "./files.js";
+import { CacheUnreadable } from "./folder.js";
 import { StockResourceIndex } from "./stock-resources.js";
 
 const FORMAT_VERSION = 1;
@@ -56,6 +57,7 @@ export class Resources {
   private readonly claims = new Map<string, Resource[]>();
   private readonly pool = new DocumentPool();
   private readonly folder: string;
+  #unreadable: CacheUnreadable | undefined;
 
   constructor(
     private readonly cachedir: string,
@@ -63,12 +65,14 @@ export class Resources {
     private readonly warn: ThrottledLog,
   ) {
     this.folder = join(cachedir, "brine", "resources");
-    this.orWarn(() => {
-      for (const minion of unlessMissing(() => readdirSync(this.folder)) ?? []) {
-        this.orWarn(() => this.index(minion, readFileSync(join(this.folder, minion))));
-      }
-    });
+    this.#load();
     this.orWarn(() => this.takeOverFromStock());
+  }
+
+  /** Throws while a saved registration cannot be read, since a target would then pass over its resources in silence. */
+  requireLoaded(): void {
+    if (this.#unreadable) this.#load();
+    if (this.#unreadable) throw this.#unreadable;
   }
 
   /** The minion that may speak for this resource id. None may for an id that is a minion's own. */
@@ -172,6 +176,23 @@ export class Resources {
         else rmSync(path, { force: true });
       }
     });
+  }
+
+  #load(): void {
+    this.#unreadable = undefined;
+    const read = <Result>(work: () => Result): Result | undefined => {
+      try {
+        return unlessMissing(work);
+      } catch (error) {
+        this.#unreadable = CacheUnreadable.from(error, this.folder);
+        this.warn("resources", { error: errorMessage(error) }, "cannot read the registered resources");
+        return undefined;
+      }
+    };
+    for (const minion of read(() => readdirSync(this.folder)) ?? []) {
+      const record = this.hasAny(minion) ? undefined : read(() => readFileSync(join(this.folder, minion)));
+      if (record) this.orWarn(() => this.index(minion, record));
+    }
   }
 
   /** Once for each time that a stock master ran in between, whose registrations are then the newer ones. */

@@ -97,7 +97,7 @@ export class Targets {
     const term = { type: tgtType, pattern: tgt, delimiter };
     const types = this.#selection(term, { among: [] }).terms.map(({ type }) => type);
     const checked = new Set(minions);
-    if (this.#olderManagers().size > 0) {
+    if (data.resources.managers().some((id) => accepted.has(id) && !followsOwners(data, id))) {
       if (INLINE_FUNCTIONS.has(fun) && sparesHost(target, accepted)) return target;
     } else if (types.every((type) => ID_TERMS.has(type))) {
       const onWindows = types.includes("glob") ? this.select(term, {}, true).ids : [];
@@ -117,30 +117,10 @@ export class Targets {
   #hosts(target: Target, fun: Value, minions: readonly string[]): string[] {
     const accepted = this.parts.accepted();
     if (!INLINE_FUNCTIONS.has(fun) || sparesHost(target, accepted)) return [];
-    const older = this.#olderManagers();
-    const hosts = new Set(
-      minions.flatMap((id) => this.parts.data.resources.claimants(id)).filter((id) => older.has(id)),
-    );
-    for (const id of minions) hosts.delete(id);
-    return [...hosts];
-  }
-
-  /**
-   * The minions with resources that are not known to run 3008.7 or later. Before it, a minion ignores `resource_owners`,
-   * and runs a job on all its resources for most targets, even those that do not match it.
-   */
-  #olderManagers(): Set<string> {
     const { data } = this.parts;
-    const accepted = this.parts.accepted();
-    const managers = data.resources.managers().filter((id) => accepted.has(id));
-    const grainsOf = data.search("grains", managers);
-    return new Set(
-      managers.filter((id) => {
-        const version = decodeBounded(grainsOf(id)?.field("saltversioninfo"));
-        const [major = 0, minor = 0] = Array.isArray(version) ? version.filter((part) => typeof part === "number") : [];
-        return major < 3008 || (major === 3008 && minor < 7);
-      }),
-    );
+    const hosts = new Set(minions.flatMap((id) => data.resources.claimants(id)));
+    for (const id of minions) hosts.delete(id);
+    return [...hosts].filter((id) => accepted.has(id) && !followsOwners(data, id));
   }
 
   #selection(term: Term, { greedy = true, among, writtenBy }: ResolveOptions, ignoreCase = false): Selection {
@@ -158,9 +138,11 @@ export class Targets {
     const { type, pattern } = term;
     const { among, writtenBy } = options;
     const accepted = this.parts.accepted();
-    const selection = this.#selection(term, options, ignoreCase);
-    if (type === "list") return { selection, ids: selection.filter(among ?? [...new Set(listedIds(pattern))]) };
     const glob = type === "glob" && typeof pattern === "string" ? pattern : undefined;
+    const named = type === "list" ? listedIds(pattern) : glob === undefined ? undefined : [glob];
+    if (options.greedy !== false && !named?.every((id) => accepted.has(id))) data.resources.requireLoaded();
+    const selection = this.#selection(term, options, ignoreCase);
+    if (type === "list") return { selection, ids: selection.filter(among ?? [...new Set(named)]) };
     if (glob !== undefined && !hasWildcard(glob) && !ignoreCase)
       return { selection, ids: selection.filter(among ?? [glob]) };
 
@@ -188,6 +170,21 @@ export class Targets {
       }
       throw error;
     }
+  }
+}
+
+/**
+ * Whether a minion is known to run 3008.7 or later. Before it, a minion ignores `resource_owners`, and runs a job on all
+ * its resources for most targets, even those that do not match it.
+ */
+function followsOwners(data: MinionDataCache, id: string): boolean {
+  try {
+    const version = decodeBounded(data.search("grains", [id])(id)?.field("saltversioninfo"));
+    const [major = 0, minor = 0] = Array.isArray(version) ? version.filter((part) => typeof part === "number") : [];
+    return major > 3008 || (major === 3008 && minor >= 7);
+  } catch (error) {
+    if (error instanceof CacheUnreadable) return false;
+    throw error;
   }
 }
 
