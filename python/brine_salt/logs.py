@@ -16,10 +16,18 @@ _MAX_MESSAGE_CHARACTERS = 4000
 
 # A render error quotes the lines around the fault, in Salt's form or PyYAML's. In a pillar file those are secrets.
 _QUOTED_SOURCE = re.compile(r"(; line \d+)\n\n.*|(, line \d+, column \d+):\n.*", re.DOTALL)
+# These quote the value itself: to YAML, a password that starts with "!" is a tag.
+_QUOTED_VALUE = re.compile(
+    r"(Unable to load (?:json|yaml) from )(?s:.*?)(?=; line \d+|\Z)"
+    r"|(for the tag |undefined alias |duplicate anchor |unacceptable key |with base \d+: |string to float: ).*"
+)
+# The whole text of the KeyError for a `!!bool` is the value.
+_BAD_BOOLEAN = re.compile(r"(render error:\n)(?s:.*)in construct_yaml_bool\n(?s:.*)")
 
 
 def _without_quoted_source(message: str) -> str:
-    return _QUOTED_SOURCE.sub(r"\1\2", message)
+    message = _BAD_BOOLEAN.sub(r"\1a value with the tag !!bool is no boolean", message)
+    return _QUOTED_VALUE.sub(r"\1\2<hidden>", _QUOTED_SOURCE.sub(r"\1\2", message))
 
 
 class _Forwarder(logging.Handler):

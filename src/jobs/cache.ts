@@ -18,6 +18,7 @@ import {
 import { unreadableCache } from "./cache-mount.js";
 import { JobCacheReader, readMinions } from "./cache-reader.js";
 import { SpaceReserve } from "./cache-reserve.js";
+import { usersShareJobCache } from "./privacy.js";
 
 export { isValidJid } from "./cache-layout.js";
 
@@ -69,8 +70,7 @@ export class JobCache extends JobCacheReader {
     this.#device = statSync(this.cachedir, { throwIfNoEntry: false })?.dev;
     this.storesReturns = config.salt.job_cache && !config.salt.ext_job_cache;
     this.#storesEndTime = config.salt.job_cache_store_endtime;
-    // Arguments and returns can hold secrets. Where other users may publish, they need to read them, as under Salt.
-    this.#fileMode = config.salt.publisher_acl.size > 0 || config.raw.has("external_auth") ? 0o666 : 0o600;
+    this.#fileMode = usersShareJobCache(config) ? 0o666 : 0o600;
     this.reserve = new SpaceReserve(config.salt.cachedir);
   }
 

@@ -104,7 +104,7 @@ class Builder {
     const [offset] = node.range;
     if (yaml.isAlias(node)) return this.alias(node.source, offset);
     if (node.anchor) {
-      if (this.anchors.has(node.anchor)) this.refuse("invalid", `the anchor &${node.anchor} is defined twice`, offset);
+      if (this.anchors.has(node.anchor)) this.refuse("invalid", "this anchor is defined twice", offset);
       this.anchors.set(node.anchor, undefined);
     }
     if (node.tag && !yaml.isScalar(node)) this.refuse("uncertain", "a tag on a list or mapping", offset);

@@ -1,6 +1,7 @@
 import { join } from "node:path";
 import { CacheDisk } from "../../jobs/cache-disk.js";
 import { sweepFiles, sweepJobs } from "../../jobs/cache-expiry.js";
+import { guardJobCache } from "../../jobs/privacy.js";
 import { inTimeSlices } from "../../time-slices.js";
 import type { Master } from "../context.js";
 import { repeat } from "../repeat.js";
@@ -11,6 +12,7 @@ const FIRST_SWEEP_MS = 15_000;
 
 /** Expiry of the job cache, and the checks and metrics of its disk. */
 export function installJobCache(master: Master): void {
+  guardJobCache(master.config, master.log);
   watchDisk(master);
   if (master.config.salt.keep_jobs_seconds > 0) expireJobs(master);
 }
