@@ -1,4 +1,4 @@
-import { chmodSync, cpSync, existsSync, mkdirSync, readdirSync, renameSync, rmSync } from "node:fs";
+import { chmodSync, cpSync, existsSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync } from "node:fs";
 import t from "tap";
 import { checks, failedStart, withoutNamespaces, withoutOtherUser } from "../health/helpers.js";
 import { createSite, eventually, newKeyPair } from "../support/index.js";
@@ -23,7 +23,8 @@ t.test("a lone master whose key folders go", async (t) => {
     t.same(readdirSync(site.path("pki/minions")), ["m1", "m2", "m3"]);
     t.same(await mine(), { m1: "m1", m2: "m2", m3: "m3" });
   };
-  await eventually(async () => (await site.run("brine-key", ["-L"])).code === 0);
+  const recorded = /minions":[^}]*"hasKeys":true/;
+  await eventually(() => recorded.test(readFileSync(site.path("cache/brine/key-folders"), "utf8")));
 
   for (const name of ["pki", "pki/minions", "pki/minions_rejected"]) {
     await t.test(`${name} is moved away and put back`, async (t) => {
@@ -88,6 +89,19 @@ t.test("a lone master whose key folders go", async (t) => {
     t.equal(await signInAt(site, "banned1"), "pending");
     renameSync(site.path("away"), site.path("rules"));
     t.equal(await signInAt(site, "banned1"), "refused");
+  });
+
+  await t.test("a key that is deleted while another folder is away loses its access", async (t) => {
+    const leaving = await site.startSimulated("leaving", { subscribe: false });
+    await leaving.ask({ cmd: "_mine", data: { name: "leaving" } });
+    renameSync(site.path("pki/minions_pre"), site.path("away"));
+    await unready(site, site.path("pki/minions_pre"));
+    rmSync(site.path("pki/minions/leaving"));
+    await answeredBy(site, [m1]);
+    await t.rejects(leaving.ask({ cmd: "_file_envs" }));
+    t.not(leaving.session.shared.keyString, m1.session.shared.keyString);
+    renameSync(site.path("away"), site.path("pki/minions_pre"));
+    await eventually(() => !existsSync(site.path("cache/mine/leaving.p")));
   });
 
   await t.test("deleting every key is no fault", async (t) => {

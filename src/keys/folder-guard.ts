@@ -1,5 +1,5 @@
 import { chmodSync, type FSWatcher, statSync, watch } from "node:fs";
-import { FolderRecord, type FolderStamps, stampsOf, unusableFolder } from "./folder-identity.js";
+import { FolderRecord, type FolderStamps, stampOf, stampsOf, unusableFolder } from "./folder-identity.js";
 import { isKeyFileName, KEY_STATES, type KeyFolders, type KeyState } from "./folders.js";
 
 /** A folder that has not changed for this long is no longer being copied. */
@@ -56,6 +56,16 @@ export class FolderGuard {
     this.#copies.clear();
     const modified = KEY_STATES.filter((state) => now[state].modifiedAt !== before?.[state].modifiedAt);
     return { modified, replaced: replaced.length > 0 };
+  }
+
+  /** The ids in one folder, unless that folder has failed or been replaced. */
+  listIfSound(state: KeyState): ReadonlySet<string> | undefined {
+    try {
+      const ids = new Set(this.#folders.list(state));
+      return stampOf(this.#folders.folder(state)).identity === this.#stamps?.[state].identity ? ids : undefined;
+    } catch {
+      return undefined;
+    }
   }
 
   /** Anew each time, since an unmount ends a watch without a word. */

@@ -26,7 +26,7 @@ export function unreadableFolder(folder: string, error: unknown): BrineError {
   return unusableFolder(folder, `cannot be read (${code})`, CHECK_ACCESS);
 }
 
-function stampOf(folder: string): FolderStamp {
+export function stampOf(folder: string): FolderStamp {
   try {
     accessSync(`${folder}/`, constants.R_OK | constants.X_OK);
     const { ino, birthtimeNs, mtimeNs } = statSync(folder, { bigint: true });

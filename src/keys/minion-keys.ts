@@ -1,15 +1,13 @@
-import { createHash, type KeyObject } from "node:crypto";
 import { EventEmitter } from "node:events";
 import { setImmediate as yieldToLoop } from "node:timers/promises";
 import { BrineError, errorCode } from "../errors.js";
 import { type Logger, type ThrottledLog, throttled } from "../log.js";
-import { sameSecret } from "../wire/crypticle.js";
-import { verifyToken } from "../wire/signatures.js";
+import { AcceptedKey } from "./accepted-key.js";
 import { Flusher } from "./flusher.js";
 import { FolderGuard } from "./folder-guard.js";
 import { unreadableFolder } from "./folder-identity.js";
 import { isKeyFileName, KEY_STATES, KeyFolders, type KeyState } from "./folders.js";
-import { cleanPem, parsePublicKey } from "./pem.js";
+import { cleanPem } from "./pem.js";
 
 /** The order in which Salt decides, for an id that is in more than one folder. */
 const DECIDING_STATES = ["rejected", "accepted", "pending"] as const;
@@ -18,35 +16,7 @@ const REVIEW_MS = 500;
 /** A folder that moves to another disk loses its files first, and is gone itself within this of the last. */
 const SETTLE_MS = 500;
 
-/** One accepted key. A replaced key is a new object, so nothing learnt about the old one carries over. */
-export class AcceptedKey {
-  private parsed: KeyObject | undefined;
-  private knownToken: Uint8Array | undefined;
-
-  constructor(
-    readonly id: string,
-    readonly pem: string,
-  ) {}
-
-  /** `undefined` if the file is damaged. */
-  get publicKey(): KeyObject | undefined {
-    this.parsed ??= parsePublicKey(this.pem);
-    return this.parsed;
-  }
-
-  get digest(): string {
-    return createHash("sha256").update(this.pem).digest("base64url");
-  }
-
-  /** Whether `tok` was signed with this key. It changes only with ML-DSA, and there only with the process. */
-  signed(token: Buffer): boolean {
-    if (this.knownToken && sameSecret(this.knownToken, token)) return true;
-    if (!this.publicKey || !verifyToken(this.publicKey, token)) return false;
-    // Not `Buffer.from`, whose result would keep a slab of 8 KiB alive for each minion.
-    this.knownToken = new Uint8Array(token);
-    return true;
-  }
-}
+export type { AcceptedKey };
 
 export interface StoredKey {
   readonly state: (typeof DECIDING_STATES)[number];
@@ -271,6 +241,7 @@ export class MinionKeys extends EventEmitter<KeyEvents> {
     }
     if (!troubleBefore || this.#trouble) return;
     this.#log.warn("the key folders can be read again");
+    this.#settleSoon();
     void this.#rescan();
   }
 
@@ -353,9 +324,14 @@ export class MinionKeys extends EventEmitter<KeyEvents> {
   #noteVanished(id: string, before: StoredKey | undefined): void {
     this.#vanished.set(id, before);
     this.lastRemovalAt = performance.now();
+    this.#settleSoon();
+  }
+
+  #settleSoon(): void {
     clearTimeout(this.#settling);
     this.#settling = setTimeout(() => {
       this.review();
+      if (this.#trouble) return;
       for (const vanished of [...this.#vanished.keys()]) this.#settle(vanished);
     }, SETTLE_MS);
   }
@@ -372,8 +348,18 @@ export class MinionKeys extends EventEmitter<KeyEvents> {
     const { code, remedy, message } = trouble;
     if (message !== this.#trouble?.message) this.#log.error({ code, remedy }, message);
     this.#trouble = trouble;
-    for (const [id, before] of this.#vanished) if (before && before.state !== "pending") this.#remember(id, before);
-    this.#vanished.clear();
+    const listed = this.guard.listIfSound("accepted");
+    for (const [id, before] of this.#vanished) {
+      if (listed && before?.state === "accepted") continue;
+      if (before && before.state !== "pending") this.#remember(id, before);
+      this.#vanished.delete(id);
+    }
+    // Another folder's fault must not keep a deleted minion in.
+    for (const id of listed ? this.#ids.accepted : []) {
+      if (listed?.has(id)) continue;
+      this.#noteVanished(id, this.#known(id));
+      this.#remember(id, undefined);
+    }
   }
 
   /** Only an accepted key's text is kept. */
