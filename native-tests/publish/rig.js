@@ -73,7 +73,7 @@ export function subscription(topic) {
 
 /** A TCP connection to the publish port that closes with the site. */
 export async function connectRaw(site, localAddress) {
-  const socket = connect({ host: "127.0.0.1", port: site.ports.publish, localAddress });
+  const socket = connect({ host: site.host, port: site.ports.publish, localAddress });
   site.onClose(() => socket.destroy());
   await once(socket, "connect");
   return socket.on("error", () => {});
