@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
 import t from "tap";
 import { Turns } from "../../dist/master/turns.js";
 
@@ -39,10 +40,10 @@ t.test("accounts share the time, not the number of turns, and pay for what follo
     order.push("cheap");
   };
   await Promise.all([
-    ...Array.from({ length: 3 }, () => turns.run("greedy", 0, costly)),
+    ...Array.from({ length: 6 }, () => turns.run("greedy", 0, costly)),
     ...Array.from({ length: 6 }, () => turns.run("modest", 0, cheap)),
   ]);
-  t.equal(order.at(-1), "costly");
+  t.same([order[0], ...order.slice(-2)], ["costly", "costly", "costly"]);
   t.same([turns.length, turns.waitingBytes("greedy")], [0, 0]);
 });
 
@@ -61,4 +62,17 @@ t.test("a long list lets other accounts in, and ends before its own account's ne
     order.filter((entry) => entry !== "other"),
     [...numbers, "next"],
   );
+});
+
+t.test("a costly account rests for as long as connections come in, within a bound", async (t) => {
+  const turns = new Turns();
+  const startedAt = [];
+  const costly = () => startedAt.push(performance.now()) && spin(100);
+  const all = Promise.all([turns.run("greedy", 0, costly), turns.run("greedy", 0, costly)]);
+  while (startedAt.length < 2) {
+    turns.noteConnection();
+    await nextTurn();
+  }
+  await all;
+  t.ok(startedAt[1] - startedAt[0] >= 600);
 });

@@ -73,6 +73,10 @@ export class Dispatcher implements RequestHandler {
     return plain(looksEncrypted(preview) ? `${BAD_LOAD}: ${message}` : { error: message });
   }
 
+  opened(): void {
+    this.#turns.noteConnection();
+  }
+
   closed(peer: Peer): void {
     this.master.presence.noteClose(peer);
   }

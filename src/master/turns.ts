@@ -6,9 +6,10 @@ const SLICE_MS = 5;
 const QUANTUM_MS = 1;
 /**
  * Work cannot be interrupted, and a new connection needs several turns of the loop before its request is even read.
- * So after a long piece of work, the accounts that have done any rest for a part of its time.
+ * So after a long piece of work, the accounts that have done any rest for a part of its time. Node accepts one
+ * connection in each turn, so they rest longer while more are waiting.
  */
-const REST = { afterMs: 10, share: 0.25 };
+const REST = { afterMs: 10, share: 0.25, shareWhileAccepting: 5 };
 
 interface Account {
   creditMs: number;
@@ -29,6 +30,9 @@ export class Turns {
   #draining = false;
   #sliceEnd: number | undefined;
   #restEnd = 0;
+  #latestRestEnd = 0;
+  /** Connections that were accepted in this turn of the loop or the last. */
+  #arrivals = 0;
   /** Whose work is on the stack. */
   #running: string | undefined;
   /** Who pays for the time since `#billedSince`. */
@@ -43,10 +47,18 @@ export class Turns {
     return this.#accounts.get(name)?.waitingBytes ?? 0;
   }
 
+  noteConnection(): void {
+    if (performance.now() >= this.#latestRestEnd) return;
+    this.#arrivals += 1;
+    setImmediate(() => setImmediate(() => this.#arrivals--));
+  }
+
   /** Does the work now if nobody waits and this turn has time left. Each account's work starts in order of arrival. */
   run<T>(name: string, bytes: number, work: () => T | Promise<T>): T | Promise<T> {
     if (name === this.#running) return work();
-    if (!this.#draining && this.#hasTime() && !this.#rests(this.#accounts.get(name))) return this.#runNow(name, work);
+    // Work that has only just awaited has not shown yet how long it takes.
+    const isFree = !this.#draining && this.#billed === this.#running;
+    if (isFree && this.#hasTime() && !this.#rests(this.#accounts.get(name))) return this.#runNow(name, work);
     return this.#enqueue(name, bytes, work, "push");
   }
 
@@ -137,6 +149,7 @@ export class Turns {
       if (usedMs > REST.afterMs) {
         account.costly = true;
         this.#restEnd = Math.max(this.#restEnd, now + usedMs * REST.share);
+        this.#latestRestEnd = Math.max(this.#latestRestEnd, now + usedMs * REST.shareWhileAccepting);
       }
     }
     this.#billed = next;
@@ -153,7 +166,11 @@ export class Turns {
   }
 
   #rests(account: Account | undefined): boolean {
-    return account?.costly === true && performance.now() < this.#restEnd;
+    return account?.costly === true && this.#isRestTime();
+  }
+
+  #isRestTime(): boolean {
+    return this.#arrivals > 0 || performance.now() < this.#restEnd;
   }
 
   #hasTime(): boolean {
@@ -162,7 +179,7 @@ export class Turns {
     setImmediate(() => {
       this.#sliceEnd = undefined;
       // Time that nobody else wanted is not held against anyone.
-      if (!this.#draining && this.#accounts.size > 0 && performance.now() >= this.#restEnd) this.#accounts.clear();
+      if (!this.#draining && this.#accounts.size > 0 && !this.#isRestTime()) this.#accounts.clear();
     });
     return true;
   }

@@ -20,6 +20,7 @@ export interface RequestHandler {
   vouches(preview: Buffer, peer: Peer): boolean;
   /** The reply to a request that is past a limit. */
   refusal(preview: Buffer, message: string): ReplyParts;
+  opened(): void;
   closed(peer: Peer): void;
 }
 
@@ -128,6 +129,7 @@ export class RequestListener {
 
   private accept(socket: Socket, address: string): void {
     this.accepted += 1;
+    this.handler.opened();
     if (this.size >= this.maxConnections) {
       const what = `the request port is at ${this.maxConnections} connections, so an idle one was closed`;
       this.refusals.pastLimit("connections", `${what}; the descriptor limit is ${descriptorLimit()}`);
