@@ -36,7 +36,7 @@ t.test("one minion's share of the master's disk", async (t) => {
   });
 
   await t.test("so do small ones under req, and a peer's jobs", async (t) => {
-    const [many, peer] = [await site.startSimulated("many"), await site.startSimulated("peer")];
+    const [many, peer] = await Promise.all(["many", "peer"].map((id) => site.startSimulated(id, { subscribe: false })));
     for (let n = 0; n < 120; n++) await report(many, "req", n);
     t.ok(stored("many") > 50 && stored("many") < 100);
     const job = { cmd: "minion_pub", tgt: "quiet", fun: "test.ping", arg: ["x".repeat(500_000)], ret: "" };
@@ -56,7 +56,7 @@ t.test("one minion's share of the master's disk", async (t) => {
 
   await t.test("the caller gets the whole answer, and others' returns are stored", async (t) => {
     await eventually(async () => (await site.metric("brine_subscribers")) >= 2);
-    const [before, text] = [stored("quiet"), "y".repeat(120_000)];
+    const text = "y".repeat(120_000);
     for (let n = 0; n < 12; n++) await report(noisy, "req", "z".repeat(20_000));
     const { json } = await site.run("brine", [
       "-L",
@@ -69,7 +69,8 @@ t.test("one minion's share of the master's disk", async (t) => {
       "--out=json",
     ]);
     t.ok(json.noisy === text && json.quiet === text);
-    t.equal(stored("quiet"), before + 1);
+    const { jid } = noisy.jobs.find(({ fun }) => fun === "test.echo");
+    t.same(Object.keys((await site.run("brine-run", ["jobs.lookup_jid", jid, "--out=json"])).json), ["quiet"]);
     t.match(await site.master.waitForLog(/takes no more/), { id: "noisy" });
   });
 

@@ -34,9 +34,23 @@ def start():
             if event:
                 _note("engine", event["tag"])
 `,
+  "modules/engines/handler.py": `${NOTE}
+import salt.utils.event
+try:
+    from salt.ext.tornado.ioloop import IOLoop
+except ImportError:
+    from tornado.ioloop import IOLoop
+def start():
+    loop = IOLoop()
+    bus = salt.utils.event.get_master_event(__opts__, __opts__["sock_dir"], io_loop=loop)
+    bus.set_event_handler(lambda raw: _note("handler", bus.unpack(raw)[0]))
+    loop.start()
+`,
   "modules/returners/ledger.py": `${NOTE}
 def event_return(events):
     for event in events:
+        if event["tag"] == "poison":
+            raise OSError("the database is down")
         _note("event_return", event["tag"])
 def prep_jid(nocache=False, passed_jid=None):
     return passed_jid
@@ -48,7 +62,7 @@ def returner(load):
     _note("job_cache", f"salt/job/{load['jid']}/ret/{load['id']}")
 `,
 };
-const READERS = ["reactor", "engine", "event_return"];
+const READERS = ["reactor", "engine", "handler", "event_return"];
 const numbered = (prefix, count) => Array.from({ length: count }, (_, n) => `${prefix}/${n}`);
 
 async function siteWithServices(t, options) {
@@ -61,7 +75,7 @@ async function siteWithServices(t, options) {
       ...["salt/minion/*/start", "salt/job/*/ret/*", "note/*"].map((tag) => ({ [tag]: note })),
       { "runner/*": [site.path("reactions/runner.sls")] },
     ],
-    engines: ["ledger"],
+    engines: ["ledger", "handler"],
     event_return: "ledger",
     ...options,
   });
@@ -138,6 +152,12 @@ t.test("the services lose no event", { skip: withoutSalt }, async (t) => {
     t.same(await noted("reactor", "note/killed", 40), tags);
     t.equal(await lost({ reason: "full" }), 0);
   });
+
+  await t.test("unnoticed: what a returner refuses is counted", async (t) => {
+    await fire(quiet, ["poison", "healthy"]);
+    await noted("event_return", "healthy", 1);
+    t.equal(await lost({ service: "event_return" }), 1);
+  });
 });
 
 t.test("a backlog at its bound, across a restart", { skip: withoutSalt }, async (t) => {
@@ -148,6 +168,7 @@ t.test("a backlog at its bound, across a restart", { skip: withoutSalt }, async 
   await fire(quiet, ["note/first"]);
   await noted("reactor", "note/first", 1);
   await noted("engine", "note/first", 1);
+  await noted("handler", "note/first", 1);
 
   const unlock = lock("reactor");
   await fire(quiet, ["note/interrupted"]);

@@ -135,3 +135,15 @@ for (const release of ["3006", "3008"]) {
     t.strictSame(workers.filter(isAlive), [], "a clean stop leaves no worker");
   });
 }
+
+t.test("a service that hangs in a round shows in health until it goes on", { skip: withoutSalt }, async (t) => {
+  const site = await createSite(t, { master_job_cache: "ledger", brine: { workers: { timeout_seconds: 2 } } });
+  site.write("modules/returners/ledger.py", LEDGER);
+  site.configure({ module_dirs: [site.path("modules")], ledger: site.path("ledger") });
+  const lock = site.write("ledger.locked", "");
+  await site.startBrine({ salt: "3008" });
+  const shows = (pattern) => eventually(async () => pattern.test((await site.health("/readyz?verbose")).body));
+  await t.resolves(shows(/\[!\] salt-services: job_expiry has been on one round for \d+ s/));
+  rmSync(lock);
+  await t.resolves(shows(/\[\+\] salt-services: job_expiry running/));
+});

@@ -17,8 +17,9 @@ import salt.utils.process
 
 from brine_salt import Opts, loops
 from brine_salt.channel import Channel, Kind
-from brine_salt.feed import Feed, confirm_on_flush, read_from_feed
+from brine_salt.feed import Feed
 from brine_salt.reactions import ReactionPool
+from brine_salt.subscriber import confirm_on_flush, read_from_feed
 
 log = logging.getLogger(__name__)
 

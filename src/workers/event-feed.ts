@@ -3,7 +3,7 @@ import type { Backlog, Taken } from "../events/backlog.js";
 import { encodeRecord } from "../events/saved-backlog.js";
 
 /** What a service says, a byte each. The other end is python/brine_salt/feed.py. */
-const Word = { next: 0x4e, taken: 0x54, done: 0x44, halted: 0x48, begun: 0x2b, finished: 0x2d } as const;
+const Word = { next: 0x4e, taken: 0x54, done: 0x44, failed: 0x46, halted: 0x48, begun: 0x2b, finished: 0x2d } as const;
 const BATCH = { events: 32, bytes: 1024 * 1024 };
 /** An engine that has run for this long without reading events is not one that does. */
 const NO_READER_AFTER_MS = 60_000;
@@ -125,7 +125,10 @@ export class EventFeed {
       else if (word === Word.next) this.#wantsMore = true;
       else if (word === Word.halted) this.#hasHalted = true;
       else if (word === Word.done) this.#acting = 0;
-      else if (word === Word.taken) {
+      else if (word === Word.failed) {
+        this.backlog.noteLoss("interrupted", { count: this.#acting });
+        this.#acting = 0;
+      } else if (word === Word.taken) {
         const taken = this.#unconfirmed.shift();
         if (taken) this.backlog.settle(taken);
         this.#acting++;

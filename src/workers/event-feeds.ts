@@ -18,7 +18,7 @@ const HUNG_AFTER_MS = 10_000;
 const DRAIN_MS = 3000;
 const FINISH_MS = 3000;
 /** The master fires these, but at the pace of the minion that they name. */
-const CAUSED_BY_MINION = /^(?:syndic|(?:minion|resource)\/refresh)\/([^/]+)/;
+const CAUSED_BY_MINION = /^(?:syndic|(?:minion|resource)\/refresh)\/([^/]{1,255})/;
 
 /** The services that may read events, named as in python/brine_salt/services.py. */
 function readerNames({ raw }: Config): string[] {

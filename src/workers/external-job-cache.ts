@@ -11,6 +11,8 @@ import { WorkerError } from "./worker.js";
 const JOB_WAIT_MS = 2000;
 const FLUSH_WAIT_MS = 3000;
 const RETRY_MS = 1000;
+/** A job waits in memory, so it cannot wait for ever. */
+const JOB_ATTEMPTS = 600;
 /** For jobs. Returns wait in the backlog, and enter the pool one at a time. */
 const QUEUE = { queued: 101_000, queuedPerCaller: 100_000, waitSeconds: 3600 };
 
@@ -35,7 +37,7 @@ export class ExternalJobCache {
 
   async saveLoad(jid: string, load: Buffer, minions: string[]): Promise<void> {
     const done = new AbortController();
-    const copied = this.#copy({ name: "save_job", caller: "jobs", load, fields: { jid, minions } });
+    const copied = this.#copy({ name: "save_job", caller: "jobs", load, fields: { jid, minions } }, JOB_ATTEMPTS);
     await Promise.race([copied, delay(JOB_WAIT_MS, undefined, { signal: done.signal })]);
     done.abort();
   }
@@ -80,11 +82,11 @@ export class ExternalJobCache {
   }
 
   /** Asks again for as long as no worker has seen the call. The pool logs and counts each failure. */
-  async #copy(call: Call): Promise<WorkerError | undefined> {
-    for (;;) {
+  async #copy(call: Call, attempts = Number.POSITIVE_INFINITY): Promise<WorkerError | undefined> {
+    for (let attempt = 1; ; attempt++) {
       const outcome = await this.pool.call(call).catch((error: WorkerError) => error);
       if (!(outcome instanceof WorkerError)) return undefined;
-      if (outcome.reason !== "cannot-start" || this.#isStopping) return outcome;
+      if (!outcome.isUnsent || this.#isStopping || attempt >= attempts) return outcome;
       await delay(RETRY_MS);
     }
   }
