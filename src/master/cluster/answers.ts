@@ -4,7 +4,7 @@ import type { Member } from "./member.js";
 
 /** Below the 5 s after which a minion may ask again. */
 const SHARE_MS = 3000;
-const STORING_COMMANDS = ["_return", "_syndic_return", "_mine", "_mine_delete", "_mine_flush"];
+const STORING_COMMANDS = ["_return", "_syndic_return", "_minion_event", "_mine", "_mine_delete", "_mine_flush"];
 
 /**
  * Makes some answers wait until NATS has what the request changed, since the asker's next request may go to another
