@@ -1,4 +1,13 @@
-import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, utimesSync, writeFileSync } from "node:fs";
+import {
+  existsSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  renameSync,
+  rmSync,
+  utimesSync,
+  writeFileSync,
+} from "node:fs";
 import { dirname, join } from "node:path";
 import fc from "fast-check";
 import t from "tap";
@@ -146,4 +155,21 @@ t.test("sharing values between minions loses nothing, also once the pool is full
     return document.bytes().equals(bytes) && named.every(([name, each]) => document.field(name).equals(pack(each)));
   };
   t.doesNotThrow(() => fc.assert(fc.property(fc.array(fc.tuple(key, value)), survives), { seed: SEED, numRuns: 500 }));
+});
+
+t.test("the folder of the older layout, once moved, fails a search and loses no write", async (t) => {
+  const { data, path, read, restart } = createCache(t, "per-minion", { web1: { grains: { os: "a" }, pillar: {} } });
+  data.storeMine("web1", pack({ m: 1 }));
+  const next = restart();
+  next.data.recheckSome();
+  renameSync(path("minions"), path("away"));
+  t.match(next.targets.resolve("os:a", "grain").refusal.message, `${path("minions")} is gone`);
+  t.throws(() => next.data.mine("web1"), /is gone/);
+  next.data.store("web1", pack({ os: "b" }), pack({ p: 1 }));
+  next.data.store("web1", pack({ os: "c" }), undefined);
+  renameSync(path("away"), path("minions"));
+  next.data.recheckSome();
+  t.strictSame(read("minions/web1/data.p"), { grains: { os: "c" }, pillar: { p: 1 } });
+  t.equal(next.data.pillar("web1").get("p"), 1);
+  t.equal(next.data.fault, undefined);
 });
