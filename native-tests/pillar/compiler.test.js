@@ -138,3 +138,16 @@ t.test("the thread has a bounded queue and a deadline, and serves again after on
   t.match(shown(await late), /^refused: .*brine\.pillar\.timeout_seconds/);
   t.equal(shown(await next), "{'a': 1}");
 });
+
+t.test("one minion's many requests do not keep another's from the thread", async (t) => {
+  const disk = { cachedir: "/", history: new RootDisk("/").history };
+  const thread = new PillarThread(site(t, { "b.sls": "b: 2" }).settings, disk, {
+    timeoutSeconds: 120,
+    maxWaiting: 200,
+  });
+  t.teardown(() => thread.stop());
+  const order = [];
+  const compile = (id) => thread.compile({ ...pillarRequest(), id }).then(() => order.push(id));
+  await Promise.all([...Array(100).fill("greedy"), "bystander"].map(compile));
+  t.ok(order.indexOf("bystander") < 20);
+});

@@ -24,15 +24,18 @@ const MAX_IN_FLIGHT = 16;
 interface Job {
   request: PillarRequest;
   deadline: number;
+  /** A minion has one job in each round, so its many requests wait behind each other. */
+  round: number;
   settle(reply: ThreadReply): void;
 }
 
 /** Compiles large pillars away from the main thread, one after another. Started on first need. */
 export class PillarThread {
   private worker: Worker | undefined;
-  /** Oldest first. The worker has been sent the first `sent` of them. */
+  /** By round, then oldest first. The worker has been sent the first `sent` of them. */
   private readonly jobs: Job[] = [];
   private sent = 0;
+  readonly #nextRounds = new Map<string, number>();
   private timer: NodeJS.Timeout | undefined;
 
   constructor(
@@ -49,7 +52,11 @@ export class PillarThread {
       return { kind: "refused", reason };
     }
     const reply = await new Promise<ThreadReply>((settle) => {
-      this.jobs.push({ request, settle, deadline: performance.now() + timeoutSeconds * 1000 });
+      if (this.jobs.length === 0) this.#nextRounds.clear();
+      const round = Math.max(this.jobs[this.sent - 1]?.round ?? 0, this.#nextRounds.get(request.id) ?? 0);
+      this.#nextRounds.set(request.id, round + 1);
+      const place = this.jobs.findLastIndex((job) => job.round <= round) + 1;
+      this.jobs.splice(place, 0, { request, settle, round, deadline: performance.now() + timeoutSeconds * 1000 });
       this.advance();
     });
     if (reply.kind === "failed") throw toError(reply.failure);
@@ -98,8 +105,10 @@ export class PillarThread {
   private abandon(reason: string): void {
     this.endWorker();
     const now = performance.now();
-    const failed = Math.max(1, this.jobs.findLastIndex((job) => job.deadline <= now) + 1);
-    for (const job of this.jobs.splice(0, failed)) job.settle({ kind: "refused", reason });
+    for (const [place, job] of this.jobs.splice(0).entries()) {
+      if (place === 0 || job.deadline <= now) job.settle({ kind: "refused", reason });
+      else this.jobs.push(job);
+    }
     this.advance();
   }
 
