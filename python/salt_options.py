@@ -40,6 +40,8 @@ def thawed(frozen: Any) -> object:
 
 
 if __name__ == "__main__":
-    defaults = dict(salt.config.DEFAULT_MASTER_OPTS)
+    # Salt's loader overrules some declared defaults. With an id it asks no name server.
+    loaded = salt.config.apply_master_config({"id": "master"})
+    defaults = {name: loaded[name] for name in salt.config.DEFAULT_MASTER_OPTS}
     names = sorted({*defaults, *salt.config.VALID_OPTS, *undeclared_options()})
     print(json.dumps({"names": names, "defaults": defaults}, default=thawed))

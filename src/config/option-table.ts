@@ -117,7 +117,7 @@ export const OPTION_TABLE: readonly OptionGroup[] = [
     `sock_pool_size cache_sreqs con_cache key_cache memcache_* fileserver_interval fileserver_list_cache_time
      maintenance_interval master_async_mworker master_mworker_max_inflight worker_pools worker_pools_enabled zmq_monitor
      event_publisher_niceness fileserver_update_niceness maintenance_niceness mworker_niceness mworker_queue_niceness
-     pub_server_niceness req_server_niceness batch_manager_loop_interval`,
+     pub_server_niceness req_server_niceness batch_manager_loop_interval ipc_write_timeout`,
   ),
   withoutEffect("Brine makes keys only for users that exist on the host", "client_acl_verify"),
   withoutEffect("Brine uses the hard limit that it is started with, such as `LimitNOFILE`", "max_open_files"),
