@@ -10,7 +10,7 @@ const PIP_TIMEOUT_MS = 600_000;
 /** The pinned libraries need 3.11, and 3007.1 imports modules that later Pythons dropped. */
 const PYTHON_VERSION = "3.11";
 
-async function findPython() {
+export async function findPython() {
   for (const name of [process.env.PYTHON, `python${PYTHON_VERSION}`, "python3"].filter(Boolean)) {
     const { stdout } = await run(name, ["-c", "import sys, ensurepip; print('%d.%d' % sys.version_info[:2])"]);
     if (stdout.trim() === PYTHON_VERSION) return name;
@@ -42,15 +42,15 @@ function folder(path, content) {
  * Gives each release a virtual environment that holds only Salt, and all of them one folder of libraries. Salt's own
  * lists of requirements do not serve: that of 3007.1 is empty, and the others pull in far more than a test needs.
  */
-export async function installSalt({ dir = SALT_DIR, report = console.log } = {}) {
+export async function installSalt({ dir = SALT_DIR, releases: wanted = RELEASES, report = console.log } = {}) {
   mkdirSync(dir, { recursive: true });
   const place = realpathSync(dir);
   const libraries = folder(join(place, "libraries"), readFileSync(LIBRARY_PINS));
-  const releases = RELEASES.map((release) => ({ release, ...folder(join(place, release), join(place, release)) }));
+  const releases = wanted.map((release) => ({ release, ...folder(join(place, release), join(place, release)) }));
   if ([libraries, ...releases].every(({ whole }) => whole)) return;
 
   const python = await findPython();
-  report(`Installing Salt ${RELEASES.join(", ")} into ${dir}. This happens once and takes a few minutes.`);
+  report(`Installing Salt ${wanted.join(", ")} into ${dir}. This happens once and takes a few minutes.`);
   const installRelease = async ({ release, path }) => {
     await runOrThrow(python, ["-m", "venv", path]);
     const ownPython = join(path, "bin/python");
