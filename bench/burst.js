@@ -2,10 +2,10 @@
 import { connect } from "node:net";
 import { join } from "node:path";
 import { Option, program } from "commander";
-import { eventually } from "../native-tests/support/eventually.js";
-import { installSalt } from "../native-tests/support/install-salt.js";
-import { runOrThrow } from "../native-tests/support/processes.js";
-import { PROJECT_DIR, RELEASES } from "../native-tests/support/salt-releases.js";
+import { eventually } from "../harness/eventually.js";
+import { installSalt } from "../harness/install-salt.js";
+import { runOrThrow } from "../harness/processes.js";
+import { PROJECT_DIR, RELEASES } from "../harness/salt-releases.js";
 import { benchSite, publisherFaults } from "./lib/masters.js";
 import { count, figure, machineLine, markdownTable, progress } from "./lib/report.js";
 

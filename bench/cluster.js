@@ -1,6 +1,6 @@
 // npm run bench:cluster: what a return costs a cluster of three, beside a lone master.
 import { program } from "commander";
-import { createCluster } from "../native-tests/support/cluster.js";
+import { createCluster } from "../harness/cluster.js";
 import { Fleet } from "./lib/fleet.js";
 import { Pinger } from "./lib/jobs.js";
 import { benchSite } from "./lib/masters.js";

@@ -1,6 +1,7 @@
 // npm run bench:growth: each kind of input at a large size and at ten times that, on a new master each time.
+
+import { sharedKeyPair } from "../harness/key-pairs.js";
 import { authLoad, clear, peakMemoryBytes, RawPeer } from "../native-tests/security/helpers.js";
-import { sharedKeyPair } from "../native-tests/support/key-pairs.js";
 import { benchSite } from "./lib/masters.js";
 import { measure, repeat } from "./lib/meter.js";
 import { Checklist, figure } from "./lib/report.js";

@@ -1,11 +1,11 @@
 // npm run bench:soak: long runs in which memory and descriptors must level off, and no job may go missing.
 import { setTimeout as sleep } from "node:timers/promises";
 import { Option, program } from "commander";
-import { eventually } from "../native-tests/support/eventually.js";
-import { sharedKeyPair } from "../native-tests/support/key-pairs.js";
-import { signal } from "../native-tests/support/process-tree.js";
-import { runOrThrow } from "../native-tests/support/processes.js";
-import { brineProgram } from "../native-tests/support/salt-releases.js";
+import { eventually } from "../harness/eventually.js";
+import { sharedKeyPair } from "../harness/key-pairs.js";
+import { signal } from "../harness/process-tree.js";
+import { runOrThrow } from "../harness/processes.js";
+import { brineProgram } from "../harness/salt-releases.js";
 import { writePillar, writeSmallFiles } from "./lib/content.js";
 import { Fleet } from "./lib/fleet.js";
 import { Pinger } from "./lib/jobs.js";

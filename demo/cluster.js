@@ -1,7 +1,7 @@
 // npm run demo:cluster: three NATS servers, three masters, HAProxy and small minions, all on loopback.
 import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
-import { createCluster, PATH_WITH_SBIN } from "../native-tests/support/cluster.js";
+import { createCluster, PATH_WITH_SBIN } from "../harness/cluster.js";
 import { enrol, say, show } from "./steps.js";
 
 const MINIONS = ["db1", "web1", "web2"];

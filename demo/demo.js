@@ -1,8 +1,8 @@
 // npm run demo: a master and three small minions in a temporary folder, on free ports of 127.0.0.1.
 import assert from "node:assert/strict";
-import { eventually } from "../native-tests/support/eventually.js";
-import { signal } from "../native-tests/support/process-tree.js";
-import { createSite } from "../native-tests/support/site.js";
+import { eventually } from "../harness/eventually.js";
+import { signal } from "../harness/process-tree.js";
+import { createSite } from "../harness/site.js";
 import { enrol, say, show } from "./steps.js";
 
 const MINIONS = ["db1", "web1", "web2"];

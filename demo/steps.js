@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
-import { configText } from "../native-tests/support/config-text.js";
-import { brineProgram } from "../native-tests/support/salt-releases.js";
+import { configText } from "../harness/config-text.js";
+import { brineProgram } from "../harness/salt-releases.js";
 
 export const say = (text) => console.log(`\n# ${text}`);
 

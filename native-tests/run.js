@@ -2,9 +2,9 @@
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { parseArgs } from "node:util";
-import { installSalt } from "./support/install-salt.js";
-import { run } from "./support/processes.js";
-import { PROJECT_DIR } from "./support/salt-releases.js";
+import { installSalt } from "../harness/install-salt.js";
+import { run } from "../harness/processes.js";
+import { PROJECT_DIR } from "../harness/salt-releases.js";
 
 const USAGE = `Usage: npm test -- [options] [part of a path ...]
   --jobs N    files to run at once (3)

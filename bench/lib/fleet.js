@@ -2,8 +2,8 @@ import { fork } from "node:child_process";
 import { createPublicKey } from "node:crypto";
 import { mkdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { socketsOnPort } from "../../dist/transport/socket-table.js";
-import { eventually } from "../../native-tests/support/eventually.js";
+import { socketsOnPort } from "../../dist/os/socket-table.js";
+import { eventually } from "../../harness/eventually.js";
 import { primesFor } from "./key-supply.js";
 
 /** A minion takes four descriptors, and this keeps a process under the common limit of 16,384. */

@@ -6,9 +6,9 @@ import { join } from "node:path";
 import { Context } from "zeromq";
 import { Minion } from "../../dist/minion/minion.js";
 import { MinionKeys } from "../../dist/minion/sign-in.js";
+import { toPlain } from "../../dist/python-compat/value.js";
 import { pack, unpack } from "../../dist/wire/codec.js";
 import { Fields } from "../../dist/wire/fields.js";
-import { toPlain } from "../../dist/wire/value.js";
 import { expectedPillar, grainsOf, ID_PREFIX } from "./content.js";
 import { privateKeyAt } from "./key-supply.js";
 

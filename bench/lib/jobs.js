@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
-import { eventually } from "../../native-tests/support/eventually.js";
+import { eventually } from "../../harness/eventually.js";
 import { ID_PREFIX } from "./content.js";
 
 const JOB_TAG = /^salt\/job\/(\d+)\/(?:ret\/(.+)|undelivered)$/;

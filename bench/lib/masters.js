@@ -1,9 +1,9 @@
 import { copyFileSync } from "node:fs";
 import { join, resolve } from "node:path";
-import { installSalt } from "../../native-tests/support/install-salt.js";
-import { sharedKeyPair } from "../../native-tests/support/key-pairs.js";
-import { NEWEST } from "../../native-tests/support/salt-releases.js";
-import { createSite, tempDir } from "../../native-tests/support/site.js";
+import { installSalt } from "../../harness/install-salt.js";
+import { sharedKeyPair } from "../../harness/key-pairs.js";
+import { NEWEST } from "../../harness/salt-releases.js";
+import { createSite, tempDir } from "../../harness/site.js";
 
 // Node would read these certificates at each start, which is no cost of Brine's on a host without the variable.
 delete process.env.NODE_EXTRA_CA_CERTS;

@@ -1,7 +1,7 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { unlessMissing } from "../../dist/errors.js";
-import { processFacts, processTree } from "../../native-tests/support/process-tree.js";
+import { unlessMissing } from "../../dist/util/errors.js";
+import { processFacts, processTree } from "../../harness/process-tree.js";
 
 /** /proc counts CPU time in hundredths of a second, whatever the kernel's own tick. */
 const MS_PER_TICK = 10;

@@ -1,7 +1,7 @@
 // The rows of the comparison, in the order in which they run. `measure` gives `{value}` in the row's unit, and for
 // work that minions do also the details from meter.js. `target` is how many times less Brine should need.
 import assert from "node:assert/strict";
-import { eventually } from "../../native-tests/support/eventually.js";
+import { eventually } from "../../harness/eventually.js";
 import { writePillar, writeServedFile, writeSmallFiles } from "./content.js";
 import { measure, memoryMiB, percentile, repeat, settle } from "./meter.js";
 

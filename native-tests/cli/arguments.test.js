@@ -1,8 +1,8 @@
 import fc from "fast-check";
 import t from "tap";
 import { splitAmongFunctions } from "../../dist/cli/arguments.js";
-import { parseInput } from "../../dist/wire/arguments.js";
-import { pyRepr } from "../../dist/wire/python.js";
+import { pyRepr } from "../../dist/python-compat/builtins.js";
+import { parseInput } from "../../dist/yaml/arguments.js";
 import { NEWEST, runPython, withoutSalt } from "../support/index.js";
 import { joined, SCALE, SEED } from "./generators.js";
 

@@ -1,6 +1,6 @@
 // Seeded Python values and state returns, built from the pieces that printers tend to get wrong.
 import fc from "fast-check";
-import { dict, Ext, integer, PyFloat } from "../../dist/wire/value.js";
+import { dict, Ext, integer, PyFloat } from "../../dist/python-compat/value.js";
 
 export const SEED = Number(process.env.SEED ?? 20261225);
 export const SCALE = Number(process.env.SCALE ?? 1);

@@ -2,8 +2,8 @@ import fc from "fast-check";
 import t from "tap";
 import { formatOutput } from "../../dist/cli/output/outputters.js";
 import { Style } from "../../dist/cli/output/style.js";
+import { dict } from "../../dist/python-compat/value.js";
 import { pack } from "../../dist/wire/codec.js";
-import { dict } from "../../dist/wire/value.js";
 import { NEWEST, runPython, withoutSalt } from "../support/index.js";
 import { SCALE, SEED, stateReturns, values } from "./generators.js";
 

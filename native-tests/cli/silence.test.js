@@ -4,7 +4,7 @@ import { userInfo } from "node:os";
 import { pino } from "pino";
 import t from "tap";
 import { Subscriber } from "zeromq";
-import { Control } from "../../dist/health/control.js";
+import { Control } from "../../dist/control/server.js";
 import { brineProgram, createSite, eventually, newKeyPair, run } from "../support/index.js";
 
 // Nobody here will answer, so there is no use in waiting.

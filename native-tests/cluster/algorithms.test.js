@@ -1,9 +1,9 @@
 import { createPrivateKey } from "node:crypto";
 import { readFileSync } from "node:fs";
 import t from "tap";
-import { Vault } from "../../dist/cluster/vault.js";
-import { algorithms, CBC, GCM, hasPostQuantum, keyPairOf } from "../support/algorithms.js";
-import { createCluster } from "../support/cluster.js";
+import { Vault } from "../../dist/cluster/nats/vault.js";
+import { algorithms, CBC, GCM, hasPostQuantum, keyPairOf } from "../../harness/algorithms.js";
+import { createCluster } from "../../harness/cluster.js";
 import { eventually } from "../support/index.js";
 import { withoutNats } from "./helpers.js";
 

@@ -2,9 +2,9 @@
 import { existsSync, readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { jetstreamManager } from "@nats-io/jetstream";
-import { createCluster } from "../support/cluster.js";
+import { createCluster } from "../../harness/cluster.js";
+import { WATCH_THEIR_LINK } from "../../harness/real-minion.js";
 import { eventually, newKeyPair } from "../support/index.js";
-import { WATCH_THEIR_LINK } from "../support/real-minion.js";
 import { stranger } from "./helpers.js";
 
 const JOB_PAUSE_MS = 1500;

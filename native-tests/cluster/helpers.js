@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { connect } from "@nats-io/transport-node";
+import { createCluster, NATS_LOGIN } from "../../harness/cluster.js";
 import { without } from "../health/helpers.js";
-import { createCluster, NATS_LOGIN } from "../support/cluster.js";
 import { eventually } from "../support/index.js";
 
 export const withoutNats = without("nats-server");

@@ -1,6 +1,6 @@
 import { cpSync, rmSync } from "node:fs";
 import t from "tap";
-import { merge } from "../../dist/cluster/key-record.js";
+import { merge } from "../../dist/cluster/replication/key-record.js";
 import { eventually, NEWEST, newKeyPair, sharedKeyPair, withoutSalt } from "../support/index.js";
 import { enrol, hasKey, notReady, smallCluster, withoutNats } from "./helpers.js";
 

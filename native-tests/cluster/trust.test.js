@@ -2,8 +2,8 @@ import { readFileSync } from "node:fs";
 import { jetstream } from "@nats-io/jetstream";
 import { headers } from "@nats-io/transport-node";
 import t from "tap";
+import { createCluster } from "../../harness/cluster.js";
 import { filesUnder } from "../security/helpers.js";
-import { createCluster } from "../support/cluster.js";
 import { createSite, eventually, newKeyPair, runOrThrow } from "../support/index.js";
 import { enrol, hasKey, notReady, smallCluster, startAll, stranger, withoutNats } from "./helpers.js";
 

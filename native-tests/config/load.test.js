@@ -4,7 +4,7 @@ import t from "tap";
 import { loadConfig } from "../../dist/config/load.js";
 import { expandGlob } from "../../dist/config/path-glob.js";
 import { saltOptions } from "../../dist/config/salt-options.js";
-import { toPlain } from "../../dist/wire/value.js";
+import { toPlain } from "../../dist/python-compat/value.js";
 import { createSite, NEWEST, runPython, tempDir, withoutSalt } from "../support/index.js";
 import { aliasBomb } from "./yaml-samples.js";
 

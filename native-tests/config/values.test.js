@@ -4,7 +4,7 @@ import { join } from "node:path";
 import t from "tap";
 import { loadConfig } from "../../dist/config/load.js";
 import { saltOptions } from "../../dist/config/salt-options.js";
-import { toPlain } from "../../dist/wire/value.js";
+import { toPlain } from "../../dist/python-compat/value.js";
 import { NOBODY, withoutOtherUser } from "../health/helpers.js";
 import { createSite, NEWEST, runPython, tempDir, withoutSalt } from "../support/index.js";
 

@@ -1,5 +1,5 @@
 import t from "tap";
-import { firstHidden, visible } from "../../dist/visible-text.js";
+import { firstHidden, visible } from "../../dist/util/visible-text.js";
 
 t.test("what cannot be seen, or passes for ASCII, is escaped", async (t) => {
   for (const [text, shown] of [

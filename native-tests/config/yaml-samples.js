@@ -1,7 +1,7 @@
 // Generators of awkward YAML, and the comparison with Salt's loader, for the quick test and the long one.
 import fc from "fast-check";
-import { pyRepr } from "../../dist/wire/python.js";
-import { parseYaml, YamlError } from "../../dist/wire/yaml.js";
+import { pyRepr } from "../../dist/python-compat/builtins.js";
+import { parseYaml, YamlError } from "../../dist/yaml/parse.js";
 import { runPython } from "../support/index.js";
 
 const joined = (pieces, maxLength) =>

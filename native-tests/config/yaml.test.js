@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import t from "tap";
-import { pyRepr } from "../../dist/wire/python.js";
-import { parseYaml } from "../../dist/wire/yaml.js";
+import { pyRepr } from "../../dist/python-compat/builtins.js";
+import { parseYaml } from "../../dist/yaml/parse.js";
 import { NEWEST, withoutSalt } from "../support/index.js";
 import { aliasBomb, compareWithSalt, documents, scalars } from "./yaml-samples.js";
 

@@ -8,9 +8,9 @@ import { RootDisk } from "../../dist/files/disk/root-disk.js";
 import { FileServer } from "../../dist/files/file-server.js";
 import { Roots } from "../../dist/files/roots.js";
 import { fileSettings } from "../../dist/files/settings.js";
+import { toPlain } from "../../dist/python-compat/value.js";
 import { pack, unpack } from "../../dist/wire/codec.js";
 import { Fields } from "../../dist/wire/fields.js";
-import { toPlain } from "../../dist/wire/value.js";
 import { configText, createSite, NEWEST, runPython, withoutSalt } from "../support/index.js";
 
 const SALT = `

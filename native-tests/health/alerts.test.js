@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import t from "tap";
 import { parse } from "yaml";
-import { createCluster } from "../support/cluster.js";
+import { createCluster } from "../../harness/cluster.js";
 import { createSite, eventually, freePort, NEWEST, PROJECT_DIR, withoutSalt } from "../support/index.js";
 
 const shipped = (path) => readFileSync(join(PROJECT_DIR, path), "utf8");

@@ -1,8 +1,8 @@
 import { once } from "node:events";
 import { connect } from "node:net";
 import t from "tap";
-import { containerOf, systemdUnitOf } from "../../dist/transport/bind/processes.js";
-import { socketsOnPort } from "../../dist/transport/socket-table.js";
+import { containerOf, systemdUnitOf } from "../../dist/os/processes.js";
+import { socketsOnPort } from "../../dist/os/socket-table.js";
 import { createSite, eventually, freePort, isAlive } from "../support/index.js";
 import {
   failedStart,

@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { setImmediate } from "node:timers/promises";
 import t from "tap";
 import { loadConfig } from "../../dist/config/load.js";
-import { RequestProbe } from "../../dist/health/request-probe.js";
+import { RequestProbe } from "../../dist/requests/probe.js";
 import { createSite, eventually } from "../support/index.js";
 import { checks, listenOn, openConnection, pinged, without } from "./helpers.js";
 

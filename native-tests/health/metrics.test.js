@@ -1,6 +1,6 @@
 import t from "tap";
-import { Checks } from "../../dist/health/checks.js";
-import { Metrics } from "../../dist/health/metrics.js";
+import { Checks } from "../../dist/observability/checks.js";
+import { Metrics } from "../../dist/observability/metrics.js";
 
 t.test("counters, gauges and histograms come out in Prometheus's format", async (t) => {
   const metrics = new Metrics();

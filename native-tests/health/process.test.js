@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, statSync } from "node:fs";
 import { join } from "node:path";
 import t from "tap";
-import { readableLine } from "../../dist/master/process/log-readable.js";
+import { readableLine } from "../../dist/observability/log-readable.js";
 import { brineProgram, createSite, eventually } from "../support/index.js";
 import { failedStart, NOBODY, without, withoutNamespaces, withoutOtherUser } from "./helpers.js";
 

@@ -4,9 +4,9 @@ import t from "tap";
 import { loadConfig } from "../../dist/config/load.js";
 import { isValidJid, JobCache } from "../../dist/jobs/cache.js";
 import { sweepJobs } from "../../dist/jobs/cache-expiry.js";
-import { inTimeSlices } from "../../dist/time-slices.js";
+import { toPlain } from "../../dist/python-compat/value.js";
+import { inTimeSlices } from "../../dist/util/time-slices.js";
 import { pack } from "../../dist/wire/codec.js";
-import { toPlain } from "../../dist/wire/value.js";
 import { createSite, eventually, NEWEST, PROJECT_DIR, runPython, withoutSalt } from "../support/index.js";
 
 const JID = "20260102030405000001";

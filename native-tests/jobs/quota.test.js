@@ -3,7 +3,7 @@ import { existsSync, readdirSync, renameSync, rmSync, symlinkSync } from "node:f
 import { connect } from "node:net";
 import t from "tap";
 import { WholeReturns } from "../../dist/jobs/whole-returns.js";
-import { EventListener } from "../support/event-bus.js";
+import { EventListener } from "../../harness/event-bus.js";
 import { createSite, eventually } from "../support/index.js";
 
 const MIB = 1024 * 1024;

@@ -1,7 +1,7 @@
 // Every key type, signature, padding, key exchange and cipher, with a real minion. ML-KEM and ML-DSA need Node 24.7.
 import { existsSync, readFileSync } from "node:fs";
 import t from "tap";
-import { algorithms, CBC, GCM, hasPostQuantum, isPostQuantum, keyPairOf } from "../support/algorithms.js";
+import { algorithms, CBC, GCM, hasPostQuantum, isPostQuantum, keyPairOf } from "../../harness/algorithms.js";
 import { brineProgram, configText, createSite, eventually, NEWEST, withoutSalt } from "../support/index.js";
 
 const SETS = [

@@ -4,7 +4,7 @@ import { existsSync, readFileSync } from "node:fs";
 import t from "tap";
 import { pack } from "../../dist/wire/codec.js";
 import { Crypticle, newKeyString } from "../../dist/wire/crypticle.js";
-import { algorithms, CBC, GCM, hasPostQuantum, isPostQuantum, keyPairOf } from "../support/algorithms.js";
+import { algorithms, CBC, GCM, hasPostQuantum, isPostQuantum, keyPairOf } from "../../harness/algorithms.js";
 import { brineProgram, configText, createSite, eventually, newKeyPair, withoutSalt } from "../support/index.js";
 
 const SHA224 = algorithms("OAEP-SHA224", "PKCS1v15-SHA224");
@@ -116,7 +116,7 @@ t.test("options that cannot work are refused by name, at start and in check", as
   await refuses({ publish_signing_algorithm: "Ed25519-NONE" }, /publish_signing_algorithm Ed25519-NONE does not go/);
   await refuses(EDWARDS, /key_type is ed25519, but .*master\.pem is rsa/);
 
-  const env = { NODE_OPTIONS: `--import=${new URL("../support/without-sha1-signatures.js", import.meta.url)}` };
+  const env = { NODE_OPTIONS: `--import=${new URL("../../harness/without-sha1-signatures.js", import.meta.url)}` };
   await refuses({}, /\bsigning_algorithm PKCS1v15-SHA1 does not work on this host/, { env });
   await refuses(SHA256, /publish_signing_algorithm PKCS1v15-SHA1 does not work on this host/, { env });
   site.configure({ publish_signing_algorithm: "PKCS1v15-SHA256" });

@@ -5,7 +5,7 @@ import t from "tap";
 import { Dealer, Request } from "zeromq";
 import { loadConfig } from "../../dist/config/load.js";
 import { JobCacheReader } from "../../dist/jobs/cache-reader.js";
-import { toPlain } from "../../dist/wire/value.js";
+import { toPlain } from "../../dist/python-compat/value.js";
 import { createSite, eventually, runPython, withoutSalt } from "../support/index.js";
 
 const clear = (load) => encode({ enc: "clear", load, version: 3 });

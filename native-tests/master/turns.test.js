@@ -1,6 +1,6 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import t from "tap";
-import { Turns } from "../../dist/master/turns.js";
+import { Turns } from "../../dist/requests/fair-scheduler.js";
 
 function spin(ms) {
   for (const until = performance.now() + ms; performance.now() < until; );

@@ -6,8 +6,8 @@ import { loadConfig } from "../../dist/config/load.js";
 import { RootDisk } from "../../dist/files/disk/root-disk.js";
 import { PillarCompiler } from "../../dist/pillar/compiler.js";
 import { pillarSettings } from "../../dist/pillar/settings.js";
+import { pyRepr } from "../../dist/python-compat/builtins.js";
 import { pack, unpack } from "../../dist/wire/codec.js";
-import { pyRepr } from "../../dist/wire/python.js";
 import { configText, runPython } from "../support/index.js";
 
 const pick = fc.constantFrom;

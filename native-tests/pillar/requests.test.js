@@ -1,8 +1,8 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import t from "tap";
+import { dict, toPlain } from "../../dist/python-compat/value.js";
 import { unpack } from "../../dist/wire/codec.js";
-import { dict, toPlain } from "../../dist/wire/value.js";
 import { aliasBomb } from "../config/yaml-samples.js";
 import { createSite, NEWEST, withoutSalt } from "../support/index.js";
 

@@ -2,7 +2,7 @@ import t from "tap";
 import { eventually, isAlive, Program, signal } from "../support/index.js";
 
 const PARENT = `
-  import { spawnChild } from "${new URL("../../dist/child-process.js", import.meta.url)}";
+  import { spawnChild } from "${new URL("../../dist/os/child-process.js", import.meta.url)}";
   const child = spawnChild(process.execPath, ["-e", "console.log('child', process.pid); setTimeout(() => {}, 120000)"], {
     stdio: "inherit",
   });

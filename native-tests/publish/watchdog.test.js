@@ -1,6 +1,6 @@
 import t from "tap";
+import { processFacts } from "../../harness/process-tree.js";
 import { eventually, isAlive, runOrThrow, signal } from "../support/index.js";
-import { processFacts } from "../support/process-tree.js";
 import { breakDaemon, faultRecord, MIB, SENT, startRig, WITH_FAULTS } from "./rig.js";
 
 const QUICK = { stall_seconds: 1.5 };

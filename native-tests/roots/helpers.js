@@ -1,6 +1,6 @@
 import { existsSync, mkdirSync, renameSync } from "node:fs";
 import { fileURLToPath } from "node:url";
-import { toPlain } from "../../dist/wire/value.js";
+import { toPlain } from "../../dist/python-compat/value.js";
 import { withoutNamespaces } from "../health/helpers.js";
 import { brineProgram, eventually, run, runOrThrow } from "../support/index.js";
 

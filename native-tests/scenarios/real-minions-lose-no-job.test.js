@@ -1,8 +1,8 @@
 import { readFileSync } from "node:fs";
 import t from "tap";
+import { WATCH_THEIR_LINK } from "../../harness/real-minion.js";
 import { pinged } from "../health/helpers.js";
 import { createSite, eventually, isAlive, RELEASES, signal, withoutSalt } from "../support/index.js";
-import { WATCH_THEIR_LINK } from "../support/real-minion.js";
 import { complaints, countPublications } from "./helpers.js";
 
 /** 3008 logs this now and then about its own event bus, whatever the master does. */

@@ -3,9 +3,9 @@ import { readdirSync, readFileSync } from "node:fs";
 import { connect } from "node:net";
 import { userInfo } from "node:os";
 import { join } from "node:path";
+import { toPlain } from "../../dist/python-compat/value.js";
 import { pack, Raw, unpack } from "../../dist/wire/codec.js";
-import { toPlain } from "../../dist/wire/value.js";
-import { eventually } from "../support/eventually.js";
+import { eventually } from "../../harness/eventually.js";
 
 export const KIB = 1024;
 export const MIB = 1024 * KIB;

@@ -5,8 +5,8 @@ import { connect } from "node:net";
 import { join } from "node:path";
 import t from "tap";
 import { limitSettings } from "../../dist/config/sections/limits.js";
+import { toPlain } from "../../dist/python-compat/value.js";
 import { pack, Raw } from "../../dist/wire/codec.js";
-import { toPlain } from "../../dist/wire/value.js";
 import { createSite, eventually, PROJECT_DIR, sharedKeyPair } from "../support/index.js";
 import {
   answersJobs,

@@ -4,8 +4,8 @@ import { join } from "node:path";
 import t from "tap";
 import { loadConfig } from "../../dist/config/load.js";
 import { JobCacheReader } from "../../dist/jobs/cache-reader.js";
+import { toPlain } from "../../dist/python-compat/value.js";
 import { pack } from "../../dist/wire/codec.js";
-import { toPlain } from "../../dist/wire/value.js";
 import { createSite, eventually, newKeyPair, runOrThrow } from "../support/index.js";
 import { answersJobs, BAD_LOAD, eventsOf, filesUnder, MIB, NONCE, sendOnce } from "./helpers.js";
 

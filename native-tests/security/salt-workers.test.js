@@ -1,7 +1,7 @@
 // The checks on requests that Brine hands to the installed Salt.
 import { existsSync, readFileSync } from "node:fs";
 import t from "tap";
-import { toPlain } from "../../dist/wire/value.js";
+import { toPlain } from "../../dist/python-compat/value.js";
 import { createSite, eventually, NEWEST, run, runOrThrow, saltProgram, withoutSalt } from "../support/index.js";
 import { clear, eventsOf, filesUnder, masterUsersKey, RawPeer } from "./helpers.js";
 

@@ -3,11 +3,11 @@ import { createPublicKey, verify } from "node:crypto";
 import { readdirSync, readFileSync } from "node:fs";
 import t from "tap";
 import { Subscriber } from "zeromq";
+import { Ext } from "../../dist/python-compat/value.js";
 import { pack, Raw, unpack } from "../../dist/wire/codec.js";
 import { Crypticle, newKeyString } from "../../dist/wire/crypticle.js";
 import { Fields } from "../../dist/wire/fields.js";
 import { decryptOaep } from "../../dist/wire/rsa.js";
-import { Ext } from "../../dist/wire/value.js";
 import { createSite, eventually, newKeyPair, sharedKeyPair } from "../support/index.js";
 import {
   answersJobs,

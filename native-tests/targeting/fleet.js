@@ -2,9 +2,9 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { loadConfig } from "../../dist/config/load.js";
 import { MinionDataCache } from "../../dist/minion-data/cache.js";
+import { PyFloat } from "../../dist/python-compat/value.js";
 import { Targets } from "../../dist/targeting/targets.js";
 import { pack } from "../../dist/wire/codec.js";
-import { PyFloat } from "../../dist/wire/value.js";
 import { tempDir } from "../support/index.js";
 
 export const NODEGROUPS = {

@@ -1,8 +1,8 @@
 import { existsSync, readFileSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import t from "tap";
+import { PyFloat } from "../../dist/python-compat/value.js";
 import { pack } from "../../dist/wire/codec.js";
-import { PyFloat } from "../../dist/wire/value.js";
 import { createSite, eventually } from "../support/index.js";
 
 const site = await createSite(t, {

@@ -12,8 +12,8 @@ import { dirname, join } from "node:path";
 import fc from "fast-check";
 import t from "tap";
 import { DocumentPool } from "../../dist/minion-data/document.js";
+import { toPlain } from "../../dist/python-compat/value.js";
 import { pack, unpack } from "../../dist/wire/codec.js";
-import { toPlain } from "../../dist/wire/value.js";
 import { SEED } from "./cases.js";
 import { createFleet } from "./fleet.js";
 

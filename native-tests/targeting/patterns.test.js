@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import t from "tap";
-import { globMatches } from "../../dist/targeting/glob.js";
-import { regexMatches } from "../../dist/targeting/regex.js";
+import { globMatches } from "../../dist/python-compat/glob.js";
+import { regexMatches } from "../../dist/python-compat/regex.js";
 import { runPython, withoutSalt } from "../support/index.js";
 import { assertAgree, joined, oneOf, RUNS, sample } from "./cases.js";
 

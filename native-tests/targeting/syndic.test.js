@@ -2,8 +2,8 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import t from "tap";
 import { BrineClient } from "../../dist/index.js";
+import { prepareMinion } from "../../harness/real-minion.js";
 import { createSite, eventually, saltProgram, withoutSalt } from "../support/index.js";
-import { prepareMinion } from "../support/real-minion.js";
 
 /** With no salt-minion beside it, the syndic of 3008.6 is slow to start, also between stock masters. */
 const RELEASE = "3007";

@@ -12,8 +12,8 @@ import {
 } from "node:fs";
 import { userInfo } from "node:os";
 import t from "tap";
+import { toPlain } from "../../dist/python-compat/value.js";
 import { pack, unpack } from "../../dist/wire/codec.js";
-import { toPlain } from "../../dist/wire/value.js";
 import { checks, NOBODY, withoutOtherUser } from "../health/helpers.js";
 import { createSite, eventually, NEWEST, withoutSalt } from "../support/index.js";
 

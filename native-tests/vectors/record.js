@@ -1,9 +1,9 @@
 // Records the JSON files of this folder from the pinned Salt releases: node native-tests/vectors/record.js
 import { readFileSync, writeFileSync } from "node:fs";
 import { Reply } from "zeromq";
-import { runPython } from "../support/python.js";
-import { NEWEST, RELEASES } from "../support/salt-releases.js";
-import { createSite } from "../support/site.js";
+import { runPython } from "../../harness/python.js";
+import { NEWEST, RELEASES } from "../../harness/salt-releases.js";
+import { createSite } from "../../harness/site.js";
 
 const recorder = readFileSync(new URL("recorder.py", import.meta.url), "utf8");
 

@@ -3,13 +3,13 @@ import { createPrivateKey, createPublicKey } from "node:crypto";
 import { readFileSync } from "node:fs";
 import t from "tap";
 import { encodeFrame, FrameReader } from "../../dist/events/frames.js";
+import { pyEquals, pyRepr, pyStr, pyTruthy } from "../../dist/python-compat/builtins.js";
 import { pack, Raw, unpack } from "../../dist/wire/codec.js";
 import { Crypticle, isKeyString } from "../../dist/wire/crypticle.js";
 import { Fields } from "../../dist/wire/fields.js";
-import { pyEquals, pyRepr, pyStr, pyTruthy } from "../../dist/wire/python.js";
 import * as rsa from "../../dist/wire/rsa.js";
 import { sign, verify } from "../../dist/wire/signatures.js";
-import { RELEASES } from "../support/salt-releases.js";
+import { RELEASES } from "../../harness/salt-releases.js";
 
 const recorded = (name) => JSON.parse(readFileSync(new URL(`../vectors/${name}.json`, import.meta.url), "utf8"));
 const bytes = (hex) => Buffer.from(hex, "hex");

@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { userInfo } from "node:os";
 import { join } from "node:path";
-import { toPlain } from "../../dist/wire/value.js";
+import { toPlain } from "../../dist/python-compat/value.js";
 import { eventually } from "../support/index.js";
 
 export const PASSWORD = "correct horse battery";

@@ -1,4 +1,4 @@
-"""A service's events from the master's backlog. The other end is src/workers/event-feed.ts."""
+"""A service's events from the master's backlog. The other end is src/events/service-feed.ts."""
 
 from __future__ import annotations
 

@@ -9,13 +9,13 @@ import { reviewOptions } from "../../dist/config/review.js";
 import { saltOptions } from "../../dist/config/salt-options.js";
 import { masterOptions } from "../../dist/files/master-options.js";
 import { optionNeedingSalt } from "../../dist/pillar/settings.js";
-import { toPlain } from "../../dist/wire/value.js";
+import { toPlain } from "../../dist/python-compat/value.js";
 import { saltDialect } from "../../dist/workers/dialect.js";
 import { findSalt } from "../../dist/workers/find-salt.js";
 import { askOptions } from "../../dist/workers/installed-salt.js";
 import { saltNeeds } from "../../dist/workers/needs.js";
-import { runOrThrow } from "../../native-tests/support/processes.js";
-import { tempDir } from "../../native-tests/support/site.js";
+import { runOrThrow } from "../../harness/processes.js";
+import { tempDir } from "../../harness/site.js";
 
 const READER = fileURLToPath(new URL("read_master.py", import.meta.url));
 

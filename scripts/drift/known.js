@@ -3,7 +3,7 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { isClassed } from "../../dist/config/known-names.js";
-import { PROJECT_DIR } from "../../native-tests/support/salt-releases.js";
+import { PROJECT_DIR } from "../../harness/salt-releases.js";
 
 const TO_SALT = "goes to the Salt worker with the rest of the load";
 const PASSED_ON = "is passed on with the rest of the load";

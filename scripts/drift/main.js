@@ -2,9 +2,9 @@
 import { join } from "node:path";
 import { parseArgs } from "node:util";
 import { NEWEST_TESTED } from "../../dist/workers/installed-salt.js";
-import { findPython, installSalt } from "../../native-tests/support/install-salt.js";
-import { runOrThrow } from "../../native-tests/support/processes.js";
-import { SALT_DIR } from "../../native-tests/support/salt-releases.js";
+import { findPython, installSalt } from "../../harness/install-salt.js";
+import { runOrThrow } from "../../harness/processes.js";
+import { SALT_DIR } from "../../harness/salt-releases.js";
 import { differences, leftovers, readSalt } from "./compare.js";
 import { brineKnowledge } from "./known.js";
 

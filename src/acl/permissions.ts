@@ -1,10 +1,10 @@
 import type { Config } from "../config/config.js";
-import { type Logger, type ThrottledLog, throttled } from "../log.js";
-import { Refusal } from "../targeting/refusal.js";
-import { regexMatches } from "../targeting/regex.js";
+import { type Logger, type ThrottledLog, throttled } from "../observability/log.js";
+import { pyStr } from "../python-compat/builtins.js";
+import { Refusal } from "../python-compat/match-error.js";
+import { regexMatches } from "../python-compat/regex.js";
+import { type Dict, isDict, type Value } from "../python-compat/value.js";
 import type { Targets } from "../targeting/targets.js";
-import { pyStr } from "../wire/python.js";
-import { type Dict, isDict, type Value } from "../wire/value.js";
 
 export interface RequestedJob {
   /** One function and its arguments, or a list of functions and a list of argument lists. */

@@ -1,7 +1,7 @@
 import type { Config } from "../config/config.js";
-import { globOrRegexMatches } from "../targeting/regex.js";
-import { pyStr } from "../wire/python.js";
-import type { Value } from "../wire/value.js";
+import { pyStr } from "../python-compat/builtins.js";
+import { globOrRegexMatches } from "../python-compat/regex.js";
+import type { Value } from "../python-compat/value.js";
 import { asList, type Permissions } from "./permissions.js";
 
 const SUDO_PREFIX = "sudo_";

@@ -3,11 +3,11 @@ import { chmodSync, lstatSync, readFileSync, statSync } from "node:fs";
 import { userInfo } from "node:os";
 import { join } from "node:path";
 import type { Config } from "../config/config.js";
-import { writeAtomic } from "../files-atomic.js";
 import { isValidId } from "../keys/folders.js";
-import type { Logger } from "../log.js";
-import { Refusal } from "../targeting/refusal.js";
-import { globOrRegexMatches } from "../targeting/regex.js";
+import type { Logger } from "../observability/log.js";
+import { writeAtomic } from "../os/atomic-write.js";
+import { Refusal } from "../python-compat/match-error.js";
+import { globOrRegexMatches } from "../python-compat/regex.js";
 import { isKeyString, newKeyString, sameSecret } from "../wire/crypticle.js";
 
 export interface KeyOwner {

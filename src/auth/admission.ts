@@ -1,12 +1,12 @@
 import type { Config } from "../config/config.js";
-import { errorCode } from "../errors.js";
+import type { Presence } from "../fleet/presence.js";
 import { isKeyFileName } from "../keys/folders.js";
 import type { MinionKeys } from "../keys/minion-keys.js";
 import { isUsableMinionKey, parsePublicKey } from "../keys/pem.js";
-import { clipped, type Refusals } from "../refusals.js";
+import { clipped, type Refusals } from "../observability/refusals.js";
+import { errorCode } from "../util/errors.js";
 import type { Fields } from "../wire/fields.js";
 import type { Autosign } from "./autosign.js";
-import type { Presence } from "./presence.js";
 
 /** Salt's names, as in the `salt/auth` event, and `invalid`, for which there is no event. */
 export type Outcome = "accept" | "pend" | "reject" | "denied" | "full" | "invalid";

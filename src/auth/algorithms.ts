@@ -1,7 +1,7 @@
 import { createPublicKey, type KeyObject } from "node:crypto";
 import type { Config } from "../config/config.js";
-import { BrineError, errorMessage } from "../errors.js";
 import { publicPem } from "../keys/key-pair.js";
+import { BrineError, errorMessage } from "../util/errors.js";
 import {
   type Cipher,
   DEFAULT_ALGORITHMS,

@@ -1,14 +1,14 @@
 import { existsSync, readdirSync, readFileSync, rmSync, type Stats, statSync } from "node:fs";
 import { join } from "node:path";
 import type { Config } from "../config/config.js";
-import { errorCode, unlessMissing } from "../errors.js";
-import { type Logger, type ThrottledLog, throttled } from "../log.js";
-import type { Refusals } from "../refusals.js";
-import { globMatches } from "../targeting/glob.js";
-import { Refusal } from "../targeting/refusal.js";
-import { regexMatches } from "../targeting/regex.js";
+import { type Logger, type ThrottledLog, throttled } from "../observability/log.js";
+import type { Refusals } from "../observability/refusals.js";
+import { pyStr } from "../python-compat/builtins.js";
+import { globMatches } from "../python-compat/glob.js";
+import { Refusal } from "../python-compat/match-error.js";
+import { regexMatches } from "../python-compat/regex.js";
+import { errorCode, unlessMissing } from "../util/errors.js";
 import type { Fields } from "../wire/fields.js";
-import { pyStr } from "../wire/python.js";
 
 interface Line {
   text: string;

@@ -1,9 +1,9 @@
 import type { EventBus } from "../events/bus.js";
-import type { CheckResult, Checks } from "../health/checks.js";
-import type { Metrics } from "../health/metrics.js";
-import type { Refusals } from "../refusals.js";
+import type { Presence } from "../fleet/presence.js";
+import type { CheckResult, Checks } from "../observability/checks.js";
+import type { Metrics } from "../observability/metrics.js";
+import type { Refusals } from "../observability/refusals.js";
 import { Fields } from "../wire/fields.js";
-import type { Presence } from "./presence.js";
 
 /** A replaced key costs a minion one failure, or a burst of them if it runs several jobs. Neither is a fault. */
 const PERSISTENT = { failures: 3, ms: 5000 };

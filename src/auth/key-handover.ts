@@ -1,7 +1,7 @@
 import { createHash, type KeyObject, webcrypto } from "node:crypto";
 import type { MasterKey } from "../keys/master-key.js";
 import type { AcceptedKey, MinionKeys } from "../keys/minion-keys.js";
-import type { Refusals } from "../refusals.js";
+import type { Refusals } from "../observability/refusals.js";
 import { isKeyExchange, type KeyExchange, type Oaep } from "../wire/algorithms.js";
 import type { Crypticle } from "../wire/crypticle.js";
 import type { Fields } from "../wire/fields.js";

@@ -1,10 +1,10 @@
 import { EventEmitter } from "node:events";
 import { closeSync, openSync, readFileSync, writeFileSync } from "node:fs";
-import { unlessMissing } from "../errors.js";
-import { writeAtomic } from "../files-atomic.js";
 import type { AcceptedKey } from "../keys/minion-keys.js";
-import { type Logger, type ThrottledLog, throttled } from "../log.js";
-import { parseJson, refuseNewerFormat, STATE_FORMAT, statePath } from "../state-file.js";
+import { type Logger, type ThrottledLog, throttled } from "../observability/log.js";
+import { writeAtomic } from "../os/atomic-write.js";
+import { parseJson, refuseNewerFormat, STATE_FORMAT, statePath } from "../os/state-file.js";
+import { unlessMissing } from "../util/errors.js";
 
 interface Known {
   digest: string;

@@ -1,7 +1,7 @@
 import type { Config } from "../config/config.js";
 import type { AcceptedKey, MinionKeys } from "../keys/minion-keys.js";
-import { type Logger, type ThrottledLog, throttled } from "../log.js";
-import { StateFile } from "../state-file.js";
+import { type Logger, type ThrottledLog, throttled } from "../observability/log.js";
+import { StateFile } from "../os/state-file.js";
 import { Crypticle, isKeyString, newKeyString } from "../wire/crypticle.js";
 import { KeyHolders } from "./key-holders.js";
 import type { KnownMinions } from "./known-minions.js";

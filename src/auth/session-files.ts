@@ -1,7 +1,7 @@
 import { mkdirSync, readdirSync, readFileSync, rmSync, statSync } from "node:fs";
 import { join } from "node:path";
-import { writeAtomic } from "../files-atomic.js";
-import { type Logger, type ThrottledLog, throttled } from "../log.js";
+import { type Logger, type ThrottledLog, throttled } from "../observability/log.js";
+import { writeAtomic } from "../os/atomic-write.js";
 import type { Cipher } from "../wire/algorithms.js";
 import { Crypticle, isKeyString, newKeyString } from "../wire/crypticle.js";
 

@@ -5,12 +5,12 @@ import { homedir } from "node:os";
 import { join } from "node:path";
 import type * as Commander from "commander";
 import type { Config } from "../config/config.js";
-import { errorMessage } from "../errors.js";
-import { VERSION } from "../version.js";
-import { pyStr, pyTruthy } from "../wire/python.js";
-import { type Dict, isDict, PyFloat, type Value } from "../wire/value.js";
-import { parseYaml } from "../wire/yaml.js";
+import { pyStr, pyTruthy } from "../python-compat/builtins.js";
+import { type Dict, isDict, PyFloat, type Value } from "../python-compat/value.js";
+import { errorMessage } from "../util/errors.js";
+import { VERSION } from "../util/version.js";
 import { loadResolvedConfig } from "../workers/sdb.js";
+import { parseYaml } from "../yaml/parse.js";
 import { Exit, usageError } from "./exit.js";
 
 const require = createRequire(import.meta.url);

@@ -1,6 +1,6 @@
 // How a command ends: its status, and one line on standard error for whatever went wrong.
-import { BrineError, errorCode, errorMessage } from "../errors.js";
-import { visible } from "../visible-text.js";
+import { BrineError, errorCode, errorMessage } from "../util/errors.js";
+import { visible } from "../util/visible-text.js";
 
 /** Salt's numbers. */
 export const EXIT = { failed: 1, noReturn: 2, incomplete: 42, usage: 64, unavailable: 69, noPermission: 77 } as const;

@@ -6,7 +6,7 @@ import { accountName, type Login } from "../client/credentials.js";
 import { findEndpoint, reachMaster } from "../client/reach.js";
 import { askRequestPort } from "../client/request.js";
 import type { Config } from "../config/config.js";
-import { isDict } from "../wire/value.js";
+import { isDict } from "../python-compat/value.js";
 import { type CommandLine, expandHome } from "./command-line.js";
 import { EXIT, Exit, warn } from "./exit.js";
 
@@ -64,7 +64,7 @@ async function makeToken(config: Config, login: Login): Promise<Login> {
   const reply = await askRequestPort(endpoint, { cmd: "mk_token", ...login });
   const token = isDict(reply) ? reply.get("token") : undefined;
   if (typeof token !== "string") throw new Exit(EXIT.noPermission, "ERROR: Authentication failed");
-  const { writeAtomic } = await import("../files-atomic.js");
+  const { writeAtomic } = await import("../os/atomic-write.js");
   writeAtomic(tokenPath(config), token);
   return { token };
 }

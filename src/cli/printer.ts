@@ -1,9 +1,9 @@
 import { appendFileSync, writeFileSync } from "node:fs";
-import { errorMessage } from "../errors.js";
-import { visible } from "../visible-text.js";
-import { pyStr, pyTruthy } from "../wire/python.js";
-import { stripEnd } from "../wire/python-text.js";
-import type { Dict, Value } from "../wire/value.js";
+import { pyStr, pyTruthy } from "../python-compat/builtins.js";
+import { stripEnd } from "../python-compat/text.js";
+import type { Dict, Value } from "../python-compat/value.js";
+import { errorMessage } from "../util/errors.js";
+import { visible } from "../util/visible-text.js";
 import type { CommandLine } from "./command-line.js";
 import { usageError, warn } from "./exit.js";
 import { formatNested } from "./output/nested.js";

@@ -3,7 +3,7 @@ import type { Job } from "../client/job.js";
 import type { Target } from "../client/target.js";
 import { type Diagnosis, diagnoseIds, diagnoseTarget } from "../client/why.js";
 import type { Config } from "../config/config.js";
-import { BrineError } from "../errors.js";
+import { BrineError } from "../util/errors.js";
 import { warn } from "./exit.js";
 
 const MAX_SINGLE_LINES = 5;

@@ -1,7 +1,7 @@
 // The package's public face: plain JavaScript values in and out.
 
 import { worstRetcode } from "../jobs/retcode.js";
-import { type Plain, toPlain } from "../wire/value.js";
+import { type Plain, toPlain } from "../python-compat/value.js";
 import { loadResolvedConfig } from "../workers/sdb.js";
 import type { Login } from "./credentials.js";
 import type { Undelivered } from "./job.js";

@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { userInfo } from "node:os";
 import { join } from "node:path";
 import type { Config } from "../config/config.js";
-import { BrineError, errorCode } from "../errors.js";
+import { BrineError, errorCode } from "../util/errors.js";
 
 /** For `external_auth`, in place of the key file. */
 export type Login = { token: string } | { eauth: string; username: string; password: string };

@@ -1,10 +1,10 @@
 import type { Config } from "../config/config.js";
-import { BrineError } from "../errors.js";
 import type { BusEvent } from "../events/frames.js";
-import { hasWildcard } from "../targeting/glob.js";
+import { pyTruthy } from "../python-compat/builtins.js";
+import { hasWildcard } from "../python-compat/glob.js";
+import { type Dict, isDict, type Value } from "../python-compat/value.js";
+import { BrineError } from "../util/errors.js";
 import { unpack } from "../wire/codec.js";
-import { pyTruthy } from "../wire/python.js";
-import { type Dict, isDict, type Value } from "../wire/value.js";
 import type { JobTag } from "./job-tags.js";
 import type { JobRequest, Publication } from "./publish.js";
 import type { Notify } from "./reach.js";

@@ -1,9 +1,9 @@
 // The `publish` command: what goes in the request, and what the reply means.
 import type { Config } from "../config/config.js";
-import { BrineError } from "../errors.js";
+import { pyStr, pyTruthy } from "../python-compat/builtins.js";
+import { isDict, type Value } from "../python-compat/value.js";
+import { BrineError } from "../util/errors.js";
 import type { Packable } from "../wire/codec.js";
-import { pyStr, pyTruthy } from "../wire/python.js";
-import { isDict, type Value } from "../wire/value.js";
 import { callerName, type Login } from "./credentials.js";
 import { expandTarget, type Target } from "./target.js";
 

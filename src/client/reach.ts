@@ -3,8 +3,8 @@ import { once } from "node:events";
 import { connect, type NetConnectOpts } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Config } from "../config/config.js";
-import { BrineError, errorCode, errorMessage } from "../errors.js";
 import { localRequestPath } from "../transport/request/local-socket.js";
+import { BrineError, errorCode, errorMessage } from "../util/errors.js";
 
 const START_WAIT_MS = 10_000;
 const FIRST_PAUSE_MS = 25;
@@ -45,7 +45,7 @@ async function knock(address: NetConnectOpts): Promise<void> {
 
 /** The phase of a Brine master that is there but not serving, if there is one. */
 async function masterPhase(config: Config): Promise<string | undefined> {
-  const { askMaster } = await import("../health/control-client.js");
+  const { askMaster } = await import("../control/client.js");
   const status = await askMaster<{ phase?: string }>(config, "status", {}, CONNECT_TIMEOUT_MS).catch(() => undefined);
   return status && (status.phase ?? "starting");
 }

@@ -1,8 +1,8 @@
 import { createRequire } from "node:module";
 import type * as Zeromq from "zeromq";
-import { BrineError, errorCode } from "../errors.js";
+import type { Value } from "../python-compat/value.js";
+import { BrineError, errorCode } from "../util/errors.js";
 import { type Packable, pack, unpack } from "../wire/codec.js";
-import type { Value } from "../wire/value.js";
 
 const PROTOCOL_VERSION = 3;
 const REPLY_TIMEOUT_MS = 30_000;

@@ -1,6 +1,6 @@
 import type { Config } from "../config/config.js";
-import { errorCode } from "../errors.js";
 import type { BusEvent } from "../events/frames.js";
+import { errorCode } from "../util/errors.js";
 import type { Packable } from "../wire/codec.js";
 import { BusListener } from "./bus.js";
 import { accountName, keyError, type Login, readUserKey } from "./credentials.js";

@@ -1,10 +1,10 @@
 // Returns that the event bus did not bring, or brought trimmed.
 import type { Config } from "../config/config.js";
-import { BrineError, errorCode } from "../errors.js";
-import { askMaster } from "../health/control-client.js";
+import { askMaster } from "../control/client.js";
 import { JobCacheReader } from "../jobs/cache-reader.js";
+import { type Dict, isDict } from "../python-compat/value.js";
+import { BrineError, errorCode } from "../util/errors.js";
 import { unpack } from "../wire/codec.js";
-import { type Dict, isDict } from "../wire/value.js";
 
 /** A user of `publisher_acl` may have no access to the job cache, and then gets nothing from it. */
 export function cachedReturns(config: Config, jid: string, ids: string[]): Map<string, Dict> {

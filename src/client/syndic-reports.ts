@@ -1,5 +1,5 @@
-import { pyStr } from "../wire/python.js";
-import { type Dict, isDict } from "../wire/value.js";
+import { pyStr } from "../python-compat/builtins.js";
+import { type Dict, isDict } from "../python-compat/value.js";
 import { textsIn } from "./publish.js";
 
 /** A syndic whose minions may lack the job. Which minions those are, nobody here can know. */

@@ -1,5 +1,5 @@
 import type { Config } from "../config/config.js";
-import { BrineError } from "../errors.js";
+import { BrineError } from "../util/errors.js";
 
 export interface Target {
   tgt: string | string[];

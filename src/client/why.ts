@@ -1,6 +1,6 @@
 // What the master can say about a minion that is silent. The master's side is master/features/why.ts.
 import type { Config } from "../config/config.js";
-import { askMaster } from "../health/control-client.js";
+import { askMaster } from "../control/client.js";
 import { expandTarget, type Target } from "./target.js";
 
 export interface Diagnosis {

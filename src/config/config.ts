@@ -1,4 +1,4 @@
-import type { Dict } from "../wire/value.js";
+import type { Dict } from "../python-compat/value.js";
 import type { brineOptions } from "./brine-options.js";
 import type { saltOptions } from "./salt-options.js";
 import type { Settings } from "./setting.js";

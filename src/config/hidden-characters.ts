@@ -1,9 +1,9 @@
 // Characters that came with a paste, and make a name or a value another than the one that the reader sees.
 import { existsSync } from "node:fs";
-import { BrineError } from "../errors.js";
-import { codePoint, firstHidden, isUnseen, visible } from "../visible-text.js";
-import { pyStr } from "../wire/python.js";
-import { type Dict, isDict, type Value } from "../wire/value.js";
+import { pyStr } from "../python-compat/builtins.js";
+import { type Dict, isDict, type Value } from "../python-compat/value.js";
+import { BrineError } from "../util/errors.js";
+import { codePoint, firstHidden, isUnseen, visible } from "../util/visible-text.js";
 import { groupOf } from "./option-table.js";
 
 const SECRET = /(?:pass|passwd|password|passphrase|bindpw|secret|token)$/;

@@ -1,7 +1,7 @@
 // A config, held against the options and defaults of the Salt that is installed, which may be newer than Brine.
 import { isDeepStrictEqual } from "node:util";
-import { pyRepr, pyStr } from "../wire/python.js";
-import type { Dict, Value } from "../wire/value.js";
+import { pyRepr, pyStr } from "../python-compat/builtins.js";
+import type { Dict, Value } from "../python-compat/value.js";
 import type { Config } from "./config.js";
 import { isClassed } from "./known-names.js";
 import { groupOf, isAccepted } from "./option-table.js";

@@ -1,7 +1,7 @@
 import { isAbsolute, join, resolve } from "node:path";
-import { BrineError } from "../errors.js";
-import { pyRepr, pyStr } from "../wire/python.js";
-import { type Dict, isDict, PyFloat, type Value } from "../wire/value.js";
+import { pyRepr, pyStr } from "../python-compat/builtins.js";
+import { type Dict, isDict, PyFloat, type Value } from "../python-compat/value.js";
+import { BrineError } from "../util/errors.js";
 import { brineOptions } from "./brine-options.js";
 import type { Config } from "./config.js";
 import { ConfigFiles, isThere } from "./read-files.js";

@@ -1,6 +1,6 @@
 // What Brine does with each option of Salt's master. Start-up, `brine-master check` and docs/compatibility.md follow it.
-import { pyEquals, pyTruthy } from "../wire/python.js";
-import type { Value } from "../wire/value.js";
+import { pyEquals, pyTruthy } from "../python-compat/builtins.js";
+import type { Value } from "../python-compat/value.js";
 
 export type OptionClass = "honoured" | "handed to Salt" | "without effect" | "refused";
 

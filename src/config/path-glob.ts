@@ -1,6 +1,6 @@
 import { lstatSync, opendirSync } from "node:fs";
-import { unlessMissing } from "../errors.js";
-import { globMatches, hasWildcard } from "../targeting/glob.js";
+import { globMatches, hasWildcard } from "../python-compat/glob.js";
+import { unlessMissing } from "../util/errors.js";
 
 interface FolderReader {
   /** In the file system's own order. */

@@ -1,5 +1,5 @@
-import { BrineError } from "../errors.js";
-import { pyStr } from "../wire/python.js";
+import { pyStr } from "../python-compat/builtins.js";
+import { BrineError } from "../util/errors.js";
 import type { Config } from "./config.js";
 import { groupOf, isAccepted, OPTION_TABLE } from "./option-table.js";
 import { nearestName } from "./spelling.js";

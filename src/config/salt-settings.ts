@@ -1,6 +1,6 @@
 // Options that Salt accepts in several shapes, or rewrites as it loads them.
-import { pyStr, pyTruthy } from "../wire/python.js";
-import { type Dict, dict, isDict } from "../wire/value.js";
+import { pyStr, pyTruthy } from "../python-compat/builtins.js";
+import { type Dict, dict, isDict } from "../python-compat/value.js";
 import { mapping, optional, type Setting, text, texts } from "./setting.js";
 
 /** The same option, where an empty value means the default. */

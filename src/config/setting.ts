@@ -1,5 +1,5 @@
-import { pyStr, pyTruthy } from "../wire/python.js";
-import { type Dict, isDict, PyFloat, type Value } from "../wire/value.js";
+import { pyStr, pyTruthy } from "../python-compat/builtins.js";
+import { type Dict, isDict, PyFloat, type Value } from "../python-compat/value.js";
 
 /** How one option is read. `read` gives `undefined` for a value that is not `expected`. */
 export interface Setting<T> {

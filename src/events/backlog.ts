@@ -1,6 +1,6 @@
-import type { CheckResult } from "../health/checks.js";
-import type { Counter, Metrics } from "../health/metrics.js";
-import { type Logger, type ThrottledLog, throttled } from "../log.js";
+import type { CheckResult } from "../observability/checks.js";
+import { type Logger, type ThrottledLog, throttled } from "../observability/log.js";
+import type { Counter, Metrics } from "../observability/metrics.js";
 import { Fifo } from "./fifo.js";
 import { ENTRY_OVERHEAD_BYTES, type Spool, type Spooled } from "./spool.js";
 

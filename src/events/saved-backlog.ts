@@ -1,9 +1,9 @@
 // A backlog across a restart of the master. The file is the format version in one byte, and then records.
 import { closeSync, fstatSync, openSync, readSync, unlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { errorMessage, unlessMissing } from "../errors.js";
-import type { Logger } from "../log.js";
-import { refuseNewerFormat, STATE_FORMAT, statePath } from "../state-file.js";
+import type { Logger } from "../observability/log.js";
+import { refuseNewerFormat, STATE_FORMAT, statePath } from "../os/state-file.js";
+import { errorMessage, unlessMissing } from "../util/errors.js";
 import type { Backlog, Taken } from "./backlog.js";
 
 /** Later than this, a reaction would come as a surprise, as after a week on a stock master. */

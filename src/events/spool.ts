@@ -1,7 +1,7 @@
 import { closeSync, openSync, readSync, statfsSync, unlinkSync, writeFileSync } from "node:fs";
-import { errorMessage } from "../errors.js";
-import { type Logger, type ThrottledLog, throttled } from "../log.js";
-import { statePath } from "../state-file.js";
+import { type Logger, type ThrottledLog, throttled } from "../observability/log.js";
+import { statePath } from "../os/state-file.js";
+import { errorMessage } from "../util/errors.js";
 
 const MIB = 1024 * 1024;
 const MEMORY_BYTES = 32 * MIB;

@@ -1,7 +1,7 @@
 import { mkdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { unlessMissing } from "../errors.js";
-import { writeAtomic } from "../files-atomic.js";
+import { writeAtomic } from "../os/atomic-write.js";
+import { unlessMissing } from "../util/errors.js";
 import type { Packable } from "../wire/codec.js";
 import { requireRoot } from "./disk/presence.js";
 import { Listing } from "./listing.js";

@@ -1,7 +1,7 @@
 import { closeSync } from "node:fs";
 import { promisify } from "node:util";
 import { gzip } from "node:zlib";
-import { inTimeSlices } from "../time-slices.js";
+import { inTimeSlices } from "../util/time-slices.js";
 import { type Packable, pack, Raw } from "../wire/codec.js";
 import { startHash } from "../wire/hash-type.js";
 import { orFault, type RootDisk, readFully } from "./disk/root-disk.js";

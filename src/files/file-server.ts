@@ -1,7 +1,7 @@
 import type { Stats } from "node:fs";
+import { pyStr, pyTruthy } from "../python-compat/builtins.js";
 import type { Packable } from "../wire/codec.js";
 import type { Fields } from "../wire/fields.js";
-import { pyStr, pyTruthy } from "../wire/python.js";
 import { Hashes, serveChunk } from "./contents.js";
 import type { ListKind } from "./listing.js";
 import { ListingCache } from "./listing-cache.js";

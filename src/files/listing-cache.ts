@@ -1,4 +1,4 @@
-import { inTimeSlices } from "../time-slices.js";
+import { inTimeSlices } from "../util/time-slices.js";
 import { ForeignMount } from "./disk/failures.js";
 import { Listing, type ListRules } from "./listing.js";
 

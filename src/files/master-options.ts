@@ -1,6 +1,6 @@
 import type { Config } from "../config/config.js";
+import { type Dict, dict } from "../python-compat/value.js";
 import type { Packable } from "../wire/codec.js";
-import { type Dict, dict } from "../wire/value.js";
 
 /** With Salt's defaults. Only minions act on these, so they pass through as the site wrote them. */
 const ENVIRONMENT_OPTIONS = dict({ top_file_merging_strategy: "merge", env_order: [], default_top: "base" });

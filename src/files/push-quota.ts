@@ -1,7 +1,7 @@
 import { lstatSync, readdirSync, statfsSync } from "node:fs";
-import { unlessMissing } from "../errors.js";
 import { fitsDisk, freeBytesOf, INODE_BYTES } from "../jobs/disk-share.js";
-import { inTimeSlices } from "../time-slices.js";
+import { unlessMissing } from "../util/errors.js";
+import { inTimeSlices } from "../util/time-slices.js";
 
 /** How soon a minion that was refused can profit from files that were removed. */
 const RECOUNT_MS = 2000;

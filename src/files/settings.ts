@@ -1,10 +1,10 @@
 import { resolve } from "node:path";
 import type { Config } from "../config/config.js";
-import { BrineError } from "../errors.js";
-import { globMatches } from "../targeting/glob.js";
-import { regexMatches, regexRefusal } from "../targeting/regex.js";
-import { pyStr } from "../wire/python.js";
-import type { Dict } from "../wire/value.js";
+import { pyStr } from "../python-compat/builtins.js";
+import { globMatches } from "../python-compat/glob.js";
+import { regexMatches, regexRefusal } from "../python-compat/regex.js";
+import type { Dict } from "../python-compat/value.js";
+import { BrineError } from "../util/errors.js";
 
 export interface IgnoreRules {
   globs: readonly string[];

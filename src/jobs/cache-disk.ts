@@ -1,8 +1,8 @@
 import { access, constants, mkdir, statfs, writeFile } from "node:fs/promises";
-import { BrineError, errorMessage } from "../errors.js";
-import type { CheckResult } from "../health/checks.js";
-import type { Logger } from "../log.js";
-import { inTimeSlices } from "../time-slices.js";
+import type { CheckResult } from "../observability/checks.js";
+import type { Logger } from "../observability/log.js";
+import { BrineError, errorMessage } from "../util/errors.js";
+import { inTimeSlices } from "../util/time-slices.js";
 import type { JobCache } from "./cache.js";
 import { isOnOwnDisk, ownDiskMark } from "./cache-mount.js";
 import type { CacheQuota } from "./cache-quota.js";

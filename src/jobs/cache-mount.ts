@@ -1,5 +1,5 @@
 import { existsSync, statSync } from "node:fs";
-import { BrineError, errorMessage } from "../errors.js";
+import { BrineError, errorMessage } from "../util/errors.js";
 
 /** Exists if the job cache has been seen on a disk of its own. An unmounted disk leaves just an empty folder. */
 export function ownDiskMark(cachedir: string): string {

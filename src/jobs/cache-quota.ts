@@ -1,7 +1,7 @@
-import { errorMessage } from "../errors.js";
-import type { CheckResult } from "../health/checks.js";
-import { type Logger, type ThrottledLog, throttled } from "../log.js";
-import { StateFile } from "../state-file.js";
+import type { CheckResult } from "../observability/checks.js";
+import { type Logger, type ThrottledLog, throttled } from "../observability/log.js";
+import { StateFile } from "../os/state-file.js";
+import { errorMessage } from "../util/errors.js";
 import { fitsDisk, INODE_BYTES } from "./disk-share.js";
 
 /** A job's folder and its three files. */

@@ -1,9 +1,9 @@
 import { readdirSync, readFileSync } from "node:fs";
 import type { Config } from "../config/config.js";
-import { unlessMissing } from "../errors.js";
+import type { Dict, Value } from "../python-compat/value.js";
+import { unlessMissing } from "../util/errors.js";
 import { unpack } from "../wire/codec.js";
 import { startHash } from "../wire/hash-type.js";
-import type { Dict, Value } from "../wire/value.js";
 import {
   END_TIME_FILE,
   idOfReturnFolder,

@@ -1,8 +1,8 @@
 import { existsSync, linkSync, mkdirSync, renameSync, rmSync, statSync, utimesSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
 import type { Config } from "../config/config.js";
-import { errorCode, errorMessage } from "../errors.js";
-import type { Logger } from "../log.js";
+import type { Logger } from "../observability/log.js";
+import { errorCode, errorMessage } from "../util/errors.js";
 import { pack } from "../wire/codec.js";
 import {
   END_TIME_FILE,

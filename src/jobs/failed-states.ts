@@ -1,10 +1,10 @@
 import type { EventBus } from "../events/bus.js";
 import { minionMayFire } from "../events/minion-tags.js";
-import { clipped } from "../refusals.js";
+import { clipped } from "../observability/refusals.js";
+import { pyTruthy } from "../python-compat/builtins.js";
+import { isDict, type Value } from "../python-compat/value.js";
 import type { Raw } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
-import { pyTruthy } from "../wire/python.js";
-import { isDict, type Value } from "../wire/value.js";
 
 const STATE_FUNCTIONS = new Set<Value>(["state.highstate", "state.sls"]);
 

@@ -1,9 +1,9 @@
 import { chmodSync, mkdirSync, statSync } from "node:fs";
 import { join } from "node:path";
 import type { Config } from "../config/config.js";
-import { errorMessage } from "../errors.js";
-import type { Logger } from "../log.js";
-import { StateFile } from "../state-file.js";
+import type { Logger } from "../observability/log.js";
+import { StateFile } from "../os/state-file.js";
+import { errorMessage } from "../util/errors.js";
 
 const OTHERS = 0o007;
 

@@ -1,4 +1,4 @@
-import { isDict, type Value } from "../wire/value.js";
+import { isDict, type Value } from "../python-compat/value.js";
 
 /** The worst of a return's codes: a job of several functions has one for each. */
 export function worstRetcode({ retcode }: { retcode: Value | undefined }): number {

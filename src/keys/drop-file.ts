@@ -2,7 +2,7 @@ import { existsSync, lstatSync, rmSync, statSync } from "node:fs";
 import { hostname } from "node:os";
 import { join } from "node:path";
 import type { Config } from "../config/config.js";
-import { writeAtomic } from "../files-atomic.js";
+import { writeAtomic } from "../os/atomic-write.js";
 
 const MODE = 0o400;
 

@@ -1,5 +1,5 @@
 import { open } from "node:fs/promises";
-import { errorCode } from "../errors.js";
+import { errorCode } from "../util/errors.js";
 
 /** Flushes files and folders off the main thread, one at a time. Changes that come close together share a flush. */
 export class Flusher {

@@ -1,7 +1,7 @@
 // An empty key folder is an empty fleet only if it is the very folder that held the keys.
 import { accessSync, constants, existsSync, statSync } from "node:fs";
-import { BrineError, errorCode } from "../errors.js";
-import { StateFile } from "../state-file.js";
+import { StateFile } from "../os/state-file.js";
+import { BrineError, errorCode } from "../util/errors.js";
 import { KEY_STATES, KeyFolders, type KeyState } from "./folders.js";
 
 /** Where the kernel gives no birth times, Node reports the last change in their place, even for /proc. */

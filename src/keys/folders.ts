@@ -1,7 +1,7 @@
 import { lstatSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, statSync } from "node:fs";
 import { join } from "node:path";
-import { errorCode, unlessMissing } from "../errors.js";
-import { flush, writeAtomic } from "../files-atomic.js";
+import { flush, writeAtomic } from "../os/atomic-write.js";
+import { errorCode, unlessMissing } from "../util/errors.js";
 
 export const KEY_FOLDERS = {
   accepted: "minions",

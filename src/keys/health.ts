@@ -1,4 +1,4 @@
-import type { Checks } from "../health/checks.js";
+import type { Checks } from "../observability/checks.js";
 import type { MinionKeys } from "./minion-keys.js";
 
 /** A folder that fails stops readiness. Single files that fail are a warning, until no accepted key is left. */

@@ -1,8 +1,8 @@
 import { createPrivateKey, createPublicKey, type KeyObject } from "node:crypto";
 import { mkdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { BrineError, errorMessage } from "../errors.js";
-import { writeAtomic } from "../files-atomic.js";
+import { writeAtomic } from "../os/atomic-write.js";
+import { BrineError, errorMessage } from "../util/errors.js";
 import { keyTypeOf, type SigningAlgorithm } from "../wire/algorithms.js";
 import { sign } from "../wire/signatures.js";
 import { cleanPem } from "./pem.js";

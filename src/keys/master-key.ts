@@ -3,9 +3,9 @@ import { existsSync, lstatSync, readdirSync, readFileSync, statSync } from "node
 import { userInfo } from "node:os";
 import { dirname, join } from "node:path";
 import type { Config } from "../config/config.js";
-import { BrineError, unlessMissing } from "../errors.js";
-import { writeAtomic } from "../files-atomic.js";
-import type { Logger } from "../log.js";
+import type { Logger } from "../observability/log.js";
+import { writeAtomic } from "../os/atomic-write.js";
+import { BrineError, unlessMissing } from "../util/errors.js";
 import { keyTypeOf, newPrivateKey, requireAlgorithms, type SigningAlgorithm } from "../wire/algorithms.js";
 import { masterId } from "./drop-file.js";
 import { publicPem, readPrivateKey, signPublicPem, writeKeyPair } from "./key-pair.js";

@@ -1,7 +1,7 @@
 import { EventEmitter } from "node:events";
 import { setImmediate as yieldToLoop } from "node:timers/promises";
-import { BrineError, errorCode } from "../errors.js";
-import { type Logger, type ThrottledLog, throttled } from "../log.js";
+import { type Logger, type ThrottledLog, throttled } from "../observability/log.js";
+import { BrineError, errorCode } from "../util/errors.js";
 import { AcceptedKey } from "./accepted-key.js";
 import { Flusher } from "./flusher.js";
 import { FolderGuard } from "./folder-guard.js";

@@ -2,18 +2,20 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { setFlagsFromString } from "node:v8";
 import { issueUserKeys, type UserKeys } from "../auth/access-keys.js";
 import type { Config } from "../config/config.js";
-import { BrineError, errorCode } from "../errors.js";
-import { Checks } from "../health/checks.js";
-import { Control } from "../health/control.js";
-import { controlSocketPath } from "../health/control-client.js";
-import { Metrics } from "../health/metrics.js";
-import { SystemdNotifier } from "../health/systemd.js";
+import { controlSocketPath } from "../control/client.js";
+import { Control } from "../control/server.js";
+import { installHealth } from "../fleet/health.js";
+import { Checks } from "../observability/checks.js";
+import { Logging } from "../observability/logging.js";
+import { Metrics } from "../observability/metrics.js";
+import { SystemdNotifier } from "../observability/systemd.js";
+import { STOPPING_TITLE } from "../os/processes.js";
 import { bareHost, bindOrExplain, endpointsOf, hostAndPort, requireUsablePort } from "../transport/bind/bind.js";
-import { STOP_LIMIT_MS } from "../transport/bind/patience.js";
-import { STOPPING_TITLE } from "../transport/bind/processes.js";
-import { VERSION } from "../version.js";
+import { STOP_LIMIT_MS } from "../transport/bind/retry.js";
+import { BrineError, errorCode } from "../util/errors.js";
+import { VERSION } from "../util/version.js";
 import type { Master } from "./context.js";
-import { installHealth } from "./features/health.js";
+import { startMaster } from "./master.js";
 import {
   accountToBecome,
   become,
@@ -22,10 +24,8 @@ import {
   requireWritable,
   unusablePath,
 } from "./process/account.js";
-import { Logging } from "./process/logging.js";
 import { openPidfile } from "./process/pidfile.js";
 import { lockSockDir } from "./process/sock-dir-lock.js";
-import { startMaster } from "./start.js";
 
 const READY_POLL_MS = 50;
 const HEAP_GROWTH_PERCENT = 30;
@@ -99,7 +99,7 @@ export class Daemon {
     installHealth(master);
 
     // Last: minions do not wait for it, and when a whole master is in the way, its main ports are the ones to name.
-    const { HealthServer } = await import("../health/http.js");
+    const { HealthServer } = await import("../observability/http.js");
     const server = new HealthServer(this.#checks, this.#metrics, log);
     await bindOrExplain({ ...endpoints.health, log }, () =>
       server.listen(bareHost(endpoints.health.host), endpoints.health.port),

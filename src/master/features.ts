@@ -1,21 +1,21 @@
-import { installMinionReports } from "./commands/minion-reports.js";
-import { installPublish } from "./commands/publish.js";
-import { installSignIn } from "./commands/sign-in.js";
-import { Syndics } from "./commands/syndics.js";
+import { installSignIn } from "../auth/sign-in.js";
+import { installWhy } from "../control/why.js";
+import { installMinionReports } from "../events/commands.js";
+import { installFiles } from "../files/commands.js";
+import { installBatches } from "../jobs/batches/launch.js";
+import { installJobCache } from "../jobs/cache-upkeep.js";
+import { installPeer } from "../jobs/peer-commands.js";
+import { installPublish } from "../jobs/publish.js";
+import { Syndics } from "../jobs/syndics.js";
+import { installUpkeep } from "../keys/upkeep.js";
+import { installMine } from "../mine/commands.js";
+import { installResources } from "../minion-data/register-resources.js";
+import { installMinionData } from "../minion-data/upkeep.js";
+import { installPillar } from "../pillar/service.js";
+import { installRoots } from "../roots/start.js";
+import { installPublishHealth } from "../transport/publish/health.js";
+import { installWorkers } from "../workers/delegate.js";
 import type { Master } from "./context.js";
-import { installBatches } from "./features/batches.js";
-import { installFiles } from "./features/files.js";
-import { installJobCache } from "./features/job-cache.js";
-import { installMine } from "./features/mine.js";
-import { installMinionData } from "./features/minion-data.js";
-import { installPeer } from "./features/peer.js";
-import { installPillar } from "./features/pillar.js";
-import { installPublishHealth } from "./features/publish-health.js";
-import { installResources } from "./features/resources.js";
-import { installRoots } from "./features/roots.js";
-import { installUpkeep } from "./features/upkeep.js";
-import { installWhy } from "./features/why.js";
-import { installWorkers } from "./features/workers.js";
 
 /** Fills the two command tables, before the request port opens. */
 export async function installFeatures(master: Master): Promise<void> {

@@ -1,9 +1,9 @@
 import { LocalSecrets } from "../auth/local-secrets.js";
 import { REPLACING_KEY } from "../auth/secrets.js";
 import { newJid } from "../jobs/jid.js";
+import { reportUndelivered, sendToSubscribers } from "../jobs/publication.js";
+import { announceRotation, awaitedSubscribers, catchUpOnKeys } from "../keys/upkeep.js";
 import type { Master } from "./context.js";
-import { announceRotation, awaitedSubscribers, catchUpOnKeys } from "./features/upkeep.js";
-import { reportUndelivered, sendToSubscribers } from "./publication.js";
 import type { OutgoingJob, Role, Undelivered } from "./role.js";
 
 /** A master that shares nothing, and so never has to wait for another. */

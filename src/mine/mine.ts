@@ -2,11 +2,11 @@ import type { Permissions } from "../acl/permissions.js";
 import type { Config } from "../config/config.js";
 import { MAX_MINION_DATA_BYTES, type MinionDataCache } from "../minion-data/cache.js";
 import { decodeBounded } from "../minion-data/document.js";
-import { Refusal } from "../targeting/refusal.js";
+import { Refusal } from "../python-compat/match-error.js";
+import type { Value } from "../python-compat/value.js";
 import type { Targets } from "../targeting/targets.js";
 import { type Packable, pack, Raw } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
-import type { Value } from "../wire/value.js";
 
 const MAX_FUNCTIONS_PER_REQUEST = 1000;
 const ACL_MARK = "__saltmine_acl__";

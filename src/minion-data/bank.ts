@@ -1,6 +1,6 @@
-import { errorMessage } from "../errors.js";
 import { isValidId } from "../keys/folders.js";
-import type { ThrottledLog } from "../log.js";
+import type { ThrottledLog } from "../observability/log.js";
+import { errorMessage } from "../util/errors.js";
 import { MsgpackError } from "../wire/scan.js";
 import { type Document, DocumentPool } from "./document.js";
 import type { BankName, CacheFiles, Stamp } from "./files.js";

@@ -1,6 +1,6 @@
 import { isValidId } from "../keys/folders.js";
-import { type Logger, type ThrottledLog, throttled } from "../log.js";
-import { type Dict, isDict, type Value } from "../wire/value.js";
+import { type Logger, type ThrottledLog, throttled } from "../observability/log.js";
+import { type Dict, isDict, type Value } from "../python-compat/value.js";
 import { Bank } from "./bank.js";
 import { type Document, decodeBounded } from "./document.js";
 import { type BankName, CacheFiles, type Layout } from "./files.js";

@@ -1,7 +1,7 @@
+import type { Value } from "../python-compat/value.js";
 import { pack, Raw, textOrBytes, unpack } from "../wire/codec.js";
 import { Fields, MAX_DECODED_VALUES } from "../wire/fields.js";
 import { Cursor, Kind, MsgpackError } from "../wire/scan.js";
-import type { Value } from "../wire/value.js";
 
 const MAX_KEYS = 0xffff;
 const MAX_KEYS_PER_DOCUMENT = 2000;

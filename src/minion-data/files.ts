@@ -1,7 +1,7 @@
 import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, statSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { errorCode, unlessMissing } from "../errors.js";
-import { writeAtomic } from "../files-atomic.js";
+import { writeAtomic } from "../os/atomic-write.js";
+import { errorCode, unlessMissing } from "../util/errors.js";
 import { pack, Raw } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
 import { MsgpackError } from "../wire/scan.js";

@@ -1,6 +1,6 @@
 import { existsSync, readdirSync, statSync } from "node:fs";
 import { join } from "node:path";
-import { BrineError, errorCode, errorMessage, unlessMissing } from "../errors.js";
+import { BrineError, errorCode, errorMessage, unlessMissing } from "../util/errors.js";
 
 /** Cached data that may exist and cannot be read. It never counts as "no data". */
 export class CacheUnreadable extends BrineError {

@@ -1,8 +1,8 @@
 import { existsSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import { errorMessage, unlessMissing } from "../errors.js";
 import { isValidId } from "../keys/folders.js";
-import type { ThrottledLog } from "../log.js";
+import type { ThrottledLog } from "../observability/log.js";
+import { errorMessage, unlessMissing } from "../util/errors.js";
 import { pack, Raw } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
 import { type Document, DocumentPool } from "./document.js";

@@ -1,6 +1,6 @@
 import { closeSync, openSync, readFileSync, readSync, statSync } from "node:fs";
 import { join } from "node:path";
-import { unlessMissing } from "../errors.js";
+import { unlessMissing } from "../util/errors.js";
 
 const SLOT_BYTES = 128;
 const KEY_BYTES = 64;

@@ -1,7 +1,7 @@
 import { Command } from "commander";
-import { BrineError, errorMessage } from "../errors.js";
-import { VERSION } from "../version.js";
-import { pyRepr } from "../wire/python.js";
+import { pyRepr } from "../python-compat/builtins.js";
+import { BrineError, errorMessage } from "../util/errors.js";
+import { VERSION } from "../util/version.js";
 import { Minion } from "./minion.js";
 import { KeyFiles, readSettings } from "./settings.js";
 

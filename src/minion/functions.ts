@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { pyStr } from "../python-compat/builtins.js";
+import { type Dict, isDict, toPlain, type Value } from "../python-compat/value.js";
 import type { Packable } from "../wire/codec.js";
-import { pyStr } from "../wire/python.js";
-import { type Dict, isDict, toPlain, type Value } from "../wire/value.js";
 import type { Minion } from "./minion.js";
 
 /** One call of a function. The function may set `retcode` and `out`. */

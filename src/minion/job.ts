@@ -1,7 +1,7 @@
-import { errorMessage } from "../errors.js";
+import { pyStr } from "../python-compat/builtins.js";
+import { type Dict, isDict, type Value } from "../python-compat/value.js";
+import { errorMessage } from "../util/errors.js";
 import type { Packable } from "../wire/codec.js";
-import { pyStr } from "../wire/python.js";
-import { type Dict, isDict, type Value } from "../wire/value.js";
 import type { Call } from "./functions.js";
 import type { Minion } from "./minion.js";
 import type { Load } from "./session.js";

@@ -1,10 +1,10 @@
 import { isIPv6 } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
+import { pyStr } from "../python-compat/builtins.js";
+import { type Dict, dict, type Value } from "../python-compat/value.js";
 import { minionMatches } from "../targeting/match.js";
 import { type AlgorithmOptions, DEFAULT_ALGORITHMS } from "../wire/algorithms.js";
 import { unpack } from "../wire/codec.js";
-import { pyStr } from "../wire/python.js";
-import { type Dict, dict, type Value } from "../wire/value.js";
 import { FUNCTIONS, type MinionFunction } from "./functions.js";
 import { runJob } from "./job.js";
 import { RequestSocket, RequestTimeout } from "./request-socket.js";

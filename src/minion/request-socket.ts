@@ -1,5 +1,5 @@
 import { type Context, Request } from "zeromq";
-import { errorCode } from "../errors.js";
+import { errorCode } from "../util/errors.js";
 
 const MAX_WAITING_REQUESTS = 10_000;
 

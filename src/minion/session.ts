@@ -1,13 +1,13 @@
 import type { KeyObject } from "node:crypto";
+import { pyRepr } from "../python-compat/builtins.js";
+import { type Dict, isDict, type Value } from "../python-compat/value.js";
 import { isKeyExchange } from "../wire/algorithms.js";
 import { type Packable, pack, unpack } from "../wire/codec.js";
 import { Crypticle } from "../wire/crypticle.js";
 import { Fields } from "../wire/fields.js";
-import { pyRepr } from "../wire/python.js";
 import { decryptOaep } from "../wire/rsa.js";
 import { Cursor, Kind } from "../wire/scan.js";
 import { verify } from "../wire/signatures.js";
-import { type Dict, isDict, type Value } from "../wire/value.js";
 import type { RequestSocket } from "./request-socket.js";
 import { algorithmFields, type Identity, newNonce, SignIn, type SignInOutcome, untrusted } from "./sign-in.js";
 

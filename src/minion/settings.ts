@@ -2,9 +2,11 @@ import { createPrivateKey, createPublicKey, type KeyObject } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { hostname, release, type } from "node:os";
 import { join, resolve } from "node:path";
-import { BrineError, errorMessage, unlessMissing } from "../errors.js";
-import { writeAtomic } from "../files-atomic.js";
 import { writeKeyPair } from "../keys/key-pair.js";
+import { writeAtomic } from "../os/atomic-write.js";
+import { pyRepr, pyStr } from "../python-compat/builtins.js";
+import { type Dict, dict, isDict, PyFloat, type Value } from "../python-compat/value.js";
+import { BrineError, errorMessage, unlessMissing } from "../util/errors.js";
 import {
   type AlgorithmOptions,
   CIPHERS,
@@ -17,9 +19,7 @@ import {
   requireAlgorithms,
   SIGNING_ALGORITHMS,
 } from "../wire/algorithms.js";
-import { pyRepr, pyStr } from "../wire/python.js";
-import { type Dict, dict, isDict, PyFloat, type Value } from "../wire/value.js";
-import { parseYaml } from "../wire/yaml.js";
+import { parseYaml } from "../yaml/parse.js";
 import { MinionKeys } from "./sign-in.js";
 
 const KEY_BITS = 2048;

@@ -1,11 +1,11 @@
 import { createHash, createPublicKey, type KeyObject, randomBytes } from "node:crypto";
-import { BrineError } from "../errors.js";
+import { pyRepr } from "../python-compat/builtins.js";
+import { BrineError } from "../util/errors.js";
 import { type AlgorithmOptions, DEFAULT_ALGORITHMS, isKeyExchange, type Oaep } from "../wire/algorithms.js";
 import { type Packable, pack, unpack } from "../wire/codec.js";
 import { isKeyString, newKeyString } from "../wire/crypticle.js";
 import { Fields } from "../wire/fields.js";
 import { KeyOffer, type KeyStrings } from "../wire/key-exchange.js";
-import { pyRepr } from "../wire/python.js";
 import { decryptOaep, encryptOaep, verifyX931 } from "../wire/rsa.js";
 import { signToken, verify } from "../wire/signatures.js";
 

@@ -1,9 +1,9 @@
 import { createHash } from "node:crypto";
 import { type Context, Subscriber } from "zeromq";
+import { type Dict, isDict } from "../python-compat/value.js";
 import { unpack } from "../wire/codec.js";
 import type { Crypticle } from "../wire/crypticle.js";
 import { Fields } from "../wire/fields.js";
-import { type Dict, isDict } from "../wire/value.js";
 import type { Session } from "./session.js";
 
 export interface SubscriptionOptions {

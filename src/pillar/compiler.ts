@@ -1,11 +1,11 @@
-import { errorMessage } from "../errors.js";
 import { ForeignMount, RootError } from "../files/disk/failures.js";
 import { requireRoot } from "../files/disk/presence.js";
 import type { RootDisk } from "../files/disk/root-disk.js";
-import { hasWildcard } from "../targeting/glob.js";
+import { hasWildcard } from "../python-compat/glob.js";
+import type { Dict } from "../python-compat/value.js";
+import { errorMessage } from "../util/errors.js";
 import { pack, unpack } from "../wire/codec.js";
 import { MAX_DECODED_VALUES } from "../wire/fields.js";
-import type { Dict } from "../wire/value.js";
 import { PillarDisk } from "./disk.js";
 import { mergePillar } from "./merge.js";
 import { PillarRoots } from "./roots.js";

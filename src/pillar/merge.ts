@@ -1,5 +1,5 @@
-import { deepCopy, deepUpdate, keyIn, OrderedDict } from "../wire/dict-merge.js";
-import type { Dict, Value } from "../wire/value.js";
+import { deepCopy, deepUpdate, keyIn, OrderedDict } from "../python-compat/dict-merge.js";
+import type { Dict, Value } from "../python-compat/value.js";
 import type { PillarSettings } from "./types.js";
 
 /** Merges by `pillar_source_merging_strategy`, with the side effects that Salt's strategies have on their inputs. */

@@ -1,7 +1,7 @@
 import { isUtf8 } from "node:buffer";
-import { pyTruthy } from "../wire/python.js";
-import type { Value } from "../wire/value.js";
-import { parseYaml, YamlError } from "../wire/yaml.js";
+import { pyTruthy } from "../python-compat/builtins.js";
+import type { Value } from "../python-compat/value.js";
+import { parseYaml, YamlError } from "../yaml/parse.js";
 import type { PillarSettings } from "./types.js";
 
 /** What one file comes to. `invalid`: Salt fails on it too. `uncertain`: only Salt can tell. */

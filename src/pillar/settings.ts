@@ -1,8 +1,8 @@
 import type { Config } from "../config/config.js";
 import { absoluteRoots, ignoreRules, isBefore3008_7, type Release } from "../files/settings.js";
+import { pyStr, pyTruthy } from "../python-compat/builtins.js";
+import type { Dict } from "../python-compat/value.js";
 import { pack, unpack } from "../wire/codec.js";
-import { pyStr, pyTruthy } from "../wire/python.js";
-import type { Dict } from "../wire/value.js";
 import type { PillarSettings } from "./types.js";
 
 /** With any of these set, every pillar needs Salt. */

@@ -1,6 +1,6 @@
-import { deepCopy, OrderedDict } from "../wire/dict-merge.js";
-import { pyTruthy } from "../wire/python.js";
-import type { Dict, Value } from "../wire/value.js";
+import { pyTruthy } from "../python-compat/builtins.js";
+import { deepCopy, OrderedDict } from "../python-compat/dict-merge.js";
+import type { Dict, Value } from "../python-compat/value.js";
 import { mergePillar } from "./merge.js";
 import type { PillarTree, SlsFile } from "./tree.js";
 import { decline, GiveUp, type PillarSettings } from "./types.js";

@@ -1,7 +1,7 @@
-import { errorMessage } from "../errors.js";
+import { pyRepr, pyTruthy } from "../python-compat/builtins.js";
+import type { Dict, Value } from "../python-compat/value.js";
 import { minionMatches } from "../targeting/match.js";
-import { pyRepr, pyTruthy } from "../wire/python.js";
-import type { Dict, Value } from "../wire/value.js";
+import { errorMessage } from "../util/errors.js";
 import type { PillarTree, SlsFile } from "./tree.js";
 import { decline, isNameList, type PillarSettings } from "./types.js";
 

@@ -1,5 +1,5 @@
 import { isIgnored } from "../files/settings.js";
-import { globMatches } from "../targeting/glob.js";
+import { globMatches } from "../python-compat/glob.js";
 import type { PillarDisk, Source } from "./disk.js";
 import { type Rendered, render } from "./render.js";
 import type { PillarRoots } from "./roots.js";

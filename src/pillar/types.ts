@@ -1,5 +1,5 @@
 import type { IgnoreRules } from "../files/settings.js";
-import type { Dict, Value } from "../wire/value.js";
+import type { Dict, Value } from "../python-compat/value.js";
 
 /** The options that decide a pillar. */
 export interface PillarSettings {

@@ -1,6 +1,6 @@
 import type { Config } from "../config/config.js";
-import { BrineError, errorMessage } from "../errors.js";
 import { RootHistory } from "../files/disk/history.js";
+import { BrineError, errorMessage } from "../util/errors.js";
 import { RootAccess } from "./access.js";
 import { loadHistory } from "./stored-history.js";
 import { ROOT_REMEDY } from "./watch.js";

@@ -11,7 +11,7 @@ import { type FileSettings, isIgnored } from "../files/settings.js";
 import { PillarCompiler } from "../pillar/compiler.js";
 import { type Environments, PillarRoots } from "../pillar/roots.js";
 import type { PillarOutcome, PillarRequest, PillarSettings } from "../pillar/types.js";
-import { inTimeSlices } from "../time-slices.js";
+import { inTimeSlices } from "../util/time-slices.js";
 import { type Packable, pack } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
 

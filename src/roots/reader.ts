@@ -1,8 +1,8 @@
 import type { ChildProcess } from "node:child_process";
 import { fileURLToPath } from "node:url";
-import { spawnChild } from "../child-process.js";
 import { toError } from "../files/disk/failures.js";
 import type { RootHistory } from "../files/disk/history.js";
+import { spawnChild } from "../os/child-process.js";
 import type { Job } from "./jobs.js";
 import type { FromReader, ReaderSetup, ToReader } from "./reader-protocol.js";
 

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import type { RootHistory } from "../files/disk/history.js";
 import { liesIn } from "../files/disk/mounts.js";
 import { fixedPart } from "../files/disk/presence.js";
-import { StateFile } from "../state-file.js";
+import { StateFile } from "../os/state-file.js";
 import type { ConfiguredRoot } from "./jobs.js";
 
 type Stored = Record<"roots" | "mounts", [string, string][]>;

@@ -1,9 +1,9 @@
-import { errorMessage } from "../errors.js";
 import { RootError } from "../files/disk/failures.js";
 import { liesIn } from "../files/disk/mounts.js";
 import { fixedPart } from "../files/disk/presence.js";
-import type { CheckResult } from "../health/checks.js";
-import type { Logger } from "../log.js";
+import type { CheckResult } from "../observability/checks.js";
+import type { Logger } from "../observability/log.js";
+import { errorMessage } from "../util/errors.js";
 import type { RootAccess } from "./access.js";
 
 const INTERVAL_MS = 2000;

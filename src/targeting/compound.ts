@@ -1,7 +1,7 @@
-import { pyStr } from "../wire/python.js";
-import type { Value } from "../wire/value.js";
+import { pyStr } from "../python-compat/builtins.js";
+import { quoted, Refusal } from "../python-compat/match-error.js";
+import type { Value } from "../python-compat/value.js";
 import { expandNodegroup, type Nodegroups, OPERATORS, splitWords } from "./nodegroups.js";
-import { quoted, Refusal } from "./refusal.js";
 
 const MAX_WORDS = 50_000;
 const MAX_BRACKET_DEPTH = 90;

@@ -1,6 +1,6 @@
 // Each minion decides for itself whether a target means it, and may find that it does where the master did not: its
 // grains have changed, it compares ids without case (Windows), or its release reads the target differently.
-import type { Value } from "../wire/value.js";
+import type { Value } from "../python-compat/value.js";
 import { parseWord, wordsOf } from "./compound.js";
 import { listedIds } from "./selection.js";
 

@@ -1,10 +1,10 @@
-import type { Dict, Value } from "../wire/value.js";
+import { globMatches } from "../python-compat/glob.js";
+import { quoted, Refusal } from "../python-compat/match-error.js";
+import { regexMatches } from "../python-compat/regex.js";
+import type { Dict, Value } from "../python-compat/value.js";
 import { compileCompound, type Term } from "./compound.js";
-import { globMatches } from "./glob.js";
 import { DATA_TARGETS, NestedSearch } from "./nested.js";
 import { expandNodegroup, type Nodegroups } from "./nodegroups.js";
-import { quoted, Refusal } from "./refusal.js";
-import { regexMatches } from "./regex.js";
 import { parseSubnet } from "./subnet.js";
 
 interface Minion {

@@ -1,9 +1,9 @@
-import { yamlifyArg } from "../wire/arguments.js";
-import { pyEquals, pyStr } from "../wire/python.js";
-import type { Dict, Value } from "../wire/value.js";
-import { globMatches } from "./glob.js";
-import { memoize } from "./memoize.js";
-import { validRegexMatches } from "./regex.js";
+import { pyEquals, pyStr } from "../python-compat/builtins.js";
+import { globMatches } from "../python-compat/glob.js";
+import { validRegexMatches } from "../python-compat/regex.js";
+import type { Dict, Value } from "../python-compat/value.js";
+import { memoize } from "../util/memoize.js";
+import { yamlifyArg } from "../yaml/arguments.js";
 
 const MAX_YAML_KEY_LENGTH = 256;
 

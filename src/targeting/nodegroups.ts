@@ -1,6 +1,6 @@
-import { pyStr } from "../wire/python.js";
-import type { Value } from "../wire/value.js";
-import { PYTHON_SPACE } from "./regex-characters.js";
+import { pyStr } from "../python-compat/builtins.js";
+import { PYTHON_SPACE } from "../python-compat/regex-characters.js";
+import type { Value } from "../python-compat/value.js";
 
 /** The `nodegroups` option: each name maps to a compound target, as text or as a list of words. */
 export type Nodegroups = ReadonlyMap<Value, Value>;

@@ -1,8 +1,9 @@
 // Who matches a target tells its author about the pillar of others. With a pattern, a minion could spell out a secret
 // letter by letter, so it may only name whole values. No rule here looks at any data, so a refusal tells nothing.
+
+import { hasWildcard } from "../python-compat/glob.js";
+import { Refusal } from "../python-compat/match-error.js";
 import type { Term } from "./compound.js";
-import { hasWildcard } from "./glob.js";
-import { Refusal } from "./refusal.js";
 
 /** Each is one guess, so this bounds how many a request can make. */
 const MAX_PILLAR_TERMS = 256;

@@ -1,13 +1,13 @@
 import { decodeDocument, type MinionDataCache } from "../minion-data/cache.js";
 import { type Document, decodeBounded, onceIfShared } from "../minion-data/document.js";
 import type { Resource } from "../minion-data/resources.js";
-import type { Value } from "../wire/value.js";
+import { globMatches, hasWildcard } from "../python-compat/glob.js";
+import { quoted, Refusal } from "../python-compat/match-error.js";
+import { regexMatches, regexRefusal } from "../python-compat/regex.js";
+import type { Value } from "../python-compat/value.js";
 import { compileCompound, type Term } from "./compound.js";
-import { globMatches, hasWildcard } from "./glob.js";
 import { DATA_TARGETS, NestedSearch } from "./nested.js";
 import type { Nodegroups } from "./nodegroups.js";
-import { quoted, Refusal } from "./refusal.js";
-import { regexMatches, regexRefusal } from "./regex.js";
 import { parseSubnet } from "./subnet.js";
 
 type Test = (id: string) => boolean;

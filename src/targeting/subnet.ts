@@ -1,5 +1,5 @@
 import { isIP } from "node:net";
-import type { Value } from "../wire/value.js";
+import type { Value } from "../python-compat/value.js";
 
 export interface SubnetTest {
   /** The grain that lists a minion's addresses of the target's family. */

@@ -2,14 +2,14 @@ import type { Config } from "../config/config.js";
 import type { MinionDataCache } from "../minion-data/cache.js";
 import { decodeBounded } from "../minion-data/document.js";
 import { CacheUnreadable } from "../minion-data/folder.js";
-import type { Value } from "../wire/value.js";
+import { hasWildcard } from "../python-compat/glob.js";
+import { Refusal } from "../python-compat/match-error.js";
+import { withTimeLimit } from "../python-compat/time-limit.js";
+import type { Value } from "../python-compat/value.js";
 import type { Term } from "./compound.js";
 import { allBut, onlyAmong, soleResourceTerm, type Target } from "./confine.js";
-import { hasWildcard } from "./glob.js";
 import { requireWholeValues, withPlainValue } from "./pillar-guesses.js";
-import { Refusal } from "./refusal.js";
 import { listedIds, Selection } from "./selection.js";
-import { withTimeLimit } from "./time-limit.js";
 
 /** Without a regular expression, time grows only with the fleet and the target, so the limit is wider. */
 const PLAIN_LIMIT_FACTOR = 4;

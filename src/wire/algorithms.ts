@@ -1,6 +1,6 @@
 // Salt's names for its algorithms, and which of them go together.
 import crypto, { type KeyObject } from "node:crypto";
-import { BrineError } from "../errors.js";
+import { BrineError } from "../util/errors.js";
 
 /** With Node's name for each. */
 const NODE_KEY_TYPES = {

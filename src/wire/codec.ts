@@ -1,6 +1,6 @@
 import { isUtf8 } from "node:buffer";
+import { type Dict, Ext, integer, PyFloat, type Value } from "../python-compat/value.js";
 import { Cursor, DEFAULT_NESTING, Kind, MsgpackError } from "./scan.js";
-import { type Dict, Ext, integer, PyFloat, type Value } from "./value.js";
 
 /** One whole msgpack value, already checked, that `pack` copies instead of encoding. */
 export class Raw {

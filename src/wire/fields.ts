@@ -1,6 +1,6 @@
+import type { Value } from "../python-compat/value.js";
 import { type Packable, Raw, textOrBytes, unpack } from "./codec.js";
 import { Cursor, DEFAULT_NESTING, Kind, MsgpackError } from "./scan.js";
-import type { Value } from "./value.js";
 import { skipVetted } from "./vetting.js";
 
 type Skip = (cursor: Cursor, isKey: boolean) => void;

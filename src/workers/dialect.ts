@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Config } from "../config/config.js";
-import { unlessMissing } from "../errors.js";
+import { unlessMissing } from "../util/errors.js";
 import type { SaltInstall } from "./find-salt.js";
 
 /** The defaults that differ between Salt's releases. */

@@ -1,7 +1,7 @@
 import { spawnSync } from "node:child_process";
 import { existsSync, readdirSync, readFileSync, realpathSync } from "node:fs";
 import { basename, delimiter, dirname, isAbsolute, join, resolve } from "node:path";
-import { BrineError, errorCode, errorMessage } from "../errors.js";
+import { BrineError, errorCode, errorMessage } from "../util/errors.js";
 
 export interface SaltInstall {
   readonly python: string;

@@ -4,10 +4,10 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import type { Config } from "../config/config.js";
 import { followInstalled, type InstalledOptions } from "../config/installed-options.js";
-import { BrineError, errorMessage, unlessMissing } from "../errors.js";
-import { StateFile } from "../state-file.js";
-import { VERSION } from "../version.js";
-import { PyFloat, type Value } from "../wire/value.js";
+import { StateFile } from "../os/state-file.js";
+import { PyFloat, type Value } from "../python-compat/value.js";
+import { BrineError, errorMessage, unlessMissing } from "../util/errors.js";
+import { VERSION } from "../util/version.js";
 import { outputOf, type SaltInstall } from "./find-salt.js";
 import { isSupported } from "./needs.js";
 

@@ -1,7 +1,7 @@
 import type { Config } from "../config/config.js";
-import { BrineError } from "../errors.js";
-import { pyTruthy } from "../wire/python.js";
-import { isDict, type Value } from "../wire/value.js";
+import { pyTruthy } from "../python-compat/builtins.js";
+import { isDict, type Value } from "../python-compat/value.js";
+import { BrineError } from "../util/errors.js";
 import type { SaltInstall } from "./find-salt.js";
 
 const OLDEST_MAJOR = 3006;

@@ -1,6 +1,6 @@
-import type { CheckResult } from "../health/checks.js";
-import type { Metrics } from "../health/metrics.js";
-import { type ThrottledLog, throttled } from "../log.js";
+import type { CheckResult } from "../observability/checks.js";
+import { type ThrottledLog, throttled } from "../observability/log.js";
+import type { Metrics } from "../observability/metrics.js";
 import { type Packable, pack, Raw } from "../wire/codec.js";
 import { FairQueue, type Queued } from "./fair-queue.js";
 import type { Launch } from "./python-process.js";

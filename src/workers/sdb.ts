@@ -1,9 +1,9 @@
 import { spawnSync } from "node:child_process";
 import type { Config } from "../config/config.js";
 import { type LookUpSdb, loadConfig } from "../config/load.js";
-import { BrineError } from "../errors.js";
+import type { Value } from "../python-compat/value.js";
+import { BrineError } from "../util/errors.js";
 import { pack, unpack } from "../wire/codec.js";
-import type { Value } from "../wire/value.js";
 import { findSalt } from "./find-salt.js";
 import { HOW_TO_GET_SALT, isSupported, whyNoSalt } from "./needs.js";
 import { PYTHON_PROGRAM } from "./program.js";

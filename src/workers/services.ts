@@ -1,10 +1,10 @@
 import { setTimeout as delay } from "node:timers/promises";
 import type { Config } from "../config/config.js";
-import type { CheckResult } from "../health/checks.js";
-import type { Metrics } from "../health/metrics.js";
+import type { EventFeeds } from "../events/service-feeds.js";
+import type { CheckResult } from "../observability/checks.js";
+import type { Metrics } from "../observability/metrics.js";
+import { isDict, toPlain } from "../python-compat/value.js";
 import { unpack } from "../wire/codec.js";
-import { isDict, toPlain } from "../wire/value.js";
-import type { EventFeeds } from "./event-feeds.js";
 import { type SaltOption, saltNeeds } from "./needs.js";
 import { type Launch, Message, PythonProcess } from "./python-process.js";
 

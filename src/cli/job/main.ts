@@ -1,6 +1,6 @@
 import type { JobRequest } from "../../client/publish.js";
 import { Session } from "../../client/session.js";
-import { isDict } from "../../wire/value.js";
+import { isDict } from "../../python-compat/value.js";
 import { readCommandLine } from "../command-line.js";
 import { EXIT, Exit, usageError, warn } from "../exit.js";
 import { chooseLogin } from "../login.js";

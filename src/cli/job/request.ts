@@ -1,5 +1,5 @@
 import type { JobRequest } from "../../client/publish.js";
-import { parseInput, yamlifyArg } from "../../wire/arguments.js";
+import { parseInput, yamlifyArg } from "../../yaml/arguments.js";
 import { splitAmongFunctions, unparsedNames } from "../arguments.js";
 import { EXIT, Exit, usageError } from "../exit.js";
 import { readTarget } from "../target-options.js";

@@ -2,10 +2,10 @@
 import type { Job } from "../../client/job.js";
 import type { JobRequest } from "../../client/publish.js";
 import { worstRetcode } from "../../jobs/retcode.js";
-import { visible } from "../../visible-text.js";
-import { pyStr, pyTruthy } from "../../wire/python.js";
-import { sortedEntries } from "../../wire/python-text.js";
-import { type Dict, isDict } from "../../wire/value.js";
+import { pyStr, pyTruthy } from "../../python-compat/builtins.js";
+import { sortedEntries } from "../../python-compat/text.js";
+import { type Dict, isDict } from "../../python-compat/value.js";
+import { visible } from "../../util/visible-text.js";
 import { EXIT, Exit } from "../exit.js";
 import { NO_RETURN, type Run } from "./run.js";
 

@@ -1,11 +1,11 @@
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { errorCode, errorMessage } from "../../errors.js";
-import { writeAtomic } from "../../files-atomic.js";
 import { isValidId } from "../../keys/folders.js";
 import { publicPem, readPrivateKey, signPublicPem, writeKeyPair } from "../../keys/key-pair.js";
 import { readOwnKey } from "../../keys/master-key.js";
 import { fingerprint, parsePublicKey } from "../../keys/pem.js";
+import { writeAtomic } from "../../os/atomic-write.js";
+import { errorCode, errorMessage } from "../../util/errors.js";
 import { DEFAULT_ALGORITHMS, type KeyType, newPrivateKey } from "../../wire/algorithms.js";
 import { EXIT, Exit, usageError, warn } from "../exit.js";
 import type { KeyLine } from "./options.js";

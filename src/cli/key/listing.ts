@@ -1,8 +1,8 @@
 import { KEY_FOLDERS, type KeyFolders, type KeyState } from "../../keys/folders.js";
-import { globMatches } from "../../targeting/glob.js";
-import { visible } from "../../visible-text.js";
-import { compareText } from "../../wire/python-text.js";
-import type { Dict } from "../../wire/value.js";
+import { globMatches } from "../../python-compat/glob.js";
+import { compareText } from "../../python-compat/text.js";
+import type { Dict } from "../../python-compat/value.js";
+import { visible } from "../../util/visible-text.js";
 
 /** The order that shows in Salt's JSON. */
 export const LISTED_STATES: KeyState[] = ["pending", "rejected", "accepted", "denied"];

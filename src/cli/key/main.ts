@@ -1,9 +1,9 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { unlessMissing } from "../../errors.js";
 import { openKeyFolders } from "../../keys/folder-identity.js";
 import type { KeyFolders, KeyState } from "../../keys/folders.js";
 import { fingerprint } from "../../keys/pem.js";
+import { unlessMissing } from "../../util/errors.js";
 import { readCommandLine } from "../command-line.js";
 import { EXIT, usageError, warn } from "../exit.js";
 import { Printer } from "../printer.js";

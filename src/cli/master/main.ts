@@ -1,8 +1,8 @@
 import { Command, InvalidArgumentError, Option } from "commander";
 import type { Config } from "../../config/config.js";
-import { BrineError } from "../../errors.js";
-import { VERSION } from "../../version.js";
-import { visible } from "../../visible-text.js";
+import { BrineError } from "../../util/errors.js";
+import { VERSION } from "../../util/version.js";
+import { visible } from "../../util/visible-text.js";
 import { loadResolvedConfig } from "../../workers/sdb.js";
 
 const EXIT_USAGE = 64;

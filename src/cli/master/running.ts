@@ -1,10 +1,10 @@
 import { resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Config } from "../../config/config.js";
-import { BrineError, errorCode, errorMessage } from "../../errors.js";
-import { checkLines, type Verdict, whyNot } from "../../health/checks.js";
-import { askMaster, type ControlArgs } from "../../health/control-client.js";
-import { visible, visibleJson } from "../../visible-text.js";
+import { askMaster, type ControlArgs } from "../../control/client.js";
+import { checkLines, type Verdict, whyNot } from "../../observability/checks.js";
+import { BrineError, errorCode, errorMessage } from "../../util/errors.js";
+import { visible, visibleJson } from "../../util/visible-text.js";
 
 const WAIT_POLL_MS = 100;
 const SHORTEST_ASK_MS = 1000;

@@ -1,6 +1,6 @@
-import { pyStr, pyTruthy } from "../../wire/python.js";
-import { numberOf, splitLines, stripEnd } from "../../wire/python-text.js";
-import type { Dict, Value } from "../../wire/value.js";
+import { pyStr, pyTruthy } from "../../python-compat/builtins.js";
+import { numberOf, splitLines, stripEnd } from "../../python-compat/text.js";
+import type { Dict, Value } from "../../python-compat/value.js";
 import { formatNested } from "./nested.js";
 import { formatPretty } from "./pprint.js";
 import { fullBlock, NotStateData, required, terseLine, VALUE_COLUMN } from "./state-block.js";

@@ -1,6 +1,6 @@
-import { pyRepr } from "../../wire/python.js";
-import { numberOf, sortedEntries } from "../../wire/python-text.js";
-import type { Value } from "../../wire/value.js";
+import { pyRepr } from "../../python-compat/builtins.js";
+import { numberOf, sortedEntries } from "../../python-compat/text.js";
+import type { Value } from "../../python-compat/value.js";
 
 const SPELLINGS = new Map([
   ["None", "null"],

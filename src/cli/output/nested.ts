@@ -1,7 +1,7 @@
 import { isUtf8 } from "node:buffer";
-import { pyStr } from "../../wire/python.js";
-import { compareText, numberOf, sortedEntries, splitLines } from "../../wire/python-text.js";
-import type { Dict, Value } from "../../wire/value.js";
+import { pyStr } from "../../python-compat/builtins.js";
+import { compareText, numberOf, sortedEntries, splitLines } from "../../python-compat/text.js";
+import type { Dict, Value } from "../../python-compat/value.js";
 import type { Style } from "./style.js";
 
 function entriesInOrder(data: Dict): [Value, Value][] {

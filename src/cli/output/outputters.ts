@@ -1,7 +1,7 @@
-import { visible } from "../../visible-text.js";
-import { pyStr } from "../../wire/python.js";
-import { sortedEntries, splitLines, stripEnd } from "../../wire/python-text.js";
-import type { Value } from "../../wire/value.js";
+import { pyStr } from "../../python-compat/builtins.js";
+import { sortedEntries, splitLines, stripEnd } from "../../python-compat/text.js";
+import type { Value } from "../../python-compat/value.js";
+import { visible } from "../../util/visible-text.js";
 import { formatHighstate, type StateOptions } from "./highstate.js";
 import { formatJson } from "./json.js";
 import { formatNested } from "./nested.js";

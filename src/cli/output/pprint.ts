@@ -1,6 +1,6 @@
-import { pyRepr } from "../../wire/python.js";
-import { compareKeys, compareText, lengthOf, PYTHON_SPACE, splitLines } from "../../wire/python-text.js";
-import type { Dict, Value } from "../../wire/value.js";
+import { pyRepr } from "../../python-compat/builtins.js";
+import { compareKeys, compareText, lengthOf, PYTHON_SPACE, splitLines } from "../../python-compat/text.js";
+import type { Dict, Value } from "../../python-compat/value.js";
 
 const WIDTH = 80;
 const SPACE = PYTHON_SPACE.source;

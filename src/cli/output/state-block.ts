@@ -1,7 +1,7 @@
 // One state's result, as the `highstate` outputter shows it in full or on one line.
-import { pyStr, pyTruthy } from "../../wire/python.js";
-import { lengthOf, strip, stripStart } from "../../wire/python-text.js";
-import type { Dict, Value } from "../../wire/value.js";
+import { pyStr, pyTruthy } from "../../python-compat/builtins.js";
+import { lengthOf, strip, stripStart } from "../../python-compat/text.js";
+import type { Dict, Value } from "../../python-compat/value.js";
 import type { Color, Style } from "./style.js";
 import { wrapText } from "./text-wrap.js";
 

@@ -1,4 +1,4 @@
-import { strip } from "../../wire/python-text.js";
+import { strip } from "../../python-compat/text.js";
 
 const LETTER = String.raw`[\p{L}\p{Nl}\p{No}_]`;
 const WORD = String.raw`[\p{L}\p{N}_]`;

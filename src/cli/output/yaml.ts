@@ -1,6 +1,6 @@
-import { pyStr } from "../../wire/python.js";
-import { sortedEntries } from "../../wire/python-text.js";
-import { Ext, type Value } from "../../wire/value.js";
+import { pyStr } from "../../python-compat/builtins.js";
+import { sortedEntries } from "../../python-compat/text.js";
+import { Ext, type Value } from "../../python-compat/value.js";
 import { hasLineBreak, type Place, writeDate, writeDoubleQuoted, writeText, YamlPage } from "./yaml-scalar.js";
 
 const MAX_SIMPLE_KEY_BYTES = 128;

@@ -2,9 +2,9 @@
 import { textsIn } from "../../client/publish.js";
 import type { Config } from "../../config/config.js";
 import { JobCacheReader } from "../../jobs/cache-reader.js";
-import { globMatches } from "../../targeting/glob.js";
-import { pyEquals, pyStr, pyTruthy } from "../../wire/python.js";
-import { type Dict, dict, isDict, type Value } from "../../wire/value.js";
+import { pyEquals, pyStr, pyTruthy } from "../../python-compat/builtins.js";
+import { globMatches } from "../../python-compat/glob.js";
+import { type Dict, dict, isDict, type Value } from "../../python-compat/value.js";
 import { usageError, warn } from "../exit.js";
 import { reportSilence } from "../silence.js";
 import { needsSaltRun, type Runner, type RunnerArguments, type RunnerContext } from "./runner.js";

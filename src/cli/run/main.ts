@@ -1,5 +1,5 @@
 import { Session } from "../../client/session.js";
-import { sortArguments } from "../../wire/arguments.js";
+import { sortArguments } from "../../yaml/arguments.js";
 import { ARGUMENT_OPTIONS, unparsedNames } from "../arguments.js";
 import { LOG_LEVEL_OPTION, readCommandLine, SHARED_OPTIONS } from "../command-line.js";
 import { EXIT, warn } from "../exit.js";

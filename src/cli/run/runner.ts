@@ -1,9 +1,9 @@
 import type { Session } from "../../client/session.js";
 import type { Config } from "../../config/config.js";
-import { BrineError } from "../../errors.js";
-import { pyStr, pyTruthy } from "../../wire/python.js";
-import { numberOf } from "../../wire/python-text.js";
-import type { Dict, Value } from "../../wire/value.js";
+import { pyStr, pyTruthy } from "../../python-compat/builtins.js";
+import { numberOf } from "../../python-compat/text.js";
+import type { Dict, Value } from "../../python-compat/value.js";
+import { BrineError } from "../../util/errors.js";
 import { usageError } from "../exit.js";
 import type { Printer } from "../printer.js";
 

@@ -1,7 +1,7 @@
 import { BusListener } from "../../client/bus.js";
 import { reachMaster } from "../../client/reach.js";
-import { globOrRegexMatches } from "../../targeting/regex.js";
-import { visible } from "../../visible-text.js";
+import { globOrRegexMatches } from "../../python-compat/regex.js";
+import { visible } from "../../util/visible-text.js";
 import { unpack } from "../../wire/codec.js";
 import { EXIT, Exit, warn } from "../exit.js";
 import { formatJson } from "../output/json.js";

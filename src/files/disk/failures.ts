@@ -1,4 +1,4 @@
-import { errorMessage } from "../../errors.js";
+import { errorMessage } from "../../util/errors.js";
 import type { Mount } from "./mounts.js";
 
 /** A root, or something in it, is there or should be, and cannot be read. It must never pass for "no such file". */

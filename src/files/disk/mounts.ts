@@ -1,5 +1,5 @@
 import { readFileSync } from "node:fs";
-import { unlessMissing } from "../../errors.js";
+import { unlessMissing } from "../../util/errors.js";
 
 const IN_MEMORY = new Set(["tmpfs", "ramfs", "devtmpfs", "proc", "sysfs"]);
 const ON_DISK = new Set(["ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "overlay"]);

@@ -1,6 +1,6 @@
 import { dirname } from "node:path";
 import { expandGlob } from "../../config/path-glob.js";
-import { hasWildcard } from "../../targeting/glob.js";
+import { hasWildcard } from "../../python-compat/glob.js";
 import { RootError } from "./failures.js";
 import type { RootDisk } from "./root-disk.js";
 

@@ -1,6 +1,6 @@
 import * as fs from "node:fs";
 import { dirname } from "node:path";
-import { errorCode } from "../../errors.js";
+import { errorCode } from "../../util/errors.js";
 import { ForeignMount, RootError } from "./failures.js";
 import { RootHistory } from "./history.js";
 import { MountTable } from "./mounts.js";

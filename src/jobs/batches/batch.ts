@@ -1,5 +1,5 @@
-import { pyTruthy } from "../../wire/python.js";
-import { type Dict, dict, type Value } from "../../wire/value.js";
+import { pyTruthy } from "../../python-compat/builtins.js";
+import { type Dict, dict, type Value } from "../../python-compat/value.js";
 import { worstRetcode } from "../retcode.js";
 import { type BatchEventKind, type BatchState, isOver, nowSeconds } from "./state.js";
 

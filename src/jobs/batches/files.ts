@@ -1,9 +1,9 @@
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import type { Config } from "../../config/config.js";
-import { unlessMissing } from "../../errors.js";
-import { writeAtomic } from "../../files-atomic.js";
+import { writeAtomic } from "../../os/atomic-write.js";
+import { type Dict, isDict, type Value } from "../../python-compat/value.js";
+import { unlessMissing } from "../../util/errors.js";
 import { pack, unpack } from "../../wire/codec.js";
-import { type Dict, isDict, type Value } from "../../wire/value.js";
 import { isValidJid, JID_FILE } from "../cache-layout.js";
 import { JobCacheReader } from "../cache-reader.js";
 

@@ -1,11 +1,11 @@
 import type { Config } from "../../config/config.js";
 import type { EventBus, EventScope } from "../../events/bus.js";
 import type { BusEvent } from "../../events/frames.js";
-import { type Logger, type ThrottledLog, throttled } from "../../log.js";
+import { type Logger, type ThrottledLog, throttled } from "../../observability/log.js";
+import { pyStr, pyTruthy } from "../../python-compat/builtins.js";
+import { type Dict, dict, isDict, PyFloat, type Value } from "../../python-compat/value.js";
 import { unpack } from "../../wire/codec.js";
 import { Fields } from "../../wire/fields.js";
-import { pyStr, pyTruthy } from "../../wire/python.js";
-import { type Dict, dict, isDict, PyFloat, type Value } from "../../wire/value.js";
 import { isValidJid } from "../cache-layout.js";
 import { Batch, type BatchHost } from "./batch.js";
 import { BatchFiles, type Rights } from "./files.js";

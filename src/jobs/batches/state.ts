@@ -1,7 +1,7 @@
 // A batch as Salt 3008 stores it in `.batch.p` and tells of it in `salt/batch/<jid>/*`. Times are seconds since the epoch.
-import { pyStr, pyTruthy } from "../../wire/python.js";
-import { compareText, numberOf } from "../../wire/python-text.js";
-import { type Dict, dict, isDict, PyFloat, type Value } from "../../wire/value.js";
+import { pyStr, pyTruthy } from "../../python-compat/builtins.js";
+import { compareText, numberOf } from "../../python-compat/text.js";
+import { type Dict, dict, isDict, PyFloat, type Value } from "../../python-compat/value.js";
 
 /** A cooling-off time that never ends. */
 const NEVER = 1e12;

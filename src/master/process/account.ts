@@ -3,8 +3,8 @@ import { type UserInfo, userInfo } from "node:os";
 import { dirname } from "node:path";
 import { fileURLToPath } from "node:url";
 import type { Config } from "../../config/config.js";
-import { BrineError, errorMessage } from "../../errors.js";
 import { findMasterKey } from "../../keys/master-key.js";
+import { BrineError, errorMessage } from "../../util/errors.js";
 
 export type Account = UserInfo<string>;
 

@@ -1,11 +1,11 @@
 import { readFileSync } from "node:fs";
 import type { Config } from "../../config/config.js";
-import { BrineError } from "../../errors.js";
+import { findSocketOwner, type ProcessInfo, readProcess } from "../../os/processes.js";
 import { endpointsOf } from "../../transport/bind/bind.js";
 import { socketsInTheWay } from "../../transport/bind/diagnosis.js";
 import { identifyHolder } from "../../transport/bind/holder.js";
-import type { Obstacle } from "../../transport/bind/patience.js";
-import { findSocketOwner, type ProcessInfo, readProcess } from "../../transport/bind/processes.js";
+import type { Obstacle } from "../../transport/bind/retry.js";
+import { BrineError } from "../../util/errors.js";
 
 /** The master that holds the lock file. */
 export function lockObstacle(config: Config, lockPath: string): Promise<Obstacle> {

@@ -4,9 +4,9 @@ import { constants, fchownSync, fstatSync, ftruncateSync, openSync, writeSync } 
 import { connect } from "node:net";
 import { join } from "node:path";
 import type { Config } from "../../config/config.js";
-import { controlSocketPath } from "../../health/control-client.js";
-import type { Logger } from "../../log.js";
-import { type Obstacle, outwait } from "../../transport/bind/patience.js";
+import { controlSocketPath } from "../../control/client.js";
+import type { Logger } from "../../observability/log.js";
+import { type Obstacle, outwait } from "../../transport/bind/retry.js";
 import { type Account, unusablePath } from "./account.js";
 
 const LOCK_FORMAT = 1;

@@ -1,7 +1,7 @@
 import type { Config } from "../../config/config.js";
-import { BrineError, errorCode } from "../../errors.js";
-import type { Logger } from "../../log.js";
-import { outwait } from "./patience.js";
+import type { Logger } from "../../observability/log.js";
+import { BrineError, errorCode } from "../../util/errors.js";
+import { outwait } from "./retry.js";
 
 export interface Endpoint {
   /** The option that sets the port: `publish_port`, `ret_port` or `brine.health.port`. */

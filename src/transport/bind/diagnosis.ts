@@ -2,12 +2,12 @@ import { readFileSync } from "node:fs";
 import { isIP } from "node:net";
 import { networkInterfaces } from "node:os";
 import type { Config } from "../../config/config.js";
-import { BrineError, errorCode, errorMessage } from "../../errors.js";
-import { socketsOnPort, type TcpSocket } from "../socket-table.js";
+import { describeProcess, findSocketOwner, userName } from "../../os/processes.js";
+import { socketsOnPort, type TcpSocket } from "../../os/socket-table.js";
+import { BrineError, errorCode, errorMessage } from "../../util/errors.js";
 import { bareHost, type Endpoint, endpointsOf, hostAndPort, isWildcard, settingOf } from "./bind.js";
 import { identifyHolder } from "./holder.js";
-import type { Obstacle } from "./patience.js";
-import { describeProcess, findSocketOwner, userName } from "./processes.js";
+import type { Obstacle } from "./retry.js";
 
 /** libzmq says ENODEV, and Node one of the resolver's codes, where the kernel would say EADDRNOTAVAIL. */
 const ADDRESS_ERRORS = new Set([

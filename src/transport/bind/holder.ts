@@ -9,7 +9,7 @@ import {
   readProcess,
   STOPPING_TITLE,
   systemdUnitOf,
-} from "./processes.js";
+} from "../../os/processes.js";
 
 /** The process that has something a starting master needs, as the operator should hear of it. */
 export interface Holder {

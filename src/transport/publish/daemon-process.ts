@@ -2,8 +2,8 @@ import type { ChildProcess } from "node:child_process";
 import { EventEmitter } from "node:events";
 import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
-import { spawnChild } from "../../child-process.js";
 import type { Config } from "../../config/config.js";
+import { spawnChild } from "../../os/child-process.js";
 import { hostAndPort } from "../bind/bind.js";
 import { CLOSE_LINGER_MS, type DaemonOptions, type Order, type Report } from "./daemon-protocol.js";
 

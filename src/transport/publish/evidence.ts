@@ -1,6 +1,6 @@
-import { socketsOnPort } from "../socket-table.js";
+import { inspect } from "../../os/process-activity.js";
+import { socketsOnPort } from "../../os/socket-table.js";
 import type { DaemonProcess } from "./daemon-process.js";
-import { inspect } from "./inspection.js";
 import type { Watchdog } from "./watchdog.js";
 
 const WORST_SHOWN = 5;

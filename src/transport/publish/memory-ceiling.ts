@@ -1,5 +1,5 @@
+import { inspect } from "../../os/process-activity.js";
 import { Fault } from "./fault.js";
-import { inspect } from "./inspection.js";
 
 /** libzmq's buffers and queue blocks for one connection, which the allocator keeps after it has closed. */
 const BYTES_PER_CONNECTION = 64 * 1024;

@@ -1,5 +1,5 @@
-import { errorCode } from "../../errors.js";
-import type { Debt, Patience } from "./patience.js";
+import { errorCode } from "../../util/errors.js";
+import type { Debt, Patience } from "./stall-timer.js";
 import { WatchdogLink } from "./watchdog-link.js";
 
 /** While the accept queue is full the kernel retries ever more slowly, so new attempts join the old ones. */

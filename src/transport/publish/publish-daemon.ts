@@ -1,7 +1,7 @@
 /** The process behind the publish port. It holds no keys and no state, so the master can kill it at any time. */
 import { writeSync } from "node:fs";
 import { capability, XPublisher } from "zeromq";
-import { errorCode, errorMessage } from "../../errors.js";
+import { errorCode, errorMessage } from "../../util/errors.js";
 import { CLOSE_LINGER_MS, type DaemonOptions, type Order, type Report, VITALS_INTERVAL_MS } from "./daemon-protocol.js";
 
 /** Room for a handshake or a topic, which is all that a subscriber has to say. */

@@ -1,7 +1,7 @@
 import { EventEmitter } from "node:events";
 import type { Config } from "../../config/config.js";
-import { BrineError } from "../../errors.js";
-import { type Logger, throttled } from "../../log.js";
+import { type Logger, throttled } from "../../observability/log.js";
+import { BrineError } from "../../util/errors.js";
 import { DaemonProcess } from "./daemon-process.js";
 import { gatherEvidence } from "./evidence.js";
 import { Fault } from "./fault.js";

@@ -1,4 +1,4 @@
-import { errorMessage } from "../../errors.js";
+import { errorMessage } from "../../util/errors.js";
 import type { DaemonProcess } from "./daemon-process.js";
 import { Fault } from "./fault.js";
 import type { PublicationQueue, Waiting } from "./queue.js";

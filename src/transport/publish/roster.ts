@@ -1,5 +1,5 @@
 import { EventEmitter } from "node:events";
-import { socketsOnPort, type TcpSocket } from "../socket-table.js";
+import { socketsOnPort, type TcpSocket } from "../../os/socket-table.js";
 
 /** The kernel prints its whole table for each survey, so a larger fleet is surveyed less often. */
 const SURVEY_GAP = { leastMs: 1000, msPerMinion: 2, idleMs: 60_000 };

@@ -1,4 +1,4 @@
-import type { Logger } from "../../log.js";
+import type { Logger } from "../../observability/log.js";
 import { CHANGES, type Findings, type Roster, type Subscriber } from "./roster.js";
 
 const MOST_NAMED = 20;

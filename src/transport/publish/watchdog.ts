@@ -1,14 +1,14 @@
 import { EventEmitter } from "node:events";
 import type { Config } from "../../config/config.js";
-import { connectionLimit, descriptorLimit } from "../descriptors.js";
+import { connectionLimit, descriptorLimit } from "../../os/descriptors.js";
 import type { DaemonProcess } from "./daemon-process.js";
 import { type Report, VITALS_INTERVAL_MS } from "./daemon-protocol.js";
 import { Fault } from "./fault.js";
+import { Witness } from "./loopback-subscriber.js";
 import { MemoryCeiling } from "./memory-ceiling.js";
-import { type Debt, Patience } from "./patience.js";
 import { Prober } from "./prober.js";
+import { type Debt, Patience } from "./stall-timer.js";
 import type { WatchdogLink } from "./watchdog-link.js";
-import { Witness } from "./witness.js";
 
 const PROBE_INTERVAL_MS = 1000;
 const SILENT_AFTER_MS = 1.5 * VITALS_INTERVAL_MS;

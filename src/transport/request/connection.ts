@@ -1,6 +1,6 @@
 import type { Socket } from "node:net";
 import { totalLength } from "../../wire/crypticle.js";
-import { OPENING, PING, replyHeader, ZmtpError, type ZmtpEvents, ZmtpReader } from "./zmtp.js";
+import { OPENING, PING, replyHeader, ZmtpError, type ZmtpEvents, ZmtpReader } from "../zmtp.js";
 
 /** A REQ peer has one request open; a DEALER that sends more than this is not read until some are answered. */
 const MAX_OPEN_REQUESTS = 8;

@@ -2,11 +2,11 @@ import { once } from "node:events";
 import { createServer, type Server, type Socket } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Config } from "../../config/config.js";
-import type { Counter, Metrics } from "../../health/metrics.js";
-import { type Logger, type ThrottledLog, throttled } from "../../log.js";
-import type { LimitName, Refusals } from "../../refusals.js";
-import { listenOnPath } from "../../unix-socket.js";
-import { connectionLimit, descriptorLimit } from "../descriptors.js";
+import { type Logger, type ThrottledLog, throttled } from "../../observability/log.js";
+import type { Counter, Metrics } from "../../observability/metrics.js";
+import type { LimitName, Refusals } from "../../observability/refusals.js";
+import { connectionLimit, descriptorLimit } from "../../os/descriptors.js";
+import { listenOnPath } from "../../os/unix-socket.js";
 import { type CloseReason, Connection, type ConnectionHost, type Peer, type ReplyParts } from "./connection.js";
 import { localRequestPath } from "./local-socket.js";
 

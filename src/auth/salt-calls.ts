@@ -1,0 +1,139 @@
+import type { ClearRequest, Master, MinionRequest } from "../master/context.js";
+import { clipped } from "../observability/refusals.js";
+import { type Dict, isDict, type Value } from "../python-compat/value.js";
+import { errorMessage } from "../util/errors.js";
+import { type Packable, pack, Raw, unpack } from "../wire/codec.js";
+import { Fields } from "../wire/fields.js";
+import { HOW_TO_GET_SALT, whyNoSalt } from "../workers/needs.js";
+import type { WorkerPool } from "../workers/pool.js";
+
+/** A token names a file, which Salt reads and may remove. */
+const TOKEN = /^\w[\w.-]{0,199}$/;
+
+const ERROR_NAMES = {
+  token: "TokenAuthenticationError",
+  eauth: "EauthAuthenticationError",
+  user: "UserAuthenticationError",
+};
+type Proof = keyof typeof ERROR_NAMES;
+
+/** Log-ins, tokens, runners and wheel. What can be refused without Python never reaches a worker. */
+export function installSaltCalls(master: Master, pool: WorkerPool | undefined): void {
+  const calls = new SaltCalls(master, pool);
+  master.clearCommands.set("mk_token", (request) => calls.makeToken(request));
+  master.clearCommands.set("get_token", (request) => calls.readToken(request));
+  master.clearCommands.set("runner", (request) => calls.run("runner", request));
+  master.clearCommands.set("wheel", (request) => calls.run("wheel", request));
+  master.minionCommands.set("minion_runner", (request) => calls.runForMinion(request));
+  master.handover.eauth = (kwargs) => calls.permissions(kwargs);
+}
+
+class SaltCalls {
+  private readonly modules: Dict;
+
+  constructor(
+    private readonly master: Master,
+    private readonly pool: WorkerPool | undefined,
+  ) {
+    const modules = master.config.raw.get("external_auth");
+    this.modules = isDict(modules) ? modules : new Map();
+  }
+
+  async makeToken({ load, peer }: ClearRequest): Promise<Packable> {
+    const token = await this.login("mk_token", "eauth", load);
+    if (!isDict(token)) {
+      this.noteRefusal("a log-in", load, peer.address);
+      return "";
+    }
+    peer.prove();
+    return token;
+  }
+
+  async readToken({ load, peer }: ClearRequest): Promise<Packable> {
+    if (!load.has("token")) return false;
+    const token = await this.login("get_token", "token", load);
+    if (!isDict(token)) return {};
+    if (token.size > 0) peer.prove();
+    return token;
+  }
+
+  async permissions(kwargs: Dict): Promise<{ user: string; permissions: Value[] } | undefined> {
+    const load = Fields.parse(pack(kwargs)) as Fields;
+    const found = await this.login("eauth", proofIn(load), load);
+    if (!isDict(found)) return undefined;
+    return { user: found.get("user") as string, permissions: found.get("permissions") as Value[] };
+  }
+
+  async run(name: "runner" | "wheel", { load, peer }: ClearRequest): Promise<Packable> {
+    const { accessKeys, config, salt } = this.master;
+    const proof = proofIn(load);
+    // Salt lets any key file run any runner as the master's user, which would undo publisher_acl.
+    const holdsMasterKey = proof === "user" && accessKeys.ownerOf(load.text("key"))?.isMaster === true;
+    if (!holdsMasterKey && !this.isWorthAsking(proof, load)) {
+      this.noteRefusal(`a ${name} call`, load, peer.address);
+      return failure(ERROR_NAMES[proof], `Authentication failure of type "${proof}" occurred.`);
+    }
+    if (load.text("fun") === undefined) return failure("SaltInvocationError", `The ${name} call names no function`);
+    if (!this.pool) {
+      return failure(
+        "SaltClientError",
+        `A ${name} call needs Salt's Python, and ${whyNoSalt(salt)}. ${HOW_TO_GET_SALT}`,
+      );
+    }
+    const { objection } = this.master.role;
+    if (objection) return failure("SaltClientError", `The ${name} call was refused: ${objection}`);
+    load.delete("key");
+    try {
+      const answer = await this.pool.call({
+        name,
+        caller: proof,
+        load: pack(load.toMap()),
+        fields: { holds_master_key: holdsMasterKey },
+        ...(name === "wheel" && { limitSeconds: config.brine.workers.runner_timeout_seconds }),
+      });
+      const error = Fields.parse(answer)?.fields("error");
+      if (!error) peer.prove();
+      else if (error.text("name") === ERROR_NAMES[proof]) this.noteRefusal(`a ${name} call`, load, peer.address);
+      return new Raw(answer);
+    } catch (error) {
+      return failure("SaltClientError", `The ${name} call failed: ${errorMessage(error)}`);
+    }
+  }
+
+  async runForMinion({ id, load }: MinionRequest): Promise<Packable> {
+    const { config } = this.master;
+    if (!this.pool || config.salt.peer_run.size === 0 || load.text("fun") === undefined) return {};
+    const limitSeconds = config.brine.workers.runner_timeout_seconds;
+    const call = { name: "minion_runner", minion: id, load: pack(load.toMap()), limitSeconds };
+    return this.pool.call(call).then(
+      (answer) => new Raw(answer),
+      (error) => `The runner call failed: ${errorMessage(error)}`,
+    );
+  }
+
+  /** `undefined` if Salt was not asked or could not tell. The pool has then logged why. */
+  private async login(name: string, proof: Proof, load: Fields): Promise<Value | undefined> {
+    if (!this.isWorthAsking(proof, load)) return undefined;
+    // A wrong password holds a worker for a second, so those who have tokens take separate turns.
+    return this.pool?.call({ name, caller: proof, load: pack(load.toMap()) }).then(unpack, () => undefined);
+  }
+
+  private isWorthAsking(proof: Proof, load: Fields): boolean {
+    if (proof === "token") return this.modules.size > 0 && TOKEN.test(load.text("token") ?? "");
+    return proof === "eauth" && this.modules.has(load.text("eauth") ?? "");
+  }
+
+  private noteRefusal(what: string, load: Fields, address: string): void {
+    const facts = { user: clipped(load.text("username")), fun: clipped(load.text("fun")), address };
+    this.master.refusals.refused("login", `refused ${what}: its credentials do not allow it`, facts);
+  }
+}
+
+/** By token, then by password, then by key file, as in Salt. */
+function proofIn(load: Fields): Proof {
+  return load.has("token") ? "token" : load.has("eauth") ? "eauth" : "user";
+}
+
+function failure(name: string, message: string): Packable {
+  return { error: { name, message } };
+}

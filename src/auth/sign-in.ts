@@ -1,0 +1,171 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
+import { cleanPem } from "../keys/pem.js";
+import type { ClearRequest, Master } from "../master/context.js";
+import type { Counter } from "../observability/metrics.js";
+import { clipped } from "../observability/refusals.js";
+import { BAD_LOAD } from "../requests/authenticate.js";
+import { type Packable, pack } from "../wire/codec.js";
+import { signCheaply } from "../wire/signatures.js";
+import { admit, type Outcome } from "./admission.js";
+import type { Agreement } from "./algorithms.js";
+import { Autosign } from "./autosign.js";
+import { KeyHandover, UnfitMinion } from "./key-handover.js";
+import { SignInQueue } from "./sign-in-queue.js";
+
+/** A real request is a key, a token and a few grains. It waits in a queue, and its nonce is signed. */
+const MAX_REQUEST_BYTES = 16 * 1024;
+const MAX_NONCE_BYTES = 64;
+/** Less once minions give up and reconnect, or a large fleet would keep its own sign-ins out. */
+const GIVE_WAY_MS = { usual: 50, whileMinionsRetry: 15 };
+const RETRY_WAVE_MS = 5000;
+
+/** `true` makes a minion ask again later, and `false` makes it exit. */
+const RET_OF: Record<Exclude<Outcome, "accept">, boolean | "full"> = {
+  pend: true,
+  full: "full",
+  reject: false,
+  denied: false,
+  invalid: false,
+};
+
+interface SignIn extends ClearRequest, Agreement {
+  id: string;
+  pem: string;
+  nonce: Buffer;
+}
+
+type Body = Record<string, Packable | undefined>;
+
+export function installSignIn(master: Master): void {
+  const desk = new SignInDesk(master);
+  master.clearCommands.set("_auth", (request) => desk.receive(request));
+}
+
+/** Answers `_auth`. */
+class SignInDesk {
+  private readonly queue: SignInQueue;
+  private readonly autosign: Autosign;
+  private readonly results: Counter;
+  readonly #handover: KeyHandover;
+  private givingWay: Promise<void> | undefined;
+  private abandonedAt = Number.NEGATIVE_INFINITY;
+
+  constructor(private readonly master: Master) {
+    const { config, log, metrics, refusals } = master;
+    this.queue = new SignInQueue(config.brine.limits.sign_in_queue);
+    this.#handover = new KeyHandover(master);
+    master.keys.on("revoked", ({ id }) => master.decryptionFailures.clear(id));
+    this.autosign = new Autosign(config, log, refusals);
+    this.results = metrics.counter("brine_sign_ins_total", "Sign-in requests, by outcome.", ["result"]);
+    metrics.gauge("brine_sign_in_queue", "Sign-ins waiting for their turn.").collect(() => this.queue.length);
+  }
+
+  async receive(request: ClearRequest): Promise<Packable> {
+    const { load, peer, version } = request;
+    const { refusals, presence, known, algorithms } = this.master;
+    const [id, pub, nonce] = [load.text("id"), load.text("pub"), load.bytes("nonce")];
+    const facts = { id: clipped(id), address: peer.address };
+    const modest = nonce && nonce.length <= MAX_NONCE_BYTES && load.byteLength <= MAX_REQUEST_BYTES;
+    if (id === undefined || pub === undefined || !modest) {
+      refusals.refused("malformed", "refused a sign-in: it lacks an id, a key or a nonce, or is too large", facts);
+      return BAD_LOAD;
+    }
+    const pem = cleanPem(pub);
+    const agreed = algorithms.agreeWith(load);
+    if ("ret" in agreed) {
+      this.#refuseUnfit({ id, pem, peer }, new UnfitMinion("algorithm", agreed.detail));
+      return { enc: "clear", load: { ret: agreed.ret } };
+    }
+    const signIn = { load, version, peer, id, pem, nonce, ...agreed };
+    if (version < 3 && known.usedProtocol3(id) && this.master.keys.accepted(id)?.pem === signIn.pem) {
+      presence.noteRefusal(id, { reason: "protocol-downgrade", version });
+      refusals.refused("protocol-downgrade", "refused a sign-in: the id has used protocol 3 before", facts);
+      return BAD_LOAD;
+    }
+
+    const reply = await this.queue.run(
+      () => peer.closed,
+      () => this.answer(signIn),
+    );
+    if (reply === "abandoned") {
+      this.abandonedAt = performance.now();
+      this.results.labels("abandoned").inc();
+    }
+    if (reply === "full") {
+      refusals.pastLimit("sign_in_queue", "too many sign-ins are waiting", facts);
+      // With no reply a minion tries again after its time-out, where any reply would bring it back at once or end it.
+      peer.close("overloaded");
+    }
+    return reply;
+  }
+
+  /**
+   * Lets other requests in between two batches of sign-ins. Node accepts one connection in each turn of its loop, so
+   * while connections wait, turns must be short, or a caller would queue behind the whole fleet.
+   */
+  private async giveWay(): Promise<void> {
+    const { listener } = this.master;
+    const minionsRetry = performance.now() - this.abandonedAt < RETRY_WAVE_MS;
+    const until = performance.now() + GIVE_WAY_MS[minionsRetry ? "whileMinionsRetry" : "usual"];
+    for (let accepted = -1; accepted !== listener.accepted && performance.now() < until; ) {
+      accepted = listener.accepted;
+      await nextTurn();
+    }
+    this.givingWay = undefined;
+  }
+
+  private async answer(signIn: SignIn): Promise<Packable> {
+    const { master, autosign } = this;
+    this.givingWay ??= this.giveWay();
+    await this.givingWay;
+    const { config, keys, presence, refusals } = master;
+    const { load, id, pem, peer } = signIn;
+    const grains = load.fields("autosign_grains");
+    let outcome = admit({ id, pem, grains, address: peer.address }, { config, keys, presence, refusals, autosign });
+    const body: Body = outcome === "accept" ? await this.welcome(signIn) : { ret: RET_OF[outcome] };
+    if (outcome === "accept" && body.ret === false) outcome = "invalid";
+    this.results.labels(outcome).inc();
+    if (outcome !== "invalid" && config.salt.auth_events) {
+      const withGrains = config.salt.auth_events_autosign_grains.includes(outcome);
+      master.bus.fire("salt/auth", {
+        result: outcome === "accept" || outcome === "pend",
+        act: outcome,
+        id,
+        pub: pem,
+        autosign_grains: withGrains && grains ? load.raw("autosign_grains") : undefined,
+      });
+    }
+    body.nonce = load.raw("nonce");
+    const signed = pack(body);
+    const sig = await signCheaply(master.masterKey.privateKey, signed, signIn.signing);
+    return { enc: "clear", load: signed, sig };
+  }
+
+  private async welcome(signIn: SignIn): Promise<Body> {
+    const { masterKey, config } = this.master;
+    try {
+      const keyFields = await this.#handover.fieldsFor(signIn);
+      // The key has been removed or replaced meanwhile. The next try learns which.
+      if (!keyFields) return { ret: true };
+      return {
+        enc: "pub",
+        pub_key: masterKey.publicPem,
+        publish_port: config.salt.publish_port,
+        ...keyFields,
+        pub_sig: await masterKey.publicPemSignature(signIn.signing),
+      };
+    } catch (error) {
+      if (!(error instanceof UnfitMinion)) throw error;
+      this.#refuseUnfit(signIn, error);
+      return { ret: false };
+    }
+  }
+
+  #refuseUnfit({ id, pem, peer }: Pick<SignIn, "id" | "pem" | "peer">, { kind, message }: UnfitMinion): void {
+    const { presence, refusals, keys, decryptionFailures } = this.master;
+    const reason = kind === "algorithm" ? "algorithm" : "decryption";
+    presence.noteRefusal(id, { reason, detail: message });
+    refusals.refused(reason, `refused a sign-in: ${message}`, { id: clipped(id), address: peer.address });
+    if (keys.accepted(id)?.pem === pem) decryptionFailures.noteRefusal(id, kind);
+  }
+}

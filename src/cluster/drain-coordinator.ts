@@ -1,0 +1,160 @@
+import { awaitedSubscribers } from "../keys/upkeep.js";
+import { BrineError } from "../util/errors.js";
+import type { Member } from "./member.js";
+
+const AGREE_MS = 3000;
+const FINISH_REQUESTS_MS = 10_000;
+const SEND_WAITING_JOBS_MS = 8000;
+/** How long a member stays out of step before it sends its minions away. Electing a leader takes NATS up to 9 s. */
+const PATIENCE_MS = { cutOff: 2000, connected: 11_000 };
+
+/** Gets minions from one member to another, when it drains, stops or loses the cluster, while the jobs wait. */
+export class Moves {
+  /** It is draining or stopping. */
+  out = false;
+  /** The subscribers here are about to be dropped, and no longer count. */
+  #shedding = false;
+  #drained = false;
+  #leaving = false;
+  #busy: Promise<unknown> = Promise.resolve();
+  /** The cluster's subscribers when this member was last in step. */
+  #lastTotal: number;
+  #awayAt: number | undefined;
+  #everInStep = false;
+  #evicted = false;
+
+  constructor(private readonly member: Member) {
+    this.#lastTotal = awaitedSubscribers(member.master);
+  }
+
+  get staying(): number {
+    return this.#shedding ? 0 : this.member.master.publisher.subscriberCount;
+  }
+
+  get expectedSubscribers(): number {
+    return this.#lastTotal;
+  }
+
+  start(): void {
+    const { member } = this;
+    member.master.publisher.on("fault", () => {
+      if (member.doubt === undefined) this.#hold(this.#lastTotal);
+    });
+  }
+
+  review(): void {
+    const { membership, holds, master, doubt } = this.member;
+    if (membership && doubt === undefined) this.#reviewInStep(membership.journal.members.all.length === 0);
+    else this.#reviewAway(doubt);
+    if (membership && holds.review(membership.subscribers)) master.publisher.expectNoMore();
+    if (membership && doubt === undefined && !this.#leaving) {
+      this.#lastTotal = Math.max(membership.subscribers, holds.awaited);
+    }
+    master.duty.set((membership?.dutySince ?? 0) > 0 && !this.#evicted);
+  }
+
+  drain(force: boolean, failReadiness: () => void): Promise<void> {
+    return this.#inTurn(async () => {
+      const { master, membership } = this.member;
+      if (this.#drained || this.#leaving) return;
+      this.out = true;
+      // Waiting for every member's answer shows one that has only just died, and one that drains at the same time.
+      const heard = !force && (await membership?.journal.agreed(AGREE_MS));
+      const risk = force ? undefined : this.#riskOfDraining(heard === true);
+      if (risk) {
+        this.resume();
+        throw new BrineError("CLUSTER_DRAIN_REFUSED", `not draining: ${risk}`, {
+          remedy: 'Bring the other members back first, or run "brine-master drain --force".',
+        });
+      }
+      await this.#handOver(failReadiness);
+      await Promise.all([
+        master.publisher.dropSubscribers(),
+        master.listener.closeWhenIdle("drained", AbortSignal.timeout(FINISH_REQUESTS_MS)),
+      ]);
+      this.#shedding = false;
+      this.#drained = this.out;
+    });
+  }
+
+  resume(): void {
+    if (this.#leaving) return;
+    this.out = false;
+    this.#drained = false;
+    this.member.membership?.journal.announce();
+  }
+
+  leave(): Promise<void> {
+    const { member } = this;
+    this.#leaving = true;
+    this.out = true;
+    return this.#inTurn(async () => {
+      if (member.doubt !== undefined) return;
+      await member.changes.until(() => member.jobs.waiting === 0, SEND_WAITING_JOBS_MS);
+      await this.#handOver(() => {});
+    });
+  }
+
+  #inTurn(work: () => Promise<void>): Promise<void> {
+    const done = this.#busy.then(work);
+    this.#busy = done.catch(() => {});
+    return done;
+  }
+
+  /** The jobs wait before readiness fails, since some balancers cut connections as soon as it does. */
+  async #handOver(failReadiness: () => void): Promise<void> {
+    const { master, membership, changes } = this.member;
+    const balancerMs = master.config.brine.cluster.balancer_seconds * 1000;
+    const hasOthers = (membership?.journal.members.all.length ?? 0) > 0;
+    if (membership && this.staying > 0) this.#hold(membership.subscribers, balancerMs);
+    this.#shedding = true;
+    await membership?.journal.agreed(AGREE_MS);
+    failReadiness();
+    if (hasOthers && !this.#drained) await changes.pause(balancerMs);
+  }
+
+  #riskOfDraining(heard: boolean): string | undefined {
+    const { membership, doubt } = this.member;
+    if (!membership || !heard) return `this member cannot see the others: ${doubt ?? "NATS does not answer"}`;
+    const { all, gone } = membership.journal.members;
+    const out = all.filter(({ report }) => report.out || !report.ready).map(({ report }) => report.name);
+    const missing = new Set([...out, ...membership.journal.late, ...gone.filter((name) => name !== this.member.name)]);
+    if (missing.size > 0) return `another member is already out: ${[...missing].join(", ")}`;
+    return all.length === 0 ? "there is no other member to take the minions" : undefined;
+  }
+
+  #hold(total: number, extraMs = 0): void {
+    const { holds, master, membership } = this.member;
+    holds.begin(total, master.config.brine.publish.hold_seconds * 1000 + extraMs);
+    membership?.journal.announce();
+  }
+
+  #reviewInStep(isAlone: boolean): void {
+    const { log } = this.member.master;
+    if (this.#awayAt !== undefined && this.#everInStep) {
+      log.warn({ awayMs: Math.round(performance.now() - this.#awayAt) }, "in step with the cluster again");
+    }
+    // If the whole cluster was away, its minions are still on their way back.
+    if (this.#evicted || (!this.#everInStep && isAlone)) this.#hold(this.#lastTotal);
+    this.#awayAt = undefined;
+    this.#everInStep = true;
+    this.#evicted = false;
+  }
+
+  #reviewAway(doubt: string | undefined): void {
+    const { master, membership } = this.member;
+    if (!this.#everInStep || this.#leaving) return;
+    if (this.#awayAt === undefined) master.log.error({ reason: doubt }, "out of step with the cluster, and not ready");
+    this.#awayAt ??= performance.now();
+    const patienceMs = membership?.connection.link.connected ? PATIENCE_MS.connected : PATIENCE_MS.cutOff;
+    if (this.#evicted || performance.now() - this.#awayAt < patienceMs) return;
+    this.#evicted = true;
+    if (membership) membership.dutySince = 0;
+    master.log.warn(
+      { subscribers: this.staying },
+      "closing the minions' connections, so that they find another member",
+    );
+    void master.publisher.dropSubscribers();
+    void master.listener.closeWhenIdle("unavailable", AbortSignal.abort());
+  }
+}

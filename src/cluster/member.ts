@@ -1,0 +1,241 @@
+import { setMaxListeners } from "node:events";
+import { hostname } from "node:os";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { ConnectionOptions } from "@nats-io/transport-node";
+import { SessionFiles } from "../auth/session-files.js";
+import { newJid } from "../jobs/jid.js";
+import { catchUpOnKeys } from "../keys/upkeep.js";
+import type { Master } from "../master/context.js";
+import type { JobRecord, OutgoingJob, Role, Undelivered } from "../master/role.js";
+import { throttled } from "../observability/log.js";
+import { StateFile } from "../os/state-file.js";
+import type { Peer } from "../transport/request/connection.js";
+import { Changes } from "../util/condition.js";
+import { BrineError, errorMessage } from "../util/errors.js";
+import { delayAnswers } from "./answers.js";
+import { Moves } from "./drain-coordinator.js";
+import { installClusterHealth } from "./health.js";
+import { Holds } from "./membership/job-holds.js";
+import { connectionOptions, describeFailure, Link } from "./nats/link.js";
+import { Vault } from "./nats/vault.js";
+import { ClusterJobs } from "./replication/jobs.js";
+import { Newsroom } from "./replication/replicator.js";
+import { ClusterSecrets } from "./replication/secrets.js";
+import { SerialMark } from "./replication/serial-mark.js";
+import { Membership, type Standing } from "./session.js";
+
+const REJOIN_MS = 1000;
+const REVIEW_MS = 250;
+const KEYS_SENT_MS = 60_000;
+const AGREE_MS = 5000;
+const FAREWELL_MS = 2000;
+
+/** A master that is one of several. It starts without NATS too, and is not ready until it is in step with the rest. */
+export class Member implements Role, Standing {
+  readonly name: string;
+  readonly secrets: ClusterSecrets;
+  readonly jobs: ClusterJobs;
+  readonly newsroom: Newsroom;
+  readonly holds = new Holds();
+  readonly serials: SerialMark;
+  /** Minions may come back to any member, so the cluster waits for them, not this member's port. */
+  readonly awaitedAtStart = 0;
+  membership: Membership | undefined;
+  readonly #closed = new AbortController();
+  readonly changes = new Changes(this.#closed.signal);
+  readonly #moves: Moves;
+  readonly #vault: Vault;
+  readonly #options: ConnectionOptions;
+  #trouble = "connecting to NATS";
+  #stopping = false;
+  #nextLook: Promise<unknown> | undefined;
+
+  constructor(readonly master: Master) {
+    const { config, keys, known, masterKey, log } = master;
+    const { cachedir, ret_port } = config.salt;
+    this.name = config.brine.cluster.member ?? `${hostname()}:${ret_port}`;
+    this.#options = { ...connectionOptions(config), name: `brine ${this.name}` };
+    this.#vault = new Vault(masterKey.privateKey);
+    this.secrets = new ClusterSecrets(this.#vault, master.algorithms.cipher, known, () => this.membership?.rotation);
+    const whyWaiting = () => this.doubt ?? this.holdReason ?? "jobs came faster than NATS took them";
+    this.jobs = new ClusterJobs(master, this.name, whyWaiting);
+    this.newsroom = new Newsroom(master, (news) => this.membership?.exchange.send(news));
+    this.serials = new SerialMark(cachedir, log);
+    this.#moves = new Moves(this);
+
+    // Keys from its time alone would know nothing of later removals if this master ran alone again.
+    new StateFile(cachedir, "shared-key").remove();
+    new SessionFiles(cachedir, 0, master.algorithms.cipher, log).dropAllBut(new Set());
+    const outdated = () => known.outdated((id) => keys.accepted(id));
+    known.open(keys.loaded ? outdated() : []);
+    keys.once("loaded", () => {
+      for (const id of outdated()) known.forget(id);
+    });
+    keys.guard.takesOlderCopies = true;
+    keys.on("revoked", ({ id }) => known.forget(id));
+  }
+
+  get doubt(): string | undefined {
+    return this.membership ? this.membership.doubt : this.#trouble;
+  }
+
+  get objection(): string | undefined {
+    if (this.#stopping) return "this master is stopping; use another member of the cluster";
+    const { doubt } = this;
+    return doubt && `this master is not in step with its cluster: ${doubt}`;
+  }
+
+  get holdReason(): string | undefined {
+    return this.membership?.holdReason ?? this.master.publisher.holdReason;
+  }
+
+  get expectedSubscribers(): number {
+    return this.#moves.expectedSubscribers;
+  }
+
+  get out(): boolean {
+    return this.#moves.out;
+  }
+
+  get staying(): number {
+    return this.#moves.staying;
+  }
+
+  /** Rejects for what waiting cannot cure, such as another master key. */
+  async start(): Promise<void> {
+    const { signal } = this.#closed;
+    installClusterHealth(this);
+    delayAnswers(this);
+    this.newsroom.start(signal);
+    this.#moves.start();
+    const timer = setInterval(() => this.review(), REVIEW_MS);
+    signal.addEventListener("abort", () => clearInterval(timer));
+    await new Promise<void>((resolve, reject) => void this.#keepJoining(resolve, reject));
+  }
+
+  review(): void {
+    this.#moves.review();
+    this.changes.notify();
+  }
+
+  newJid(): string {
+    return newJid(this.master.config.salt.unique_jid, this.membership?.number ?? 0);
+  }
+
+  send(job: OutgoingJob, record: JobRecord): Promise<Undelivered | undefined> {
+    catchUpOnKeys(this.master);
+    this.membership?.exchange.send({ kind: "job", job: record });
+    const failure = this.jobs.add(job);
+    this.membership?.offerJobs();
+    return failure;
+  }
+
+  shareReturn(jid: string, id: string, event: Buffer): void {
+    this.membership?.exchange.send({ kind: "return", jid, id, event });
+  }
+
+  awaitStep(peer: Peer): Promise<void> | undefined {
+    return this.doubt === undefined ? undefined : this.#waitForStep(peer);
+  }
+
+  async keysInForce(ids: string[]): Promise<void> {
+    const { membership } = this;
+    const mayWait = membership?.connection.link.connected === true;
+    if (mayWait && (await membership.keys.sent(ids, this.doubt ? AGREE_MS : KEYS_SENT_MS))) {
+      await Promise.race([membership.rotation.settled(), sleep(AGREE_MS, undefined, { ref: false })]);
+      if (!membership.keys.trouble && (await membership.journal.agreed(AGREE_MS))) return;
+    }
+    const why = this.doubt ?? "NATS is slow";
+    throw new BrineError("CLUSTER_NOT_IN_STEP", `the keys are changed here, but other members may not know: ${why}`, {
+      remedy: "They learn of it when this member is in step again. To act sooner, make the change on a ready member.",
+    });
+  }
+
+  drain(force: boolean, failReadiness: () => void): Promise<void> {
+    return this.#moves.drain(force, failReadiness);
+  }
+
+  resume(): void {
+    this.#moves.resume();
+  }
+
+  async leave(): Promise<void> {
+    this.#stopping = true;
+    await this.#moves.leave();
+    this.jobs.portIsClosed = true;
+  }
+
+  async close(): Promise<void> {
+    const { membership } = this;
+    this.jobs.refuseWaiting();
+    // The reports of those jobs go out with the rest.
+    await sleep(0);
+    if (membership?.journal.hasLease) {
+      await membership.exchange.feed.flushed(FAREWELL_MS);
+      await Promise.race([membership.keys.saveMark(), sleep(FAREWELL_MS, undefined, { ref: false })]);
+      membership.left = true;
+      await membership.journal.announced(FAREWELL_MS);
+    }
+    this.serials.save();
+    this.#closed.abort();
+    await sleep(0);
+  }
+
+  /** Thousands of requests may wait, so they share one look at the state for each change. */
+  async #waitForStep(peer: Peer): Promise<void> {
+    while (this.doubt !== undefined && !peer.closed && !this.#closed.signal.aborted) {
+      this.#nextLook ??= this.changes
+        .until(() => this.doubt === undefined, REJOIN_MS)
+        .finally(() => {
+          this.#nextLook = undefined;
+        });
+      await this.#nextLook;
+    }
+    if (this.doubt !== undefined) peer.close("unavailable");
+  }
+
+  async #keepJoining(firstTried: () => void, refused: (error: BrineError) => void): Promise<void> {
+    const logFailure = throttled(this.master.log, "error");
+    for (let isFirst = true; !this.#closed.signal.aborted; isFirst = false) {
+      try {
+        const { trouble } = this.master.keys;
+        this.#trouble = trouble?.message ?? (await this.#takePart(firstTried));
+        if (!trouble && !this.#closed.signal.aborted)
+          this.master.log.error({ reason: this.#trouble }, "joining the cluster anew");
+      } catch (error) {
+        if (isFirst && error instanceof BrineError) return refused(error);
+        const code = error instanceof BrineError ? ` [${error.code}]` : "";
+        this.#trouble = `cannot join through NATS: ${describeFailure(error)}${code}`;
+        if (!this.#closed.signal.aborted) logFailure(code, { reason: this.#trouble }, "cannot join the cluster");
+      }
+      firstTried();
+      await this.changes.pause(REJOIN_MS);
+    }
+  }
+
+  /** Resolves, with the reason, when the membership is over. */
+  async #takePart(onFound: () => void): Promise<string> {
+    const { log } = this.master;
+    const link = await Link.open(this.#options, log);
+    const end = new AbortController();
+    const ended = end.signal;
+    setMaxListeners(0, ended);
+    const abandon = (reason: string): void => end.abort(reason);
+    const onClosed = (): void => abandon("the master is stopping");
+    this.#closed.signal.addEventListener("abort", onClosed, { signal: ended });
+    if (this.#closed.signal.aborted) onClosed();
+    void link.nats.closed().then((error) => abandon(`NATS closed the connection: ${errorMessage(error)}`));
+    try {
+      this.membership = await Membership.find({ link, vault: this.#vault, log, ended, abandon }, this);
+      onFound();
+      await this.membership.start();
+      await new Changes(ended).until(() => false);
+      return String(ended.reason);
+    } finally {
+      end.abort("it could not start");
+      this.membership = undefined;
+      this.jobs.giveUpInFlight();
+      await link.nats.close();
+    }
+  }
+}

@@ -1,0 +1,205 @@
+import { Changes } from "../../util/condition.js";
+import { Channel, type Origin } from "../nats/channel.js";
+import type { StreamPlace } from "../nats/layout.js";
+import type { Connection, Stream } from "../nats/stream.js";
+import { Members, type Report } from "./peers.js";
+
+const BEAT_MS = 500;
+const WRITE_TIMEOUT_MS = 1000;
+const RETRY_MS = 200;
+/** A member that has not answered a beat this recent might find a job too old to send, so jobs wait for it. */
+const LATE_MS = 2500;
+/** A member is in step for this long after it wrote a beat that it has since read back, with all before it. */
+const LEASE_MS = 4000;
+/** A little longer than a lease, for clocks that run at different rates. */
+const LEASE_SURELY_OVER_MS = 4200;
+/** A member sends a job only if it was written after one of the member's own beats of at most this age. */
+const JOB_FRESH_MS = 5000;
+/** A member that has heard nobody for this long is the first. */
+const ALONE_MS = 1200;
+
+/** After this long, the writer may have read a state that NATS has since lost. */
+const STATE_WAIT_MS = 15_000;
+
+interface Beat<Job> {
+  report: Report;
+  heard: Record<string, number>;
+  /** How far the writer had read the other two streams. */
+  state: number;
+  feed: number;
+  wantsAnswer: boolean;
+  jobs: Job[];
+}
+
+export interface JournalHost<Job> {
+  boot: string;
+  state: Pick<Stream<unknown>, "cursor" | "reach">;
+  feed: Pick<Stream<unknown>, "known" | "expect">;
+  report(): Report;
+  /** The jobs for the next beat. Not asked again before `settle` has told their fate. */
+  takeJobs(): Job[];
+  /** Jobs that are not `written` never will be. */
+  settle(written: boolean): void;
+  /** `seq` is their place in the cluster's one order. Jobs that are not `fresh` must not be sent. */
+  receiveJobs(jobs: Job[], seq: number, fresh: boolean): void;
+  /** After every beat that is read. */
+  review(): void;
+}
+
+/**
+ * The stream that orders jobs and shows who is there. Each member writes a beat twice a second and whenever it has
+ * news. Ages are measured by a member's own beats on its own clock, so members' clocks need not agree.
+ */
+export class Journal<Job> {
+  readonly members = new Members();
+  readonly changes: Changes;
+  readonly #channel: Channel<Beat<Job>>;
+  readonly #sentAt = new Map<number, number>();
+  #written = 0;
+  #readBack = 0;
+  #leaseEnd = 0;
+  /** Since when this member has held a lease without a break. */
+  #leasedSince = Number.POSITIVE_INFINITY;
+  #introduced = false;
+  #hasNews = false;
+  #wantsAnswer = false;
+  /** The beat whose jobs have not been settled. */
+  #carrying: number | undefined;
+
+  constructor(
+    private readonly connection: Connection,
+    place: StreamPlace,
+    private readonly host: JournalHost<Job>,
+  ) {
+    this.changes = new Changes(connection.ended);
+    this.#channel = new Channel(connection, place, { receive: (beat, origin) => this.#receive(beat, origin) });
+    this.members.on("joined", () => this.announce());
+  }
+
+  get stream(): Pick<Stream<unknown>, "cursor" | "place" | "trouble"> {
+    return this.#channel.stream;
+  }
+
+  get hasLease(): boolean {
+    return performance.now() < this.#leaseEnd;
+  }
+
+  /** This member knows all the others, and they know it. */
+  get introduced(): boolean {
+    return this.#introduced;
+  }
+
+  /** The names of the members that were in step and have stopped answering. */
+  get late(): string[] {
+    const isLate = (heard: number | undefined): boolean => this.#age(heard) > LATE_MS;
+    const { all } = this.members;
+    return all
+      .filter(({ report, heard }) => report.inStep && isLate(heard[this.host.boot]))
+      .map((its) => its.report.name);
+  }
+
+  /** Reads from the end: what was published before this member came is none of its business. */
+  start(): void {
+    const { stream } = this.#channel;
+    stream.follow(stream.place.lastSeq);
+    void this.#write();
+  }
+
+  /** Writes a beat now. */
+  announce(): void {
+    this.#hasNews = true;
+    this.changes.notify();
+  }
+
+  /** Writes a beat, and resolves with whether it was read back in time. */
+  announced(timeoutMs: number): Promise<boolean> {
+    const next = this.#written + 1;
+    this.announce();
+    return this.changes.until(() => this.#readBack >= next, timeoutMs);
+  }
+
+  /** Resolves with true once no member can be in step without knowing all that this one knows now. */
+  async agreed(timeoutMs: number): Promise<boolean> {
+    this.#wantsAnswer = true;
+    if (!(await this.announced(timeoutMs))) return false;
+    const beat = this.#readBack;
+    const allHeard = (): boolean => this.members.all.every(({ heard }) => (heard[this.host.boot] ?? 0) >= beat);
+    await this.changes.until(allHeard, LEASE_SURELY_OVER_MS);
+    return !this.connection.ended.aborted;
+  }
+
+  #age(ownBeat: number | undefined): number {
+    return performance.now() - (this.#sentAt.get(ownBeat ?? 0) ?? Number.NEGATIVE_INFINITY);
+  }
+
+  async #write(): Promise<void> {
+    const { host } = this;
+    while (!this.connection.ended.aborted) {
+      const number = ++this.#written;
+      const jobs = this.#carrying === undefined ? host.takeJobs() : [];
+      if (jobs.length > 0) this.#carrying = number;
+      const heard = Object.fromEntries(this.members.all.map(({ boot, beat }) => [boot, beat]));
+      const cursors = { state: host.state.cursor, feed: host.feed.known };
+      const beat = { report: host.report(), heard, ...cursors, wantsAnswer: this.#wantsAnswer, jobs };
+      this.#hasNews = false;
+      this.#wantsAnswer = false;
+      this.#sentAt.set(number, performance.now());
+      for (const old of this.#sentAt.keys()) {
+        if (this.#age(old) <= JOB_FRESH_MS) break;
+        this.#sentAt.delete(old);
+      }
+      try {
+        await this.#channel.send(host.boot, number, beat, WRITE_TIMEOUT_MS);
+        await this.changes.until(() => this.#hasNews, BEAT_MS);
+      } catch {
+        // It is not sent again. The next beat that is read back shows whether it was stored.
+        await this.changes.pause(RETRY_MS);
+      }
+    }
+  }
+
+  async #receive(beat: Beat<Job>, { boot, number, seq }: Origin): Promise<void> {
+    const { host } = this;
+    host.feed.expect(beat.feed);
+    if (!(await host.state.reach(beat.state, STATE_WAIT_MS))) {
+      return this.connection.abandon("another member has keys that NATS does not give this one");
+    }
+    const isOwn = boot === host.boot;
+    if (isOwn) this.#readOwn(number);
+    else this.members.note({ boot, report: beat.report, beat: number, heardAt: performance.now(), heard: beat.heard });
+    if (beat.wantsAnswer && !isOwn) this.announce();
+    // A writer that does not name this member wrote before it came, or while it was away.
+    const ownBeat = isOwn ? number : beat.heard[host.boot];
+    if (beat.jobs.length > 0 && ownBeat !== undefined) {
+      host.receiveJobs(beat.jobs, seq, this.#age(ownBeat) <= JOB_FRESH_MS);
+    }
+    this.#introduced ||= this.hasLease && this.#knowsEveryone();
+    host.review();
+    this.changes.notify();
+  }
+
+  #readOwn(number: number): void {
+    this.#readBack = number;
+    if (this.#carrying !== undefined && number >= this.#carrying) {
+      const written = number === this.#carrying;
+      this.#carrying = undefined;
+      this.host.settle(written);
+    }
+    const sentAt = this.#sentAt.get(number);
+    if (sentAt === undefined) return;
+    if (!this.hasLease) this.#leasedSince = performance.now();
+    this.#leaseEnd = sentAt + LEASE_MS;
+    // After NATS itself was away, the others get their time to come back.
+    for (const fellow of this.members.all) {
+      if (sentAt - Math.max(fellow.heardAt, this.#leasedSince) > LEASE_SURELY_OVER_MS) this.members.remove(fellow);
+    }
+  }
+
+  #knowsEveryone(): boolean {
+    const { boot } = this.host;
+    const { all } = this.members;
+    const isKnown = (other: string): boolean => other === boot || this.members.has(other);
+    const acquainted = all.length > 0 && all.every(({ heard }) => boot in heard && Object.keys(heard).every(isKnown));
+    return acquainted || performance.now() - this.#leasedSince > ALONE_MS;
+  }
+}

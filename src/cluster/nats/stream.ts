@@ -1,0 +1,210 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
+import type { Msg } from "@nats-io/transport-node";
+import type { Logger } from "../../observability/log.js";
+import { Changes } from "../../util/condition.js";
+import type { StreamPlace } from "./layout.js";
+import { describeFailure, type Link } from "./link.js";
+import type { Vault } from "./vault.js";
+
+/** Beyond this, pushed entries are dropped and fetched when their turn comes. */
+const MAX_PUSHED_BYTES = 32 * 1024 * 1024;
+const MAX_FETCHES_AT_ONCE = 32;
+/** News of an entry often arrives a moment before the entry does. */
+const PUSH_GRACE_MS = 50;
+const RETRY_MS = 250;
+const SLICE_MS = 5;
+
+/** What the parts of one membership share. It ends with `ended`. */
+export interface Connection {
+  link: Link;
+  vault: Vault;
+  log: Logger;
+  ended: AbortSignal;
+  /** Ends the membership, which then starts over. */
+  abandon(reason: string): void;
+}
+
+export interface Stored {
+  seq: number;
+  /** The last part of the subject. */
+  topic: string;
+  blob: Buffer;
+}
+
+export interface StreamReader<T> {
+  /** `undefined` for what no member wrote. */
+  open(stored: Stored): T | undefined;
+  apply(entry: T, stored: Stored): void | Promise<void>;
+  forged?(stored: Stored): void;
+  /** Entries after the cursor are no longer in the stream. */
+  gap?(): void;
+}
+
+/**
+ * Reads one JetStream stream in order. NATS pushes each entry as it is stored, and what that misses is fetched by
+ * number. A JetStream consumer would do the same, but takes seconds to be rebuilt each time that a server fails.
+ */
+export class Stream<T> {
+  /** Every entry up to here has been applied. */
+  cursor = 0;
+  /** The highest entry that is known to exist. */
+  known = 0;
+  /** Why the last write or fetch failed, if it did. */
+  trouble: string | undefined;
+  readonly changes: Changes;
+  readonly #pushed = new Map<number, Stored>();
+  #pushedBytes = 0;
+  #mayHaveMore = false;
+  #sliceEnd = 0;
+
+  constructor(
+    private readonly connection: Connection,
+    readonly place: StreamPlace,
+    private readonly reader: StreamReader<T>,
+  ) {
+    this.changes = new Changes(connection.ended);
+  }
+
+  /** Applies every entry after `cursor`, from now on. */
+  follow(cursor: number): void {
+    const { link, log, abandon } = this.connection;
+    this.cursor = cursor;
+    this.expect(this.place.lastSeq);
+    link.nats.subscribe(`${this.place.pushes}.>`, {
+      callback: (error, message) => {
+        if (!error) this.#takePush(message);
+      },
+    });
+    this.#read().catch((error: unknown) => {
+      log.error({ err: error, stream: this.place.name }, "could not apply an entry of the cluster");
+      abandon(`an entry of ${this.place.name} could not be applied`);
+    });
+  }
+
+  expect(seq: number): void {
+    if (seq <= this.known) return;
+    this.known = seq;
+    this.changes.notify();
+  }
+
+  /** Resolves with whether the entries up to `seq` were applied in time. */
+  reach(seq: number, timeoutMs?: number): Promise<boolean> {
+    this.expect(seq);
+    return this.changes.until(() => this.cursor >= seq, timeoutMs);
+  }
+
+  /** With `after`, NATS stores it only as the very next entry. After a failure it may be stored all the same. */
+  async append(topic: string, blob: Buffer, options: { timeoutMs: number; after?: number }): Promise<number> {
+    const { link, abandon } = this.connection;
+    const applied = this.cursor;
+    try {
+      const { seq } = await link.writer.publish(`${this.place.subjects}.${topic}`, blob, {
+        timeout: options.timeoutMs,
+        expect: { lastSequence: options.after },
+      });
+      this.trouble = undefined;
+      if (seq <= applied) abandon(`NATS has lost entries of ${this.place.name}`);
+      this.expect(seq);
+      return seq;
+    } catch (error) {
+      this.trouble = describeFailure(error);
+      this.#mayHaveMore ||= options.after !== undefined;
+      this.changes.notify();
+      throw error;
+    }
+  }
+
+  #takePush({ headers, subject, data }: Msg): void {
+    const seq = Number(headers?.get("Nats-Sequence"));
+    if (!(seq > this.cursor) || this.#pushed.has(seq)) return;
+    if (this.#pushedBytes < MAX_PUSHED_BYTES) {
+      this.#pushed.set(seq, stored(seq, subject, data));
+      this.#pushedBytes += data.length;
+    }
+    // Any NATS client can send a push, so its number is only a reason to look.
+    if (!this.#pushed.has(this.cursor + 1)) this.#mayHaveMore = true;
+    this.changes.notify();
+  }
+
+  async #read(): Promise<void> {
+    const hasPush = (): boolean => this.#pushed.has(this.cursor + 1);
+    const isBehind = (): boolean => this.#mayHaveMore || this.known > this.cursor;
+    while (await this.changes.until(() => hasPush() || isBehind())) {
+      const arrived = await this.changes.until(hasPush, PUSH_GRACE_MS);
+      if (this.connection.ended.aborted) return;
+      if (!arrived || !(await this.#applyPush())) await this.#fetchAll();
+    }
+  }
+
+  async #applyPush(): Promise<boolean> {
+    const next = this.#pushed.get(this.cursor + 1) as Stored;
+    const entry = this.reader.open(next);
+    if (entry !== undefined) await this.#apply(next, entry);
+    this.#pushed.delete(next.seq);
+    this.#pushedBytes -= next.blob.length;
+    this.#mayHaveMore = this.#pushed.size > 0;
+    return entry !== undefined;
+  }
+
+  async #fetchAll(): Promise<void> {
+    const pushedBefore = new Set(this.#pushed.keys());
+    this.#mayHaveMore = false;
+    do {
+      const found = await this.#fetchSome();
+      if (!found) return this.changes.pause(RETRY_MS);
+      if (found.length === 0) {
+        this.#dropPushes((seq) => pushedBefore.has(seq));
+        return this.known > this.cursor ? this.changes.pause(RETRY_MS) : undefined;
+      }
+      for (const next of found) {
+        if (next.seq <= this.cursor || this.connection.ended.aborted) continue;
+        if (next.seq > this.cursor + 1) this.reader.gap?.();
+        await this.#apply(next, this.reader.open(next));
+      }
+      this.#dropPushes((seq) => seq <= this.cursor);
+    } while (!this.#pushed.has(this.cursor + 1) && !this.connection.ended.aborted);
+  }
+
+  /** The next entries, with repeats where some are gone. `undefined` if NATS did not answer. */
+  async #fetchSome(): Promise<Stored[] | undefined> {
+    const { name, subjects } = this.place;
+    const length = Math.max(1, Math.min(MAX_FETCHES_AT_ONCE, this.known - this.cursor));
+    const queries = Array.from({ length }, (_, at) => ({ seq: this.cursor + 1 + at, next_by_subj: `${subjects}.>` }));
+    try {
+      const found: Stored[] = [];
+      const { streams } = this.connection.link.manager;
+      for (const message of await Promise.all(queries.map((query) => streams.getMessage(name, query)))) {
+        if (!message) break;
+        found.push(stored(message.seq, message.subject, message.data));
+      }
+      return found;
+    } catch (error) {
+      this.trouble = describeFailure(error);
+      return undefined;
+    }
+  }
+
+  async #apply(next: Stored, entry: T | undefined): Promise<void> {
+    if (entry === undefined) this.reader.forged?.(next);
+    else await this.reader.apply(entry, next);
+    this.cursor = next.seq;
+    this.known = Math.max(this.known, next.seq);
+    this.changes.notify();
+    if (performance.now() < this.#sliceEnd) return;
+    await nextTurn();
+    this.#sliceEnd = performance.now() + SLICE_MS;
+  }
+
+  #dropPushes(isUseless: (seq: number) => boolean): void {
+    for (const [seq, { blob }] of this.#pushed) {
+      if (!isUseless(seq)) continue;
+      this.#pushed.delete(seq);
+      this.#pushedBytes -= blob.length;
+    }
+  }
+}
+
+function stored(seq: number, subject: string, data: Uint8Array): Stored {
+  const topic = subject.slice(subject.lastIndexOf(".") + 1);
+  return { seq, topic, blob: Buffer.from(data.buffer, data.byteOffset, data.length) };
+}

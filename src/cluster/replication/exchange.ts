@@ -1,0 +1,190 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Master } from "../../master/context.js";
+import type { Fellow, Members } from "../membership/peers.js";
+import type { StreamPlace } from "../nats/layout.js";
+import type { Connection } from "../nats/stream.js";
+import { Feed } from "./feed.js";
+import { contentBytes, type Fact, isFact, type News, type Newsroom, subjectOf } from "./replicator.js";
+import type { State } from "./state.js";
+
+const PRESENCE_MS = 200;
+/** News that was on its way when the duty moved arrives within this. */
+const HANDOVER_MS = 500;
+const COPY_STEP = { facts: 200, bytes: 4 * 1024 * 1024 };
+const COPY_RETRY_MS = 5000;
+const COPY_FLUSH_MS = 30_000;
+/** In place of a boot: the member that founded the cluster gives all others what it knows. */
+const EVERYONE = "*";
+
+type Item =
+  | (News & { onDuty: boolean })
+  | { kind: "presence"; whole: boolean; came: string[]; went: string[] }
+  | { kind: "want"; from: string }
+  | { kind: "copy"; for: string; fact: Fact }
+  | { kind: "copied"; for: string };
+
+interface Parts {
+  master: Master;
+  newsroom: Newsroom;
+  state: State;
+  boot: string;
+  members(): Members;
+}
+
+/** This member's end of the feed: news, presence, and copies of the minion data for a member that lacks them. */
+export class Exchange {
+  readonly feed: Feed<Item>;
+  hasData = false;
+  /** While a copy is awaited: who was asked, and the facts that have changed since, of which the copy may be older. */
+  #wanting: { donor?: string; changed: Set<string> } | undefined;
+  readonly #presenceOf = new Map<string, Set<string>>();
+  #told = new Set<string>();
+  #presenceNews: "none" | "some" | "whole" = "whole";
+
+  constructor(
+    private readonly connection: Connection,
+    place: StreamPlace,
+    private readonly parts: Parts,
+  ) {
+    const { master, state, boot } = parts;
+    const drops = master.metrics.counter("brine_cluster_drops_total", "Returns and events that other members missed.");
+    this.feed = new Feed<Item>(connection, place, {
+      boot,
+      cachedir: master.config.salt.cachedir,
+      state: state.stream,
+      listeners: () => parts.members().all.map((fellow) => fellow.boot),
+      receive: (item, from) => this.#receive(item, from),
+      missedSome: () => this.#wantCopy(),
+      dropped: () => drops.inc(),
+    });
+  }
+
+  start({ founded }: { founded: boolean }): void {
+    const { presence } = this.parts.master;
+    this.hasData = true;
+    if (!this.feed.start()) this.#wantCopy();
+    void this.feed.keepMark(() => this.hasData);
+    if (founded) void this.#giveCopy(EVERYONE);
+
+    const noteChange = (): void => {
+      if (this.#presenceNews === "none") this.#presenceNews = "some";
+    };
+    presence.on("change", noteChange);
+    const timer = setInterval(() => this.#tellPresence(), PRESENCE_MS);
+    this.parts.members().on("joined", () => {
+      this.retellPresence();
+      // The feed can be ahead of the journal.
+      this.#sumPresence();
+    });
+    this.parts.members().on("gone", ({ boot }) => {
+      this.#presenceOf.delete(boot);
+      this.#sumPresence();
+    });
+    this.connection.ended.addEventListener("abort", () => {
+      clearInterval(timer);
+      presence.off("change", noteChange);
+      presence.elsewhere = new Set();
+    });
+  }
+
+  send(news: News): void {
+    if (isFact(news)) this.#wanting?.changed.add(subjectOf(news));
+    this.feed.send({ ...news, onDuty: this.parts.master.duty.held }, contentBytes(news));
+  }
+
+  /** For members that may have given this one up. */
+  retellPresence(): void {
+    this.#presenceNews = "whole";
+  }
+
+  /** Asks a member for the data if that is due. With none that has it, what this member has is all there is. */
+  review(fellows: readonly Fellow[]): void {
+    const wanting = this.#wanting;
+    const { cursor, place } = this.feed.stream;
+    if (!wanting || cursor < place.lastSeq || fellows.some(({ boot }) => boot === wanting.donor)) return;
+    wanting.donor = fellows.find(({ report }) => report.hasData)?.boot;
+    wanting.changed.clear();
+    if (wanting.donor) this.feed.send({ kind: "want", from: wanting.donor });
+    else this.#gotData();
+  }
+
+  #wantCopy(): void {
+    this.hasData = false;
+    this.#wanting = { changed: new Set() };
+  }
+
+  #gotData(): void {
+    this.hasData = true;
+    this.#wanting = undefined;
+  }
+
+  #receive(item: Item, from: { boot: string; live: boolean }): void {
+    const { boot, newsroom } = this.parts;
+    const { duty } = this.parts.master;
+    if (item.kind === "presence") {
+      if (from.live) this.#notePresence(from.boot, item);
+    } else if (item.kind === "want") {
+      if (item.from === boot) void this.#giveCopy(from.boot);
+    } else if (item.kind === "copy") {
+      const wanted = item.for === boot && this.#wanting?.changed.has(subjectOf(item.fact)) === false;
+      if (wanted || item.for === EVERYONE) newsroom.apply(item.fact, false);
+    } else if (item.kind === "copied") {
+      if (item.for === boot && from.boot === this.#wanting?.donor) this.#gotData();
+    } else {
+      if (isFact(item)) this.#wanting?.changed.add(subjectOf(item));
+      // A member that lost the duty while it was cut off has already reacted to these itself.
+      const isStale = item.onDuty && duty.heldForMs > HANDOVER_MS;
+      newsroom.apply(item, from.live && !isStale);
+    }
+  }
+
+  async #giveCopy(to: string): Promise<void> {
+    const { ended, log } = this.connection;
+    let step = { facts: 0, bytes: 0 };
+    try {
+      for (const fact of this.parts.newsroom.facts()) {
+        const bytes = contentBytes(fact);
+        // That the founder knows nothing of a minion is no reason for another to forget it.
+        if (to === EVERYONE && fact.kind === "data" && bytes === 0) continue;
+        this.feed.send({ kind: "copy", for: to, fact }, bytes);
+        step = { facts: step.facts + 1, bytes: step.bytes + bytes };
+        if (step.facts < COPY_STEP.facts && step.bytes < COPY_STEP.bytes) continue;
+        while (!(await this.feed.flushed(COPY_FLUSH_MS))) if (ended.aborted) return;
+        step = { facts: 0, bytes: 0 };
+      }
+    } catch (error) {
+      log.error({ err: error }, "could not give another member all of the minion data");
+      // It stays unready meanwhile, or it would take what is unreadable here for absent.
+      await sleep(COPY_RETRY_MS, undefined, { ref: false });
+      if (ended.aborted) return;
+      if (this.parts.members().has(to)) return this.#giveCopy(to);
+    }
+    this.feed.send({ kind: "copied", for: to });
+  }
+
+  #tellPresence(): void {
+    if (this.#presenceNews === "none") return;
+    const whole = this.#presenceNews === "whole";
+    const before = whole ? new Set<string>() : this.#told;
+    const now = new Set(this.parts.master.presence.connectedHere());
+    const [came, went] = [[...now].filter((id) => !before.has(id)), [...before].filter((id) => !now.has(id))];
+    this.#told = now;
+    this.#presenceNews = "none";
+    const count = came.length + went.length;
+    if (whole || count > 0) this.feed.send({ kind: "presence", whole, came, went }, count * 32);
+  }
+
+  #notePresence(boot: string, { whole, came, went }: Extract<Item, { kind: "presence" }>): void {
+    const ids = (whole ? undefined : this.#presenceOf.get(boot)) ?? new Set<string>();
+    for (const id of came) ids.add(id);
+    for (const id of went) ids.delete(id);
+    this.#presenceOf.set(boot, ids);
+    this.#sumPresence();
+  }
+
+  #sumPresence(): void {
+    const members = this.parts.members();
+    const lists = [...this.#presenceOf].filter(([boot]) => members.has(boot)).map(([, ids]) => [...ids]);
+    this.parts.master.presence.elsewhere = new Set(lists.flat());
+  }
+}

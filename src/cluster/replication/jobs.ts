@@ -1,0 +1,101 @@
+import { reportUndelivered, sendToSubscribers } from "../../jobs/publication.js";
+import type { Master } from "../../master/context.js";
+import type { OutgoingJob, Undelivered } from "../../master/role.js";
+import { throttled } from "../../observability/log.js";
+import { PublicationQueue, type Waiting } from "../../transport/publish/queue.js";
+
+/** A job's serial is its beat's place in the journal times this, plus its place in the beat. */
+const JOBS_PER_BEAT = 64;
+const BYTES_PER_BEAT = 384 * 1024;
+
+interface Queued {
+  job: OutgoingJob;
+  sizeBytes: number;
+}
+
+/** Jobs on their way from this member into the journal, and from the journal to this member's publish port. */
+export class ClusterJobs {
+  readonly #queue: PublicationQueue<Queued>;
+  #inFlight: Waiting<Queued>[] = [];
+  readonly #logUndelivered;
+  /** Set once a stopping member has handed its minions over, so that later jobs are none of its business. */
+  portIsClosed = false;
+
+  constructor(
+    private readonly master: Master,
+    private readonly memberName: string,
+    whyWaiting: () => string,
+  ) {
+    const { queue_length, backlog_bytes, expire_seconds } = master.config.brine.publish;
+    const limits = { maxLength: queue_length, maxBytes: backlog_bytes, maxWaitMs: expire_seconds * 1000 };
+    this.#queue = new PublicationQueue({ ...limits, whyWaiting });
+    this.#logUndelivered = throttled(master.log, "error");
+  }
+
+  get waiting(): number {
+    return this.#queue.length + this.#inFlight.length;
+  }
+
+  /** Whether the next beat would have jobs to carry. */
+  get unwritten(): boolean {
+    return this.#queue.length > 0 && this.#inFlight.length === 0;
+  }
+
+  async add(job: OutgoingJob): Promise<Undelivered | undefined> {
+    const delivery = await this.#queue.add({ job, sizeBytes: job.load.length });
+    if (delivery.sent) return undefined;
+    this.#report(job, delivery);
+    return delivery;
+  }
+
+  take(): OutgoingJob[] {
+    for (let bytes = 0; this.#inFlight.length < JOBS_PER_BEAT && bytes < BYTES_PER_BEAT && this.#queue.first(); ) {
+      const waiting = this.#queue.shift() as Waiting<Queued>;
+      this.#inFlight.push(waiting);
+      bytes += waiting.publication.sizeBytes;
+    }
+    return this.#inFlight.map(({ publication }) => publication.job);
+  }
+
+  settle(written: boolean): void {
+    const taken = this.#inFlight.splice(0);
+    if (written) for (const waiting of taken) waiting.resolve({ sent: true });
+    else this.#queue.putBack(taken);
+  }
+
+  /** For when the journal will no longer be read. */
+  giveUpInFlight(): void {
+    const detail = "NATS did not confirm it; it is not sent again, since minions may have it";
+    for (const waiting of this.#inFlight.splice(0)) waiting.resolve({ sent: false, reason: "uncertain", detail });
+  }
+
+  refuseWaiting(): void {
+    this.#queue.refuseAll({ sent: false, reason: "stopping", detail: "the master stopped before it could send it" });
+  }
+
+  receive(jobs: OutgoingJob[], seq: number, fresh: boolean): void {
+    const { master } = this;
+    if (this.portIsClosed) return;
+    // Other members may have sent it, so whatever went wrong here, the job's fate is uncertain.
+    const missed = (why: string) =>
+      ({ reason: "uncertain", detail: `${this.memberName} did not send it: ${why}` }) as const;
+    for (const [index, job] of jobs.entries()) {
+      if (fresh) {
+        void sendToSubscribers(master, job, () => seq * JOBS_PER_BEAT + index).then((delivery) => {
+          if (!delivery.sent) reportUndelivered(master, job.jid, missed(delivery.detail));
+        });
+      } else if (master.publisher.subscriberCount > 0) {
+        this.#report(job, missed("it came from NATS too late"));
+      }
+    }
+  }
+
+  #report({ jid }: OutgoingJob, { reason, detail }: { reason: string; detail: string }): void {
+    const { log, metrics } = this.master;
+    const facts = { publication: jid, reason, detail };
+    if (reason === "queue-full") this.#logUndelivered(reason, facts, "a publication was not delivered");
+    else log.error(facts, "a publication was not delivered");
+    metrics.counter("brine_publications_total", "Publications, sent or why not.", ["outcome"]).labels(reason).inc();
+    reportUndelivered(this.master, jid, { reason, detail });
+  }
+}

@@ -1,0 +1,79 @@
+import { createHash } from "node:crypto";
+import { StateFile } from "../../os/state-file.js";
+import { acceptedPem } from "./key-record.js";
+import type { State } from "./state.js";
+
+const REVOKED_REMEMBERED = 10_000;
+
+interface Stored {
+  streamId: string;
+  cursor: number;
+  savedAt: number;
+  /** Tells the folders that it was saved for from a copy of them. */
+  folders?: string;
+  revoked: [id: string, digest: string][];
+}
+
+const digestOf = (pem: string): string => createHash("sha256").update(pem).digest("base64url");
+
+/**
+ * How far a member's key folders had followed the cluster, kept beside them so that a backup holds both. It also names
+ * the keys that were taken away, which must stay away even if NATS loses its record of that.
+ */
+export class KeyMark {
+  /** `founder` brings its keys to the cluster, those of a `newcomer` count for nothing, and `member` is back. */
+  readonly standing: "founder" | "newcomer" | "member";
+  readonly cursor: number;
+  readonly savedAt: number;
+  /** The folders are a copy, or an empty mount point, so nothing that they hold or lack is a decision. */
+  readonly isCopy: boolean;
+  readonly #folders: string;
+  readonly #file: StateFile<Stored>;
+  readonly #revoked: Map<string, string>;
+  #savedCursor = -1;
+
+  /** `state` has been read to its end. */
+  constructor(
+    pkiDir: string,
+    folders: string,
+    private readonly state: State,
+  ) {
+    this.#file = new StateFile(pkiDir, "cluster-keys");
+    const read = this.#file.read();
+    const found = typeof read === "string" ? undefined : read;
+    const { place, cursor } = state.stream;
+    const isCurrent = found?.streamId === place.id && found.cursor > 0 && found.cursor <= cursor;
+    // The AES key is written after a founder's last key, so a cluster without one is still being founded.
+    const hasKeys = [...state.keys.values()].some(({ record, revoked }) => revoked || acceptedPem(record));
+    this.standing = isCurrent ? "member" : !found && state.secret && hasKeys ? "newcomer" : "founder";
+    this.cursor = isCurrent ? found.cursor : 0;
+    this.savedAt = isCurrent ? found.savedAt : 0;
+    this.#folders = folders;
+    this.isCopy = (found?.folders ?? folders) !== folders;
+    this.#revoked = new Map(found?.revoked);
+    // Saved first, so that a start that is cut short goes on bringing the keys.
+    if (this.standing === "founder") this.#write(0);
+  }
+
+  wasRevoked(id: string, pem: string | undefined): boolean {
+    return pem !== undefined && this.#revoked.has(id) && this.#revoked.get(id) === digestOf(pem);
+  }
+
+  /** Notes what the folders now hold of an id that the cluster has an entry for. */
+  note(id: string, accepted: string | undefined): void {
+    const revoked = this.state.keys.get(id)?.revoked?.pem;
+    if (revoked !== undefined) this.#revoked.set(id, digestOf(revoked));
+    if (this.wasRevoked(id, accepted)) this.#revoked.delete(id);
+  }
+
+  save(cursor: number): void {
+    if (cursor > this.#savedCursor) this.#write(cursor);
+  }
+
+  #write(cursor: number): void {
+    const revoked = [...this.#revoked].slice(-REVOKED_REMEMBERED);
+    const streamId = this.state.stream.place.id;
+    this.#file.write({ streamId, cursor, savedAt: Date.now(), folders: this.#folders, revoked });
+    this.#savedCursor = cursor;
+  }
+}

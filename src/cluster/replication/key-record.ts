@@ -1,0 +1,44 @@
+import type { MinionKeys, StoredKey } from "../../keys/minion-keys.js";
+
+/** All that the key folders hold for one id. */
+export interface KeyRecord {
+  key?: StoredKey | undefined;
+  denied?: string | undefined;
+}
+
+/** When two members change one id at once, taking a key away beats accepting it, which beats asking. */
+const WEIGHT = { pending: 1, accepted: 2, rejected: 3, deleted: 3 };
+
+const weightOf = (key: StoredKey | undefined): number => WEIGHT[key?.state ?? "deleted"];
+
+export function sameKey(a: StoredKey | undefined, b: StoredKey | undefined): boolean {
+  return a?.state === b?.state && a?.pem === b?.pem;
+}
+
+export function sameRecord(a: KeyRecord, b: KeyRecord): boolean {
+  return sameKey(a.key, b.key) && a.denied === b.denied;
+}
+
+export function acceptedPem({ key }: KeyRecord): string | undefined {
+  return key?.state === "accepted" ? key.pem : undefined;
+}
+
+/** Joins what this member's folders and the cluster have each made of `base`. */
+export function merge(base: KeyRecord, here: KeyRecord, shared: KeyRecord): KeyRecord {
+  const keepOwn =
+    sameKey(shared.key, base.key) || (!sameKey(here.key, base.key) && weightOf(here.key) > weightOf(shared.key));
+  return { key: keepOwn ? here.key : shared.key, denied: shared.denied === base.denied ? here.denied : shared.denied };
+}
+
+/** Throws if the disk cannot tell. */
+export function readRecord(keys: MinionKeys, id: string): KeyRecord {
+  return { key: keys.lookUp(id), denied: keys.lookUpDenied(id) };
+}
+
+export function writeRecord(keys: MinionKeys, id: string, from: KeyRecord, to: KeyRecord): void {
+  if (to.denied === undefined && from.denied !== undefined) keys.remove(id, ["denied"]);
+  else if (to.denied !== undefined && to.denied !== from.denied) keys.store(id, "denied", to.denied);
+  if (sameKey(from.key, to.key)) return;
+  if (to.key) keys.store(id, to.key.state, to.key.pem);
+  else keys.remove(id, ["pending", "accepted", "rejected"]);
+}

@@ -1,0 +1,47 @@
+import { type Logger, throttled } from "../../observability/log.js";
+import { StateFile } from "../../os/state-file.js";
+import type { StreamPlace } from "../nats/layout.js";
+
+const SAVE_AFTER_MS = 250;
+
+interface Mark {
+  journalId: string;
+  seq: number;
+}
+
+/**
+ * The place in the journal of the last job. If NATS loses the journal's end, serials would fall, and minions would drop
+ * every job in silence until the AES key changes.
+ */
+export class SerialMark {
+  readonly #file: StateFile<Mark>;
+  readonly #warn;
+  #mark: Mark | undefined;
+  #timer: NodeJS.Timeout | undefined;
+
+  constructor(cachedir: string, log: Logger) {
+    this.#file = new StateFile(cachedir, "cluster-serial");
+    this.#warn = throttled(log, "error");
+    const found = this.#file.read();
+    this.#mark = typeof found === "string" ? undefined : found;
+  }
+
+  isBeyond({ id, lastSeq }: StreamPlace): boolean {
+    return this.#mark?.journalId === id && this.#mark.seq > lastSeq;
+  }
+
+  note({ id }: StreamPlace, seq: number): void {
+    this.#mark = { journalId: id, seq };
+    this.#timer ??= setTimeout(() => this.save(), SAVE_AFTER_MS);
+  }
+
+  save(): void {
+    clearTimeout(this.#timer);
+    this.#timer = undefined;
+    try {
+      if (this.#mark) this.#file.write(this.#mark);
+    } catch (error) {
+      this.#warn("write", { err: error }, "could not note the serial of the last job");
+    }
+  }
+}

@@ -1,0 +1,187 @@
+// Tells the CLIs who is there, and what the master knows about a minion that is silent.
+import { statSync } from "node:fs";
+import type { Diagnosis } from "../client/why.js";
+import type { Refusal, Sighting } from "../fleet/presence.js";
+import { isKeyFileName } from "../keys/folders.js";
+import type { Master } from "../master/context.js";
+import { toPlain, type Value } from "../python-compat/value.js";
+import { Targets } from "../targeting/targets.js";
+import type { Subscriber } from "../transport/publish/roster.js";
+import { inTimeSlices } from "../util/time-slices.js";
+import { unpack } from "../wire/codec.js";
+
+type Finding = Omit<Diagnosis, "id">;
+
+interface UndeliveredJob {
+  jid: string;
+  detail: string;
+  at: number;
+}
+
+const timeOf = (epochMs: number): string => new Date(epochMs).toISOString().replace(/T(.*)\.\d+Z/, " $1 UTC");
+
+function refusalFinding({ reason, version, detail, at }: Refusal, master: Master): Finding {
+  const causes = {
+    "protocol-version": `it speaks protocol ${version} and minimum_auth_version is ${master.dialect.minimumAuthVersion}; upgrade it`,
+    "protocol-downgrade": `it spoke protocol ${version} with a key that has used protocol 3; upgrade it, or delete and accept its key`,
+    "max-minions": `max_minions (${master.config.salt.max_minions}) was reached`,
+    algorithm: detail,
+    decryption: detail,
+  };
+  return { reason, detail: `refused at ${timeOf(at)}: ${causes[reason]}` };
+}
+
+/** One look at the master's state, shared by all the minions of a question. */
+class Inquiry {
+  readonly #subscribersAt = new Map<string, Subscriber[]>();
+  readonly #connectedAt = new Map<string, number>();
+  readonly #denied: Set<string>;
+  readonly #missedJob: Set<Value>;
+
+  constructor(
+    private readonly master: Master,
+    private readonly undelivered: UndeliveredJob | undefined,
+  ) {
+    for (const subscriber of master.publisher.subscribers()) {
+      const others = this.#subscribersAt.get(subscriber.address) ?? [];
+      this.#subscribersAt.set(subscriber.address, others);
+      others.push(subscriber);
+    }
+    for (const id of master.presence.connectedHere()) {
+      const address = master.presence.get(id)?.address ?? "";
+      this.#connectedAt.set(address, (this.#connectedAt.get(address) ?? 0) + 1);
+    }
+    this.#denied = new Set(master.keys.folders.list("denied"));
+    const minions = undelivered && master.jobCache.job(undelivered.jid)?.get("Minions");
+    this.#missedJob = new Set(Array.isArray(minions) ? minions : []);
+  }
+
+  *diagnose(ids: string[], into: Diagnosis[]): Generator<void> {
+    for (const id of ids) yield void into.push({ id, ...(this.#admission(id) ?? this.#connections(id)) });
+  }
+
+  #admission(id: string): Finding | undefined {
+    const { keys, presence } = this.master;
+    if (keys.rejectedIds.has(id)) {
+      return { reason: "key-rejected", detail: 'its key is rejected; "brine-key --include-rejected -a" accepts it' };
+    }
+    const refusal = presence.isConnected(id) ? undefined : presence.lastRefusal(id);
+    if (refusal) return refusalFinding(refusal, this.master);
+    if (keys.pendingIds.has(id))
+      return { reason: "key-pending", detail: 'its key is pending; "brine-key -a" accepts it' };
+    const deniedAt = this.#deniedAt(id);
+    if (deniedAt !== undefined) {
+      const cause = 'another host has the same id, or this one has a new key; compare them with "brine-key -f"';
+      return {
+        reason: "key-denied",
+        detail: `a different key for this id was denied at ${timeOf(deniedAt)}: ${cause}`,
+      };
+    }
+    if (keys.acceptedIds.has(id)) return undefined;
+    return { reason: "no-key", detail: "the master has no key for this id, in any state" };
+  }
+
+  /** A denied key stays on disk for good, so it counts only if the accepted one has not been heard from since. */
+  #deniedAt(id: string): number | undefined {
+    const { keys, presence } = this.master;
+    if (!this.#denied.has(id) || !isKeyFileName(id) || presence.isConnected(id)) return undefined;
+    const deniedAt = statSync(keys.folders.path("denied", id), { throwIfNoEntry: false })?.mtimeMs ?? 0;
+    const mattersAfter = keys.acceptedIds.has(id) ? (presence.get(id)?.lastSeenAt ?? this.master.startedAt) : 0;
+    return deniedAt > mattersAfter ? deniedAt : undefined;
+  }
+
+  #connections(id: string): Finding {
+    const { presence, publisher, role, startedAt } = this.master;
+    const sighting = presence.get(id);
+    if (!sighting?.connected && presence.isConnected(id)) {
+      return { reason: "elsewhere", detail: "it is connected to another master of the cluster, which knows more" };
+    }
+    if (sighting && !sighting.connected) {
+      const detail = `disconnected at ${timeOf(sighting.disconnectedAt ?? sighting.lastSeenAt)}, from ${sighting.address}`;
+      return { reason: "disconnected", detail, offline: this.#isOffline(sighting) };
+    }
+    const { undelivered } = this;
+    if (undelivered && this.#missedJob.has(id) && undelivered.at > (sighting?.lastSeenAt ?? 0)) {
+      return { reason: "undelivered", detail: `job ${undelivered.jid} was undelivered (${undelivered.detail})` };
+    }
+    if (!sighting) return { reason: "not-seen", detail: `not seen since the master started at ${timeOf(startedAt)}` };
+    const delay = publisher.doubt ?? role.holdReason;
+    return delay
+      ? { reason: "jobs-held", detail: `the master is not sending jobs just now: ${delay}` }
+      : this.#subscription(sighting);
+  }
+
+  /** A subscriber has no name, so where minions share an address the master cannot tell them apart. */
+  #subscription(sighting: Sighting): Finding {
+    const { address } = sighting;
+    if (this.master.config.brine.cluster.nats.length > 0) {
+      const detail = `it calls in here, last at ${timeOf(sighting.lastSeenAt)}; in a cluster the master cannot tell where it subscribes`;
+      return { reason: "connected", detail };
+    }
+    const port = `port ${this.master.config.salt.publish_port}`;
+    const subscribers = this.#subscribersAt.get(address) ?? [];
+    const minions = this.#connectedAt.get(address) ?? 1;
+    if (subscribers.length === 0) {
+      const detail = `it calls in from ${address}, but nothing there is subscribed on ${port}; check firewalls on the way to that port`;
+      return { reason: "not-subscribed", detail, offline: this.#isOffline(sighting) };
+    }
+    const behind = subscribers.find(({ slow }) => slow) ?? subscribers.find(({ backlogBytes }) => backlogBytes > 0);
+    if (behind) {
+      const who =
+        subscribers.length === 1
+          ? "it"
+          : `one of ${subscribers.length} subscribers at its address, which cannot be told apart,`;
+      return {
+        reason: "backed-up",
+        detail: `backed up: ${who} has not taken ${behind.backlogBytes} bytes sent to ${address}`,
+      };
+    }
+    if (subscribers.length < minions) {
+      const detail = `cannot tell: of ${minions} minions that call in from ${address}, only ${subscribers.length} subscribe on ${port}`;
+      return { reason: "unknown", detail };
+    }
+    const detail = `connected and subscribed, last heard at ${timeOf(sighting.lastSeenAt)}; if it is silent, the master cannot tell why`;
+    return { reason: "connected", detail };
+  }
+
+  #isOffline({ address }: Sighting): boolean {
+    return this.#subscribersAt.size > 0 && !this.#subscribersAt.has(address);
+  }
+}
+
+/** The ids that a target means, with those that it would mean if they had been let in. */
+function idsOf(master: Master, { tgt, tgtType, delimiter }: Record<string, unknown>): string[] {
+  const { config, data, keys } = master;
+  const target = Array.isArray(tgt) ? tgt.map(String) : String(tgt);
+  const options = { delimiter: typeof delimiter === "string" ? delimiter : undefined };
+  const accepted = master.targets.resolve(target, String(tgtType), options);
+  if (accepted.refusal) throw accepted.refusal;
+  // One that is refused before it can leave a key is found only by its exact id.
+  const named = typeof target === "string" && master.presence.lastRefusal(target) ? [target] : [];
+  const others = new Set([...keys.pendingIds, ...keys.rejectedIds, ...keys.folders.list("denied"), ...named]);
+  const waiting = new Targets({ config, data, accepted: () => others }).resolve(target, String(tgtType), {
+    ...options,
+    greedy: false,
+  });
+  return [...new Set([...accepted.minions, ...accepted.missing, ...waiting.minions])].sort();
+}
+
+export function installWhy(master: Master): void {
+  const { bus, control, presence, publisher } = master;
+  let lastUndelivered: UndeliveredJob | undefined;
+  bus.on("event", ({ tag, data }) => {
+    if (!tag.endsWith("/undelivered") || !/^salt\/job\/[^/]+\/undelivered$/.test(tag)) return;
+    const { jid, detail } = toPlain(unpack(data)) as Record<string, unknown>;
+    lastUndelivered = { jid: String(jid), detail: String(detail), at: Date.now() };
+  });
+
+  control.handle("present", () => presence.connectedIds().map((id) => [id, presence.get(id)?.address ?? null]));
+  control.handle("why", async (args) => {
+    const ids = Array.isArray(args.ids) ? args.ids.map(String) : idsOf(master, args);
+    if (ids.length > 0) await publisher.roster.survey();
+    const diagnoses: Diagnosis[] = [];
+    // A caller that asks by ids has followed its own job, and an older one would only mislead it.
+    await inTimeSlices(new Inquiry(master, args.ids ? undefined : lastUndelivered).diagnose(ids, diagnoses));
+    return diagnoses;
+  });
+}

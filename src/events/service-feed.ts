@@ -1,0 +1,158 @@
+import type { Socket } from "node:net";
+import type { Backlog, Taken } from "./backlog.js";
+import { encodeRecord } from "./saved-backlog.js";
+
+/** What a service says, a byte each. The other end is python/brine_salt/feed.py. */
+const Word = { next: 0x4e, taken: 0x54, done: 0x44, failed: 0x46, halted: 0x48, begun: 0x2b, finished: 0x2d } as const;
+const BATCH = { events: 32, bytes: 1024 * 1024 };
+/** An engine that has run for this long without reading events is not one that does. */
+const NO_READER_AFTER_MS = 60_000;
+
+/**
+ * Hands a backlog to one service as it asks for more. The service confirms each event just before it acts on it, so
+ * after its death exactly the unconfirmed ones go to its successor.
+ */
+export class EventFeed {
+  readonly backlog: Backlog;
+  readonly #alwaysReads: boolean;
+  #socket: Socket | undefined;
+  #unconfirmed: Taken[] = [];
+  #wantsMore = false;
+  #acting = 0;
+  /** Runner and wheel reactions, which go on beside the reading. */
+  #unfinished = 0;
+  #isHeld = false;
+  #hasHalted = false;
+  #isSendDue = false;
+  #hasRead: boolean;
+  #unreadSince: number | undefined;
+  #owedSince = 0;
+
+  constructor(backlog: Backlog, { alwaysReads }: { alwaysReads: boolean }) {
+    this.backlog = backlog;
+    this.#alwaysReads = alwaysReads;
+    this.#hasRead = backlog.size > 0;
+  }
+
+  get isHeld(): boolean {
+    return this.#isHeld;
+  }
+
+  /** Whether a running service has events left. */
+  get isCatchingUp(): boolean {
+    return this.#socket !== undefined && this.hasWork;
+  }
+
+  /** Whether stopping the service now would interrupt something. */
+  get isBusy(): boolean {
+    return this.#socket !== undefined && (this.#unfinished > 0 || !(this.#isHeld ? this.#hasHalted : this.#wantsMore));
+  }
+
+  /** Whether the service is known to read events, and has some left to take or finish. */
+  get hasWork(): boolean {
+    return this.#isReader && (this.backlog.ready > 0 || this.isBusy);
+  }
+
+  /** For how long events have waited with no word from the service. */
+  get silentMs(): number {
+    const owes = this.#socket !== undefined && !this.#wantsMore && this.backlog.size > 0;
+    return owes ? performance.now() - this.#owedSince : 0;
+  }
+
+  add(sender: string, event: Buffer): void {
+    if (this.#unreadSince !== undefined && performance.now() - this.#unreadSince > NO_READER_AFTER_MS) {
+      for (const _ of this.backlog.drain());
+      return;
+    }
+    if (!this.backlog.add(sender, event)) {
+      if (this.#isReader) this.backlog.noteLoss("full", { sender });
+    } else if (this.#wantsMore && !this.#isSendDue) {
+      // The events of one turn of the loop leave in one write.
+      this.#isSendDue = true;
+      setImmediate(() => this.#send());
+    }
+  }
+
+  /** Events are kept for a reader for as long as it is down. */
+  noteRunning(isRunning: boolean): void {
+    if (this.#alwaysReads || this.#socket) return;
+    if (isRunning) this.#unreadSince ??= performance.now();
+    else if (this.#hasRead) this.#unreadSince = undefined;
+  }
+
+  attach(socket: Socket, firstWords: Buffer): void {
+    this.detach();
+    this.#socket = socket;
+    this.#hasRead = true;
+    this.#unreadSince = undefined;
+    socket.on("data", (words: Buffer) => this.#hear(words));
+    socket.on("close", () => this.#socket === socket && this.detach());
+    if (this.#isHeld) socket.end();
+    this.#hear(firstWords);
+  }
+
+  detach(): void {
+    if (!this.#socket) return;
+    this.#socket.destroy();
+    this.#socket = undefined;
+    this.backlog.putBack(this.#unconfirmed.splice(0));
+    this.backlog.noteLoss("interrupted", { count: Math.max(this.#unfinished, this.#acting) });
+    [this.#unfinished, this.#acting, this.#wantsMore, this.#hasHalted] = [0, 0, false, false];
+    this.noteRunning(true);
+  }
+
+  /** The service finishes the event that it is on, and takes no other. */
+  hold(): void {
+    this.#isHeld = true;
+    this.#socket?.end();
+  }
+
+  /** For the process that follows the one that was held. */
+  release(): void {
+    this.detach();
+    this.#isHeld = false;
+  }
+
+  get #isReader(): boolean {
+    return this.#alwaysReads || this.#hasRead;
+  }
+
+  #hear(words: Buffer): void {
+    this.#owedSince = performance.now();
+    for (const word of words) {
+      if (word === Word.begun) this.#unfinished++;
+      else if (word === Word.finished) this.#unfinished--;
+      else if (word === Word.next) this.#wantsMore = true;
+      else if (word === Word.halted) this.#hasHalted = true;
+      else if (word === Word.done) this.#acting = 0;
+      else if (word === Word.failed) {
+        this.backlog.noteLoss("interrupted", { count: this.#acting });
+        this.#acting = 0;
+      } else if (word === Word.taken) {
+        const taken = this.#unconfirmed.shift();
+        if (taken) this.backlog.settle(taken);
+        this.#acting++;
+      }
+    }
+    this.#send();
+  }
+
+  /** Only on request: a write to a dead service would close the socket with its last confirmations unread. */
+  #send(): void {
+    this.#isSendDue = false;
+    if (!this.#wantsMore || !this.#socket?.writable) return;
+    const records: Buffer[] = [];
+    let bytes = 0;
+    for (let left = Math.min(this.backlog.ready, BATCH.events); left > 0 && bytes < BATCH.bytes; left--) {
+      const taken = this.backlog.take();
+      if (!taken) break;
+      this.#unconfirmed.push(taken);
+      records.push(encodeRecord(taken));
+      bytes += taken.bytes.length;
+    }
+    if (records.length === 0) return;
+    this.#wantsMore = false;
+    this.#owedSince = performance.now();
+    this.#socket.write(Buffer.concat([Buffer.of(records.length), ...records]));
+  }
+}

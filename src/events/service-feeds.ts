@@ -1,0 +1,128 @@
+import { createServer, type Socket } from "node:net";
+import { join } from "node:path";
+import type { Config } from "../config/config.js";
+import type { CheckResult } from "../observability/checks.js";
+import { listenOnPath } from "../os/unix-socket.js";
+import { pyStr, pyTruthy } from "../python-compat/builtins.js";
+import { isDict } from "../python-compat/value.js";
+import { waitAtMost } from "../util/deadline.js";
+import { Backlog, type BacklogParts, MASTER, SIGN_INS } from "./backlog.js";
+import { type BusEvent, TAG_END } from "./frames.js";
+import { restoreBacklog, saveBacklog } from "./saved-backlog.js";
+import { EventFeed } from "./service-feed.js";
+
+const FEED_SOCKET = "brine_events.ipc";
+const REACTOR = "engine reactor";
+const EVENT_RETURN = "event_return";
+const HUNG_AFTER_MS = 10_000;
+const DRAIN_MS = 3000;
+const FINISH_MS = 3000;
+/** The master fires these, but at the pace of the minion that they name. */
+const CAUSED_BY_MINION = /^(?:syndic|(?:minion|resource)\/refresh)\/([^/]{1,255})/;
+
+/** The services that may read events, named as in python/brine_salt/services.py. */
+function readerNames({ raw }: Config): string[] {
+  const written = raw.get("engines");
+  const entries = isDict(written) ? [...written.keys()] : Array.isArray(written) ? written : [];
+  const names: string[] = [];
+  for (const [index, entry] of entries.entries()) {
+    const name = `engine ${pyStr(isDict(entry) ? ([...entry.keys()][0] ?? null) : entry)}`;
+    names.push(names.includes(name) ? `${name} (${index + 1})` : name);
+  }
+  if (pyTruthy(raw.get("reactor")) && !names.includes(REACTOR)) names.push(REACTOR);
+  if (pyTruthy(raw.get("event_return"))) names.push(EVENT_RETURN);
+  return names;
+}
+
+function senderOf({ tag, sender }: BusEvent): string {
+  return sender ?? (tag === "salt/auth" ? SIGN_INS : (CAUSED_BY_MINION.exec(tag)?.[1] ?? MASTER));
+}
+
+/** Keeps every event for the reactor, the engines and event_return, whether they are running or not. */
+export class EventFeeds {
+  readonly #config: Config;
+  readonly #parts: BacklogParts;
+  readonly #feeds = new Map<string, EventFeed>();
+  readonly #server = createServer((socket) => this.#greet(socket));
+
+  constructor(config: Config, parts: BacklogParts) {
+    this.#config = config;
+    this.#parts = parts;
+    for (const name of readerNames(config)) {
+      const alwaysReads = name === REACTOR || name === EVENT_RETURN;
+      const backlog = new Backlog(name, parts);
+      restoreBacklog(backlog, config.salt.cachedir);
+      this.#feeds.set(name, new EventFeed(backlog, { alwaysReads }));
+    }
+  }
+
+  /** The services that have events left to take or finish. */
+  get withWork(): string[] {
+    return [...this.#feeds].filter(([, feed]) => feed.hasWork).map(([name]) => name);
+  }
+
+  async start(): Promise<void> {
+    if (this.#feeds.size === 0) return;
+    await listenOnPath(this.#server, join(this.#config.salt.sock_dir, FEED_SOCKET));
+    this.#server.on("error", (error) => this.#parts.log.warn({ err: error }, "the event feed could not accept"));
+  }
+
+  add(event: BusEvent): void {
+    if (this.#feeds.size === 0) return;
+    const [sender, bytes] = [senderOf(event), Buffer.concat([Buffer.from(event.tag + TAG_END), event.data])];
+    for (const feed of this.#feeds.values()) feed.add(sender, bytes);
+  }
+
+  noteState(service: string, state: string): void {
+    this.#feeds.get(service)?.noteRunning(state !== "ended");
+  }
+
+  /** Lets the services catch up for a moment, and then brings them to a halt between two events. */
+  async hold({ enginesOnly = false } = {}): Promise<void> {
+    const spared = enginesOnly ? this.#feeds.get(EVENT_RETURN) : undefined;
+    const feeds = [...this.#feeds.values()].filter((feed) => feed !== spared && !feed.isHeld);
+    await waitAtMost(DRAIN_MS, () => !feeds.some((feed) => feed.isCatchingUp));
+    for (const feed of feeds) feed.hold();
+    await waitAtMost(FINISH_MS, () => !feeds.some((feed) => feed.isBusy));
+  }
+
+  /** Once the services that were held have ended. */
+  release(): void {
+    for (const feed of this.#feeds.values()) {
+      feed.release();
+      feed.noteRunning(false);
+    }
+  }
+
+  /** Once the services have ended. */
+  stop(): void {
+    this.#server.close();
+    for (const feed of this.#feeds.values()) {
+      if (feed.hasWork) saveBacklog(feed.backlog, this.#config.salt.cachedir, this.#parts.log);
+    }
+  }
+
+  get trouble(): CheckResult | undefined {
+    for (const [name, { backlog, silentMs }] of this.#feeds) {
+      if (silentMs <= HUNG_AFTER_MS) continue;
+      const detail = `${name} has taken no event for ${Math.round(silentMs / 1000)} s, and ${backlog.size} wait`;
+      return { ok: false, detail };
+    }
+    return [...this.#feeds.values()].find(({ backlog }) => backlog.recentLoss)?.backlog.recentLoss;
+  }
+
+  status() {
+    return Object.fromEntries([...this.#feeds].map(([name, { backlog }]) => [name, backlog.size]));
+  }
+
+  /** A service opens with its name on a line, in one write. */
+  #greet(socket: Socket): void {
+    socket.on("error", () => socket.destroy());
+    socket.once("data", (chunk: Buffer) => {
+      const end = chunk.indexOf("\n");
+      const feed = this.#feeds.get(chunk.toString("utf8", 0, end));
+      if (feed) feed.attach(socket, chunk.subarray(end + 1));
+      else socket.destroy();
+    });
+  }
+}

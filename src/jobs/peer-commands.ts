@@ -1,0 +1,115 @@
+import type { Master, MinionRequest } from "../master/context.js";
+import { clipped } from "../observability/refusals.js";
+import { pyStr } from "../python-compat/builtins.js";
+import { Refusal } from "../python-compat/match-error.js";
+import { withTimeLimit } from "../python-compat/time-limit.js";
+import { dict, toPlain } from "../python-compat/value.js";
+import { withoutNodegroups } from "../targeting/compound.js";
+import { splitWords } from "../targeting/nodegroups.js";
+import { patternRefusal } from "../targeting/pillar-guesses.js";
+import { type Packable, pack } from "../wire/codec.js";
+import type { Fields } from "../wire/fields.js";
+import { parseInput } from "../yaml/arguments.js";
+import { type JobOrder, launchJob } from "./launch.js";
+import { PeerJobs, ReturnWaits } from "./peer-jobs.js";
+
+/** A minion gives up on a request after a minute. */
+const MAX_WAIT_SECONDS = 55;
+const MAX_ARGUMENT_PARSING_MS = 1000;
+
+/** Minions that publish jobs to other minions, as far as the `peer` option lets them. */
+export function installPeer(master: Master): void {
+  const { config, minionCommands, jobCache } = master;
+  const jobs = new PeerJobs(config.salt.cachedir, master.log);
+  const waits = new ReturnWaits(master.bus);
+
+  minionCommands.set("minion_pub", async (request) => {
+    const order = authorizedOrder(master, request);
+    if (!order) return {};
+    if (order.minions.length === 0 && !config.salt.order_masters) return { jid: 0, minions: [] };
+    const jid = await launchJob(master, order);
+    jobs.record(jid, request.id);
+    return { jid, minions: order.minions };
+  });
+
+  minionCommands.set("pub_ret", ({ id, load }) => {
+    const jid = pyStr(load.value("jid") ?? null);
+    if (jobs.publisherOf(jid) !== id) return {};
+    const returns = [...jobCache.returns(jid)];
+    return new Map(returns.map(([from, each]) => [from, { ret: each.get("return") ?? null, out: each.get("out") }]));
+  });
+
+  minionCommands.set("minion_publish", async (request) => {
+    const { load } = request;
+    const seconds = Number(toPlain(load.value("timeout") ?? load.value("tmo") ?? config.salt.timeout));
+    const order = authorizedOrder(master, request);
+    if (!order || order.minions.length === 0 || Number.isNaN(seconds)) return {};
+    if (waits.isFull) {
+      master.refusals.refused("peer-busy", "refused a peer's job: too many others are waiting", { id: request.id });
+      return {};
+    }
+    const jid = await launchJob(master, order);
+    const returns = await waits.collect(jid, order.minions, Math.min(seconds, MAX_WAIT_SECONDS) * 1000);
+    const isFull = load.text("form") === "full";
+    const reply = new Map([...returns].map(([from, event]) => [from, isFull ? fullReturn(event) : returnOf(event)]));
+    return isFull ? reply.set("__jid__", jid) : reply;
+  });
+}
+
+function returnOf(event: Fields): Packable {
+  return event.raw("return") ?? null;
+}
+
+function fullReturn(event: Fields): Packable {
+  const whole = event.toMap().set("ret", returnOf(event));
+  whole.delete("return");
+  return whole;
+}
+
+function authorizedOrder(master: Master, request: MinionRequest): JobOrder | undefined {
+  let outcome: JobOrder | string;
+  try {
+    outcome = orderOrObjection(master, request);
+  } catch (error) {
+    if (!(error instanceof Refusal)) throw error;
+    outcome = error.message;
+  }
+  if (typeof outcome !== "string") {
+    const recordBytes = pack([request.load.toMap(), outcome.minions]).length;
+    return master.returns.quota.takeJob(request.id, recordBytes) ? outcome : undefined;
+  }
+  const facts = { id: request.id, fun: clipped(request.load.text("fun")) };
+  master.refusals.refused("peer", `refused a peer's job: ${outcome}`, facts);
+  return undefined;
+}
+
+function orderOrObjection(master: Master, { id, load }: MinionRequest): JobOrder | string {
+  const { config, permissions, publisherAcl, accessKeys } = master;
+  const granted = permissions.grantedToMinion(config.salt.peer, id);
+  if (granted.length === 0) return "the peer option gives this minion no rights";
+  const [names, given, target] = [load.text("fun"), load.value("arg"), load.value("tgt")];
+  if (names === undefined || !Array.isArray(given) || target === undefined) return "the request is incomplete";
+  const functions = names.split(",");
+  if (functions.some((name) => name.startsWith("publish"))) return "a published job may not publish";
+  const fun = functions.length > 1 ? functions : names;
+  const args = functions.length > 1 ? given.map((each) => splitWords(pyStr(each))) : given;
+  const user = accessKeys.masterUser;
+  if (publisherAcl.isBlacklisted(user, fun)) return "it is on publisher_acl_blacklist";
+
+  const type = (load.text("tgt_type") ?? "glob").replace(/^node.*/s, "nodegroup");
+  // The minions would read it as a pattern, even where it only spells out a value.
+  if (type === "pillar_pcre") throw patternRefusal();
+  const { minions, missing, hosts, refusal } = master.targets.resolve(target, type, { fun, writtenBy: id });
+  if (refusal) return master.refusals.target(refusal, "a peer's target", { id });
+  const isAllowed = (on: string[] | "any") => permissions.allow(granted, { fun, arg: args, minions: on });
+  const confined = !isAllowed("any");
+  if (confined && !isAllowed([...minions, ...hosts])) return "the peer option does not allow it";
+
+  const { tgt, tgtType } = withoutNodegroups(target, type, config.salt.nodegroups);
+  const noParse = load.value("no_parse");
+  const unparsed = Array.isArray(noParse) ? noParse.map(pyStr) : [];
+  const arg = withTimeLimit(MAX_ARGUMENT_PARSING_MS, () => parseInput(args, unparsed));
+  const ret = [load.text("ret"), config.salt.ext_job_cache].filter(Boolean).join(",");
+  // Syndics enforce the same rights on the minions that only they know.
+  return { fun, arg, tgt, tgtType, user, minions, missing, ret, options: dict({ id }), authList: granted, confined };
+}

@@ -1,0 +1,117 @@
+import { existsSync, mkdirSync, readdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { isWholeTag, syndicMayFire } from "../events/minion-tags.js";
+import { isKeyFileName } from "../keys/folders.js";
+import type { Master, MinionRequest } from "../master/context.js";
+import { clipped } from "../observability/refusals.js";
+import { unlessMissing } from "../util/errors.js";
+import { type Packable, pack } from "../wire/codec.js";
+import { Fields } from "../wire/fields.js";
+import { isValidJid } from "./cache.js";
+
+const SHARED_FIELDS = ["master_id", "fun", "fun_args", "out"];
+const SAMPLE_SIZE = 3;
+
+/** Whether a `publish` comes from this host's syndic, which always says what the user above may run. */
+export function isRelayed(load: Fields): boolean {
+  return load.fields("kwargs")?.has("auth_list") ?? false;
+}
+
+/** The syndics below this master. They speak for other minions, so the site has to name them. */
+export class Syndics {
+  private readonly folder: string;
+  /** A few of the minions that each syndic last reported. */
+  readonly #samples = new Map<string, string[]>();
+
+  constructor(private readonly master: Master) {
+    this.folder = join(master.config.salt.cachedir, "syndics");
+    master.minionCommands.set("_syndic_return", (request) => this.receiveReturns(request));
+    if (master.config.raw.get("syndic_mode") === "cluster") this.#nameMinionsUnderJid();
+  }
+
+  /** With no `brine.syndics`, those that a stock master has recorded are taken, so that a swap needs no new setting. */
+  admit(id: string): boolean {
+    const { salt, brine } = this.master.config;
+    const recorded = brine.syndics.length === 0 && salt.order_masters && existsSync(join(this.folder, id));
+    if (recorded || brine.syndics.includes(id)) return true;
+    this.master.refusals.refused("not-a-syndic", "refused a relay: the id is not listed in brine.syndics", { id });
+    return false;
+  }
+
+  /** For a caller: the syndics that get each job, with minions through which it can find out whether they work. */
+  describe(): Map<string, string[]> | undefined {
+    const { config, keys } = this.master;
+    if (!config.salt.order_masters) return undefined;
+    const { syndics } = config.brine;
+    const ids = syndics.length > 0 ? syndics : (unlessMissing(() => readdirSync(this.folder)) ?? []);
+    return new Map(ids.filter((id) => keys.acceptedIds.has(id)).map((id) => [id, this.#samples.get(id) ?? []]));
+  }
+
+  /** A syndic drops the reply to a job that it relays, so the caller above can only learn by an event why it was not sent. */
+  reportUnsent(load: Fields, refusal: string | undefined): void {
+    const jid = load.text("jid");
+    if (!isValidJid(jid) || !isRelayed(load)) return;
+    if (refusal === undefined) this.master.bus.fire(`salt/job/${jid}/unmatched`, { jid, minions: [] });
+    else this.master.bus.fire(`salt/job/${jid}/error`, { jid, error: { message: refusal } });
+  }
+
+  relayEvent(id: string, tag: string, data: Fields): void {
+    const { bus, jobCache } = this.master;
+    if (!isWholeTag(tag) || tag.includes("salt/reactors/manage")) return;
+    bus.fire(`syndic/${id}/${tag}`, data.toMap());
+    if (syndicMayFire(tag) && !this.namesOwnMinion(id, data.text("id"))) bus.fire(tag, data.toMap());
+    const [jid, listed] = [data.text("jid"), data.value("minions")];
+    const minions = Array.isArray(listed) ? listed.filter((minion) => typeof minion === "string") : [];
+    if (jid === undefined || !isValidJid(jid) || minions.length === 0) return;
+    this.#samples.set(id, minions.slice(0, SAMPLE_SIZE));
+    if (!jobCache.hasJob(jid) && !this.master.returns.quota.takeJob(id, pack(minions).length)) return;
+    jobCache.addMinions(jid, minions, id);
+  }
+
+  /** In that mode a syndic before 3008 passes a job's minions on only from an event that is tagged with the bare jid. */
+  #nameMinionsUnderJid(): void {
+    const { bus } = this.master;
+    bus.on("event", ({ tag, data }) => {
+      const [, jid] = /^salt\/job\/(\d{20}(?:_\d+)?)\/(?:new|unmatched)$/.exec(tag) ?? [];
+      if (jid) bus.fire(jid, { minions: Fields.parse(data)?.raw("minions") ?? [] }, "local");
+    });
+  }
+
+  private receiveReturns({ id, load }: MinionRequest): Packable {
+    if (!this.admit(id)) return false;
+    for (const batch of load.items("load")?.map((item) => Fields.parse(item.bytes)) ?? [load]) {
+      if (batch) this.receiveBatch(id, batch);
+    }
+    // Stock `salt` waits for syndics only if it finds one recorded here.
+    if (!existsSync(join(this.folder, id))) {
+      mkdirSync(this.folder, { recursive: true });
+      writeFileSync(join(this.folder, id), "");
+    }
+    return null;
+  }
+
+  private receiveBatch(syndic: string, batch: Fields): void {
+    const { jobCache, returns, refusals } = this.master;
+    const [jid, job, results] = [batch.text("jid"), batch.fields("load"), batch.fields("return")];
+    if (jid === undefined || !isValidJid(jid) || !results) return;
+    if (job?.has("fun") && !jobCache.hasJob(jid)) {
+      const record = pack(job.toMap());
+      if (returns.quota.takeJob(results.names()[0] ?? syndic, record.length)) jobCache.saveJob(jid, record, []);
+    }
+    for (const id of results.names()) {
+      const result = results.fields(id);
+      if (!result || !isKeyFileName(id) || this.namesOwnMinion(syndic, id)) {
+        refusals.refused("relayed-id", "dropped a relayed return for an id out of reach", { syndic, id: clipped(id) });
+        continue;
+      }
+      const load = result.toMap().set("jid", jid).set("id", id);
+      for (const name of SHARED_FIELDS) if (batch.has(name)) load.set(name, batch.raw(name) ?? null);
+      returns.accept(id, Fields.parse(pack(load)) as Fields);
+    }
+  }
+
+  /** A minion that is connected here speaks for itself. */
+  private namesOwnMinion(syndic: string, id: string | undefined): boolean {
+    return id !== undefined && id !== syndic && this.master.presence.isConnected(id);
+  }
+}

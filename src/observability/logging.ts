@@ -1,0 +1,132 @@
+import { closeSync, constants, fchownSync, fstatSync, lchownSync, mkdirSync, openSync } from "node:fs";
+import { dirname } from "node:path";
+import { pino } from "pino";
+import type { Config } from "../config/config.js";
+import type { Account } from "../master/process/account.js";
+import { BrineError, errorMessage } from "../util/errors.js";
+import { visible, visibleJson } from "../util/visible-text.js";
+import type { Logger } from "./log.js";
+import { APPEND, LOG_FILE_MODE, LogFile } from "./log-file.js";
+import { readableLine } from "./log-readable.js";
+import { isSyslogUrl, type LogSink, openSyslog } from "./log-syslog.js";
+
+/** Salt's names for log levels, and pino's. */
+const LEVELS = new Map([
+  ["all", "trace"],
+  ["garbage", "trace"],
+  ["trace", "trace"],
+  ["debug", "debug"],
+  ["profile", "info"],
+  ["info", "info"],
+  ["warning", "warn"],
+  ["warn", "warn"],
+  ["error", "error"],
+  ["critical", "fatal"],
+  ["quiet", "silent"],
+]);
+
+/** The threshold that a level option stands for, on pino's scale. */
+export function logThreshold(config: Config, option: "log_level" | "log_level_logfile"): number {
+  const name = config.salt[option] || config.salt.log_level;
+  const level = LEVELS.get(name.toLowerCase());
+  if (level) return pino.levels.values[level] ?? Infinity;
+  throw new BrineError("LOG_LEVEL_UNKNOWN", `${config.origin(option)}: ${option} "${name}" is not a log level`, {
+    remedy: `Use one of ${[...LEVELS.keys()].join(", ")}.`,
+  });
+}
+
+/** The master's log: to standard error (readable on a terminal, JSON elsewhere) and, once opened, to `log_file`. */
+export class Logging {
+  readonly log: Logger;
+  readonly #path: string;
+  readonly #consoleThreshold: number;
+  readonly #fileThreshold: number;
+  #file: LogSink | undefined;
+  #opened = false;
+
+  constructor(config: Config) {
+    this.#path = config.salt.log_file;
+    this.#consoleThreshold = logThreshold(config, "log_level");
+    this.#fileThreshold = logThreshold(config, "log_level_logfile");
+    process.stderr.on("error", () => {}); // A reader that went away must not end the master.
+    const destination = {
+      [Symbol.for("pino.metadata")]: true, // Asks pino to set lastLevel before each write.
+      lastLevel: 0,
+      write: (line: string) => this.#write(visibleJson(line), destination.lastLevel),
+    };
+    this.log = pino(
+      {
+        level: pino.levels.labels[Math.min(this.#consoleThreshold, this.#fileThreshold)] ?? "silent",
+        base: { pid: process.pid },
+        timestamp: pino.stdTimeFunctions.isoTime,
+        formatters: { level: (level) => ({ level }) },
+      },
+      destination,
+    );
+  }
+
+  /** As root, makes the file and hands it to the account, which could not do so itself under /var/log. */
+  handOver(account: Account): void {
+    if (!this.#wantsFile() || isSyslogUrl(this.#path)) return;
+    try {
+      const folder = dirname(this.#path);
+      // In a folder of its own, the account can make the file again after rotation.
+      if (mkdirSync(folder, { recursive: true, mode: 0o755 })) lchownSync(folder, account.uid, account.gid);
+      // The folder may be the account's, so root follows no link out of it.
+      const descriptor = openSync(this.#path, APPEND | constants.O_NOFOLLOW | constants.O_NONBLOCK, LOG_FILE_MODE);
+      const file = fstatSync(descriptor);
+      if (file.isFile() && file.nlink === 1) fchownSync(descriptor, account.uid, account.gid);
+      closeSync(descriptor);
+    } catch (error) {
+      this.log.debug({ err: error }, "log_file was not handed over"); // open() reports what follows from it.
+    }
+  }
+
+  /** Opens `log_file`, or connects to syslog anew. A file follows its name by itself. */
+  open(): void {
+    this.#opened = true;
+    if (!this.#wantsFile() || this.#file instanceof LogFile) return;
+    const complain = (reason: string) => this.#complain(reason);
+    try {
+      const previous = this.#file;
+      this.#file = isSyslogUrl(this.#path) ? openSyslog(this.#path, complain) : new LogFile(this.#path, complain);
+      previous?.close();
+    } catch (error) {
+      complain(errorMessage(error));
+    }
+  }
+
+  reopen(): void {
+    if (!this.#opened) return; // Still root, which must not follow a link in the user's log folder.
+    this.open();
+    this.log.info("reopened the log");
+  }
+
+  /** Says why the master ends, whatever the log level. */
+  fatal(error: unknown): void {
+    const facts = error instanceof BrineError ? { code: error.code, remedy: error.remedy } : { err: error };
+    if (this.#consoleThreshold === Infinity) process.stderr.write(`${visible(errorMessage(error))}\n`);
+    this.log.fatal(facts, errorMessage(error));
+  }
+
+  /** Tells someone at a terminal what they would otherwise miss at the default level. */
+  announce(message: string): void {
+    this.log.info(message);
+    const hidden = this.#consoleThreshold > (pino.levels.values.info as number) && this.#consoleThreshold < Infinity;
+    if (process.stderr.isTTY && hidden) process.stderr.write(`${message}\n`);
+  }
+
+  #wantsFile(): boolean {
+    return this.#path !== "" && this.#fileThreshold < Infinity;
+  }
+
+  #write(line: string, level: number): void {
+    if (level >= this.#fileThreshold) this.#file?.write(line, level);
+    if (level >= this.#consoleThreshold) process.stderr.write(process.stderr.isTTY ? readableLine(line) : line);
+  }
+
+  #complain(reason: string): void {
+    // Not from inside the write that failed, which pino has not finished.
+    queueMicrotask(() => this.log.error(`cannot write to log_file ${this.#path}: ${reason}`));
+  }
+}

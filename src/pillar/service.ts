@@ -1,0 +1,202 @@
+import { RootError } from "../files/disk/failures.js";
+import { isBefore3008_7 } from "../files/settings.js";
+import type { Handover, Master, MinionRequest } from "../master/context.js";
+import { pyStr, pyTruthy } from "../python-compat/builtins.js";
+import { isDict } from "../python-compat/value.js";
+import type { RootAccess } from "../roots/access.js";
+import { pack, Raw, unpack } from "../wire/codec.js";
+import { Fields } from "../wire/fields.js";
+import { HOW_TO_GET_SALT } from "../workers/needs.js";
+import { whyRefused } from "./request.js";
+import { optionNeedingSalt } from "./settings.js";
+import { PillarThread } from "./thread.js";
+import type { PillarOutcome, PillarRequest } from "./types.js";
+
+const PROBLEM_INTERVAL_MS = 60_000;
+const MAX_PROBLEMS_PER_INTERVAL = 100;
+
+export function installPillar(master: Master, roots: RootAccess): void {
+  const service = new PillarService(master, roots);
+  master.minionCommands.set("_pillar", (request) => service.answer(request));
+  master.onStop(() => service.stop());
+}
+
+class PillarService {
+  private readonly saltOption: string | undefined;
+  /** Minions for which `pillar_cache` may hold a pillar that was compiled while a root went away. */
+  private readonly suspect = new Set<string>();
+  private readonly thread: PillarThread;
+  private readonly pillars;
+  /** A broken file fails for every minion, so each problem is logged once in an interval. */
+  private logged = { since: 0, problems: new Set<string>() };
+
+  constructor(
+    private readonly master: Master,
+    private readonly roots: RootAccess,
+  ) {
+    const { timeout_seconds, queue } = master.config.brine.pillar;
+    const { pillar, cachedir } = roots.settings;
+    this.saltOption = optionNeedingSalt(master.config);
+    this.thread = new PillarThread(
+      pillar,
+      { cachedir, history: roots.history },
+      { timeoutSeconds: timeout_seconds, maxWaiting: queue },
+    );
+    const help = "Pillar requests, by outcome: native, errors (native, with _errors), salt (handed over) or failed.";
+    this.pillars = master.metrics.counter("brine_pillars_total", help, ["outcome"]);
+  }
+
+  stop(): void {
+    this.thread.stop();
+  }
+
+  async answer({ id, load: sent }: MinionRequest): Promise<Raw> {
+    const load = this.corrected(id, sent);
+    const refusal = whyRefused(load, this.master.config);
+    if (refusal) {
+      this.master.refusals.refused("pillar-request", `refused a pillar request: ${refusal}`, { id });
+      return new Raw(this.failure(`The master refused this pillar request: ${refusal}`));
+    }
+    const request = readRequest(id, load);
+    let pillar: Buffer;
+    try {
+      pillar = await this.pillarFrom(await this.compile(request, load), id, load);
+    } catch (error) {
+      if (!(error instanceof RootError)) throw error;
+      this.logProblem(id, error.message);
+      pillar = this.failure(`The master could not compile this pillar: ${error.message}`);
+    }
+    this.remember(request, load, pillar);
+    return new Raw(pillar);
+  }
+
+  private async compile(request: PillarRequest, load: Fields): Promise<PillarOutcome> {
+    const reason = this.whyNotNative(load);
+    if (reason) return { kind: "declined", reason };
+    const outcome = await this.roots.run("smallPillar", request);
+    if (outcome.kind !== "heavy") return outcome;
+    return this.thread.compile(request).catch((error) => this.roots.recover(error, "largePillar", request));
+  }
+
+  /** The load as Salt compiles it: the `id` grain is the proven id, and an `ext` that is not allowed is dropped. */
+  private corrected(id: string, load: Fields): Fields {
+    const { config, refusals } = this.master;
+    const ext = load.value("ext");
+    const isAllowed = (name: unknown) => config.salt.on_demand_ext_pillar.some((allowed) => allowed === name);
+    if (pyTruthy(ext) && !(isDict(ext) && [...ext.keys()].every(isAllowed))) {
+      refusals.refused("on-demand-pillar", "left out an ext_pillar that is not in on_demand_ext_pillar", { id });
+      load.delete("ext");
+    }
+    const grains = load.fields("grains");
+    if (!grains || grains.text("id") === id) return load;
+    return Fields.parse(pack(load.toMap().set("grains", grains.toMap().set("id", id)))) as Fields;
+  }
+
+  private whyNotNative(load: Fields): string | undefined {
+    if (this.saltOption) return `the option ${this.saltOption} is set`;
+    if (pyTruthy(load.value("ext"))) return "the minion asked for an on-demand ext_pillar";
+    const odd = ["saltenv", "env", "pillarenv"].find((name) => typeof (load.value(name) ?? "") !== "string");
+    return odd && `${odd} is not text`;
+  }
+
+  private async pillarFrom(outcome: PillarOutcome, id: string, load: Fields): Promise<Buffer> {
+    const { handover, log, refusals } = this.master;
+    switch (outcome.kind) {
+      case "compiled": {
+        const { pillar, problems } = outcome;
+        for (const problem of problems) this.logProblem(id, problem);
+        this.pillars.labels(problems.length > 0 ? "errors" : "native").inc();
+        return Buffer.from(pillar.buffer, pillar.byteOffset, pillar.length);
+      }
+      case "declined":
+        if (!handover.pillar) {
+          this.logProblem(id, `${outcome.reason}. Only Salt can compile that. ${HOW_TO_GET_SALT}`);
+          return this.failure(`This pillar needs Salt on the master, and there is none: ${outcome.reason}`);
+        }
+        log.debug({ id, reason: outcome.reason }, "a pillar goes to Salt");
+        return this.askSalt(handover.pillar, id, load);
+      case "refused":
+        if (outcome.limit) refusals.pastLimit(outcome.limit, "refused a pillar file", { id });
+        this.logProblem(id, outcome.reason);
+        return this.failure(`The master could not compile this pillar: ${outcome.reason}`);
+      case "heavy":
+        throw new Error("the pillar thread gave up, though it has no budget");
+    }
+  }
+
+  /** Salt takes a root that it cannot read for an empty one, so its folders are tried before and after. */
+  private async askSalt(salt: NonNullable<Handover["pillar"]>, id: string, load: Fields): Promise<Buffer> {
+    const { roots } = this;
+    const name = (field: string) => (pyTruthy(load.value(field)) ? pyStr(load.value(field) ?? null) : null);
+    const environments = { saltenv: name(load.has("saltenv") ? "saltenv" : "env"), pillarenv: name("pillarenv") };
+    const { mayHang } = await roots.run("pillarFolders", environments);
+    const wait_seconds = mayHang ? this.master.config.brine.roots.timeout_seconds : null;
+    const call = load.toMap().set("brine", { wait_seconds, roots: roots.expanded(roots.settings.pillar.roots) });
+    if (this.suspect.delete(id)) call.set("clean_cache", true);
+    const pillar = await salt(id, pack(call));
+    const [path, problem] =
+      withErrors(pillar)
+        ?.items("_unreadable")
+        ?.map(({ bytes }) => pyStr(unpack(bytes))) ?? [];
+    if (path && problem) {
+      const fault = new RootError(path, problem);
+      roots.onFault(fault);
+      throw fault;
+    }
+    await roots.run("pillarFolders", environments).catch((error) => {
+      this.suspect.add(id);
+      throw error;
+    });
+    this.pillars.labels("salt").inc();
+    return pillar;
+  }
+
+  private failure(error: string): Buffer {
+    this.pillars.labels("failed").inc();
+    return pack({ _errors: [error] });
+  }
+
+  private remember(request: PillarRequest & { grains: Buffer }, load: Fields, pillar: Buffer): void {
+    const { config, data, bus, dialect, keys, salt } = this.master;
+    const { id } = request;
+    // A key that was removed meanwhile has had its data removed too.
+    if (!config.salt.minion_data_cache || !keys.accepted(id)) return;
+    // Targets must match the pillar that the minion holds: not one that it chose or only looked at, nor a failure.
+    const isHeld = !request.override && pyTruthy(load.has("snapshot") ? load.value("snapshot") : true);
+    // From 3008.0 to 3008.6 this file is also Salt's pillar cache, and Salt writes it.
+    const isSalts =
+      dialect.cacheLayout === "banks" &&
+      isBefore3008_7(salt) &&
+      salt?.major === 3008 &&
+      pyTruthy(config.raw.get("pillar_cache"));
+    data.store(id, request.grains, isHeld && !isSalts && !withErrors(pillar) ? pillar : undefined);
+    if (config.salt.minion_data_cache_events) bus.fire(`minion/refresh/${id}`, { "Minion data cache refresh": id });
+  }
+
+  private logProblem(id: string, problem: string): void {
+    const now = performance.now();
+    if (now - this.logged.since > PROBLEM_INTERVAL_MS) this.logged = { since: now, problems: new Set() };
+    const { problems } = this.logged;
+    if (problems.has(problem) || problems.size >= MAX_PROBLEMS_PER_INTERVAL) return;
+    problems.add(problem);
+    this.master.log.error({ id }, `pillar error: ${problem}`);
+  }
+}
+
+/** A pillar's fields, if it has `_errors`. Few even hold that word, which is quicker to rule out. */
+function withErrors(pillar: Buffer): Fields | undefined {
+  const fields = pillar.includes("_errors") ? Fields.parse(pillar) : undefined;
+  return fields?.has("_errors") ? fields : undefined;
+}
+
+/** For a load that `whyRefused` has passed. */
+function readRequest(id: string, load: Fields): PillarRequest & { grains: Buffer } {
+  const hasOverride = (load.fields("pillar_override")?.toMap().size ?? 0) > 0;
+  return {
+    id,
+    grains: (load.raw("grains") as Raw).bytes,
+    saltenv: load.text(load.has("saltenv") ? "saltenv" : "env") ?? null,
+    pillarenv: load.text("pillarenv") ?? null,
+    override: hasOverride ? load.raw("pillar_override")?.bytes : undefined,
+  };
+}

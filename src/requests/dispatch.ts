@@ -1,0 +1,255 @@
+import { encode } from "@msgpack/msgpack";
+import { sealPillar } from "../auth/sealed-pillar.js";
+import { type Master, type MinionCommand, type MinionReply, PackedParts } from "../master/context.js";
+import { type ThrottledLog, throttled } from "../observability/log.js";
+import type { Histogram } from "../observability/metrics.js";
+import { clipped } from "../observability/refusals.js";
+import type { Peer, ReplyParts } from "../transport/request/connection.js";
+import type { RequestHandler } from "../transport/request/listener.js";
+import { pack, Raw, strHeader } from "../wire/codec.js";
+import { totalLength } from "../wire/crypticle.js";
+import { Fields } from "../wire/fields.js";
+import { MsgpackError } from "../wire/scan.js";
+import { Accounts, isOneMinion } from "./accounts.js";
+import { type Authenticated, authenticate, BAD_LOAD, FILE_COMMANDS, NOT_A_MAP } from "./authenticate.js";
+import { Turns } from "./fair-scheduler.js";
+import { LargeRequestGate, looksEncrypted } from "./large-requests.js";
+import { UnknownCommands } from "./unknown-commands.js";
+
+/** Earlier protocols have no nonces and no signed replies, and no supported minion speaks them. */
+const OLDEST_PROTOCOL = 2;
+/** Anyone can send an envelope, and a clear load, so splitting them has to be cheap. Real ones have about ten fields. */
+const MAX_OPEN_FIELDS = 256;
+/** Beside its load an envelope holds an id and a few names. Padding would be kept for as long as the request waits. */
+const MAX_ENVELOPE_BYTES = 16 * 1024;
+/** Splitting or sealing more than this takes long enough to need a turn. */
+const QUICK_BYTES = 64 * 1024;
+const FAILED = "Some exception handling minion payload";
+/** To these a minion takes "" for "no such file" or "no data". They change nothing, so a retry is harmless. */
+const READS = new Set([...FILE_COMMANDS, "_master_tops", "_mine_get"]);
+const PILLAR_FAILED = { _errors: ["The master could not compile this pillar. Please see master log for details."] };
+
+type Answer = ReplyParts | Promise<ReplyParts>;
+
+/** Turns each request into exactly one reply: opens its envelope, runs the command from its table, seals the result. */
+export class Dispatcher implements RequestHandler {
+  readonly #turns = new Turns();
+  readonly #accounts = new Accounts();
+  readonly #unknown: UnknownCommands;
+  private readonly gate: LargeRequestGate;
+  private readonly logFailure: ThrottledLog;
+  private readonly latency: Histogram;
+
+  constructor(private readonly master: Master) {
+    this.gate = new LargeRequestGate(master);
+    this.logFailure = throttled(master.log, "error");
+    this.latency = master.metrics.histogram("brine_request_seconds", "Time to answer a request.", ["command"]);
+    master.metrics.gauge("brine_request_queue", "Requests that wait for their turn.").collect(() => this.#turns.length);
+    this.#unknown = new UnknownCommands(master, (id) =>
+      master.keys.accepted(id) ? master.data.saltVersion(id) : undefined,
+    );
+  }
+
+  request(body: Buffer, peer: Peer): Answer {
+    const failed = (error: unknown): ReplyParts => {
+      if (error instanceof MsgpackError) return plain(this.unreadable(error, peer));
+      this.logFailure("request", { err: error, address: peer.address }, "a request failed");
+      return plain(FAILED);
+    };
+    const route = () => this.route(body, peer);
+    return settle(
+      body.length > QUICK_BYTES ? () => this.#inTurn(this.#accounts.of(peer, body.length), body.length, route) : route,
+      (parts) => parts,
+      failed,
+    );
+  }
+
+  vouches(preview: Buffer, peer: Peer): boolean {
+    return this.gate.vouches(preview, peer);
+  }
+
+  /** A minion answers text by signing in and trying again, which cures a refusal that came of a stale key. */
+  refusal(preview: Buffer, message: string): ReplyParts {
+    return plain(looksEncrypted(preview) ? `${BAD_LOAD}: ${message}` : { error: message });
+  }
+
+  opened(): void {
+    this.#turns.noteConnection();
+  }
+
+  closed(peer: Peer): void {
+    this.master.presence.noteClose(peer);
+  }
+
+  private route(body: Buffer, peer: Peer): Answer {
+    const { config, dialect, refusals, presence } = this.master;
+    const envelope = Fields.parseRequest(body, config.brine.limits.nesting, MAX_OPEN_FIELDS);
+    const enc = envelope?.text("enc");
+    const load = envelope?.raw("load");
+    if (
+      !envelope ||
+      !load ||
+      body.length - load.bytes.length > MAX_ENVELOPE_BYTES ||
+      (enc !== "aes" && enc !== "clear")
+    ) {
+      refusals.refused("malformed", "refused a request: it is no Salt envelope", { address: peer.address });
+      return plain(BAD_LOAD);
+    }
+    const version = envelope.integer("version") ?? 0;
+    const clearLoad = enc === "clear" ? envelope.fields("load", MAX_OPEN_FIELDS) : undefined;
+    if (version < Math.max(OLDEST_PROTOCOL, dialect.minimumAuthVersion)) {
+      const id = clearLoad?.text("id");
+      if (id !== undefined) presence.noteRefusal(id, { reason: "protocol-version", version });
+      const facts = { id: clipped(id), version, address: peer.address };
+      refusals.refused("protocol-version", "refused a request: its protocol is below minimum_auth_version", facts);
+      return plain(BAD_LOAD);
+    }
+    if (enc === "clear" && !clearLoad) return plain(NOT_A_MAP);
+    const bytes = body.length;
+    const account = this.#accounts.of(peer, bytes);
+    if (!clearLoad) {
+      const run = () => this.runEncrypted(envelope, version, peer, account);
+      return this.#inTurn(account, bytes, () => this.inStep(peer, account, run));
+    }
+    const cmd = clearLoad.text("cmd") ?? "";
+    const run = () => this.runClear(clearLoad, version, peer);
+    if (cmd === "_auth") return this.inStep(peer, account, run);
+    // An operator's commands go first. Readiness rests on the ping, so that waits where a minion's request would.
+    return cmd === "ping" || !this.master.clearCommands.has(cmd) ? this.#inTurn(account, bytes, run) : run();
+  }
+
+  /** What waits holds memory, and one minion must leave some of that for the large requests of others. */
+  #inTurn(account: string, bytes: number, run: () => Answer): Answer {
+    const { config, refusals } = this.master;
+    const waiting = this.#turns.waitingBytes(account);
+    if (waiting === 0 || waiting + bytes <= config.brine.limits.buffered_bytes / 2 || !isOneMinion(account)) {
+      return this.#turns.run(account, bytes, run);
+    }
+    const what = "the waiting requests of one minion hold half of the memory for all";
+    return plain(`${BAD_LOAD}: ${refusals.pastLimit("buffered_bytes", what, { id: account })}`);
+  }
+
+  /** Keys that may be out of date must not judge a minion. */
+  private inStep(peer: Peer, account: string, run: () => Answer): Answer {
+    const waiting = this.master.role.awaitStep(peer);
+    if (!waiting) return run();
+    const again = () => this.inStep(peer, account, run);
+    return waiting.then(() => (peer.closed ? plain(BAD_LOAD) : this.#turns.run(account, 0, again)));
+  }
+
+  private runClear(load: Fields, version: number, peer: Peer): Answer {
+    const cmd = load.text("cmd") ?? "";
+    const command = this.master.clearCommands.get(cmd);
+    if (!command) {
+      this.#unknown.note({ cmd, id: load.text("id"), enc: "clear", address: peer.address });
+      return plain({});
+    }
+    const startedAt = performance.now();
+    return settle(
+      () => command({ load, version, peer }),
+      (reply) => this.timed(cmd, startedAt, [pack(reply)]),
+      (error) => {
+        throw error;
+      },
+    );
+  }
+
+  private runEncrypted(envelope: Fields, version: number, peer: Peer, openedBy: string): Answer {
+    const request = authenticate(this.master, envelope, version, peer);
+    if (typeof request === "string") return plain(request);
+    const { cmd, key, idIsProven } = request;
+    const command = this.master.minionCommands.get(cmd);
+    const bytes = envelope.byteLength;
+    const account =
+      key && idIsProven
+        ? this.#accounts.prove(peer, key.id)
+        : this.#accounts.of(peer, bytes, `${command ? cmd : ""} ${key?.id ?? ""}`);
+    const run = (): Answer => {
+      if (command) return this.#runCommand(command, request, { envelope, peer, account });
+      this.#unknown.note({ cmd, id: key?.id, enc: "aes", address: peer.address });
+      return sealed({}, request);
+    };
+    if (account === openedBy) return run();
+    // The key may be removed while the request waits.
+    const ifAccepted = () => (key && this.master.keys.accepted(key.id) !== key ? plain(BAD_LOAD) : run());
+    return this.#inTurn(account, bytes, () => this.inStep(peer, account, ifAccepted));
+  }
+
+  #runCommand(
+    command: MinionCommand,
+    request: Authenticated,
+    { envelope, peer, account }: { envelope: Fields; peer: Peer; account: string },
+  ): Answer {
+    const { cmd, load, key } = request;
+    const startedAt = performance.now();
+    const seal = (reply: MinionReply): Answer =>
+      cmd === "_pillar"
+        ? this.sealPillar(reply, request, envelope).then((parts) => this.timed(cmd, startedAt, parts))
+        : this.timed(cmd, startedAt, sealed(reply, request));
+    return settle(
+      () => command({ id: key?.id ?? "", load, peer, each: (items, visit) => this.#turns.each(account, items, visit) }),
+      (reply) => (isLarge(reply) ? this.#turns.run(account, 0, () => seal(reply)) : seal(reply)),
+      (error) => {
+        if (error instanceof MsgpackError) this.unreadable(error, peer);
+        else this.logFailure(cmd, { err: error, cmd, id: key?.id }, "a minion's request failed");
+        // Unsealed text makes a minion try again, and then fail.
+        if (READS.has(cmd)) return plain(FAILED);
+        return seal(cmd === "_pillar" ? PILLAR_FAILED : "");
+      },
+    );
+  }
+
+  private async sealPillar(pillar: MinionReply, request: Authenticated, envelope: Fields): Promise<ReplyParts> {
+    // The key may have been removed while the pillar was compiled.
+    const stillAccepted = request.key && this.master.keys.accepted(request.key.id) === request.key;
+    const publicKey = stillAccepted ? request.key?.publicKey : undefined;
+    const sealedPillar =
+      publicKey && (await sealPillar(Buffer.concat(packed(pillar)), { ...request, envelope, publicKey }, this.master));
+    return sealedPillar ? [sealedPillar] : plain(BAD_LOAD);
+  }
+
+  private unreadable(error: MsgpackError, { address }: Peer): string {
+    const { refusals } = this.master;
+    if (error.limit) return `${BAD_LOAD}: ${refusals.pastLimit(error.limit, error.message, { address })}`;
+    refusals.refused("malformed", `refused a request: ${error.message}`, { address });
+    return BAD_LOAD;
+  }
+
+  private timed(cmd: string, startedAt: number, parts: ReplyParts): ReplyParts {
+    this.latency.labels(cmd).observe((performance.now() - startedAt) / 1000);
+    return parts;
+  }
+}
+
+function plain(reply: string | object): ReplyParts {
+  return [Buffer.from(encode(reply))];
+}
+
+function packed(reply: MinionReply): readonly Buffer[] {
+  if (reply instanceof PackedParts) return reply.parts;
+  return [reply instanceof Raw ? reply.bytes : pack(reply)];
+}
+
+function isLarge(reply: MinionReply): boolean {
+  if (reply instanceof PackedParts) return totalLength(reply.parts) > QUICK_BYTES;
+  return reply instanceof Raw && reply.bytes.length > QUICK_BYTES;
+}
+
+function sealed(reply: MinionReply, { crypticle, nonce }: Authenticated): ReplyParts {
+  const blob = crypticle.sealParts(packed(reply), nonce);
+  return [strHeader(totalLength(blob)), ...blob];
+}
+
+/** Like `then`, but with no promise for work that needs none, which is most of it. */
+function settle<T>(
+  work: () => T | Promise<T>,
+  done: (result: T) => Answer,
+  failed: (error: unknown) => Answer,
+): Answer {
+  try {
+    const result = work();
+    return result instanceof Promise ? result.then(done).catch(failed) : done(result);
+  } catch (error) {
+    return failed(error);
+  }
+}

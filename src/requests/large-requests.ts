@@ -1,0 +1,47 @@
+import type { Master } from "../master/context.js";
+import type { Peer } from "../transport/request/connection.js";
+
+/** How every release starts an encrypted request, after the header of its map. */
+const ENCRYPTED_START = Buffer.from("\xa3enc\xa3aes\xa4load", "latin1");
+const BLOB_HEADER_BYTES = new Map([
+  [0xc5, 3],
+  [0xda, 3],
+  [0xc6, 5],
+  [0xdb, 5],
+]);
+const MAX_NEIGHBOURS = 64;
+/** Trying every session key may take a tenth of the master's time. */
+const SEARCH_REST_FACTOR = 9;
+
+export function looksEncrypted(preview: Buffer): boolean {
+  return ENCRYPTED_START.equals(preview.subarray(1, 1 + ENCRYPTED_START.length));
+}
+
+/**
+ * Tells a minion's large first request on a new connection from a stranger's, by its first cipher block.
+ * The id comes after the blob, so the key has to be found by trying.
+ */
+export class LargeRequestGate {
+  private searchAllowedAt = 0;
+
+  constructor(private readonly master: Master) {}
+
+  vouches(preview: Buffer, peer: Peer): boolean {
+    const { secrets, keys, presence, dialect } = this.master;
+    const headerAt = 1 + ENCRYPTED_START.length;
+    const headerBytes = looksEncrypted(preview) ? BLOB_HEADER_BYTES.get(preview[headerAt] ?? 0) : undefined;
+    if (headerBytes === undefined) return false;
+    const start = preview.subarray(headerAt + headerBytes);
+    if (dialect.minimumAuthVersion < 3 && secrets.shared.recognises(start)) return true;
+    const sealedBy = (id: string): boolean => {
+      const key = keys.accepted(id);
+      return key !== undefined && secrets.sessionsOf(key).some((session) => session.recognises(start));
+    };
+    if (presence.idsAt(peer.address).slice(-MAX_NEIGHBOURS).some(sealedBy)) return true;
+    const startedAt = performance.now();
+    if (startedAt < this.searchAllowedAt) return false;
+    if ([...keys.acceptedIds].some(sealedBy)) return true;
+    this.searchAllowedAt = performance.now() + (performance.now() - startedAt) * SEARCH_REST_FACTOR;
+    return false;
+  }
+}

@@ -1,0 +1,57 @@
+import { RootHistory } from "../files/disk/history.js";
+import type { Master } from "../master/context.js";
+import { throttled } from "../observability/log.js";
+import { BrineError } from "../util/errors.js";
+import { RootAccess } from "./access.js";
+import { loadHistory, saveHistory } from "./stored-history.js";
+import { RootWatch } from "./watch.js";
+
+const SAVE_DELAY_MS = 200;
+
+/** The guarded way to `file_roots` and `pillar_roots`, and the check on them. */
+export function installRoots(master: Master): RootAccess {
+  const { config, log } = master;
+  const { cachedir } = config.salt;
+  const warn = throttled(log);
+  let saving: NodeJS.Timeout | undefined;
+  const save = () => {
+    clearTimeout(saving);
+    saving = undefined;
+    try {
+      saveHistory(cachedir, history);
+    } catch (error) {
+      warn("save", { err: error }, "could not record which roots exist");
+    }
+  };
+  const history = new RootHistory(() => {
+    saving ??= setTimeout(save, SAVE_DELAY_MS);
+  });
+  const access = new RootAccess(config, master.salt, history);
+  if (!loadHistory(cachedir, history, access.roots)) {
+    log.warn("the record of which roots have existed is damaged, and is begun anew");
+  }
+
+  const watch = new RootWatch(access, log);
+  access.onFault = (fault) => watch.note(fault);
+  void watch.tryAll();
+  save();
+  master.checks.add({ name: "roots", affects: "nothing", read: () => watch.check() });
+  master.control.handle("forget-root", ({ path }) => {
+    const forgotten = history.forget(String(path));
+    if (forgotten.length === 0) {
+      throw new BrineError("ROOT_UNKNOWN", `the master remembers no root or mount at or below ${path}`, {
+        remedy: 'Give the path that "brine-master check" names.',
+      });
+    }
+    saveHistory(cachedir, history);
+    log.warn({ forgotten }, "forgot that these roots and mounts have existed");
+    void watch.tryAll();
+    return { forgotten };
+  });
+  master.onStop(() => {
+    watch.stop();
+    access.stop();
+    if (saving) save();
+  });
+  return access;
+}

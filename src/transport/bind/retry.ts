@@ -1,0 +1,45 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Logger } from "../../observability/log.js";
+import type { BrineError } from "../../util/errors.js";
+import type { Holder } from "./holder.js";
+
+const RETRY_INTERVAL_MS = 50;
+
+/** The longest that a Brine master takes to stop; past it, the master ends itself. */
+export const STOP_LIMIT_MS = 40_000;
+
+/** How long each kind of holder is given to let go. */
+const PATIENCE_MS = {
+  "stopping-master": STOP_LIMIT_MS + 1000,
+  // Salt gives no sign that it is stopping, and its children outlive its main process by a moment.
+  master: 3000,
+  orphan: 3000,
+  hidden: 3000,
+  // The holder left between the failed bind and the look at it.
+  gone: 1000,
+  program: 0,
+};
+
+export interface Obstacle {
+  kind: Holder["kind"] | "hidden" | "gone";
+  error: BrineError;
+}
+
+/** Repeats `attempt` for as long as what is in its way may be about to leave, then throws the obstacle's error. */
+export async function outwait(attempt: () => Promise<Obstacle | undefined>, log: Logger): Promise<void> {
+  const startedAt = performance.now();
+  let patienceMs = 0;
+  for (let obstacle = await attempt(); obstacle; obstacle = await attempt()) {
+    const waitedMs = performance.now() - startedAt;
+    // A holder that was seen to be stopping looks like nothing at all in its last moments, so patience only grows.
+    const earnedMs = PATIENCE_MS[obstacle.kind];
+    if (earnedMs > patienceMs) {
+      patienceMs = earnedMs;
+      if (obstacle.kind !== "gone") {
+        log.warn(`${obstacle.error.message}; waiting up to ${patienceMs / 1000} s for it to let go`);
+      }
+    }
+    if (waitedMs >= patienceMs) throw obstacle.error;
+    await sleep(RETRY_INTERVAL_MS);
+  }
+}

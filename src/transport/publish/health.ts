@@ -1,0 +1,100 @@
+import type { Master } from "../../master/context.js";
+import { FAULT_KINDS } from "./fault.js";
+import { UNDELIVERED_REASONS } from "./queue.js";
+import { SubscriberReports } from "./subscriber-reports.js";
+
+/** The publish port in the health checks, the metrics and `brine-master status`. */
+export function installPublishHealth(master: Master): void {
+  const { config, log, publisher, presence, control } = master;
+  const clustered = config.brine.cluster.nats.length > 0;
+  const reports = new SubscriberReports({
+    roster: publisher.roster,
+    log,
+    holdMs: config.brine.publish.hold_seconds * 1000,
+    idsAt: (address) => presence.idsAt(address),
+    // In a cluster a minion may well ask one master and listen to another.
+    expectedAddresses: () => (clustered || publisher.holding ? [] : presence.addresses()),
+  });
+  addChecks(master, reports);
+  addMetrics(master, reports);
+
+  let restarts = 0;
+  let lastFault: string | undefined;
+  publisher.on("fault", (fault) => {
+    restarts += 1;
+    lastFault = `${new Date().toISOString()}: the publish daemon ${fault.message}`;
+  });
+  control.addStatus("publish", () => ({
+    daemonPid: publisher.daemon?.pid,
+    subscribers: publisher.subscriberCount,
+    holding: publisher.holding,
+    waiting: publisher.queueLength,
+    restarts,
+    lastFault,
+    dropped: publisher.roster.droppedTotal,
+    slow: reports.named(reports.slow),
+    notReceiving: reports.named(reports.unsubscribed),
+  }));
+}
+
+function addChecks({ checks, config, publisher }: Master, reports: SubscriberReports): void {
+  checks.add({
+    name: "publish_port",
+    affects: "readiness",
+    read() {
+      const { doubt, holdReason } = publisher;
+      // Ready while holding, or a load balancer would keep away the very minions that are awaited.
+      const state = holdReason ? `holding jobs: ${holdReason}` : `${publisher.subscriberCount} subscribers`;
+      return { ok: doubt === undefined, detail: doubt ?? `accepts and delivers; ${state}` };
+    },
+  });
+  checks.add({
+    name: "publish_recovery",
+    affects: "liveness",
+    read() {
+      const { failingForMs } = publisher;
+      return {
+        ok: failingForMs <= config.brine.publish.recovery_seconds * 1000,
+        detail:
+          failingForMs > 0 ? `not recovered after ${Math.ceil(failingForMs / 1000)} s` : "nothing to recover from",
+      };
+    },
+  });
+  checks.add({
+    name: "subscribers",
+    affects: "nothing",
+    read() {
+      const [slow, absent] = [reports.slow.length, reports.unsubscribed.length];
+      return { ok: slow + absent === 0, detail: `${slow} slow; ${absent} addresses with minions but no subscriber` };
+    },
+  });
+}
+
+function addMetrics({ metrics, publisher }: Master, reports: SubscriberReports): void {
+  const gauge = (name: string, help: string, read: () => number) => metrics.gauge(name, help).collect(read);
+  gauge("brine_subscribers", "Subscribers on the publish port.", () => publisher.subscriberCount);
+  gauge("brine_subscribers_slow", "Subscribers that are not keeping up.", () => reports.slow.length);
+  gauge("brine_subscribers_missing", "Addresses with minions but no subscriber.", () => reports.unsubscribed.length);
+  gauge("brine_publish_holding", "1 while jobs wait for a daemon or its subscribers.", () => Number(publisher.holding));
+  gauge("brine_publish_queue_length", "Publications that wait to be sent.", () => publisher.queueLength);
+  gauge(
+    "brine_publish_daemon_memory_bytes",
+    "Resident memory of the publish daemon.",
+    () => publisher.daemon?.rssBytes ?? 0,
+  );
+  metrics
+    .counter("brine_publish_drops_total", "Publications lost to slow subscribers, once for each; an estimate.")
+    .collect(() => publisher.roster.droppedTotal);
+
+  const restarts = metrics.counter("brine_watchdog_restarts_total", "Publish daemons replaced.", ["reason"]);
+  const outcomes = metrics.counter("brine_publications_total", "Publications, sent or why not.", ["outcome"]);
+  const latency = metrics.histogram("brine_publish_seconds", "From accepting a publication to seeing it leave.");
+  // A series that first appears at 1 shows no increase, and would raise no alert.
+  for (const kind of FAULT_KINDS) restarts.labels(kind);
+  for (const outcome of ["sent", ...UNDELIVERED_REASONS]) outcomes.labels(outcome);
+  publisher.on("fault", ({ kind }) => restarts.labels(kind).inc());
+  publisher.on("delivery", (delivery, waitedMs) => {
+    outcomes.labels(delivery.sent ? "sent" : delivery.reason).inc();
+    if (delivery.sent) latency.observe(waitedMs / 1000);
+  });
+}

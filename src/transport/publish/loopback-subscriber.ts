@@ -1,0 +1,103 @@
+import { dict } from "../../python-compat/value.js";
+import { pack } from "../../wire/codec.js";
+import type { Debt, Patience } from "./stall-timer.js";
+import type { WatchdogLink } from "./watchdog-link.js";
+
+const FIRST_BEACON_RETRY_MS = 10;
+const PROVING: Debt = { kind: "not-delivering", complaint: "delivered no beacon" };
+
+/** Minions drop this map in silence, which they do not for an empty frame or an empty map. */
+function beacon(n: number): Buffer {
+  return pack(dict({ enc: "brine", n }), "network");
+}
+const BEACON_PREFIX = beacon(0).subarray(0, -1);
+
+interface WitnessOptions {
+  /** Under `zmq_filtering` it takes only beacons: a copy of a job for each minion would overflow its queue. */
+  beaconsOnly: boolean;
+  patience: Patience;
+  publish(beacon: Buffer): void;
+  onProgress(): void;
+  onAnswer(): void;
+  onProvenOrLost(): void;
+}
+
+/** The watchdog's standing subscriber, and the account of what it has yet to receive. */
+export class Witness {
+  link: WatchdogLink | undefined;
+  /** A beacon has shown that its subscription is in force. */
+  proven = false;
+  lastMessageAt: number | undefined;
+  unseenMessages = 0;
+  unansweredPings = 0;
+
+  readonly #options: WitnessOptions;
+  #beacons = 0;
+  #retry: NodeJS.Timeout | undefined;
+  #proving = false;
+
+  constructor(options: WitnessOptions) {
+    this.#options = options;
+  }
+
+  adopt(link: WatchdogLink): void {
+    const { beaconsOnly, patience, onProgress, onAnswer, onProvenOrLost } = this.#options;
+    this.link = link;
+    this.unansweredPings = 0;
+    link.on("progress", onProgress);
+    link.on("message", (head) => this.#receive(head));
+    link.on("pong", () => {
+      this.unansweredPings -= 1;
+      onAnswer();
+    });
+    // Heartbeats close it if the master was suspended for long, which is no reason to replace the daemon.
+    link.on("closed", () => {
+      const wasProven = this.proven;
+      this.close();
+      if (wasProven) onProvenOrLost();
+    });
+    link.subscribe(beaconsOnly ? BEACON_PREFIX : Buffer.alloc(0));
+    if (!this.#proving) patience.expect(PROVING);
+    this.#proving = true;
+    this.#repeatBeacon(FIRST_BEACON_RETRY_MS);
+  }
+
+  sendBeacon(): void {
+    // Until it is proven it may miss any message, so the account starts at the latest beacon.
+    this.unseenMessages = this.proven ? this.unseenMessages + 1 : 1;
+    this.#options.publish(beacon(++this.#beacons));
+  }
+
+  ping(): void {
+    this.unansweredPings += 1;
+    this.link?.ping();
+  }
+
+  close(): void {
+    clearTimeout(this.#retry);
+    this.link?.close();
+    this.link = undefined;
+    this.proven = false;
+  }
+
+  /** Nothing says when a subscription is in force, so beacons are repeated until the latest one arrives. */
+  #repeatBeacon(retryMs: number): void {
+    this.sendBeacon();
+    this.#retry = setTimeout(() => this.#repeatBeacon(retryMs * 2), retryMs);
+  }
+
+  #receive(head: Buffer): void {
+    if (!this.proven && !head.equals(beacon(this.#beacons))) return;
+    this.unseenMessages -= 1;
+    this.lastMessageAt = performance.now();
+    if (this.proven) {
+      this.#options.onAnswer();
+      return;
+    }
+    clearTimeout(this.#retry);
+    this.#options.patience.settle(PROVING);
+    this.#proving = false;
+    this.proven = true;
+    this.#options.onProvenOrLost();
+  }
+}

@@ -1,0 +1,99 @@
+import { type Inspection, inspect } from "../../os/process-activity.js";
+import { Fault, type FaultKind } from "./fault.js";
+
+/** A daemon that uses more of a core than this is working, not stuck. */
+const BUSY_CPU_SHARE = 0.1;
+/** One round of writes to a large fleet can take seconds, and the watchdog has its place in it like anyone else. */
+const BUSY_MS_PER_CONNECTION = 3;
+const TICKS_PER_LIMIT = 12;
+
+/** Something that the daemon owes. `complaint` is what it "has" done if it never comes. */
+export interface Debt {
+  kind: FaultKind;
+  complaint: string;
+  /** Time that it may take before the limit starts to run. */
+  graceMs?: number;
+}
+
+interface Clock {
+  debt: Debt;
+  waitedMs: number;
+  excusedMs: number;
+}
+
+interface PatienceOptions {
+  limitMs: number;
+  pid: number | undefined;
+  /** The daemon has more descriptors open than a moment ago. */
+  onGrowth(): void;
+  onTick(tickMs: number): void;
+  onOverdue(fault: Fault): void;
+}
+
+/**
+ * Deadlines that blame the daemon only for its own delay. Time is counted in turns of a timer, not by the clock:
+ * a master that is busy or suspended counts fewer turns, and reads its sockets between any two.
+ */
+export class Patience {
+  readonly #options: PatienceOptions;
+  readonly #clocks = new Map<Debt, Clock>();
+  readonly #tickMs: number;
+  readonly #timer: NodeJS.Timeout;
+  #lastSeen: Inspection | undefined;
+
+  constructor(options: PatienceOptions) {
+    this.#options = options;
+    this.#tickMs = Math.min(250, options.limitMs / TICKS_PER_LIMIT);
+    this.#timer = setInterval(() => this.#tick(), this.#tickMs);
+  }
+
+  /** Starts the debt's clock, or starts it again. */
+  expect(debt: Debt): void {
+    this.#clocks.set(debt, { debt, waitedMs: -(debt.graceMs ?? 0), excusedMs: 0 });
+  }
+
+  /** There is progress on this debt, if it is open. */
+  extend(debt: Debt): void {
+    if (this.#clocks.has(debt)) this.expect(debt);
+  }
+
+  settle(debt: Debt): void {
+    this.#clocks.delete(debt);
+  }
+
+  /** A debt that has used half of its time: enough to fail readiness, not yet to kill. */
+  get late(): Debt | undefined {
+    return [...this.#clocks.values()].find(({ waitedMs }) => waitedMs > this.#options.limitMs / 2)?.debt;
+  }
+
+  stop(): void {
+    clearInterval(this.#timer);
+    this.#clocks.clear();
+  }
+
+  #tick(): void {
+    const { limitMs, onOverdue, onTick } = this.#options;
+    const allowanceMs = this.#busyAllowanceMs();
+    for (const clock of this.#clocks.values()) {
+      if (clock.excusedMs + this.#tickMs <= allowanceMs) clock.excusedMs += this.#tickMs;
+      else clock.waitedMs += this.#tickMs;
+      if (clock.waitedMs <= limitMs) continue;
+      const { kind, complaint, graceMs = 0 } = clock.debt;
+      this.expect(clock.debt);
+      onOverdue(new Fault(kind, `has ${complaint} for ${Math.round(limitMs + graceMs + clock.excusedMs) / 1000} s`));
+    }
+    onTick(this.#tickMs);
+  }
+
+  /** How much longer the daemon may take in all, if it is at work just now. */
+  #busyAllowanceMs(): number {
+    const keptWaiting = [...this.#clocks.values()].some(({ waitedMs }) => waitedMs > 0);
+    const before = this.#lastSeen;
+    const now = keptWaiting ? inspect(this.#options.pid) : undefined;
+    this.#lastSeen = now;
+    if (!before || !now) return 0;
+    if (now.descriptors > before.descriptors) this.#options.onGrowth();
+    const busy = now.runnable || now.cpuMs - before.cpuMs > this.#tickMs * BUSY_CPU_SHARE;
+    return busy ? now.descriptors * BUSY_MS_PER_CONNECTION : 0;
+  }
+}
