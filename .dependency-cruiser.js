@@ -34,5 +34,9 @@ const rules = [
 export default {
   forbidden: rules.map((rule) => ({ severity: "error", ...rule })),
   // Imports of types count too, since they tie a reader down as much as any other.
-  options: { tsPreCompilationDeps: true, tsConfig: { fileName: "tsconfig.json" }, exclude: "^(dist|\\.cache)/|node_modules" },
+  options: {
+    tsPreCompilationDeps: true,
+    tsConfig: { fileName: "tsconfig.json" },
+    exclude: "^(dist|\\.cache)/|node_modules",
+  },
 };

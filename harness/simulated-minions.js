@@ -1,7 +1,7 @@
 import { createPrivateKey } from "node:crypto";
 import { Context } from "zeromq";
 import { Minion } from "../dist/minion/minion.js";
-import { MinionKeys } from "../dist/minion/sign-in.js";
+import { MinionIdentity } from "../dist/minion/sign-in.js";
 import { toPlain } from "../dist/python-compat/value.js";
 import { pack, unpack } from "../dist/wire/codec.js";
 import { sharedKeyPair } from "./key-pairs.js";
@@ -13,7 +13,7 @@ const context = new Context({ maxSockets: 60_000, blocky: false });
 const parsedKeys = new WeakMap();
 
 function minionKeys(pair) {
-  if (!parsedKeys.has(pair)) parsedKeys.set(pair, new MinionKeys(createPrivateKey(pair.privateKey)));
+  if (!parsedKeys.has(pair)) parsedKeys.set(pair, new MinionIdentity(createPrivateKey(pair.privateKey)));
   return parsedKeys.get(pair);
 }
 

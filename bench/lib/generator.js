@@ -5,7 +5,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { Context } from "zeromq";
 import { Minion } from "../../dist/minion/minion.js";
-import { MinionKeys } from "../../dist/minion/sign-in.js";
+import { MinionIdentity } from "../../dist/minion/sign-in.js";
 import { toPlain } from "../../dist/python-compat/value.js";
 import { pack, unpack } from "../../dist/wire/codec.js";
 import { Fields } from "../../dist/wire/fields.js";
@@ -56,7 +56,7 @@ const commands = {
   create({ first, count, primes, pkiDir, masterPem, options }) {
     const masterKey = createPublicKey(masterPem);
     for (let number = first; number < first + count; number++) {
-      const [id, keys] = [ID_PREFIX + number, new MinionKeys(privateKeyAt(primes, number))];
+      const [id, keys] = [ID_PREFIX + number, new MinionIdentity(privateKeyAt(primes, number))];
       writeFileSync(join(pkiDir, "minions", id), keys.publicPem);
       const onReturned = (job) => {
         const { receivedAt, latenciesMs } = jobRecord(job.get("jid"));

@@ -1,11 +1,14 @@
-import type { ClearRequest, Master, MinionRequest } from "../master/context.js";
 import { clipped } from "../observability/refusals.js";
+import type { Runtime } from "../observability/runtime.js";
 import { type Dict, isDict, type Value } from "../python-compat/value.js";
+import type { ClearRequest, MinionRequest } from "../transport/request/request.js";
 import { errorMessage } from "../util/errors.js";
 import { type Packable, pack, Raw, unpack } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
+import type { SaltInstall } from "../workers/find-salt.js";
 import { HOW_TO_GET_SALT, whyNoSalt } from "../workers/needs.js";
 import type { WorkerPool } from "../workers/pool.js";
+import type { AccessKeys } from "./access-keys.js";
 
 /** A token names a file, which Salt reads and may remove. */
 const TOKEN = /^\w[\w.-]{0,199}$/;
@@ -17,25 +20,21 @@ const ERROR_NAMES = {
 };
 type Proof = keyof typeof ERROR_NAMES;
 
-/** Log-ins, tokens, runners and wheel. What can be refused without Python never reaches a worker. */
-export function installSaltCalls(master: Master, pool: WorkerPool | undefined): void {
-  const calls = new SaltCalls(master, pool);
-  master.clearCommands.set("mk_token", (request) => calls.makeToken(request));
-  master.clearCommands.set("get_token", (request) => calls.readToken(request));
-  master.clearCommands.set("runner", (request) => calls.run("runner", request));
-  master.clearCommands.set("wheel", (request) => calls.run("wheel", request));
-  master.minionCommands.set("minion_runner", (request) => calls.runForMinion(request));
-  master.handover.eauth = (kwargs) => calls.permissions(kwargs);
+interface Parts extends Runtime {
+  salt: SaltInstall | undefined;
+  accessKeys: Pick<AccessKeys, "ownerOf">;
+  role: { readonly objection: string | undefined };
 }
 
-class SaltCalls {
+/** Log-ins, tokens, runners and wheel. What can be refused without Python never reaches a worker. */
+export class SaltCalls {
   private readonly modules: Dict;
 
   constructor(
-    private readonly master: Master,
+    private readonly parts: Parts,
     private readonly pool: WorkerPool | undefined,
   ) {
-    const modules = master.config.raw.get("external_auth");
+    const modules = parts.config.raw.get("external_auth");
     this.modules = isDict(modules) ? modules : new Map();
   }
 
@@ -57,6 +56,7 @@ class SaltCalls {
     return token;
   }
 
+  /** `undefined` if the token or password is wrong. */
   async permissions(kwargs: Dict): Promise<{ user: string; permissions: Value[] } | undefined> {
     const load = Fields.parse(pack(kwargs)) as Fields;
     const found = await this.login("eauth", proofIn(load), load);
@@ -65,7 +65,7 @@ class SaltCalls {
   }
 
   async run(name: "runner" | "wheel", { load, peer }: ClearRequest): Promise<Packable> {
-    const { accessKeys, config, salt } = this.master;
+    const { accessKeys, config, salt } = this.parts;
     const proof = proofIn(load);
     // Salt lets any key file run any runner as the master's user, which would undo publisher_acl.
     const holdsMasterKey = proof === "user" && accessKeys.ownerOf(load.text("key"))?.isMaster === true;
@@ -80,7 +80,7 @@ class SaltCalls {
         `A ${name} call needs Salt's Python, and ${whyNoSalt(salt)}. ${HOW_TO_GET_SALT}`,
       );
     }
-    const { objection } = this.master.role;
+    const { objection } = this.parts.role;
     if (objection) return failure("SaltClientError", `The ${name} call was refused: ${objection}`);
     load.delete("key");
     try {
@@ -101,7 +101,7 @@ class SaltCalls {
   }
 
   async runForMinion({ id, load }: MinionRequest): Promise<Packable> {
-    const { config } = this.master;
+    const { config } = this.parts;
     if (!this.pool || config.salt.peer_run.size === 0 || load.text("fun") === undefined) return {};
     const limitSeconds = config.brine.workers.runner_timeout_seconds;
     const call = { name: "minion_runner", minion: id, load: pack(load.toMap()), limitSeconds };
@@ -125,7 +125,7 @@ class SaltCalls {
 
   private noteRefusal(what: string, load: Fields, address: string): void {
     const facts = { user: clipped(load.text("username")), fun: clipped(load.text("fun")), address };
-    this.master.refusals.refused("login", `refused ${what}: its credentials do not allow it`, facts);
+    this.parts.refusals.refused("login", `refused ${what}: its credentials do not allow it`, facts);
   }
 }
 

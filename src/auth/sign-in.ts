@@ -1,15 +1,23 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
+import type { EventBus } from "../events/bus.js";
+import type { Presence } from "../fleet/presence.js";
+import type { MasterKey } from "../keys/master-key.js";
+import type { MinionKeys } from "../keys/minion-keys.js";
 import { cleanPem } from "../keys/pem.js";
-import type { ClearRequest, Master } from "../master/context.js";
 import type { Counter } from "../observability/metrics.js";
 import { clipped } from "../observability/refusals.js";
-import { BAD_LOAD } from "../requests/authenticate.js";
+import type { Runtime } from "../observability/runtime.js";
+import type { ClearRequest } from "../transport/request/request.js";
+import { BAD_LOAD } from "../transport/request/request.js";
 import { type Packable, pack } from "../wire/codec.js";
 import { signCheaply } from "../wire/signatures.js";
 import { admit, type Outcome } from "./admission.js";
-import type { Agreement } from "./algorithms.js";
+import type { Agreement, Algorithms } from "./algorithms.js";
 import { Autosign } from "./autosign.js";
+import type { DecryptionFailures } from "./decryption-failures.js";
 import { KeyHandover, UnfitMinion } from "./key-handover.js";
+import type { KnownMinions } from "./known-minions.js";
+import type { Secrets } from "./secrets.js";
 import { SignInQueue } from "./sign-in-queue.js";
 
 /** A real request is a key, a token and a few grains. It waits in a queue, and its nonce is signed. */
@@ -36,13 +44,21 @@ interface SignIn extends ClearRequest, Agreement {
 
 type Body = Record<string, Packable | undefined>;
 
-export function installSignIn(master: Master): void {
-  const desk = new SignInDesk(master);
-  master.clearCommands.set("_auth", (request) => desk.receive(request));
+interface Parts extends Runtime {
+  masterKey: MasterKey;
+  algorithms: Algorithms;
+  keys: MinionKeys;
+  known: Pick<KnownMinions, "usedProtocol3">;
+  secrets: Secrets;
+  presence: Presence;
+  decryptionFailures: DecryptionFailures;
+  bus: Pick<EventBus, "fire">;
+  /** How many connections the request port has accepted since the start. */
+  connectionsAccepted(): number;
 }
 
 /** Answers `_auth`. */
-class SignInDesk {
+export class SignInService {
   private readonly queue: SignInQueue;
   private readonly autosign: Autosign;
   private readonly results: Counter;
@@ -50,11 +66,11 @@ class SignInDesk {
   private givingWay: Promise<void> | undefined;
   private abandonedAt = Number.NEGATIVE_INFINITY;
 
-  constructor(private readonly master: Master) {
-    const { config, log, metrics, refusals } = master;
+  constructor(private readonly parts: Parts) {
+    const { config, log, metrics, refusals } = parts;
     this.queue = new SignInQueue(config.brine.limits.sign_in_queue);
-    this.#handover = new KeyHandover(master);
-    master.keys.on("revoked", ({ id }) => master.decryptionFailures.clear(id));
+    this.#handover = new KeyHandover(parts);
+    parts.keys.on("revoked", ({ id }) => parts.decryptionFailures.clear(id));
     this.autosign = new Autosign(config, log, refusals);
     this.results = metrics.counter("brine_sign_ins_total", "Sign-in requests, by outcome.", ["result"]);
     metrics.gauge("brine_sign_in_queue", "Sign-ins waiting for their turn.").collect(() => this.queue.length);
@@ -62,7 +78,7 @@ class SignInDesk {
 
   async receive(request: ClearRequest): Promise<Packable> {
     const { load, peer, version } = request;
-    const { refusals, presence, known, algorithms } = this.master;
+    const { refusals, presence, known, algorithms } = this.parts;
     const [id, pub, nonce] = [load.text("id"), load.text("pub"), load.bytes("nonce")];
     const facts = { id: clipped(id), address: peer.address };
     const modest = nonce && nonce.length <= MAX_NONCE_BYTES && load.byteLength <= MAX_REQUEST_BYTES;
@@ -77,7 +93,7 @@ class SignInDesk {
       return { enc: "clear", load: { ret: agreed.ret } };
     }
     const signIn = { load, version, peer, id, pem, nonce, ...agreed };
-    if (version < 3 && known.usedProtocol3(id) && this.master.keys.accepted(id)?.pem === signIn.pem) {
+    if (version < 3 && known.usedProtocol3(id) && this.parts.keys.accepted(id)?.pem === signIn.pem) {
       presence.noteRefusal(id, { reason: "protocol-downgrade", version });
       refusals.refused("protocol-downgrade", "refused a sign-in: the id has used protocol 3 before", facts);
       return BAD_LOAD;
@@ -104,21 +120,21 @@ class SignInDesk {
    * while connections wait, turns must be short, or a caller would queue behind the whole fleet.
    */
   private async giveWay(): Promise<void> {
-    const { listener } = this.master;
+    const { connectionsAccepted } = this.parts;
     const minionsRetry = performance.now() - this.abandonedAt < RETRY_WAVE_MS;
     const until = performance.now() + GIVE_WAY_MS[minionsRetry ? "whileMinionsRetry" : "usual"];
-    for (let accepted = -1; accepted !== listener.accepted && performance.now() < until; ) {
-      accepted = listener.accepted;
+    for (let accepted = -1; accepted !== connectionsAccepted() && performance.now() < until; ) {
+      accepted = connectionsAccepted();
       await nextTurn();
     }
     this.givingWay = undefined;
   }
 
   private async answer(signIn: SignIn): Promise<Packable> {
-    const { master, autosign } = this;
+    const { parts, autosign } = this;
     this.givingWay ??= this.giveWay();
     await this.givingWay;
-    const { config, keys, presence, refusals } = master;
+    const { config, keys, presence, refusals } = parts;
     const { load, id, pem, peer } = signIn;
     const grains = load.fields("autosign_grains");
     let outcome = admit({ id, pem, grains, address: peer.address }, { config, keys, presence, refusals, autosign });
@@ -127,7 +143,7 @@ class SignInDesk {
     this.results.labels(outcome).inc();
     if (outcome !== "invalid" && config.salt.auth_events) {
       const withGrains = config.salt.auth_events_autosign_grains.includes(outcome);
-      master.bus.fire("salt/auth", {
+      parts.bus.fire("salt/auth", {
         result: outcome === "accept" || outcome === "pend",
         act: outcome,
         id,
@@ -137,12 +153,12 @@ class SignInDesk {
     }
     body.nonce = load.raw("nonce");
     const signed = pack(body);
-    const sig = await signCheaply(master.masterKey.privateKey, signed, signIn.signing);
+    const sig = await signCheaply(parts.masterKey.privateKey, signed, signIn.signing);
     return { enc: "clear", load: signed, sig };
   }
 
   private async welcome(signIn: SignIn): Promise<Body> {
-    const { masterKey, config } = this.master;
+    const { masterKey, config } = this.parts;
     try {
       const keyFields = await this.#handover.fieldsFor(signIn);
       // The key has been removed or replaced meanwhile. The next try learns which.
@@ -162,7 +178,7 @@ class SignInDesk {
   }
 
   #refuseUnfit({ id, pem, peer }: Pick<SignIn, "id" | "pem" | "peer">, { kind, message }: UnfitMinion): void {
-    const { presence, refusals, keys, decryptionFailures } = this.master;
+    const { presence, refusals, keys, decryptionFailures } = this.parts;
     const reason = kind === "algorithm" ? "algorithm" : "decryption";
     presence.noteRefusal(id, { reason, detail: message });
     refusals.refused(reason, `refused a sign-in: ${message}`, { id: clipped(id), address: peer.address });

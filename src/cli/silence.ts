@@ -1,8 +1,10 @@
 // Says on standard error why minions did not answer.
+
 import type { Job } from "../client/job.js";
 import type { Target } from "../client/target.js";
-import { type Diagnosis, diagnoseIds, diagnoseTarget } from "../client/why.js";
+import { diagnoseIds, diagnoseTarget } from "../client/why.js";
 import type { Config } from "../config/config.js";
+import type { Diagnosis } from "../control/why.js";
 import { BrineError } from "../util/errors.js";
 import { warn } from "./exit.js";
 

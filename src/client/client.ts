@@ -1,10 +1,10 @@
 // The package's public face: plain JavaScript values in and out.
 
+import type { Undelivered } from "../jobs/publication.js";
 import { worstRetcode } from "../jobs/retcode.js";
 import { type Plain, toPlain } from "../python-compat/value.js";
 import { loadResolvedConfig } from "../workers/sdb.js";
 import type { Login } from "./credentials.js";
-import type { Undelivered } from "./job.js";
 import { Session } from "./session.js";
 import type { SyndicFailure } from "./syndic-reports.js";
 

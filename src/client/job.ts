@@ -1,5 +1,6 @@
 import type { Config } from "../config/config.js";
 import type { BusEvent } from "../events/frames.js";
+import type { Undelivered } from "../jobs/publication.js";
 import { pyTruthy } from "../python-compat/builtins.js";
 import { hasWildcard } from "../python-compat/glob.js";
 import { type Dict, isDict, type Value } from "../python-compat/value.js";
@@ -18,12 +19,6 @@ export interface JobReturn {
   retcode: Value | undefined;
   /** The outputter that the minion asks for. */
   out: string | undefined;
-}
-
-export interface Undelivered {
-  /** `uncertain` means that the job may have left the master. With any other reason, it did not. */
-  reason: string;
-  detail: string;
 }
 
 /** What a job needs of its session. */

@@ -1,12 +1,27 @@
-import { awaitedSubscribers } from "../keys/upkeep.js";
+import type { Runtime } from "../observability/runtime.js";
+import type { PublishPort } from "../transport/publish/port.js";
+import type { RequestListener } from "../transport/request/listener.js";
+import type { Changes } from "../util/condition.js";
 import { BrineError } from "../util/errors.js";
-import type { Member } from "./member.js";
+import type { Duty } from "../util/leadership.js";
+import type { Holds } from "./membership/job-holds.js";
+import type { Membership } from "./session.js";
 
 const AGREE_MS = 3000;
 const FINISH_REQUESTS_MS = 10_000;
 const SEND_WAITING_JOBS_MS = 8000;
 /** How long a member stays out of step before it sends its minions away. Electing a leader takes NATS up to 9 s. */
 const PATIENCE_MS = { cutOff: 2000, connected: 11_000 };
+
+interface DrainingMember {
+  readonly host: Runtime & { publisher: PublishPort; duty: Duty; awaitedSubscribers: number };
+  readonly name: string;
+  readonly doubt: string | undefined;
+  readonly membership: Membership | undefined;
+  readonly holds: Holds;
+  readonly changes: Changes;
+  readonly jobs: { readonly waiting: number };
+}
 
 /** Gets minions from one member to another, when it drains, stops or loses the cluster, while the jobs wait. */
 export class Moves {
@@ -22,40 +37,42 @@ export class Moves {
   #awayAt: number | undefined;
   #everInStep = false;
   #evicted = false;
+  #listener: Pick<RequestListener, "closeWhenIdle"> | undefined;
 
-  constructor(private readonly member: Member) {
-    this.#lastTotal = awaitedSubscribers(member.master);
+  constructor(private readonly member: DrainingMember) {
+    this.#lastTotal = member.host.awaitedSubscribers;
   }
 
   get staying(): number {
-    return this.#shedding ? 0 : this.member.master.publisher.subscriberCount;
+    return this.#shedding ? 0 : this.member.host.publisher.subscriberCount;
   }
 
   get expectedSubscribers(): number {
     return this.#lastTotal;
   }
 
-  start(): void {
+  start(listener: Pick<RequestListener, "closeWhenIdle">): void {
+    this.#listener = listener;
     const { member } = this;
-    member.master.publisher.on("fault", () => {
+    member.host.publisher.on("fault", () => {
       if (member.doubt === undefined) this.#hold(this.#lastTotal);
     });
   }
 
   review(): void {
-    const { membership, holds, master, doubt } = this.member;
+    const { membership, holds, host, doubt } = this.member;
     if (membership && doubt === undefined) this.#reviewInStep(membership.journal.members.all.length === 0);
     else this.#reviewAway(doubt);
-    if (membership && holds.review(membership.subscribers)) master.publisher.expectNoMore();
+    if (membership && holds.review(membership.subscribers)) host.publisher.expectNoMore();
     if (membership && doubt === undefined && !this.#leaving) {
       this.#lastTotal = Math.max(membership.subscribers, holds.awaited);
     }
-    master.duty.set((membership?.dutySince ?? 0) > 0 && !this.#evicted);
+    host.duty.set((membership?.dutySince ?? 0) > 0 && !this.#evicted);
   }
 
   drain(force: boolean, failReadiness: () => void): Promise<void> {
     return this.#inTurn(async () => {
-      const { master, membership } = this.member;
+      const { host, membership } = this.member;
       if (this.#drained || this.#leaving) return;
       this.out = true;
       // Waiting for every member's answer shows one that has only just died, and one that drains at the same time.
@@ -69,8 +86,8 @@ export class Moves {
       }
       await this.#handOver(failReadiness);
       await Promise.all([
-        master.publisher.dropSubscribers(),
-        master.listener.closeWhenIdle("drained", AbortSignal.timeout(FINISH_REQUESTS_MS)),
+        host.publisher.dropSubscribers(),
+        this.#listener?.closeWhenIdle("drained", AbortSignal.timeout(FINISH_REQUESTS_MS)),
       ]);
       this.#shedding = false;
       this.#drained = this.out;
@@ -103,8 +120,8 @@ export class Moves {
 
   /** The jobs wait before readiness fails, since some balancers cut connections as soon as it does. */
   async #handOver(failReadiness: () => void): Promise<void> {
-    const { master, membership, changes } = this.member;
-    const balancerMs = master.config.brine.cluster.balancer_seconds * 1000;
+    const { host, membership, changes } = this.member;
+    const balancerMs = host.config.brine.cluster.balancer_seconds * 1000;
     const hasOthers = (membership?.journal.members.all.length ?? 0) > 0;
     if (membership && this.staying > 0) this.#hold(membership.subscribers, balancerMs);
     this.#shedding = true;
@@ -124,13 +141,13 @@ export class Moves {
   }
 
   #hold(total: number, extraMs = 0): void {
-    const { holds, master, membership } = this.member;
-    holds.begin(total, master.config.brine.publish.hold_seconds * 1000 + extraMs);
+    const { holds, host, membership } = this.member;
+    holds.begin(total, host.config.brine.publish.hold_seconds * 1000 + extraMs);
     membership?.journal.announce();
   }
 
   #reviewInStep(isAlone: boolean): void {
-    const { log } = this.member.master;
+    const { log } = this.member.host;
     if (this.#awayAt !== undefined && this.#everInStep) {
       log.warn({ awayMs: Math.round(performance.now() - this.#awayAt) }, "in step with the cluster again");
     }
@@ -142,19 +159,16 @@ export class Moves {
   }
 
   #reviewAway(doubt: string | undefined): void {
-    const { master, membership } = this.member;
+    const { host, membership } = this.member;
     if (!this.#everInStep || this.#leaving) return;
-    if (this.#awayAt === undefined) master.log.error({ reason: doubt }, "out of step with the cluster, and not ready");
+    if (this.#awayAt === undefined) host.log.error({ reason: doubt }, "out of step with the cluster, and not ready");
     this.#awayAt ??= performance.now();
     const patienceMs = membership?.connection.link.connected ? PATIENCE_MS.connected : PATIENCE_MS.cutOff;
     if (this.#evicted || performance.now() - this.#awayAt < patienceMs) return;
     this.#evicted = true;
     if (membership) membership.dutySince = 0;
-    master.log.warn(
-      { subscribers: this.staying },
-      "closing the minions' connections, so that they find another member",
-    );
-    void master.publisher.dropSubscribers();
-    void master.listener.closeWhenIdle("unavailable", AbortSignal.abort());
+    host.log.warn({ subscribers: this.staying }, "closing the minions' connections, so that they find another member");
+    void host.publisher.dropSubscribers();
+    void this.#listener?.closeWhenIdle("unavailable", AbortSignal.abort());
   }
 }

@@ -1,9 +1,16 @@
-import type { Member } from "./member.js";
+import type { Runtime } from "../observability/runtime.js";
 import type { Report } from "./membership/peers.js";
+import type { Membership } from "./session.js";
+
+interface ReportingMember {
+  readonly name: string;
+  readonly doubt: string | undefined;
+  readonly membership: Membership | undefined;
+  readonly jobs: { readonly waiting: number };
+}
 
 /** The cluster in the health checks, the metrics and `brine-master status`. */
-export function installClusterHealth(member: Member): void {
-  const { checks, metrics, control, config } = member.master;
+export function reportClusterHealth({ checks, metrics, addStatus, config }: Runtime, member: ReportingMember): void {
   const others = () => member.membership?.journal.members.all.map(({ report }) => report) ?? [];
   const gone = () => member.membership?.journal.members.gone.filter((name) => name !== member.name) ?? [];
 
@@ -33,7 +40,7 @@ export function installClusterHealth(member: Member): void {
     .collect(() => member.jobs.waiting);
   metrics.counter("brine_cluster_drops_total", "Returns and events that other members missed.");
 
-  control.addStatus("cluster", () => {
+  addStatus("cluster", () => {
     const { membership } = member;
     const reports = membership ? [membership.report, ...others()] : [];
     const members = [...reports.map(describe), ...gone().map((name) => ({ name, state: "gone" }))];

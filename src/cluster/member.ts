@@ -2,26 +2,33 @@ import { setMaxListeners } from "node:events";
 import { hostname } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { ConnectionOptions } from "@nats-io/transport-node";
+import type { Algorithms } from "../auth/algorithms.js";
 import { SessionFiles } from "../auth/session-files.js";
 import { newJid } from "../jobs/jid.js";
+import type { JobRecord, JobSender, OutgoingJob, PublicationParts, Undelivered } from "../jobs/publication.js";
 import { catchUpOnKeys } from "../keys/upkeep.js";
-import type { Master } from "../master/context.js";
-import type { JobRecord, OutgoingJob, Role, Undelivered } from "../master/role.js";
 import { throttled } from "../observability/log.js";
 import { StateFile } from "../os/state-file.js";
+import type { SharedChange } from "../requests/commands.js";
+import type { ClusterGate } from "../requests/dispatch.js";
 import type { Peer } from "../transport/request/connection.js";
+import type { RequestListener } from "../transport/request/listener.js";
 import { Changes } from "../util/condition.js";
 import { BrineError, errorMessage } from "../util/errors.js";
-import { delayAnswers } from "./answers.js";
+import type { Packable } from "../wire/codec.js";
+import { pack } from "../wire/codec.js";
+import { Fields } from "../wire/fields.js";
 import { Moves } from "./drain-coordinator.js";
-import { installClusterHealth } from "./health.js";
+import { reportClusterHealth } from "./health.js";
 import { Holds } from "./membership/job-holds.js";
 import { connectionOptions, describeFailure, Link } from "./nats/link.js";
 import { Vault } from "./nats/vault.js";
 import { ClusterJobs } from "./replication/jobs.js";
+import type { ReplicatorParts } from "./replication/replicator.js";
 import { Newsroom } from "./replication/replicator.js";
 import { ClusterSecrets } from "./replication/secrets.js";
 import { SerialMark } from "./replication/serial-mark.js";
+import type { SessionHost } from "./session.js";
 import { Membership, type Standing } from "./session.js";
 
 const REJOIN_MS = 1000;
@@ -29,17 +36,24 @@ const REVIEW_MS = 250;
 const KEYS_SENT_MS = 60_000;
 const AGREE_MS = 5000;
 const FAREWELL_MS = 2000;
+/** How long a reply waits for NATS: below the 5 s after which a minion may ask again. */
+const SHARE_MS = 3000;
+
+interface MemberHost extends SessionHost, ReplicatorParts, PublicationParts {
+  algorithms: Algorithms;
+  /** How many subscribers the cluster had before this start. */
+  awaitedSubscribers: number;
+}
 
 /** A master that is one of several. It starts without NATS too, and is not ready until it is in step with the rest. */
-export class Member implements Role, Standing {
+export class Member implements JobSender, ClusterGate, Standing {
   readonly name: string;
   readonly secrets: ClusterSecrets;
   readonly jobs: ClusterJobs;
   readonly newsroom: Newsroom;
   readonly holds = new Holds();
   readonly serials: SerialMark;
-  /** Minions may come back to any member, so the cluster waits for them, not this member's port. */
-  readonly awaitedAtStart = 0;
+  readonly minionsMaySubscribeElsewhere = true;
   membership: Membership | undefined;
   readonly #closed = new AbortController();
   readonly changes = new Changes(this.#closed.signal);
@@ -50,22 +64,22 @@ export class Member implements Role, Standing {
   #stopping = false;
   #nextLook: Promise<unknown> | undefined;
 
-  constructor(readonly master: Master) {
-    const { config, keys, known, masterKey, log } = master;
+  constructor(readonly host: MemberHost) {
+    const { config, keys, known, masterKey, log } = host;
     const { cachedir, ret_port } = config.salt;
     this.name = config.brine.cluster.member ?? `${hostname()}:${ret_port}`;
     this.#options = { ...connectionOptions(config), name: `brine ${this.name}` };
     this.#vault = new Vault(masterKey.privateKey);
-    this.secrets = new ClusterSecrets(this.#vault, master.algorithms.cipher, known, () => this.membership?.rotation);
+    this.secrets = new ClusterSecrets(this.#vault, host.algorithms.cipher, known, () => this.membership?.rotation);
     const whyWaiting = () => this.doubt ?? this.holdReason ?? "jobs came faster than NATS took them";
-    this.jobs = new ClusterJobs(master, this.name, whyWaiting);
-    this.newsroom = new Newsroom(master, (news) => this.membership?.exchange.send(news));
+    this.jobs = new ClusterJobs(host, this.secrets, this.name, whyWaiting);
+    this.newsroom = new Newsroom(host, (news) => this.membership?.exchange.send(news));
     this.serials = new SerialMark(cachedir, log);
     this.#moves = new Moves(this);
 
     // Keys from its time alone would know nothing of later removals if this master ran alone again.
     new StateFile(cachedir, "shared-key").remove();
-    new SessionFiles(cachedir, 0, master.algorithms.cipher, log).dropAllBut(new Set());
+    new SessionFiles(cachedir, 0, host.algorithms.cipher, log).dropAllBut(new Set());
     const outdated = () => known.outdated((id) => keys.accepted(id));
     known.open(keys.loaded ? outdated() : []);
     keys.once("loaded", () => {
@@ -86,7 +100,7 @@ export class Member implements Role, Standing {
   }
 
   get holdReason(): string | undefined {
-    return this.membership?.holdReason ?? this.master.publisher.holdReason;
+    return this.membership?.holdReason ?? this.host.publisher.holdReason;
   }
 
   get expectedSubscribers(): number {
@@ -102,12 +116,11 @@ export class Member implements Role, Standing {
   }
 
   /** Rejects for what waiting cannot cure, such as another master key. */
-  async start(): Promise<void> {
+  async start(listener: RequestListener): Promise<void> {
     const { signal } = this.#closed;
-    installClusterHealth(this);
-    delayAnswers(this);
+    reportClusterHealth(this.host, this);
     this.newsroom.start(signal);
-    this.#moves.start();
+    this.#moves.start(listener);
     const timer = setInterval(() => this.review(), REVIEW_MS);
     signal.addEventListener("abort", () => clearInterval(timer));
     await new Promise<void>((resolve, reject) => void this.#keepJoining(resolve, reject));
@@ -119,11 +132,11 @@ export class Member implements Role, Standing {
   }
 
   newJid(): string {
-    return newJid(this.master.config.salt.unique_jid, this.membership?.number ?? 0);
+    return newJid(this.host.config.salt.unique_jid, this.membership?.number ?? 0);
   }
 
   send(job: OutgoingJob, record: JobRecord): Promise<Undelivered | undefined> {
-    catchUpOnKeys(this.master);
+    catchUpOnKeys(this.host, this.secrets);
     this.membership?.exchange.send({ kind: "job", job: record });
     const failure = this.jobs.add(job);
     this.membership?.offerJobs();
@@ -134,8 +147,20 @@ export class Member implements Role, Standing {
     this.membership?.exchange.send({ kind: "return", jid, id, event });
   }
 
-  awaitStep(peer: Peer): Promise<void> | undefined {
+  awaitSync(peer: Peer): Promise<void> | undefined {
     return this.doubt === undefined ? undefined : this.#waitForStep(peer);
+  }
+
+  awaitShared(change: SharedChange, id: string, reply: Packable): Promise<unknown> | undefined {
+    if (change === "removed-key") return this.keysInForce([id]);
+    if (change === "new-key") return this.membership?.keys.sent([id], SHARE_MS);
+    if (change === "token") {
+      const token = Fields.parse(pack(reply))?.text("token");
+      if (token === undefined) return undefined;
+      // Salt 3008 adds a suffix to the name of the file.
+      for (const name of [token, `${token}.p`]) this.newsroom.folders.tokens.look(name);
+    }
+    return this.membership?.exchange.feed.flushed(SHARE_MS);
   }
 
   async keysInForce(ids: string[]): Promise<void> {
@@ -195,13 +220,13 @@ export class Member implements Role, Standing {
   }
 
   async #keepJoining(firstTried: () => void, refused: (error: BrineError) => void): Promise<void> {
-    const logFailure = throttled(this.master.log, "error");
+    const logFailure = throttled(this.host.log, "error");
     for (let isFirst = true; !this.#closed.signal.aborted; isFirst = false) {
       try {
-        const { trouble } = this.master.keys;
+        const { trouble } = this.host.keys;
         this.#trouble = trouble?.message ?? (await this.#takePart(firstTried));
         if (!trouble && !this.#closed.signal.aborted)
-          this.master.log.error({ reason: this.#trouble }, "joining the cluster anew");
+          this.host.log.error({ reason: this.#trouble }, "joining the cluster anew");
       } catch (error) {
         if (isFirst && error instanceof BrineError) return refused(error);
         const code = error instanceof BrineError ? ` [${error.code}]` : "";
@@ -215,7 +240,7 @@ export class Member implements Role, Standing {
 
   /** Resolves, with the reason, when the membership is over. */
   async #takePart(onFound: () => void): Promise<string> {
-    const { log } = this.master;
+    const { log } = this.host;
     const link = await Link.open(this.#options, log);
     const end = new AbortController();
     const ended = end.signal;

@@ -1,8 +1,10 @@
 import { randomBytes } from "node:crypto";
 import { REPLACING_KEY } from "../auth/secrets.js";
-import { announceRotation } from "../keys/upkeep.js";
-import type { Master } from "../master/context.js";
-import type { OutgoingJob } from "../master/role.js";
+import type { Presence } from "../fleet/presence.js";
+import type { OutgoingJob } from "../jobs/publication.js";
+import type { MinionKeys } from "../keys/minion-keys.js";
+import type { Runtime } from "../observability/runtime.js";
+import type { Duty } from "../util/leadership.js";
 import { pickNumber, reviewDuty } from "./membership/claims.js";
 import type { Holds } from "./membership/job-holds.js";
 import { Journal } from "./membership/journal.js";
@@ -26,9 +28,16 @@ const NO_KEY_REPORT = { removing: false, checked: 0, unfit: 0, fetching: false }
 
 type Places = Record<"state" | "journal" | "feed", StreamPlace>;
 
+export interface SessionHost extends Runtime {
+  keys: MinionKeys;
+  presence: Presence;
+  duty: Duty;
+  onRotation(): void;
+}
+
 /** What outlasts a membership. */
 export interface Standing {
-  readonly master: Master;
+  readonly host: SessionHost;
   readonly name: string;
   readonly secrets: ClusterSecrets;
   readonly jobs: ClusterJobs;
@@ -59,7 +68,7 @@ export class Membership {
 
   static async find(connection: Connection, standing: Standing): Promise<Membership> {
     const { link, vault } = connection;
-    const place = (kind: keyof Places) => placeStream(link, vault, standing.master.config.brine.cluster, kind);
+    const place = (kind: keyof Places) => placeStream(link, vault, standing.host.config.brine.cluster, kind);
     const places = { state: await place("state"), journal: await place("journal"), feed: await place("feed") };
     return new Membership(connection, places, standing);
   }
@@ -69,26 +78,26 @@ export class Membership {
     private readonly places: Places,
     private readonly standing: Standing,
   ) {
-    const { master, jobs, newsroom } = standing;
-    const { config } = master;
+    const { host, jobs, newsroom } = standing;
+    const { config } = host;
     const { boot } = this;
     const state = new State(connection, places.state);
     this.state = state;
     const announce = (): void => this.journal.announce();
-    this.keys = new SharedKeys(connection, state, master.keys, config.salt.pki_dir, announce);
+    this.keys = new SharedKeys(connection, state, host.keys, config.salt.pki_dir, announce);
     this.rotation = new Rotation(connection, {
       config,
       state,
       journalId: places.journal.id,
-      accepted: () => master.keys.acceptedIds,
+      accepted: () => host.keys.acceptedIds,
       removing: () => this.keys.removing,
       jobsWait: () => jobs.waiting > 0,
       fellows: () => this.journal.members.all.map(({ report }) => report.key ?? NO_KEY_REPORT),
       announce,
-      onRotation: () => announceRotation(master),
+      onRotation: host.onRotation,
     });
     const members = () => this.journal.members;
-    this.exchange = new Exchange(connection, places.feed, { master, newsroom, state, boot, members });
+    this.exchange = new Exchange(connection, places.feed, { host, newsroom, state, boot, members });
     this.journal = new Journal(connection, places.journal, {
       boot,
       state: state.stream,
@@ -108,7 +117,7 @@ export class Membership {
   /** Why this member cannot be sure that it knows what the others know, if it cannot. */
   get doubt(): string | undefined {
     const { journal, exchange } = this;
-    if (this.standing.master.keys.trouble) return this.keys.trouble;
+    if (this.standing.host.keys.trouble) return this.keys.trouble;
     if (this.#stage || !journal.hasLease) {
       if (!this.connection.link.connected) return "cut off from NATS: no server of brine.cluster.nats answers";
       const { trouble } = this.#stage ? this.state.stream : journal.stream;
@@ -136,7 +145,7 @@ export class Membership {
   }
 
   get report(): Report {
-    const { name, master, out, staying, holds } = this.standing;
+    const { name, host, out, staying, holds } = this.standing;
     const { number, dutySince, left } = this;
     const own = {
       name,
@@ -148,7 +157,7 @@ export class Membership {
       holds: holds.active,
       key: this.rotation.report,
     };
-    return { ...own, inStep: !this.doubt, ready: master.checks.readiness().ok, hasData: this.exchange.hasData };
+    return { ...own, inStep: !this.doubt, ready: host.checks.readiness().ok, hasData: this.exchange.hasData };
   }
 
   async start(): Promise<void> {

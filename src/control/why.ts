@@ -1,14 +1,44 @@
 // Tells the CLIs who is there, and what the master knows about a minion that is silent.
+
 import { statSync } from "node:fs";
-import type { Diagnosis } from "../client/why.js";
-import type { Refusal, Sighting } from "../fleet/presence.js";
+import type { EventBus } from "../events/bus.js";
+import type { Presence, Refusal, Sighting } from "../fleet/presence.js";
+import type { JobCache } from "../jobs/cache.js";
 import { isKeyFileName } from "../keys/folders.js";
-import type { Master } from "../master/context.js";
+import type { MinionKeys } from "../keys/minion-keys.js";
+import type { MinionDataCache } from "../minion-data/cache.js";
+import type { Runtime } from "../observability/runtime.js";
 import { toPlain, type Value } from "../python-compat/value.js";
 import { Targets } from "../targeting/targets.js";
+import type { PublishPort } from "../transport/publish/port.js";
 import type { Subscriber } from "../transport/publish/roster.js";
 import { inTimeSlices } from "../util/time-slices.js";
 import { unpack } from "../wire/codec.js";
+import type { SaltDialect } from "../workers/dialect.js";
+
+export interface Diagnosis {
+  id: string;
+  /** A fixed word for scripts, such as `key-pending`. */
+  reason: string;
+  /** For people. It does not name the minion, so that minions with the same trouble can be grouped. */
+  detail: string;
+  /** Nothing at the minion's address is subscribed, while others are: what Salt calls "Not connected". */
+  offline?: boolean;
+}
+
+export interface WhyParts extends Runtime {
+  /** Milliseconds since the epoch. */
+  startedAt: number;
+  dialect: SaltDialect;
+  keys: MinionKeys;
+  presence: Presence;
+  targets: Targets;
+  data: MinionDataCache;
+  jobCache: Pick<JobCache, "job">;
+  bus: EventBus;
+  publisher: Pick<PublishPort, "doubt" | "subscribers">;
+  role: { readonly holdReason: string | undefined; readonly minionsMaySubscribeElsewhere: boolean };
+}
 
 type Finding = Omit<Diagnosis, "id">;
 
@@ -20,11 +50,11 @@ interface UndeliveredJob {
 
 const timeOf = (epochMs: number): string => new Date(epochMs).toISOString().replace(/T(.*)\.\d+Z/, " $1 UTC");
 
-function refusalFinding({ reason, version, detail, at }: Refusal, master: Master): Finding {
+function refusalFinding({ reason, version, detail, at }: Refusal, parts: WhyParts): Finding {
   const causes = {
-    "protocol-version": `it speaks protocol ${version} and minimum_auth_version is ${master.dialect.minimumAuthVersion}; upgrade it`,
+    "protocol-version": `it speaks protocol ${version} and minimum_auth_version is ${parts.dialect.minimumAuthVersion}; upgrade it`,
     "protocol-downgrade": `it spoke protocol ${version} with a key that has used protocol 3; upgrade it, or delete and accept its key`,
-    "max-minions": `max_minions (${master.config.salt.max_minions}) was reached`,
+    "max-minions": `max_minions (${parts.config.salt.max_minions}) was reached`,
     algorithm: detail,
     decryption: detail,
   };
@@ -39,20 +69,21 @@ class Inquiry {
   readonly #missedJob: Set<Value>;
 
   constructor(
-    private readonly master: Master,
+    private readonly parts: WhyParts,
     private readonly undelivered: UndeliveredJob | undefined,
+    subscribers: readonly Subscriber[],
   ) {
-    for (const subscriber of master.publisher.subscribers()) {
+    for (const subscriber of subscribers) {
       const others = this.#subscribersAt.get(subscriber.address) ?? [];
       this.#subscribersAt.set(subscriber.address, others);
       others.push(subscriber);
     }
-    for (const id of master.presence.connectedHere()) {
-      const address = master.presence.get(id)?.address ?? "";
+    for (const id of parts.presence.connectedHere()) {
+      const address = parts.presence.get(id)?.address ?? "";
       this.#connectedAt.set(address, (this.#connectedAt.get(address) ?? 0) + 1);
     }
-    this.#denied = new Set(master.keys.folders.list("denied"));
-    const minions = undelivered && master.jobCache.job(undelivered.jid)?.get("Minions");
+    this.#denied = new Set(parts.keys.folders.list("denied"));
+    const minions = undelivered && parts.jobCache.job(undelivered.jid)?.get("Minions");
     this.#missedJob = new Set(Array.isArray(minions) ? minions : []);
   }
 
@@ -61,12 +92,12 @@ class Inquiry {
   }
 
   #admission(id: string): Finding | undefined {
-    const { keys, presence } = this.master;
+    const { keys, presence } = this.parts;
     if (keys.rejectedIds.has(id)) {
       return { reason: "key-rejected", detail: 'its key is rejected; "brine-key --include-rejected -a" accepts it' };
     }
     const refusal = presence.isConnected(id) ? undefined : presence.lastRefusal(id);
-    if (refusal) return refusalFinding(refusal, this.master);
+    if (refusal) return refusalFinding(refusal, this.parts);
     if (keys.pendingIds.has(id))
       return { reason: "key-pending", detail: 'its key is pending; "brine-key -a" accepts it' };
     const deniedAt = this.#deniedAt(id);
@@ -83,15 +114,15 @@ class Inquiry {
 
   /** A denied key stays on disk for good, so it counts only if the accepted one has not been heard from since. */
   #deniedAt(id: string): number | undefined {
-    const { keys, presence } = this.master;
+    const { keys, presence } = this.parts;
     if (!this.#denied.has(id) || !isKeyFileName(id) || presence.isConnected(id)) return undefined;
     const deniedAt = statSync(keys.folders.path("denied", id), { throwIfNoEntry: false })?.mtimeMs ?? 0;
-    const mattersAfter = keys.acceptedIds.has(id) ? (presence.get(id)?.lastSeenAt ?? this.master.startedAt) : 0;
+    const mattersAfter = keys.acceptedIds.has(id) ? (presence.get(id)?.lastSeenAt ?? this.parts.startedAt) : 0;
     return deniedAt > mattersAfter ? deniedAt : undefined;
   }
 
   #connections(id: string): Finding {
-    const { presence, publisher, role, startedAt } = this.master;
+    const { presence, publisher, role, startedAt } = this.parts;
     const sighting = presence.get(id);
     if (!sighting?.connected && presence.isConnected(id)) {
       return { reason: "elsewhere", detail: "it is connected to another master of the cluster, which knows more" };
@@ -114,11 +145,11 @@ class Inquiry {
   /** A subscriber has no name, so where minions share an address the master cannot tell them apart. */
   #subscription(sighting: Sighting): Finding {
     const { address } = sighting;
-    if (this.master.config.brine.cluster.nats.length > 0) {
+    if (this.parts.role.minionsMaySubscribeElsewhere) {
       const detail = `it calls in here, last at ${timeOf(sighting.lastSeenAt)}; in a cluster the master cannot tell where it subscribes`;
       return { reason: "connected", detail };
     }
-    const port = `port ${this.master.config.salt.publish_port}`;
+    const port = `port ${this.parts.config.salt.publish_port}`;
     const subscribers = this.#subscribersAt.get(address) ?? [];
     const minions = this.#connectedAt.get(address) ?? 1;
     if (subscribers.length === 0) {
@@ -150,14 +181,14 @@ class Inquiry {
 }
 
 /** The ids that a target means, with those that it would mean if they had been let in. */
-function idsOf(master: Master, { tgt, tgtType, delimiter }: Record<string, unknown>): string[] {
-  const { config, data, keys } = master;
+function idsOf(parts: WhyParts, { tgt, tgtType, delimiter }: Record<string, unknown>): string[] {
+  const { config, data, keys } = parts;
   const target = Array.isArray(tgt) ? tgt.map(String) : String(tgt);
   const options = { delimiter: typeof delimiter === "string" ? delimiter : undefined };
-  const accepted = master.targets.resolve(target, String(tgtType), options);
+  const accepted = parts.targets.resolve(target, String(tgtType), options);
   if (accepted.refusal) throw accepted.refusal;
   // One that is refused before it can leave a key is found only by its exact id.
-  const named = typeof target === "string" && master.presence.lastRefusal(target) ? [target] : [];
+  const named = typeof target === "string" && parts.presence.lastRefusal(target) ? [target] : [];
   const others = new Set([...keys.pendingIds, ...keys.rejectedIds, ...keys.folders.list("denied"), ...named]);
   const waiting = new Targets({ config, data, accepted: () => others }).resolve(target, String(tgtType), {
     ...options,
@@ -166,8 +197,9 @@ function idsOf(master: Master, { tgt, tgtType, delimiter }: Record<string, unkno
   return [...new Set([...accepted.minions, ...accepted.missing, ...waiting.minions])].sort();
 }
 
-export function installWhy(master: Master): void {
-  const { bus, control, presence, publisher } = master;
+/** Gives the handler of the control command `why`. */
+export function answerWhy(parts: WhyParts): (args: Record<string, unknown>) => Promise<Diagnosis[]> {
+  const { bus, publisher } = parts;
   let lastUndelivered: UndeliveredJob | undefined;
   bus.on("event", ({ tag, data }) => {
     if (!tag.endsWith("/undelivered") || !/^salt\/job\/[^/]+\/undelivered$/.test(tag)) return;
@@ -175,13 +207,14 @@ export function installWhy(master: Master): void {
     lastUndelivered = { jid: String(jid), detail: String(detail), at: Date.now() };
   });
 
-  control.handle("present", () => presence.connectedIds().map((id) => [id, presence.get(id)?.address ?? null]));
-  control.handle("why", async (args) => {
-    const ids = Array.isArray(args.ids) ? args.ids.map(String) : idsOf(master, args);
-    if (ids.length > 0) await publisher.roster.survey();
+  return async (args) => {
+    const ids = Array.isArray(args.ids) ? args.ids.map(String) : idsOf(parts, args);
+    const subscribers = ids.length > 0 ? await publisher.subscribers() : [];
     const diagnoses: Diagnosis[] = [];
     // A caller that asks by ids has followed its own job, and an older one would only mislead it.
-    await inTimeSlices(new Inquiry(master, args.ids ? undefined : lastUndelivered).diagnose(ids, diagnoses));
+    await inTimeSlices(
+      new Inquiry(parts, args.ids ? undefined : lastUndelivered, subscribers).diagnose(ids, diagnoses),
+    );
     return diagnoses;
-  });
+  };
 }

@@ -1,8 +1,9 @@
 import type { CheckResult } from "../observability/checks.js";
 import { type Logger, type ThrottledLog, throttled } from "../observability/log.js";
 import type { Counter, Metrics } from "../observability/metrics.js";
+import type { Runtime } from "../observability/runtime.js";
 import { Fifo } from "./fifo.js";
-import { ENTRY_OVERHEAD_BYTES, type Spool, type Spooled } from "./spool.js";
+import { ENTRY_OVERHEAD_BYTES, Spool, type Spooled } from "./spool.js";
 
 /** The senders that are no minion. An id holds no slash. */
 export const MASTER = "/master";
@@ -163,4 +164,13 @@ export class Backlog {
     sender.bytes -= cost;
     if (sender.bytes === 0) this.#senders.delete(sender.name);
   }
+}
+
+export function backlogParts({ config, log, metrics }: Runtime): BacklogParts {
+  return {
+    spool: new Spool(config.salt.cachedir, log),
+    maxBytes: config.brine.storage.service_backlog_bytes,
+    log,
+    metrics,
+  };
 }

@@ -1,27 +1,38 @@
+import { mkdirSync } from "node:fs";
 import { join } from "node:path";
-import type { Master } from "../master/context.js";
+import type { Runtime } from "../observability/runtime.js";
 import { repeat } from "../observability/runtime.js";
 import { inTimeSlices } from "../util/time-slices.js";
+import type { JobCache } from "./cache.js";
 import { CacheDisk } from "./cache-disk.js";
 import { sweepFiles, sweepJobs } from "./cache-expiry.js";
+import type { CacheQuota } from "./cache-quota.js";
 import { guardJobCache } from "./privacy.js";
 
 const DISK_INTERVAL_MS = 2000;
 /** The first seconds after a start belong to the minions that are coming back. */
 const FIRST_SWEEP_MS = 15_000;
 
-/** Expiry of the job cache, and the checks and metrics of its disk. */
-export function installJobCache(master: Master): void {
-  guardJobCache(master.config, master.log);
-  watchDisk(master);
-  if (master.config.salt.keep_jobs_seconds > 0) expireJobs(master);
+/** Stock `salt-run`, salt-api and the workers expect these in the cache. */
+const SALT_FOLDERS = ["jobs", "proc", "tokens", "queues", "syndics", "minions"];
+
+interface Parts extends Runtime {
+  jobCache: JobCache;
+  quota: CacheQuota;
 }
 
-function watchDisk(master: Master): void {
-  const { jobCache, checks, metrics } = master;
-  const { quota } = master.returns;
-  const disk = new CacheDisk(jobCache, quota, master.log);
-  master.onStop(() => quota.save());
+/** Expiry of the job cache, and the checks and metrics of its disk. */
+export function maintainJobCache(parts: Parts): void {
+  for (const name of SALT_FOLDERS) mkdirSync(join(parts.config.salt.cachedir, name), { recursive: true });
+  guardJobCache(parts.config, parts.log);
+  watchDisk(parts);
+  if (parts.config.salt.keep_jobs_seconds > 0) expireJobs(parts);
+}
+
+function watchDisk(parts: Parts): void {
+  const { jobCache, quota, checks, metrics } = parts;
+  const disk = new CacheDisk(jobCache, quota, parts.log);
+  parts.onStop(() => quota.save());
   // Only warnings: jobs still run, and a balancer that dropped this master would stop the ones that can make room.
   checks.add({
     name: "job_cache",
@@ -42,7 +53,7 @@ function watchDisk(master: Master): void {
     .collect(() => jobCache.failedWrites);
   metrics.gauge("brine_job_cache_free_bytes", "Space left on the job cache's disk.").collect(() => disk.freeBytes);
   metrics.gauge("brine_job_cache_free_inodes", "Inodes left on the job cache's disk.").collect(() => disk.freeInodes);
-  repeat(master, {
+  repeat(parts, {
     what: "check the job cache's disk",
     firstAfterMs: 0,
     pauseMs: DISK_INTERVAL_MS,
@@ -53,9 +64,9 @@ function watchDisk(master: Master): void {
   });
 }
 
-function expireJobs(master: Master): void {
-  const { jobCache, metrics } = master;
-  const { cachedir, keep_jobs_seconds, loop_interval } = master.config.salt;
+function expireJobs(parts: Parts): void {
+  const { jobCache, metrics } = parts;
+  const { cachedir, keep_jobs_seconds, loop_interval } = parts.config.salt;
   const kept = metrics.gauge("brine_job_cache_jobs", "Jobs in the job cache at the last expiry.");
   const expired = metrics.counter("brine_job_cache_expired_total", "Jobs removed from the job cache for their age.");
   const pauseMs = Math.max(1, loop_interval) * 1000;
@@ -63,7 +74,7 @@ function expireJobs(master: Master): void {
     jobCache.forgetOpenJobs();
     expired.inc();
   };
-  repeat(master, {
+  repeat(parts, {
     what: "remove expired jobs",
     firstAfterMs: Math.min(pauseMs, FIRST_SWEEP_MS),
     pauseMs,

@@ -1,8 +1,11 @@
 import { setTimeout as delay } from "node:timers/promises";
-import { Backlog, type BacklogParts } from "../events/backlog.js";
+import { Backlog, type BacklogParts, backlogParts } from "../events/backlog.js";
 import { restoreBacklog, saveBacklog } from "../events/saved-backlog.js";
 import type { CheckResult } from "../observability/checks.js";
+import type { Runtime } from "../observability/runtime.js";
 import { waitAtMost } from "../util/deadline.js";
+import type { SaltInstall } from "../workers/find-salt.js";
+import { saltNeeds } from "../workers/needs.js";
 import { type Call, WorkerPool } from "../workers/pool.js";
 import type { Launch } from "../workers/python-process.js";
 import { WorkerError } from "../workers/worker.js";
@@ -15,6 +18,19 @@ const RETRY_MS = 1000;
 const JOB_ATTEMPTS = 600;
 /** For jobs. Returns wait in the backlog, and enter the pool one at a time. */
 const QUEUE = { queued: 101_000, queuedPerCaller: 100_000, waitSeconds: 3600 };
+
+/** Undefined unless the site keeps its jobs in a returner too. */
+export function startExternalJobCache(runtime: Runtime, salt: SaltInstall): ExternalJobCache | undefined {
+  const { config, log } = runtime;
+  const handed = saltNeeds(config).map(({ option }) => option);
+  if (!handed.includes("master_job_cache") && !handed.includes("ext_job_cache")) return undefined;
+  // Under ext_job_cache, minions send their returns to the returner themselves.
+  const copiesReturns = config.salt.job_cache && !handed.includes("ext_job_cache");
+  const cache = new ExternalJobCache({ config, salt, log }, backlogParts(runtime), { copiesReturns });
+  runtime.checks.add({ name: "salt-job-cache", affects: "nothing", read: () => cache.check() });
+  runtime.onStop(() => cache.stop());
+  return cache;
+}
 
 /** Copies jobs and returns to a returner. Its worker is its own, so that no pillar holds up a job. */
 export class ExternalJobCache {

@@ -1,10 +1,18 @@
-import type { Master } from "../master/context.js";
-import type { Undelivered } from "../master/role.js";
+import type { AccessKeys } from "../auth/access-keys.js";
+import type { EventBus } from "../events/bus.js";
+import type { MinionKeys } from "../keys/minion-keys.js";
+import type { MinionDataCache } from "../minion-data/cache.js";
+import type { Metrics } from "../observability/metrics.js";
+import type { Runtime } from "../observability/runtime.js";
 import { pyStr, pyTruthy } from "../python-compat/builtins.js";
 import type { Dict, Value } from "../python-compat/value.js";
 import { withoutNodegroups } from "../targeting/compound.js";
 import { soleResourceTerm } from "../targeting/confine.js";
+import type { Targets } from "../targeting/targets.js";
 import { type Packable, pack } from "../wire/codec.js";
+import type { JobCache } from "./cache.js";
+import type { ExternalJobCache } from "./external-job-cache.js";
+import type { JobSender, Undelivered } from "./publication.js";
 
 /** What a caller may add to the load that minions get. */
 const FORWARDED = ["master_id", "id", "ret_config", "metadata", "module_executors", "executor_opts", "ret_kwargs"];
@@ -34,14 +42,24 @@ export interface JobOrder {
   confined?: boolean | undefined;
 }
 
+export interface LaunchParts extends Runtime {
+  role: JobSender;
+  bus: EventBus;
+  targets: Targets;
+  keys: Pick<MinionKeys, "acceptedIds">;
+  data: Pick<MinionDataCache, "resources">;
+  jobCache: JobCache;
+  externalJobCache: ExternalJobCache | undefined;
+}
+
 /** Announces, records and sends a job, and returns its jid. */
-export async function launchJob(master: Master, order: JobOrder): Promise<string> {
-  const { config, bus, jobCache, metrics } = master;
+export async function launchJob(parts: LaunchParts, order: JobOrder): Promise<string> {
+  const { config, bus, jobCache, metrics } = parts;
   const { fun, arg, tgt, tgtType: tgt_type, user, minions, missing = [], ret = "", to, options } = order;
   const delimiter = pyStr(options?.get("delimiter") ?? ":");
   const asked = { ...withoutNodegroups(tgt, tgt_type, config.salt.nodegroups), delimiter };
-  const sent = order.confined ? master.targets.confine(asked, fun, minions) : asked;
-  const jid = order.jid ?? master.role.newJid();
+  const sent = order.confined ? parts.targets.confine(asked, fun, minions) : asked;
+  const jid = order.jid ?? parts.role.newJid();
   bus.fire(`salt/job/${jid}/new`, { jid, tgt_type, tgt, user, fun, arg, minions, missing });
 
   // Stock `salt` looks for this record as soon as it has the reply.
@@ -50,7 +68,7 @@ export async function launchJob(master: Master, order: JobOrder): Promise<string
   const noCache = pyTruthy(options?.get("nocache"));
   if (noCache) jobCache.markNoCache(jid);
   jobCache.saveJob(jid, record, minions);
-  await master.handover.jobCache?.saveLoad(jid, record, minions);
+  await parts.externalJobCache?.saveLoad(jid, record, minions);
 
   const load: Record<string, Packable | undefined> = { fun, arg, tgt: sent.tgt, jid, ret };
   load.master_id = config.salt.master_id ?? undefined;
@@ -61,14 +79,35 @@ export async function launchJob(master: Master, order: JobOrder): Promise<string
   if (config.salt.order_masters) load.auth_list = order.authList ?? [];
   bus.fire(`salt/job/${jid}/publish`, load);
   const resourceType = soleResourceTerm(asked)?.split(":")[0];
-  load.resource_owners = master.data.resources.owners(minions, master.keys.acceptedIds, resourceType);
+  load.resource_owners = parts.data.resources.owners(minions, parts.keys.acceptedIds, resourceType);
 
-  metrics.counter("brine_jobs_total", "Jobs accepted.").inc();
-  metrics.counter("brine_job_targets_total", "Minions expected to return, over all jobs.").inc(minions.length);
+  const counters = jobCounters(metrics);
+  counters.jobs.inc();
+  counters.targets.inc(minions.length);
   const filtered = config.salt.zmq_filtering && FILTERED_TARGET_TYPES.has(tgt_type);
   // A resource's jobs go to the minion that manages it.
-  const receiver = (id: string): string => master.data.resources.manager(id, master.keys.acceptedIds) ?? id;
+  const receiver = (id: string): string => parts.data.resources.manager(id, parts.keys.acceptedIds) ?? id;
   const onlyFor = filtered ? [...new Set(minions.map(receiver))] : undefined;
-  void master.role.send({ jid, load: pack(load), onlyFor }, { jid, record, minions, noCache }).then(order.onDelivery);
+  void parts.role.send({ jid, load: pack(load), onlyFor }, { jid, record, minions, noCache }).then(order.onDelivery);
   return jid;
+}
+
+/** Sends the ping of `ping_on_rotate` after each rotation that this master makes. */
+export function pingOnRotation(parts: LaunchParts & { accessKeys: AccessKeys }): void {
+  const { bus, keys, accessKeys, log } = parts;
+  bus.on("event", ({ tag, data }, scope) => {
+    if (tag !== "key" || scope !== "shared" || keys.acceptedIds.size === 0 || !data.includes("rotate_aes_key")) return;
+    const order = { fun: "test.ping", arg: [], tgt: "*", tgtType: "glob", user: accessKeys.masterUser };
+    launchJob(parts, { ...order, minions: [...keys.acceptedIds] }).catch((error) =>
+      log.warn({ err: error }, "could not ping the minions after the rotation"),
+    );
+  });
+}
+
+/** Also called at the start, so that both series exist before the first job. */
+export function jobCounters(metrics: Metrics) {
+  return {
+    jobs: metrics.counter("brine_jobs_total", "Jobs accepted."),
+    targets: metrics.counter("brine_job_targets_total", "Minions expected to return, over all jobs."),
+  };
 }

@@ -1,4 +1,6 @@
-import type { Master, MinionRequest } from "../master/context.js";
+import type { Permissions } from "../acl/permissions.js";
+import type { PublisherAcl } from "../acl/publisher.js";
+import type { AccessKeys } from "../auth/access-keys.js";
 import { clipped } from "../observability/refusals.js";
 import { pyStr } from "../python-compat/builtins.js";
 import { Refusal } from "../python-compat/match-error.js";
@@ -7,9 +9,12 @@ import { dict, toPlain } from "../python-compat/value.js";
 import { withoutNodegroups } from "../targeting/compound.js";
 import { splitWords } from "../targeting/nodegroups.js";
 import { patternRefusal } from "../targeting/pillar-guesses.js";
+import type { MinionHandlers, MinionRequest } from "../transport/request/request.js";
 import { type Packable, pack } from "../wire/codec.js";
 import type { Fields } from "../wire/fields.js";
 import { parseInput } from "../yaml/arguments.js";
+import type { CacheQuota } from "./cache-quota.js";
+import type { LaunchParts } from "./launch.js";
 import { type JobOrder, launchJob } from "./launch.js";
 import { PeerJobs, ReturnWaits } from "./peer-jobs.js";
 
@@ -17,43 +22,52 @@ import { PeerJobs, ReturnWaits } from "./peer-jobs.js";
 const MAX_WAIT_SECONDS = 55;
 const MAX_ARGUMENT_PARSING_MS = 1000;
 
+interface Parts extends LaunchParts {
+  permissions: Permissions;
+  publisherAcl: PublisherAcl;
+  accessKeys: Pick<AccessKeys, "masterUser">;
+  quota: CacheQuota;
+}
+
 /** Minions that publish jobs to other minions, as far as the `peer` option lets them. */
-export function installPeer(master: Master): void {
-  const { config, minionCommands, jobCache } = master;
-  const jobs = new PeerJobs(config.salt.cachedir, master.log);
-  const waits = new ReturnWaits(master.bus);
+export function peerCommands(parts: Parts) {
+  const { config, jobCache } = parts;
+  const jobs = new PeerJobs(config.salt.cachedir, parts.log);
+  const waits = new ReturnWaits(parts.bus);
 
-  minionCommands.set("minion_pub", async (request) => {
-    const order = authorizedOrder(master, request);
-    if (!order) return {};
-    if (order.minions.length === 0 && !config.salt.order_masters) return { jid: 0, minions: [] };
-    const jid = await launchJob(master, order);
-    jobs.record(jid, request.id);
-    return { jid, minions: order.minions };
-  });
+  return {
+    async minion_pub(request) {
+      const order = authorizedOrder(parts, request);
+      if (!order) return {};
+      if (order.minions.length === 0 && !config.salt.order_masters) return { jid: 0, minions: [] };
+      const jid = await launchJob(parts, order);
+      jobs.record(jid, request.id);
+      return { jid, minions: order.minions };
+    },
 
-  minionCommands.set("pub_ret", ({ id, load }) => {
-    const jid = pyStr(load.value("jid") ?? null);
-    if (jobs.publisherOf(jid) !== id) return {};
-    const returns = [...jobCache.returns(jid)];
-    return new Map(returns.map(([from, each]) => [from, { ret: each.get("return") ?? null, out: each.get("out") }]));
-  });
+    pub_ret({ id, load }) {
+      const jid = pyStr(load.value("jid") ?? null);
+      if (jobs.publisherOf(jid) !== id) return {};
+      const returns = [...jobCache.returns(jid)];
+      return new Map(returns.map(([from, each]) => [from, { ret: each.get("return") ?? null, out: each.get("out") }]));
+    },
 
-  minionCommands.set("minion_publish", async (request) => {
-    const { load } = request;
-    const seconds = Number(toPlain(load.value("timeout") ?? load.value("tmo") ?? config.salt.timeout));
-    const order = authorizedOrder(master, request);
-    if (!order || order.minions.length === 0 || Number.isNaN(seconds)) return {};
-    if (waits.isFull) {
-      master.refusals.refused("peer-busy", "refused a peer's job: too many others are waiting", { id: request.id });
-      return {};
-    }
-    const jid = await launchJob(master, order);
-    const returns = await waits.collect(jid, order.minions, Math.min(seconds, MAX_WAIT_SECONDS) * 1000);
-    const isFull = load.text("form") === "full";
-    const reply = new Map([...returns].map(([from, event]) => [from, isFull ? fullReturn(event) : returnOf(event)]));
-    return isFull ? reply.set("__jid__", jid) : reply;
-  });
+    async minion_publish(request) {
+      const { load } = request;
+      const seconds = Number(toPlain(load.value("timeout") ?? load.value("tmo") ?? config.salt.timeout));
+      const order = authorizedOrder(parts, request);
+      if (!order || order.minions.length === 0 || Number.isNaN(seconds)) return {};
+      if (waits.isFull) {
+        parts.refusals.refused("peer-busy", "refused a peer's job: too many others are waiting", { id: request.id });
+        return {};
+      }
+      const jid = await launchJob(parts, order);
+      const returns = await waits.collect(jid, order.minions, Math.min(seconds, MAX_WAIT_SECONDS) * 1000);
+      const isFull = load.text("form") === "full";
+      const reply = new Map([...returns].map(([from, event]) => [from, isFull ? fullReturn(event) : returnOf(event)]));
+      return isFull ? reply.set("__jid__", jid) : reply;
+    },
+  } satisfies MinionHandlers;
 }
 
 function returnOf(event: Fields): Packable {
@@ -66,25 +80,25 @@ function fullReturn(event: Fields): Packable {
   return whole;
 }
 
-function authorizedOrder(master: Master, request: MinionRequest): JobOrder | undefined {
+function authorizedOrder(parts: Parts, request: MinionRequest): JobOrder | undefined {
   let outcome: JobOrder | string;
   try {
-    outcome = orderOrObjection(master, request);
+    outcome = orderOrObjection(parts, request);
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
     outcome = error.message;
   }
   if (typeof outcome !== "string") {
     const recordBytes = pack([request.load.toMap(), outcome.minions]).length;
-    return master.returns.quota.takeJob(request.id, recordBytes) ? outcome : undefined;
+    return parts.quota.takeJob(request.id, recordBytes) ? outcome : undefined;
   }
   const facts = { id: request.id, fun: clipped(request.load.text("fun")) };
-  master.refusals.refused("peer", `refused a peer's job: ${outcome}`, facts);
+  parts.refusals.refused("peer", `refused a peer's job: ${outcome}`, facts);
   return undefined;
 }
 
-function orderOrObjection(master: Master, { id, load }: MinionRequest): JobOrder | string {
-  const { config, permissions, publisherAcl, accessKeys } = master;
+function orderOrObjection(parts: Parts, { id, load }: MinionRequest): JobOrder | string {
+  const { config, permissions, publisherAcl, accessKeys } = parts;
   const granted = permissions.grantedToMinion(config.salt.peer, id);
   if (granted.length === 0) return "the peer option gives this minion no rights";
   const [names, given, target] = [load.text("fun"), load.value("arg"), load.value("tgt")];
@@ -99,8 +113,8 @@ function orderOrObjection(master: Master, { id, load }: MinionRequest): JobOrder
   const type = (load.text("tgt_type") ?? "glob").replace(/^node.*/s, "nodegroup");
   // The minions would read it as a pattern, even where it only spells out a value.
   if (type === "pillar_pcre") throw patternRefusal();
-  const { minions, missing, hosts, refusal } = master.targets.resolve(target, type, { fun, writtenBy: id });
-  if (refusal) return master.refusals.target(refusal, "a peer's target", { id });
+  const { minions, missing, hosts, refusal } = parts.targets.resolve(target, type, { fun, writtenBy: id });
+  if (refusal) return parts.refusals.target(refusal, "a peer's target", { id });
   const isAllowed = (on: string[] | "any") => permissions.allow(granted, { fun, arg: args, minions: on });
   const confined = !isAllowed("any");
   if (confined && !isAllowed([...minions, ...hosts])) return "the peer option does not allow it";

@@ -1,35 +1,75 @@
-import { createHash } from "node:crypto";
-import type { Master } from "../master/context.js";
-import type { OutgoingJob } from "../master/role.js";
+import type { Algorithms } from "../auth/algorithms.js";
+import type { Secrets } from "../auth/secrets.js";
+import type { EventBus } from "../events/bus.js";
+import type { MasterKey } from "../keys/master-key.js";
+import type { Runtime } from "../observability/runtime.js";
+import type { PublishPort } from "../transport/publish/port.js";
+import type { Delivery } from "../transport/publish/queue.js";
 import { pack } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
 import { sign } from "../wire/signatures.js";
 
-type Outcome = { sent: true } | { sent: false; reason: string; detail: string };
+/** A job that has been authorised and recorded. */
+export interface OutgoingJob {
+  readonly jid: string;
+  /** The msgpack map that minions get, apart from its serial. */
+  readonly load: Buffer;
+  /** Under `zmq_filtering`, the only minions that need it. */
+  readonly onlyFor: readonly string[] | undefined;
+}
+
+/** A job as the job cache keeps it. */
+export interface JobRecord {
+  readonly jid: string;
+  readonly record: Buffer;
+  readonly minions: string[];
+  readonly noCache: boolean;
+}
+
+export interface Undelivered {
+  /** `uncertain` means that the job may have left the master. With any other reason, it did not. */
+  reason: string;
+  detail: string;
+}
+
+/** How jobs and returns leave this master, which differs between a lone master and a member of a cluster. */
+export interface JobSender {
+  /** Why a job that is accepted now would wait, if it would. */
+  readonly holdReason: string | undefined;
+  /** Why this master may not start jobs or runners just now, if it may not. */
+  readonly objection: string | undefined;
+  newJid(): string;
+  /** Resolves when the job has left. One that does not is also reported by the event `salt/job/<jid>/undelivered`. */
+  send(job: OutgoingJob, record: JobRecord): Promise<Undelivered | undefined>;
+  /** `event` is the return's event before trimming. */
+  shareReturn(jid: string, id: string, event: Buffer): void;
+}
+
+export interface PublicationParts extends Runtime {
+  publisher: PublishPort;
+  masterKey: MasterKey;
+  algorithms: Pick<Algorithms, "publishSigning">;
+  bus: EventBus;
+}
 
 /** Puts a job on this master's publish port. It is numbered, encrypted and signed only as it leaves. */
-export function sendToSubscribers(master: Master, job: OutgoingJob, serial: () => number): Promise<Outcome> {
-  const { jid } = job;
-  const seal = (): Promise<Buffer[][]> => sealJob(master, job, serial());
-  return master.publisher.submit({ label: jid, sizeBytes: job.load.length, seal });
-}
-
-export function reportUndelivered(master: Master, jid: string, why: { reason: string; detail: string }): void {
-  master.bus.fire(`salt/job/${jid}/undelivered`, { jid, reason: why.reason, detail: why.detail });
-}
-
-async function sealJob(
-  { config, secrets, masterKey, algorithms }: Master,
+export function sendToSubscribers(
+  { config, publisher, masterKey, algorithms }: PublicationParts,
   job: OutgoingJob,
-  serial: number,
-): Promise<Buffer[][]> {
-  const { sign_pub_messages, zmq_filtering, order_masters } = config.salt;
-  const load = secrets.shared.seal(pack((Fields.parse(job.load) as Fields).toMap().set("serial", serial)));
-  const sig_algo = algorithms.publishSigning;
-  const signature = sign_pub_messages ? { sig_algo, sig: await sign(masterKey.privateKey, load, sig_algo) } : {};
-  const payload = pack({ enc: "aes", load, ...signature });
-  if (!zmq_filtering) return [[payload]];
-  const topics = job.onlyFor?.map((id) => createHash("sha1").update(id).digest("hex")) ?? ["broadcast"];
-  if (job.onlyFor && order_masters) topics.push("syndic");
-  return topics.map((topic) => [Buffer.from(topic), payload]);
+  secrets: Pick<Secrets, "shared">,
+  nextSerial: () => number,
+): Promise<Delivery> {
+  const seal = async (): Promise<Buffer> => {
+    // The serial comes first, since taking one can replace the key.
+    const numbered = pack((Fields.parse(job.load) as Fields).toMap().set("serial", nextSerial()));
+    const load = secrets.shared.seal(numbered);
+    if (!config.salt.sign_pub_messages) return pack({ enc: "aes", load });
+    const sig_algo = algorithms.publishSigning;
+    return pack({ enc: "aes", load, sig_algo, sig: await sign(masterKey.privateKey, load, sig_algo) });
+  };
+  return publisher.submit({ label: job.jid, sizeBytes: job.load.length, onlyFor: job.onlyFor, seal });
+}
+
+export function reportUndelivered(bus: EventBus, jid: string, { reason, detail }: Undelivered): void {
+  bus.fire(`salt/job/${jid}/undelivered`, { jid, reason, detail });
 }

@@ -1,18 +1,23 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
-import type { ClearRequest, Master } from "../master/context.js";
-import type { Undelivered } from "../master/role.js";
+import type { Permissions } from "../acl/permissions.js";
+import type { PublisherAcl } from "../acl/publisher.js";
+import type { AccessKeys } from "../auth/access-keys.js";
+import type { SaltCalls } from "../auth/salt-calls.js";
 import { clipped } from "../observability/refusals.js";
 import { pyStr, pyTruthy } from "../python-compat/builtins.js";
 import { type Dict, isDict, type Value } from "../python-compat/value.js";
+import type { ClearRequest } from "../transport/request/request.js";
 import type { Packable } from "../wire/codec.js";
 import type { Fields } from "../wire/fields.js";
 import type { BatchManager } from "./batches/manager.js";
 import { isValidJid } from "./cache.js";
+import type { LaunchParts } from "./launch.js";
 import { launchJob } from "./launch.js";
+import type { Undelivered } from "./publication.js";
 import { isRelayed, type Syndics } from "./syndics.js";
 
 const CREDENTIALS = ["token", "password", "key", "auth_list"];
-const MAX_ECHO_BYTES = 4096;
+
 const MAX_OPTIONS = 256;
 const UNRECORDED = "The job may be run in batches, and cannot be recorded in the job cache";
 
@@ -21,22 +26,19 @@ interface Caller {
   rights: "all" | Value[];
 }
 
-interface Parts {
+interface Parts extends LaunchParts {
+  permissions: Permissions;
+  publisherAcl: PublisherAcl;
+  accessKeys: Pick<AccessKeys, "ownerOf">;
+  saltCalls: Pick<SaltCalls, "permissions">;
   batches: BatchManager;
   syndics: Syndics;
 }
 
-export function installPublish(master: Master, parts: Parts): void {
-  master.metrics.counter("brine_jobs_total", "Jobs accepted.");
-  master.metrics.counter("brine_job_targets_total", "Minions expected to return, over all jobs.");
-  master.clearCommands.set("ping", ({ load }) => (load.byteLength <= MAX_ECHO_BYTES ? load.toMap() : {}));
-  for (const cmd of ["publish", "brine_batch"])
-    master.clearCommands.set(cmd, (request) => publish(master, request, parts));
-}
-
-async function publish(master: Master, request: ClearRequest, { batches, syndics }: Parts): Promise<Packable> {
+/** Answers `publish` and `brine_batch`: checks the caller and its rights, resolves the target, and launches the job. */
+export async function publish(parts: Parts, request: ClearRequest): Promise<Packable> {
   const { load, peer } = request;
-  const { config, refusals, targets, permissions, publisherAcl } = master;
+  const { config, refusals, targets, permissions, publisherAcl, batches, syndics } = parts;
   const claimedUser = load.text("user") ?? "";
   const refuse = (kind: "Authentication" | "Authorization", user = claimedUser): Packable => {
     const facts = { user: clipped(user), fun: clipped(load.text("fun")), address: peer.address };
@@ -45,7 +47,7 @@ async function publish(master: Master, request: ClearRequest, { batches, syndics
     if (kind === "Authorization") syndics.reportUnsent(load, error.message);
     return { error };
   };
-  const caller = await identify(master, request);
+  const caller = await identify(parts, request);
   if (!caller) return refuse("Authentication");
   peer.prove();
 
@@ -68,7 +70,7 @@ async function publish(master: Master, request: ClearRequest, { batches, syndics
     rights === "all" || permissions.allowUser(rights, { fun, arg: load.value("arg") ?? [], minions: on });
   const confined = !isAllowed("any");
   if (confined && !isAllowed([...minions, ...hosts])) return refuse("Authorization", user);
-  if (master.role.objection) return { error: master.role.objection };
+  if (parts.role.objection) return { error: parts.role.objection };
   if (refusal || (minions.length === 0 && !config.salt.order_masters)) {
     const error = fault ?? `Master could not resolve minions for target ${pyStr(tgt)}`;
     syndics.reportUnsent(load, fault);
@@ -83,7 +85,7 @@ async function publish(master: Master, request: ClearRequest, { batches, syndics
     refusals.refused("caller-gone", "discarded a job whose caller had given up waiting", { user });
     return null;
   }
-  const { objection } = master.role;
+  const { objection } = parts.role;
   if (objection) {
     syndics.reportUnsent(load, objection);
     return { error: objection };
@@ -98,7 +100,7 @@ async function publish(master: Master, request: ClearRequest, { batches, syndics
       ret: load.value("ret"),
       options,
     };
-    const [settings, batchJid] = [load.fields("batch"), master.role.newJid()];
+    const [settings, batchJid] = [load.fields("batch"), parts.role.newJid()];
     if (!settings || tgtType !== "list") return { error: "A batch needs its settings and a list of minions" };
     if (!batches.start({ ...job, jid: batchJid }, settings)) return { error: UNRECORDED };
     return { enc: "clear", load: { jid: batchJid, minions, missing } };
@@ -111,7 +113,7 @@ async function publish(master: Master, request: ClearRequest, { batches, syndics
   const delivery = new Promise<Undelivered | undefined>((resolve) => {
     onDelivery = resolve;
   });
-  const sentAs = await launchJob(master, { ...order, ret: load.raw("ret"), to: load.raw("to"), onDelivery });
+  const sentAs = await launchJob(parts, { ...order, ret: load.raw("ret"), to: load.raw("to"), onDelivery });
   // Stock `salt` repeats a request that is kept waiting, so it hears only of a job that was turned away at once.
   const awaits = pyTruthy(load.value("await_delivery"));
   const failure = await (awaits ? delivery : Promise.race([delivery, nextTurn()]));
@@ -120,25 +122,25 @@ async function publish(master: Master, request: ClearRequest, { batches, syndics
   }
   if (failure && failure.reason !== "uncertain")
     return { error: `job ${sentAs} never left the master (${failure.detail})` };
-  const held = (!awaits && master.role.holdReason !== undefined) || undefined;
+  const held = (!awaits && parts.role.holdReason !== undefined) || undefined;
   return { enc: "clear", load: { jid: sentAs, minions, missing, held, syndics: syndics.describe() } };
 }
 
 /** By token, then by password, then by key file, as in Salt. */
-async function identify(master: Master, { load }: ClearRequest): Promise<Caller | undefined> {
+async function identify(parts: Parts, { load }: ClearRequest): Promise<Caller | undefined> {
   const kwargs = load.fields("kwargs", MAX_OPTIONS);
   if (kwargs?.has("token") || kwargs?.has("eauth")) {
-    const login = await master.handover.eauth?.(credentialsIn(kwargs));
+    const login = await parts.saltCalls.permissions(credentialsIn(kwargs));
     return login && { user: login.user, rights: login.permissions };
   }
-  const owner = master.accessKeys.ownerOf(load.text("key"));
+  const owner = parts.accessKeys.ownerOf(load.text("key"));
   if (!owner) return undefined;
   const user = load.text("user") ?? owner.user;
   // A syndic relays with the master's key, and says what the user above may do.
   const relayed = owner.isMaster ? kwargs?.value("auth_list") : undefined;
   if (Array.isArray(relayed) && relayed.length > 0) return { user, rights: relayed };
   if (Array.isArray(relayed)) return { user, rights: "all" };
-  const rights = master.publisherAcl.rightsOf({ owner: owner.user, isMasters: owner.isMaster }, user);
+  const rights = parts.publisherAcl.rightsOf({ owner: owner.user, isMasters: owner.isMaster }, user);
   return rights && { user, rights };
 }
 

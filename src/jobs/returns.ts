@@ -1,36 +1,66 @@
-import type { EventScope } from "../events/bus.js";
-import type { Master } from "../master/context.js";
+import type { Algorithms } from "../auth/algorithms.js";
+import type { EventBus } from "../events/bus.js";
+import { isWholeTag } from "../events/minion-tags.js";
+import type { MinionKeys } from "../keys/minion-keys.js";
 import type { Counter } from "../observability/metrics.js";
 import { clipped } from "../observability/refusals.js";
+import type { Runtime } from "../observability/runtime.js";
 import { pyStr, pyTruthy } from "../python-compat/builtins.js";
+import type { MinionRequest } from "../transport/request/request.js";
+import type { Packable } from "../wire/codec.js";
 import { pack } from "../wire/codec.js";
-import { Fields } from "../wire/fields.js";
+import type { Fields } from "../wire/fields.js";
 import { isValidJid } from "./cache.js";
-import { CacheQuota, JOB_BYTES, RETURN_BYTES } from "./cache-quota.js";
-import { INODE_BYTES } from "./disk-share.js";
+import type { ExternalJobCache } from "./external-job-cache.js";
 import { fireFailedStates } from "./failed-states.js";
-import { WholeReturns } from "./whole-returns.js";
+import type { JobSender } from "./publication.js";
+import type { ReturnStore } from "./return-store.js";
+import { signatureHolds } from "./signed-return.js";
 
-/** Stores and announces returns. */
+interface Parts extends Runtime {
+  role: Pick<JobSender, "newJid" | "shareReturn">;
+  bus: EventBus;
+  keys: Pick<MinionKeys, "accepted">;
+  algorithms: Pick<Algorithms, "signing">;
+  returnStore: ReturnStore;
+  externalJobCache: ExternalJobCache | undefined;
+  managerOf(id: string): string | undefined;
+}
+
+/** Checks, announces and stores the returns that reach this master. */
 export class Returns {
-  readonly quota: CacheQuota;
-  private readonly whole = new WholeReturns();
   private readonly received: Counter;
 
-  constructor(private readonly master: Master) {
-    const { salt, brine } = master.config;
-    const bounds = { keepSeconds: salt.keep_jobs_seconds, bytesPerDay: brine.storage.minion_job_bytes };
-    this.quota = new CacheQuota({ ...bounds, cachedir: salt.cachedir, log: master.log });
-    this.received = master.metrics.counter("brine_returns_total", "Returns received.");
-    master.control.handle("whole-return", ({ jid, id }) => {
-      const data = this.whole.get(String(jid), String(id));
-      return data && { msgpack: data.toString("base64") };
-    });
+  constructor(private readonly parts: Parts) {
+    this.received = parts.metrics.counter("brine_returns_total", "Returns received.");
+  }
+
+  /** Answers `_return`. */
+  receive({ id, load }: MinionRequest): Packable {
+    const { config, keys, refusals, algorithms, managerOf } = this.parts;
+    if (config.salt.require_minion_sign_messages && !load.has("sig")) {
+      refusals.refused("unsigned-return", "dropped a return: require_minion_sign_messages is on", { id });
+      return false;
+    }
+    if (load.has("sig") && !signatureHolds(load, keys.accepted(id)?.publicKey, algorithms.signing)) {
+      const dropped = config.salt.drop_messages_signature_fail;
+      refusals.refused("bad-signature", "the signature of a return is wrong", { id, dropped });
+      if (dropped) return false;
+    }
+    const from = load.has("resource_id") ? (load.text("resource_id") ?? "") : id;
+    // The name becomes part of a tag.
+    if (from !== id && !(managerOf(from) === id && isWholeTag(from))) {
+      refusals.refused("foreign-resource", "dropped a return for another's resource", { id, resource: clipped(from) });
+      return false;
+    }
+    load.delete("resource_id");
+    this.accept(from, load, id);
+    return null;
   }
 
   /** `id` is the minion or resource that the sender has been found to speak for. */
   accept(id: string, load: Fields, sender = id): void {
-    const { bus, role, handover, refusals } = this.master;
+    const { bus, role, returnStore, externalJobCache, refusals } = this.parts;
     if (!load.has("return") || !load.has("jid")) return;
     const claimedJid = load.text("jid") ?? pyStr(load.value("jid") ?? null);
     if (!isValidJid(claimedJid)) {
@@ -50,33 +80,8 @@ export class Returns {
     role.shareReturn(jid, id, data);
     this.received.inc();
     const isUnwanted = claimedJid === "req" && pyTruthy(load.value("nocache"));
-    if (!isUnwanted) this.store(jid, id, sender, load, data, () => pack(event));
-    handover.jobCache?.saveReturn(sender, pack(event));
+    if (!isUnwanted) returnStore.store(jid, id, sender, load, data, () => pack(event));
+    externalJobCache?.saveReturn(sender, pack(event));
     fireFailedStates(bus, load, jid, id, sender);
-  }
-
-  /** For a return that another member of the cluster accepted. */
-  acceptShared(jid: string, id: string, data: Buffer, announceAs: EventScope | undefined): void {
-    const sender = this.master.data.resources.manager(id, this.master.keys.acceptedIds) ?? id;
-    this.store(jid, id, sender, Fields.parse(data) as Fields, data, () => data);
-    if (announceAs) this.master.bus.passTrimmed({ tag: `salt/job/${jid}/ret/${id}`, data, sender }, announceAs);
-  }
-
-  /** `data` is the return's event before trimming. `asJob` stands in for a job that this master never saw. */
-  private store(jid: string, id: string, sender: string, load: Fields, data: Buffer, asJob: () => Buffer): void {
-    const { jobCache, bus } = this.master;
-    const record = { return: load.raw("return"), retcode: load.raw("retcode"), success: load.raw("success") };
-    const isNewJob = jobCache.storesReturns && !jobCache.hasJob(jid);
-    const outMsgpack = load.raw("out")?.bytes;
-    const bytes =
-      data.length + RETURN_BYTES + (outMsgpack ? INODE_BYTES : 0) + (isNewJob ? data.length + JOB_BYTES : 0);
-    const isStored =
-      jobCache.storesReturns &&
-      this.quota.admits(sender, bytes, sender !== id) &&
-      jobCache.saveReturn(jid, id, { returnMsgpack: pack(record), outMsgpack }) === "stored";
-    if (isStored) {
-      this.quota.charge(sender, bytes);
-      if (!jobCache.hasJob(jid)) jobCache.saveJob(jid, asJob(), [id]);
-    } else if (bus.trims(data)) this.whole.keep(jid, id, data, sender);
   }
 }

@@ -1,13 +1,20 @@
 import { existsSync, mkdirSync, readdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import type { EventBus } from "../events/bus.js";
 import { isWholeTag, syndicMayFire } from "../events/minion-tags.js";
+import type { Presence } from "../fleet/presence.js";
 import { isKeyFileName } from "../keys/folders.js";
-import type { Master, MinionRequest } from "../master/context.js";
+import type { MinionKeys } from "../keys/minion-keys.js";
 import { clipped } from "../observability/refusals.js";
+import type { Runtime } from "../observability/runtime.js";
+import type { MinionRequest } from "../transport/request/request.js";
 import { unlessMissing } from "../util/errors.js";
 import { type Packable, pack } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
+import type { JobCache } from "./cache.js";
 import { isValidJid } from "./cache.js";
+import type { CacheQuota } from "./cache-quota.js";
+import type { Returns } from "./returns.js";
 
 const SHARED_FIELDS = ["master_id", "fun", "fun_args", "out"];
 const SAMPLE_SIZE = 3;
@@ -17,30 +24,39 @@ export function isRelayed(load: Fields): boolean {
   return load.fields("kwargs")?.has("auth_list") ?? false;
 }
 
+interface Parts extends Runtime {
+  bus: EventBus;
+  keys: Pick<MinionKeys, "acceptedIds">;
+  presence: Pick<Presence, "isConnected">;
+  jobCache: JobCache;
+  quota: CacheQuota;
+  returns: Pick<Returns, "accept">;
+}
+
 /** The syndics below this master. They speak for other minions, so the site has to name them. */
 export class Syndics {
   private readonly folder: string;
   /** A few of the minions that each syndic last reported. */
   readonly #samples = new Map<string, string[]>();
 
-  constructor(private readonly master: Master) {
-    this.folder = join(master.config.salt.cachedir, "syndics");
-    master.minionCommands.set("_syndic_return", (request) => this.receiveReturns(request));
-    if (master.config.raw.get("syndic_mode") === "cluster") this.#nameMinionsUnderJid();
+  constructor(private readonly parts: Parts) {
+    this.folder = join(parts.config.salt.cachedir, "syndics");
+
+    if (parts.config.raw.get("syndic_mode") === "cluster") this.#nameMinionsUnderJid();
   }
 
   /** With no `brine.syndics`, those that a stock master has recorded are taken, so that a swap needs no new setting. */
   admit(id: string): boolean {
-    const { salt, brine } = this.master.config;
+    const { salt, brine } = this.parts.config;
     const recorded = brine.syndics.length === 0 && salt.order_masters && existsSync(join(this.folder, id));
     if (recorded || brine.syndics.includes(id)) return true;
-    this.master.refusals.refused("not-a-syndic", "refused a relay: the id is not listed in brine.syndics", { id });
+    this.parts.refusals.refused("not-a-syndic", "refused a relay: the id is not listed in brine.syndics", { id });
     return false;
   }
 
   /** For a caller: the syndics that get each job, with minions through which it can find out whether they work. */
   describe(): Map<string, string[]> | undefined {
-    const { config, keys } = this.master;
+    const { config, keys } = this.parts;
     if (!config.salt.order_masters) return undefined;
     const { syndics } = config.brine;
     const ids = syndics.length > 0 ? syndics : (unlessMissing(() => readdirSync(this.folder)) ?? []);
@@ -51,12 +67,12 @@ export class Syndics {
   reportUnsent(load: Fields, refusal: string | undefined): void {
     const jid = load.text("jid");
     if (!isValidJid(jid) || !isRelayed(load)) return;
-    if (refusal === undefined) this.master.bus.fire(`salt/job/${jid}/unmatched`, { jid, minions: [] });
-    else this.master.bus.fire(`salt/job/${jid}/error`, { jid, error: { message: refusal } });
+    if (refusal === undefined) this.parts.bus.fire(`salt/job/${jid}/unmatched`, { jid, minions: [] });
+    else this.parts.bus.fire(`salt/job/${jid}/error`, { jid, error: { message: refusal } });
   }
 
   relayEvent(id: string, tag: string, data: Fields): void {
-    const { bus, jobCache } = this.master;
+    const { bus, jobCache } = this.parts;
     if (!isWholeTag(tag) || tag.includes("salt/reactors/manage")) return;
     bus.fire(`syndic/${id}/${tag}`, data.toMap());
     if (syndicMayFire(tag) && !this.namesOwnMinion(id, data.text("id"))) bus.fire(tag, data.toMap());
@@ -64,20 +80,21 @@ export class Syndics {
     const minions = Array.isArray(listed) ? listed.filter((minion) => typeof minion === "string") : [];
     if (jid === undefined || !isValidJid(jid) || minions.length === 0) return;
     this.#samples.set(id, minions.slice(0, SAMPLE_SIZE));
-    if (!jobCache.hasJob(jid) && !this.master.returns.quota.takeJob(id, pack(minions).length)) return;
+    if (!jobCache.hasJob(jid) && !this.parts.quota.takeJob(id, pack(minions).length)) return;
     jobCache.addMinions(jid, minions, id);
   }
 
   /** In that mode a syndic before 3008 passes a job's minions on only from an event that is tagged with the bare jid. */
   #nameMinionsUnderJid(): void {
-    const { bus } = this.master;
+    const { bus } = this.parts;
     bus.on("event", ({ tag, data }) => {
       const [, jid] = /^salt\/job\/(\d{20}(?:_\d+)?)\/(?:new|unmatched)$/.exec(tag) ?? [];
       if (jid) bus.fire(jid, { minions: Fields.parse(data)?.raw("minions") ?? [] }, "local");
     });
   }
 
-  private receiveReturns({ id, load }: MinionRequest): Packable {
+  /** Answers `_syndic_return`. */
+  receiveReturns({ id, load }: MinionRequest): Packable {
     if (!this.admit(id)) return false;
     for (const batch of load.items("load")?.map((item) => Fields.parse(item.bytes)) ?? [load]) {
       if (batch) this.receiveBatch(id, batch);
@@ -91,12 +108,12 @@ export class Syndics {
   }
 
   private receiveBatch(syndic: string, batch: Fields): void {
-    const { jobCache, returns, refusals } = this.master;
+    const { jobCache, quota, returns, refusals } = this.parts;
     const [jid, job, results] = [batch.text("jid"), batch.fields("load"), batch.fields("return")];
     if (jid === undefined || !isValidJid(jid) || !results) return;
     if (job?.has("fun") && !jobCache.hasJob(jid)) {
       const record = pack(job.toMap());
-      if (returns.quota.takeJob(results.names()[0] ?? syndic, record.length)) jobCache.saveJob(jid, record, []);
+      if (quota.takeJob(results.names()[0] ?? syndic, record.length)) jobCache.saveJob(jid, record, []);
     }
     for (const id of results.names()) {
       const result = results.fields(id);
@@ -112,6 +129,6 @@ export class Syndics {
 
   /** A minion that is connected here speaks for itself. */
   private namesOwnMinion(syndic: string, id: string | undefined): boolean {
-    return id !== undefined && id !== syndic && this.master.presence.isConnected(id);
+    return id !== undefined && id !== syndic && this.parts.presence.isConnected(id);
   }
 }

@@ -4,7 +4,6 @@ import { issueUserKeys, type UserKeys } from "../auth/access-keys.js";
 import type { Config } from "../config/config.js";
 import { controlSocketPath } from "../control/client.js";
 import { Control } from "../control/server.js";
-import { installHealth } from "../fleet/health.js";
 import { Checks } from "../observability/checks.js";
 import { Logging } from "../observability/logging.js";
 import { Metrics } from "../observability/metrics.js";
@@ -14,7 +13,7 @@ import { bareHost, bindOrExplain, endpointsOf, hostAndPort, requireUsablePort } 
 import { STOP_LIMIT_MS } from "../transport/bind/retry.js";
 import { BrineError, errorCode } from "../util/errors.js";
 import { VERSION } from "../util/version.js";
-import type { Master } from "./context.js";
+import type { Master } from "./master.js";
 import { startMaster } from "./master.js";
 import {
   accountToBecome,
@@ -96,7 +95,6 @@ export class Daemon {
     if (this.#stopping) return;
     this.#master = master;
     writePidfile();
-    installHealth(master);
 
     // Last: minions do not wait for it, and when a whole master is in the way, its main ports are the ones to name.
     const { HealthServer } = await import("../observability/http.js");

@@ -1,44 +1,51 @@
+import type { KnownMinions } from "../auth/known-minions.js";
 import { LocalSecrets } from "../auth/local-secrets.js";
 import { REPLACING_KEY } from "../auth/secrets.js";
 import { newJid } from "../jobs/jid.js";
+import type { OutgoingJob, PublicationParts, Undelivered } from "../jobs/publication.js";
 import { reportUndelivered, sendToSubscribers } from "../jobs/publication.js";
-import { announceRotation, awaitedSubscribers, catchUpOnKeys } from "../keys/upkeep.js";
-import type { Master } from "./context.js";
-import type { OutgoingJob, Role, Undelivered } from "./role.js";
+import type { MinionKeys } from "../keys/minion-keys.js";
+import { catchUpOnKeys } from "../keys/upkeep.js";
+import type { Role } from "./role.js";
+
+interface Parts extends PublicationParts {
+  keys: MinionKeys;
+  known: KnownMinions;
+  onRotation(): void;
+}
 
 /** A master that shares nothing, and so never has to wait for another. */
 export class Lone implements Role {
   readonly secrets: LocalSecrets;
-  readonly awaitedAtStart: number;
+  readonly minionsMaySubscribeElsewhere = false;
 
-  constructor(private readonly master: Master) {
-    this.secrets = new LocalSecrets({ ...master, onRotation: () => announceRotation(master) });
-    this.awaitedAtStart = awaitedSubscribers(master);
+  constructor(private readonly parts: Parts) {
+    this.secrets = new LocalSecrets(parts);
   }
 
   get expectedSubscribers(): number {
-    return this.master.publisher.expectedSubscribers;
+    return this.parts.publisher.expectedSubscribers;
   }
 
   get holdReason(): string | undefined {
-    return this.secrets.holdsJobs ? REPLACING_KEY : this.master.publisher.holdReason;
+    return this.secrets.holdsJobs ? REPLACING_KEY : this.parts.publisher.holdReason;
   }
 
   get objection(): string | undefined {
-    const { loaded, trouble } = this.master.keys;
+    const { loaded, trouble } = this.parts.keys;
     return loaded ? undefined : `this master does not know its minions: ${trouble?.message}`;
   }
 
   newJid(): string {
-    return newJid(this.master.config.salt.unique_jid);
+    return newJid(this.parts.config.salt.unique_jid);
   }
 
   async send(job: OutgoingJob): Promise<Undelivered | undefined> {
-    catchUpOnKeys(this.master);
-    const send = () => sendToSubscribers(this.master, job, () => this.secrets.nextSerial());
+    catchUpOnKeys(this.parts, this.secrets);
+    const send = () => sendToSubscribers(this.parts, job, this.secrets, () => this.secrets.nextSerial());
     const delivery = await this.secrets.whenFitForJob(send);
     if (delivery.sent) return undefined;
-    reportUndelivered(this.master, job.jid, delivery);
+    reportUndelivered(this.parts.bus, job.jid, delivery);
     return delivery;
   }
 
@@ -50,7 +57,8 @@ export class Lone implements Role {
     this.secrets.stop();
   }
 
-  awaitStep(): undefined {}
+  awaitSync(): undefined {}
+  awaitShared(): undefined {}
   shareReturn(): void {}
   resume(): void {}
   async start(): Promise<void> {}

@@ -16,7 +16,7 @@ const EXACT_PILLAR_TYPES = new Map([
   ["compound", "compound_pillar_exact"],
 ]);
 
-interface Parts {
+export interface MineParts {
   config: Config;
   data: MinionDataCache;
   targets: Targets;
@@ -26,7 +26,7 @@ interface Parts {
 /** The data that minions share with each other. Values pass through as the msgpack that their minion sent. */
 export class Mine {
   constructor(
-    private readonly parts: Parts,
+    private readonly parts: MineParts,
     private readonly onRefusal: (id: string, refusal: Refusal) => void,
   ) {}
 

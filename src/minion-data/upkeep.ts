@@ -1,21 +1,32 @@
-import type { Master } from "../master/context.js";
+import type { EventBus } from "../events/bus.js";
+import type { MinionKeys } from "../keys/minion-keys.js";
+import type { Runtime } from "../observability/runtime.js";
 import { inTimeSlices } from "../util/time-slices.js";
 import { pack } from "../wire/codec.js";
+import type { MinionDataCache } from "./cache.js";
 
 const RECHECK_INTERVAL_MS = 1000;
 /** Lets the master answer its first requests before it reads the cache. */
 const PRELOAD_DELAY_MS = 2000;
 
+interface Parts extends Runtime {
+  data: MinionDataCache;
+  keys: MinionKeys;
+  bus: EventBus;
+}
+
 /** Keeps the minion data in memory in step with the files, which stock runners clear behind the master's back. */
-export function installMinionData(master: Master): void {
-  const { data, bus, keys, log, config, checks } = master;
+export function maintainMinionData(parts: Parts): void {
+  const { data, bus, keys, log, config, checks } = parts;
   checks.add({
     name: "minion_data",
     affects: "nothing",
     read: () => ({ ok: data.fault === undefined, detail: data.fault ?? "no read or write is failing" }),
   });
   data.recheckSome();
-
+  keys.on("removed", (id) => {
+    if (!config.salt.preserve_minion_cache) data.forget(id);
+  });
   const stopping = new AbortController();
   let work = Promise.resolve();
   const inBackground = (steps: () => Generator<void>): void => {
@@ -43,7 +54,7 @@ export function installMinionData(master: Master): void {
   const preload = setTimeout(() => {
     if (config.salt.minion_data_cache) inBackground(() => data.preload(keys.acceptedIds));
   }, PRELOAD_DELAY_MS);
-  master.onStop(() => {
+  parts.onStop(() => {
     clearInterval(recheck);
     clearTimeout(preload);
     stopping.abort();

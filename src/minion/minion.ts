@@ -9,12 +9,12 @@ import { FUNCTIONS, type MinionFunction } from "./functions.js";
 import { runJob } from "./job.js";
 import { RequestSocket, RequestTimeout } from "./request-socket.js";
 import { type Load, Session, type SessionOptions } from "./session.js";
-import type { Admission, MinionKeys, Protocol, SignInOutcome } from "./sign-in.js";
+import type { Admission, MinionIdentity, Protocol, SignInOutcome } from "./sign-in.js";
 import { PublicationReader, Subscription, type SubscriptionOptions } from "./subscription.js";
 
 export interface MinionOptions extends SessionOptions, Omit<SubscriptionOptions, "ipv6"> {
   id: string;
-  keys: MinionKeys;
+  keys: MinionIdentity;
   host: string;
   port: number;
   /** In place of the port that the master names. */

@@ -20,7 +20,7 @@ import {
   SIGNING_ALGORITHMS,
 } from "../wire/algorithms.js";
 import { parseYaml } from "../yaml/parse.js";
-import { MinionKeys } from "./sign-in.js";
+import { MinionIdentity } from "./sign-in.js";
 
 const KEY_BITS = 2048;
 
@@ -90,11 +90,11 @@ export class KeyFiles {
   constructor(private readonly pkiDir: string) {}
 
   /** Makes a pair at the first start. */
-  ownKeys(type: KeyType): MinionKeys {
+  ownKeys(type: KeyType): MinionIdentity {
     const key =
       this.read("minion.pem", createPrivateKey) ?? writeKeyPair(this.pkiDir, "minion", newPrivateKey(type, KEY_BITS));
     if (keyTypeOf(key) !== type) throw invalid(join(this.pkiDir, "minion.pem"), `is no key of key_type ${type}`);
-    return new MinionKeys(key);
+    return new MinionIdentity(key);
   }
 
   masterKey(): KeyObject | undefined {

@@ -12,7 +12,7 @@ import { signToken, verify } from "../wire/signatures.js";
 export type Protocol = 2 | 3;
 
 /** A minion's key pair. Many minions may share one. */
-export class MinionKeys {
+export class MinionIdentity {
   readonly publicPem: string;
   /** The proof of identity in every request. It never changes. */
   readonly tok: Buffer;
@@ -25,7 +25,7 @@ export class MinionKeys {
 
 export interface Identity {
   id: string;
-  keys: MinionKeys;
+  keys: MinionIdentity;
   protocol: Protocol;
   algorithms: AlgorithmOptions;
 }

@@ -1,3 +1,5 @@
+import type { Metrics } from "./metrics.js";
+
 /** What a failing check brings down. A master that is not live is not ready either; "nothing" is a warning. */
 export type Affects = "liveness" | "readiness" | "nothing";
 
@@ -71,4 +73,13 @@ export function checkLines(verdict: Verdict): string[] {
     const state = ok ? "[+]" : affects === "nothing" ? "[!]" : "[-]";
     return `${state} ${name}: ${detail}`;
   });
+}
+
+/** Lets an alert rule see what a probe sees. Call it once every check has been added. */
+export function exportChecks(checks: Checks, metrics: Metrics): void {
+  metrics.gauge("brine_ready", "1 while /readyz gives 200.").collect(() => Number(checks.readiness().ok));
+  const passing = metrics.gauge("brine_check_ok", "1 while a health check passes.", ["check", "affects"]);
+  for (const { name, affects } of checks.readiness().checks) {
+    passing.labels(name, affects).collect(() => Number(checks.passes(name)));
+  }
 }

@@ -2,7 +2,6 @@ import { closeSync, constants, fchownSync, fstatSync, lchownSync, mkdirSync, ope
 import { dirname } from "node:path";
 import { pino } from "pino";
 import type { Config } from "../config/config.js";
-import type { Account } from "../master/process/account.js";
 import { BrineError, errorMessage } from "../util/errors.js";
 import { visible, visibleJson } from "../util/visible-text.js";
 import type { Logger } from "./log.js";
@@ -66,7 +65,7 @@ export class Logging {
   }
 
   /** As root, makes the file and hands it to the account, which could not do so itself under /var/log. */
-  handOver(account: Account): void {
+  handOver(account: { uid: number; gid: number }): void {
     if (!this.#wantsFile() || isSyslogUrl(this.#path)) return;
     try {
       const folder = dirname(this.#path);

@@ -1,22 +1,40 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Master } from "../master/context.js";
+import type { Config } from "../config/config.js";
+import type { Checks } from "./checks.js";
+import type { Logger } from "./log.js";
 import { throttled } from "./log.js";
+import type { Metrics } from "./metrics.js";
+import type { Refusals } from "./refusals.js";
+
+/** What every part of a running master is given, beside the other parts that it names itself. */
+export interface Runtime {
+  readonly config: Config;
+  readonly log: Logger;
+  readonly checks: Checks;
+  readonly metrics: Metrics;
+  readonly refusals: Refusals;
+  /** Adds a section to `brine-master status`. */
+  addStatus(section: string, read: () => unknown): void;
+  /** Runs after the last request has been answered and before the event bus closes, latest first. */
+  onStop(stop: () => unknown): void;
+}
 
 interface Chore {
   /** Completes "could not ...". */
   what: string;
-  firstAfterMs: number;
+  /** By default, one pause. */
+  firstAfterMs?: number;
   /** Counted from the end of one run to the start of the next, so that runs never overlap. */
   pauseMs: number;
-  run(stopping: AbortSignal): Promise<unknown>;
+  run(stopping: AbortSignal): unknown;
 }
 
-/** Runs a chore that takes time again and again until the master stops. A failure is logged, and the chore goes on. */
-export function repeat(master: Master, { what, firstAfterMs, pauseMs, run }: Chore): void {
+/** Runs a chore again and again until the master stops. A failure is logged, and the chore goes on. */
+export function repeat({ log, onStop }: Runtime, { what, pauseMs, firstAfterMs = pauseMs, run }: Chore): void {
   const stopping = new AbortController();
   const { signal } = stopping;
-  const warn = throttled(master.log);
-  master.onStop(() => stopping.abort());
+  const warn = throttled(log);
+  onStop(() => stopping.abort());
   void (async () => {
     for (let waitMs = firstAfterMs; !signal.aborted; waitMs = pauseMs) {
       try {

@@ -1,27 +1,50 @@
+import type { EventBus } from "../events/bus.js";
 import { RootError } from "../files/disk/failures.js";
+import type { RootHistory } from "../files/disk/history.js";
 import { isBefore3008_7 } from "../files/settings.js";
-import type { Handover, Master, MinionRequest } from "../master/context.js";
+import type { MinionKeys } from "../keys/minion-keys.js";
+import type { MinionDataCache } from "../minion-data/cache.js";
+import type { Runtime } from "../observability/runtime.js";
 import { pyStr, pyTruthy } from "../python-compat/builtins.js";
 import { isDict } from "../python-compat/value.js";
-import type { RootAccess } from "../roots/access.js";
+import type { MinionRequest } from "../transport/request/request.js";
 import { pack, Raw, unpack } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
+import type { SaltDelegate } from "../workers/delegate.js";
+import type { SaltDialect } from "../workers/dialect.js";
+import type { SaltInstall } from "../workers/find-salt.js";
 import { HOW_TO_GET_SALT } from "../workers/needs.js";
 import { whyRefused } from "./request.js";
+import type { Environments } from "./roots.js";
 import { optionNeedingSalt } from "./settings.js";
 import { PillarThread } from "./thread.js";
-import type { PillarOutcome, PillarRequest } from "./types.js";
+import type { PillarOutcome, PillarRequest, PillarSettings } from "./types.js";
 
 const PROBLEM_INTERVAL_MS = 60_000;
 const MAX_PROBLEMS_PER_INTERVAL = 100;
 
-export function installPillar(master: Master, roots: RootAccess): void {
-  const service = new PillarService(master, roots);
-  master.minionCommands.set("_pillar", (request) => service.answer(request));
-  master.onStop(() => service.stop());
+/** The way to `pillar_roots` that no hung mount can block; see roots/access.ts. */
+interface PillarRoots {
+  readonly settings: { pillar: PillarSettings; cachedir: string };
+  readonly history: RootHistory;
+  run(job: "smallPillar", request: PillarRequest): Promise<PillarOutcome>;
+  run(job: "pillarFolders", request: Environments): Promise<{ mayHang: boolean }>;
+  recover(error: unknown, job: "largePillar", request: PillarRequest): Promise<PillarOutcome>;
+  expanded(roots: Map<string, string[]>): Map<string, string[]> | null;
+  onFault(error: RootError): void;
 }
 
-class PillarService {
+interface Parts extends Runtime {
+  salt: SaltInstall | undefined;
+  dialect: SaltDialect;
+  delegate: SaltDelegate;
+  keys: Pick<MinionKeys, "accepted">;
+  data: Pick<MinionDataCache, "store">;
+  bus: Pick<EventBus, "fire">;
+}
+
+/** Answers `_pillar`: compiles plain YAML itself, and hands the rest to Salt. */
+export class PillarService {
   private readonly saltOption: string | undefined;
   /** Minions for which `pillar_cache` may hold a pillar that was compiled while a root went away. */
   private readonly suspect = new Set<string>();
@@ -31,30 +54,27 @@ class PillarService {
   private logged = { since: 0, problems: new Set<string>() };
 
   constructor(
-    private readonly master: Master,
-    private readonly roots: RootAccess,
+    private readonly parts: Parts,
+    private readonly roots: PillarRoots,
   ) {
-    const { timeout_seconds, queue } = master.config.brine.pillar;
+    const { timeout_seconds, queue } = parts.config.brine.pillar;
     const { pillar, cachedir } = roots.settings;
-    this.saltOption = optionNeedingSalt(master.config);
+    this.saltOption = optionNeedingSalt(parts.config);
     this.thread = new PillarThread(
       pillar,
       { cachedir, history: roots.history },
       { timeoutSeconds: timeout_seconds, maxWaiting: queue },
     );
+    parts.onStop(() => this.thread.stop());
     const help = "Pillar requests, by outcome: native, errors (native, with _errors), salt (handed over) or failed.";
-    this.pillars = master.metrics.counter("brine_pillars_total", help, ["outcome"]);
-  }
-
-  stop(): void {
-    this.thread.stop();
+    this.pillars = parts.metrics.counter("brine_pillars_total", help, ["outcome"]);
   }
 
   async answer({ id, load: sent }: MinionRequest): Promise<Raw> {
     const load = this.corrected(id, sent);
-    const refusal = whyRefused(load, this.master.config);
+    const refusal = whyRefused(load, this.parts.config);
     if (refusal) {
-      this.master.refusals.refused("pillar-request", `refused a pillar request: ${refusal}`, { id });
+      this.parts.refusals.refused("pillar-request", `refused a pillar request: ${refusal}`, { id });
       return new Raw(this.failure(`The master refused this pillar request: ${refusal}`));
     }
     const request = readRequest(id, load);
@@ -80,7 +100,7 @@ class PillarService {
 
   /** The load as Salt compiles it: the `id` grain is the proven id, and an `ext` that is not allowed is dropped. */
   private corrected(id: string, load: Fields): Fields {
-    const { config, refusals } = this.master;
+    const { config, refusals } = this.parts;
     const ext = load.value("ext");
     const isAllowed = (name: unknown) => config.salt.on_demand_ext_pillar.some((allowed) => allowed === name);
     if (pyTruthy(ext) && !(isDict(ext) && [...ext.keys()].every(isAllowed))) {
@@ -100,7 +120,7 @@ class PillarService {
   }
 
   private async pillarFrom(outcome: PillarOutcome, id: string, load: Fields): Promise<Buffer> {
-    const { handover, log, refusals } = this.master;
+    const { delegate, log, refusals } = this.parts;
     switch (outcome.kind) {
       case "compiled": {
         const { pillar, problems } = outcome;
@@ -109,12 +129,12 @@ class PillarService {
         return Buffer.from(pillar.buffer, pillar.byteOffset, pillar.length);
       }
       case "declined":
-        if (!handover.pillar) {
+        if (!delegate.pillar) {
           this.logProblem(id, `${outcome.reason}. Only Salt can compile that. ${HOW_TO_GET_SALT}`);
           return this.failure(`This pillar needs Salt on the master, and there is none: ${outcome.reason}`);
         }
         log.debug({ id, reason: outcome.reason }, "a pillar goes to Salt");
-        return this.askSalt(handover.pillar, id, load);
+        return this.askSalt(delegate.pillar, id, load);
       case "refused":
         if (outcome.limit) refusals.pastLimit(outcome.limit, "refused a pillar file", { id });
         this.logProblem(id, outcome.reason);
@@ -125,12 +145,12 @@ class PillarService {
   }
 
   /** Salt takes a root that it cannot read for an empty one, so its folders are tried before and after. */
-  private async askSalt(salt: NonNullable<Handover["pillar"]>, id: string, load: Fields): Promise<Buffer> {
+  private async askSalt(salt: NonNullable<SaltDelegate["pillar"]>, id: string, load: Fields): Promise<Buffer> {
     const { roots } = this;
     const name = (field: string) => (pyTruthy(load.value(field)) ? pyStr(load.value(field) ?? null) : null);
     const environments = { saltenv: name(load.has("saltenv") ? "saltenv" : "env"), pillarenv: name("pillarenv") };
     const { mayHang } = await roots.run("pillarFolders", environments);
-    const wait_seconds = mayHang ? this.master.config.brine.roots.timeout_seconds : null;
+    const wait_seconds = mayHang ? this.parts.config.brine.roots.timeout_seconds : null;
     const call = load.toMap().set("brine", { wait_seconds, roots: roots.expanded(roots.settings.pillar.roots) });
     if (this.suspect.delete(id)) call.set("clean_cache", true);
     const pillar = await salt(id, pack(call));
@@ -157,7 +177,7 @@ class PillarService {
   }
 
   private remember(request: PillarRequest & { grains: Buffer }, load: Fields, pillar: Buffer): void {
-    const { config, data, bus, dialect, keys, salt } = this.master;
+    const { config, data, bus, dialect, keys, salt } = this.parts;
     const { id } = request;
     // A key that was removed meanwhile has had its data removed too.
     if (!config.salt.minion_data_cache || !keys.accepted(id)) return;
@@ -179,7 +199,7 @@ class PillarService {
     const { problems } = this.logged;
     if (problems.has(problem) || problems.size >= MAX_PROBLEMS_PER_INTERVAL) return;
     problems.add(problem);
-    this.master.log.error({ id }, `pillar error: ${problem}`);
+    this.parts.log.error({ id }, `pillar error: ${problem}`);
   }
 }
 

@@ -1,26 +1,23 @@
-import type { AcceptedKey } from "../keys/minion-keys.js";
-import type { Master } from "../master/context.js";
+import type { DecryptionFailures } from "../auth/decryption-failures.js";
+import type { KnownMinions } from "../auth/known-minions.js";
+import type { Secrets } from "../auth/secrets.js";
+import type { Presence } from "../fleet/presence.js";
+import type { AcceptedKey, MinionKeys } from "../keys/minion-keys.js";
 import { clipped } from "../observability/refusals.js";
+import type { Runtime } from "../observability/runtime.js";
 import type { Peer } from "../transport/request/connection.js";
+import { BAD_LOAD } from "../transport/request/request.js";
 import { type Crypticle, NONCE_BYTES } from "../wire/crypticle.js";
 import { Fields } from "../wire/fields.js";
+import { MINION_COMMANDS } from "./commands.js";
 
-/** Under protocol 2 these carry no id. They serve what every minion may read. */
-export const FILE_COMMANDS = new Set([
-  "_master_opts",
-  "_file_envs",
-  "_file_hash",
-  "_file_hash_and_stat",
-  "_file_find",
-  "_file_list",
-  "_file_list_emptydirs",
-  "_dir_list",
-  "_symlink_list",
-  "_serve_file",
-]);
-
-/** Under protocol 2 these name an id, and no minion adds the proof of it. Every other command has to. */
-const TOKENLESS_COMMANDS = new Set([...FILE_COMMANDS, "_pillar", "_return", "_syndic_return"]);
+export interface AuthenticationParts extends Runtime {
+  keys: Pick<MinionKeys, "accepted" | "acceptedIds">;
+  secrets: Secrets;
+  known: Pick<KnownMinions, "usedProtocol3" | "noteProtocol3">;
+  presence: Presence;
+  decryptionFailures: Pick<DecryptionFailures, "noteFailure" | "clear">;
+}
 
 export interface Authenticated {
   readonly cmd: string;
@@ -33,28 +30,31 @@ export interface Authenticated {
   readonly nonce: Buffer;
 }
 
-/** Salt's word for "sign in again". */
-export const BAD_LOAD = "bad load";
 export const NOT_A_MAP = "payload and load must be a dict";
 
 /** The one check of who sent an encrypted request. A string is the reply that turns it away. */
-export function authenticate(master: Master, envelope: Fields, version: number, peer: Peer): Authenticated | string {
+export function authenticate(
+  parts: AuthenticationParts,
+  envelope: Fields,
+  version: number,
+  peer: Peer,
+): Authenticated | string {
   const outerId = version >= 3 ? (envelope.text("id") ?? "") : undefined;
   const refuse = (reason: string, why: string, id = outerId): string => {
-    master.refusals.refused(reason, `refused a request: ${why}`, { id: clipped(id), address: peer.address });
+    parts.refusals.refused(reason, `refused a request: ${why}`, { id: clipped(id), address: peer.address });
     return BAD_LOAD;
   };
-  const outerKey = outerId === undefined ? undefined : master.keys.accepted(outerId);
+  const outerKey = outerId === undefined ? undefined : parts.keys.accepted(outerId);
   if (outerId !== undefined && !outerKey) return refuse("not-accepted", "the id has no accepted key");
 
-  const opened = open(envelope.bytes("load"), outerKey ? master.secrets.sessionsOf(outerKey) : [master.secrets.shared]);
+  const opened = open(envelope.bytes("load"), outerKey ? parts.secrets.sessionsOf(outerKey) : [parts.secrets.shared]);
   if (!opened) {
     // Every minion gets here when a key has been replaced, so it is logged only if it goes on.
-    master.refusals.count("stale-key");
-    if (outerKey) master.decryptionFailures.noteFailure(outerKey.id, "request", peer.address);
+    parts.refusals.count("stale-key");
+    if (outerKey) parts.decryptionFailures.noteFailure(outerKey.id, "request", peer.address);
     return BAD_LOAD;
   }
-  const load = Fields.parseRequest(opened.plain, master.config.brine.limits.nesting);
+  const load = Fields.parseRequest(opened.plain, parts.config.brine.limits.nesting);
   if (!load) return NOT_A_MAP;
   const cmd = load.text("cmd") ?? "";
   const nonce = load.bytes("nonce");
@@ -62,19 +62,20 @@ export function authenticate(master: Master, envelope: Fields, version: number, 
 
   const id = load.has("id") ? (load.text("id") ?? "") : syndicId(cmd, load);
   if (outerKey && load.text("id") !== outerKey.id) return refuse("id-mismatch", "its inner and outer ids differ");
-  const key = id === undefined ? undefined : master.keys.accepted(id);
-  if (!key && (id !== undefined || !FILE_COMMANDS.has(cmd))) {
+  const key = id === undefined ? undefined : parts.keys.accepted(id);
+  const proof = MINION_COMMANDS.get(cmd)?.protocol2 ?? "token";
+  if (!key && (id !== undefined || proof !== "nothing")) {
     return refuse("not-accepted", "the id has no accepted key", id);
   }
-  const needsToken = outerKey || load.has("tok") || !TOKENLESS_COMMANDS.has(cmd);
+  const needsToken = outerKey || load.has("tok") || proof === "token";
   if (key && needsToken && !key.signed(load.bytes("tok") ?? Buffer.alloc(0))) {
     return refuse("bad-token", "its token was not made with the accepted key", id);
   }
-  if (key && !outerKey && master.known.usedProtocol3(key.id)) {
-    master.presence.noteRefusal(key.id, { reason: "protocol-downgrade", version });
+  if (key && !outerKey && parts.known.usedProtocol3(key.id)) {
+    parts.presence.noteRefusal(key.id, { reason: "protocol-downgrade", version });
     return refuse("protocol-downgrade", "the id has used protocol 3, so protocol 2 is closed to it", id);
   }
-  const ttl = master.config.salt.request_server_ttl;
+  const ttl = parts.config.salt.request_server_ttl;
   if (outerKey && ttl > 0 && Date.now() / 1000 - (load.integer("ts") ?? 0) > ttl) {
     return refuse("expired", "it is older than request_server_ttl");
   }
@@ -82,10 +83,10 @@ export function authenticate(master: Master, envelope: Fields, version: number, 
   load.delete("nonce");
   load.delete("tok");
   peer.prove();
-  if (outerKey) master.known.noteProtocol3(outerKey);
+  if (outerKey) parts.known.noteProtocol3(outerKey);
   if (key) {
-    master.presence.noteRequest(key.id, peer);
-    master.decryptionFailures.clear(key.id);
+    parts.presence.noteRequest(key.id, peer);
+    parts.decryptionFailures.clear(key.id);
   }
   return { cmd, load, key, idIsProven: Boolean(needsToken), crypticle: opened.crypticle, nonce };
 }

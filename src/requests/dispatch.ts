@@ -1,17 +1,26 @@
 import { encode } from "@msgpack/msgpack";
+import type { Algorithms } from "../auth/algorithms.js";
 import { sealPillar } from "../auth/sealed-pillar.js";
-import { type Master, type MinionCommand, type MinionReply, PackedParts } from "../master/context.js";
+import type { MasterKey } from "../keys/master-key.js";
+import type { MinionDataCache } from "../minion-data/cache.js";
 import { type ThrottledLog, throttled } from "../observability/log.js";
 import type { Histogram } from "../observability/metrics.js";
 import { clipped } from "../observability/refusals.js";
 import type { Peer, ReplyParts } from "../transport/request/connection.js";
 import type { RequestHandler } from "../transport/request/listener.js";
+import type { ClearRequest, Handler, MinionRequest } from "../transport/request/request.js";
+import { BAD_LOAD } from "../transport/request/request.js";
+import type { Packable } from "../wire/codec.js";
 import { pack, Raw, strHeader } from "../wire/codec.js";
 import { totalLength } from "../wire/crypticle.js";
 import { Fields } from "../wire/fields.js";
 import { MsgpackError } from "../wire/scan.js";
+import type { SaltDialect } from "../workers/dialect.js";
 import { Accounts, isOneMinion } from "./accounts.js";
-import { type Authenticated, authenticate, BAD_LOAD, FILE_COMMANDS, NOT_A_MAP } from "./authenticate.js";
+import type { AuthenticationParts } from "./authenticate.js";
+import { type Authenticated, authenticate, NOT_A_MAP } from "./authenticate.js";
+import type { Handlers, MinionPolicy, SharedChange } from "./commands.js";
+import { CLEAR_COMMANDS, MINION_COMMANDS } from "./commands.js";
 import { Turns } from "./fair-scheduler.js";
 import { LargeRequestGate, looksEncrypted } from "./large-requests.js";
 import { UnknownCommands } from "./unknown-commands.js";
@@ -25,14 +34,31 @@ const MAX_ENVELOPE_BYTES = 16 * 1024;
 /** Splitting or sealing more than this takes long enough to need a turn. */
 const QUICK_BYTES = 64 * 1024;
 const FAILED = "Some exception handling minion payload";
-/** To these a minion takes "" for "no such file" or "no data". They change nothing, so a retry is harmless. */
-const READS = new Set([...FILE_COMMANDS, "_master_tops", "_mine_get"]);
+
 const PILLAR_FAILED = { _errors: ["The master could not compile this pillar. Please see master log for details."] };
+
+/** What requests wait for in a cluster. A lone master answers `undefined` to both, which costs no promise. */
+export interface ClusterGate {
+  /** Resolves when this member knows the cluster's keys, or the peer has gone. */
+  awaitSync(peer: Peer): Promise<void> | undefined;
+  /** Resolves when the other members can know of the change that minion `id`'s request made. */
+  awaitShared(change: SharedChange, id: string, reply: Packable): Promise<unknown> | undefined;
+}
+
+interface Parts extends AuthenticationParts {
+  role: ClusterGate;
+  dialect: SaltDialect;
+  algorithms: Algorithms;
+  masterKey: MasterKey;
+  data: Pick<MinionDataCache, "saltVersion">;
+}
 
 type Answer = ReplyParts | Promise<ReplyParts>;
 
 /** Turns each request into exactly one reply: opens its envelope, runs the command from its table, seals the result. */
 export class Dispatcher implements RequestHandler {
+  readonly #clearHandlers: Map<string, Handler<ClearRequest>>;
+  readonly #minionHandlers: Map<string, Handler<MinionRequest>>;
   readonly #turns = new Turns();
   readonly #accounts = new Accounts();
   readonly #unknown: UnknownCommands;
@@ -40,13 +66,18 @@ export class Dispatcher implements RequestHandler {
   private readonly logFailure: ThrottledLog;
   private readonly latency: Histogram;
 
-  constructor(private readonly master: Master) {
-    this.gate = new LargeRequestGate(master);
-    this.logFailure = throttled(master.log, "error");
-    this.latency = master.metrics.histogram("brine_request_seconds", "Time to answer a request.", ["command"]);
-    master.metrics.gauge("brine_request_queue", "Requests that wait for their turn.").collect(() => this.#turns.length);
-    this.#unknown = new UnknownCommands(master, (id) =>
-      master.keys.accepted(id) ? master.data.saltVersion(id) : undefined,
+  constructor(
+    private readonly parts: Parts,
+    handlers: Handlers,
+  ) {
+    this.#clearHandlers = new Map(Object.entries(handlers.clear));
+    this.#minionHandlers = new Map(Object.entries(handlers.encrypted));
+    this.gate = new LargeRequestGate(parts);
+    this.logFailure = throttled(parts.log, "error");
+    this.latency = parts.metrics.histogram("brine_request_seconds", "Time to answer a request.", ["command"]);
+    parts.metrics.gauge("brine_request_queue", "Requests that wait for their turn.").collect(() => this.#turns.length);
+    this.#unknown = new UnknownCommands(parts, (id) =>
+      parts.keys.accepted(id) ? parts.data.saltVersion(id) : undefined,
     );
   }
 
@@ -78,11 +109,11 @@ export class Dispatcher implements RequestHandler {
   }
 
   closed(peer: Peer): void {
-    this.master.presence.noteClose(peer);
+    this.parts.presence.noteClose(peer);
   }
 
   private route(body: Buffer, peer: Peer): Answer {
-    const { config, dialect, refusals, presence } = this.master;
+    const { config, dialect, refusals, presence } = this.parts;
     const envelope = Fields.parseRequest(body, config.brine.limits.nesting, MAX_OPEN_FIELDS);
     const enc = envelope?.text("enc");
     const load = envelope?.raw("load");
@@ -113,14 +144,14 @@ export class Dispatcher implements RequestHandler {
     }
     const cmd = clearLoad.text("cmd") ?? "";
     const run = () => this.runClear(clearLoad, version, peer);
-    if (cmd === "_auth") return this.inStep(peer, account, run);
-    // An operator's commands go first. Readiness rests on the ping, so that waits where a minion's request would.
-    return cmd === "ping" || !this.master.clearCommands.has(cmd) ? this.#inTurn(account, bytes, run) : run();
+    const { waitsFor } = CLEAR_COMMANDS.get(cmd) ?? { waitsFor: "turn" };
+    if (waitsFor === "cluster") return this.inStep(peer, account, run);
+    return waitsFor === "turn" ? this.#inTurn(account, bytes, run) : run();
   }
 
   /** What waits holds memory, and one minion must leave some of that for the large requests of others. */
   #inTurn(account: string, bytes: number, run: () => Answer): Answer {
-    const { config, refusals } = this.master;
+    const { config, refusals } = this.parts;
     const waiting = this.#turns.waitingBytes(account);
     if (waiting === 0 || waiting + bytes <= config.brine.limits.buffered_bytes / 2 || !isOneMinion(account)) {
       return this.#turns.run(account, bytes, run);
@@ -131,7 +162,7 @@ export class Dispatcher implements RequestHandler {
 
   /** Keys that may be out of date must not judge a minion. */
   private inStep(peer: Peer, account: string, run: () => Answer): Answer {
-    const waiting = this.master.role.awaitStep(peer);
+    const waiting = this.parts.role.awaitSync(peer);
     if (!waiting) return run();
     const again = () => this.inStep(peer, account, run);
     return waiting.then(() => (peer.closed ? plain(BAD_LOAD) : this.#turns.run(account, 0, again)));
@@ -139,14 +170,14 @@ export class Dispatcher implements RequestHandler {
 
   private runClear(load: Fields, version: number, peer: Peer): Answer {
     const cmd = load.text("cmd") ?? "";
-    const command = this.master.clearCommands.get(cmd);
+    const command = this.#clearHandlers.get(cmd);
     if (!command) {
       this.#unknown.note({ cmd, id: load.text("id"), enc: "clear", address: peer.address });
       return plain({});
     }
     const startedAt = performance.now();
     return settle(
-      () => command({ load, version, peer }),
+      () => this.#shared(CLEAR_COMMANDS.get(cmd)?.shares, load.text("id") ?? "", command({ load, version, peer })),
       (reply) => this.timed(cmd, startedAt, [pack(reply)]),
       (error) => {
         throw error;
@@ -155,10 +186,10 @@ export class Dispatcher implements RequestHandler {
   }
 
   private runEncrypted(envelope: Fields, version: number, peer: Peer, openedBy: string): Answer {
-    const request = authenticate(this.master, envelope, version, peer);
+    const request = authenticate(this.parts, envelope, version, peer);
     if (typeof request === "string") return plain(request);
     const { cmd, key, idIsProven } = request;
-    const command = this.master.minionCommands.get(cmd);
+    const command = this.#minionHandlers.get(cmd);
     const bytes = envelope.byteLength;
     const account =
       key && idIsProven
@@ -171,45 +202,58 @@ export class Dispatcher implements RequestHandler {
     };
     if (account === openedBy) return run();
     // The key may be removed while the request waits.
-    const ifAccepted = () => (key && this.master.keys.accepted(key.id) !== key ? plain(BAD_LOAD) : run());
+    const ifAccepted = () => (key && this.parts.keys.accepted(key.id) !== key ? plain(BAD_LOAD) : run());
     return this.#inTurn(account, bytes, () => this.inStep(peer, account, ifAccepted));
   }
 
   #runCommand(
-    command: MinionCommand,
+    command: Handler<MinionRequest>,
     request: Authenticated,
     { envelope, peer, account }: { envelope: Fields; peer: Peer; account: string },
   ): Answer {
     const { cmd, load, key } = request;
+    const policy = MINION_COMMANDS.get(cmd) as MinionPolicy;
+    const id = key?.id ?? "";
+    const each: MinionRequest["each"] = (items, visit) => this.#turns.each(account, items, visit);
     const startedAt = performance.now();
-    const seal = (reply: MinionReply): Answer =>
-      cmd === "_pillar"
+    const seal = (reply: Packable): Answer =>
+      policy.seal === "minion-key"
         ? this.sealPillar(reply, request, envelope).then((parts) => this.timed(cmd, startedAt, parts))
         : this.timed(cmd, startedAt, sealed(reply, request));
     return settle(
-      () => command({ id: key?.id ?? "", load, peer, each: (items, visit) => this.#turns.each(account, items, visit) }),
+      () => this.#shared(policy.shares, id, command({ id, load, peer, each })),
       (reply) => (isLarge(reply) ? this.#turns.run(account, 0, () => seal(reply)) : seal(reply)),
       (error) => {
         if (error instanceof MsgpackError) this.unreadable(error, peer);
         else this.logFailure(cmd, { err: error, cmd, id: key?.id }, "a minion's request failed");
-        // Unsealed text makes a minion try again, and then fail.
-        if (READS.has(cmd)) return plain(FAILED);
-        return seal(cmd === "_pillar" ? PILLAR_FAILED : "");
+        if (policy.onFailure === "retry") return plain(FAILED);
+        return seal(policy.onFailure === "pillar-errors" ? PILLAR_FAILED : "");
       },
     );
   }
 
-  private async sealPillar(pillar: MinionReply, request: Authenticated, envelope: Fields): Promise<ReplyParts> {
+  /** Holds a reply back until the cluster has what its request changed. */
+  #shared(
+    change: SharedChange | undefined,
+    id: string,
+    reply: Packable | Promise<Packable>,
+  ): Packable | Promise<Packable> {
+    if (!change) return reply;
+    if (reply instanceof Promise) return reply.then((settled) => this.#shared(change, id, settled));
+    return this.parts.role.awaitShared(change, id, reply)?.then(() => reply) ?? reply;
+  }
+
+  private async sealPillar(pillar: Packable, request: Authenticated, envelope: Fields): Promise<ReplyParts> {
     // The key may have been removed while the pillar was compiled.
-    const stillAccepted = request.key && this.master.keys.accepted(request.key.id) === request.key;
+    const stillAccepted = request.key && this.parts.keys.accepted(request.key.id) === request.key;
     const publicKey = stillAccepted ? request.key?.publicKey : undefined;
     const sealedPillar =
-      publicKey && (await sealPillar(Buffer.concat(packed(pillar)), { ...request, envelope, publicKey }, this.master));
+      publicKey && (await sealPillar(packed(pillar), { ...request, envelope, publicKey }, this.parts));
     return sealedPillar ? [sealedPillar] : plain(BAD_LOAD);
   }
 
   private unreadable(error: MsgpackError, { address }: Peer): string {
-    const { refusals } = this.master;
+    const { refusals } = this.parts;
     if (error.limit) return `${BAD_LOAD}: ${refusals.pastLimit(error.limit, error.message, { address })}`;
     refusals.refused("malformed", `refused a request: ${error.message}`, { address });
     return BAD_LOAD;
@@ -225,18 +269,16 @@ function plain(reply: string | object): ReplyParts {
   return [Buffer.from(encode(reply))];
 }
 
-function packed(reply: MinionReply): readonly Buffer[] {
-  if (reply instanceof PackedParts) return reply.parts;
-  return [reply instanceof Raw ? reply.bytes : pack(reply)];
+function packed(reply: Packable): Buffer {
+  return reply instanceof Raw ? reply.bytes : pack(reply);
 }
 
-function isLarge(reply: MinionReply): boolean {
-  if (reply instanceof PackedParts) return totalLength(reply.parts) > QUICK_BYTES;
+function isLarge(reply: Packable): boolean {
   return reply instanceof Raw && reply.bytes.length > QUICK_BYTES;
 }
 
-function sealed(reply: MinionReply, { crypticle, nonce }: Authenticated): ReplyParts {
-  const blob = crypticle.sealParts(packed(reply), nonce);
+function sealed(reply: Packable, { crypticle, nonce }: Authenticated): ReplyParts {
+  const blob = crypticle.sealParts([packed(reply)], nonce);
   return [strHeader(totalLength(blob)), ...blob];
 }
 

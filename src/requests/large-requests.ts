@@ -1,5 +1,6 @@
-import type { Master } from "../master/context.js";
 import type { Peer } from "../transport/request/connection.js";
+import type { SaltDialect } from "../workers/dialect.js";
+import type { AuthenticationParts } from "./authenticate.js";
 
 /** How every release starts an encrypted request, after the header of its map. */
 const ENCRYPTED_START = Buffer.from("\xa3enc\xa3aes\xa4load", "latin1");
@@ -24,10 +25,10 @@ export function looksEncrypted(preview: Buffer): boolean {
 export class LargeRequestGate {
   private searchAllowedAt = 0;
 
-  constructor(private readonly master: Master) {}
+  constructor(private readonly parts: AuthenticationParts & { dialect: SaltDialect }) {}
 
   vouches(preview: Buffer, peer: Peer): boolean {
-    const { secrets, keys, presence, dialect } = this.master;
+    const { secrets, keys, presence, dialect } = this.parts;
     const headerAt = 1 + ENCRYPTED_START.length;
     const headerBytes = looksEncrypted(preview) ? BLOB_HEADER_BYTES.get(preview[headerAt] ?? 0) : undefined;
     if (headerBytes === undefined) return false;

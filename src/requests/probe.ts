@@ -6,7 +6,9 @@ import type { CheckResult } from "../observability/checks.js";
 import type { Logger } from "../observability/log.js";
 import { dict } from "../python-compat/value.js";
 import { bareHost, hostAndPort, isWildcard } from "../transport/bind/bind.js";
+import type { ClearRequest } from "../transport/request/request.js";
 import { errorCode, errorMessage } from "../util/errors.js";
+import type { Packable } from "../wire/codec.js";
 import { pack } from "../wire/codec.js";
 
 /** One miss may be a lost connection and no more. The ping after it starts at once. */
@@ -14,6 +16,12 @@ const MISSES_TO_FAIL = 2;
 /** A timeout does not count while the event loop works this share of the time, up to this many in a row. */
 const BUSY = { utilization: 0.5, timeouts: 8 };
 const AFTER_MISS_MS = 100;
+const MAX_ECHO_BYTES = 4096;
+
+/** Answers `ping`. */
+export function echo({ load }: ClearRequest): Packable {
+  return load.byteLength <= MAX_ECHO_BYTES ? load.toMap() : {};
+}
 
 /** The master works, and a new request waits so long that a minion would soon give up. */
 class Overloaded extends Error {}

@@ -1,7 +1,8 @@
 import { RootHistory } from "../files/disk/history.js";
-import type { Master } from "../master/context.js";
 import { throttled } from "../observability/log.js";
+import type { Runtime } from "../observability/runtime.js";
 import { BrineError } from "../util/errors.js";
+import type { SaltInstall } from "../workers/find-salt.js";
 import { RootAccess } from "./access.js";
 import { loadHistory, saveHistory } from "./stored-history.js";
 import { RootWatch } from "./watch.js";
@@ -9,8 +10,8 @@ import { RootWatch } from "./watch.js";
 const SAVE_DELAY_MS = 200;
 
 /** The guarded way to `file_roots` and `pillar_roots`, and the check on them. */
-export function installRoots(master: Master): RootAccess {
-  const { config, log } = master;
+export function startRoots(parts: Runtime & { salt: SaltInstall | undefined }) {
+  const { config, log } = parts;
   const { cachedir } = config.salt;
   const warn = throttled(log);
   let saving: NodeJS.Timeout | undefined;
@@ -26,7 +27,7 @@ export function installRoots(master: Master): RootAccess {
   const history = new RootHistory(() => {
     saving ??= setTimeout(save, SAVE_DELAY_MS);
   });
-  const access = new RootAccess(config, master.salt, history);
+  const access = new RootAccess(config, parts.salt, history);
   if (!loadHistory(cachedir, history, access.roots)) {
     log.warn("the record of which roots have existed is damaged, and is begun anew");
   }
@@ -35,9 +36,9 @@ export function installRoots(master: Master): RootAccess {
   access.onFault = (fault) => watch.note(fault);
   void watch.tryAll();
   save();
-  master.checks.add({ name: "roots", affects: "nothing", read: () => watch.check() });
-  master.control.handle("forget-root", ({ path }) => {
-    const forgotten = history.forget(String(path));
+  parts.checks.add({ name: "roots", affects: "nothing", read: () => watch.check() });
+  const forget = (path: string): string[] => {
+    const forgotten = history.forget(path);
     if (forgotten.length === 0) {
       throw new BrineError("ROOT_UNKNOWN", `the master remembers no root or mount at or below ${path}`, {
         remedy: 'Give the path that "brine-master check" names.',
@@ -46,12 +47,12 @@ export function installRoots(master: Master): RootAccess {
     saveHistory(cachedir, history);
     log.warn({ forgotten }, "forgot that these roots and mounts have existed");
     void watch.tryAll();
-    return { forgotten };
-  });
-  master.onStop(() => {
+    return forgotten;
+  };
+  parts.onStop(() => {
     watch.stop();
     access.stop();
     if (saving) save();
   });
-  return access;
+  return { access, forget };
 }

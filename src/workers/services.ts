@@ -1,6 +1,5 @@
 import { setTimeout as delay } from "node:timers/promises";
 import type { Config } from "../config/config.js";
-import type { EventFeeds } from "../events/service-feeds.js";
 import type { CheckResult } from "../observability/checks.js";
 import type { Metrics } from "../observability/metrics.js";
 import { isDict, toPlain } from "../python-compat/value.js";
@@ -41,6 +40,15 @@ export function wantedServices(config: Config, isOnDuty: boolean): string[] {
   return [...wanted];
 }
 
+/** The events that wait for the services; see events/service-feeds.ts. */
+interface ServiceFeeds {
+  readonly trouble: CheckResult | undefined;
+  hold(): Promise<void>;
+  release(): void;
+  noteState(service: string, state: string): void;
+  status(): unknown;
+}
+
 /** Keeps Salt's long-running work going: reactors, engines, the schedule, event_return and the git updates. */
 export class Services {
   readonly #states = new Map<string, string>();
@@ -48,7 +56,7 @@ export class Services {
   /** When each service that works in rounds is next due to report. */
   readonly #dueAt = new Map<string, number>();
   readonly #restarts;
-  readonly #feeds: EventFeeds;
+  readonly #feeds: ServiceFeeds;
   #wanted: readonly string[] = [];
   #process: PythonProcess | undefined;
   #changed: Promise<void> = Promise.resolve();
@@ -59,7 +67,7 @@ export class Services {
 
   constructor(
     private readonly launch: Launch,
-    feeds: EventFeeds,
+    feeds: ServiceFeeds,
     metrics: Metrics,
   ) {
     this.#feeds = feeds;

@@ -1,5 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Master } from "../../master/context.js";
+import type { Presence } from "../../fleet/presence.js";
+import type { Runtime } from "../../observability/runtime.js";
+import type { Duty } from "../../util/leadership.js";
 import type { Fellow, Members } from "../membership/peers.js";
 import type { StreamPlace } from "../nats/layout.js";
 import type { Connection } from "../nats/stream.js";
@@ -24,7 +26,7 @@ type Item =
   | { kind: "copied"; for: string };
 
 interface Parts {
-  master: Master;
+  host: Runtime & { presence: Presence; duty: Duty };
   newsroom: Newsroom;
   state: State;
   boot: string;
@@ -46,11 +48,11 @@ export class Exchange {
     place: StreamPlace,
     private readonly parts: Parts,
   ) {
-    const { master, state, boot } = parts;
-    const drops = master.metrics.counter("brine_cluster_drops_total", "Returns and events that other members missed.");
+    const { host, state, boot } = parts;
+    const drops = host.metrics.counter("brine_cluster_drops_total", "Returns and events that other members missed.");
     this.feed = new Feed<Item>(connection, place, {
       boot,
-      cachedir: master.config.salt.cachedir,
+      cachedir: host.config.salt.cachedir,
       state: state.stream,
       listeners: () => parts.members().all.map((fellow) => fellow.boot),
       receive: (item, from) => this.#receive(item, from),
@@ -60,7 +62,7 @@ export class Exchange {
   }
 
   start({ founded }: { founded: boolean }): void {
-    const { presence } = this.parts.master;
+    const { presence } = this.parts.host;
     this.hasData = true;
     if (!this.feed.start()) this.#wantCopy();
     void this.feed.keepMark(() => this.hasData);
@@ -89,7 +91,7 @@ export class Exchange {
 
   send(news: News): void {
     if (isFact(news)) this.#wanting?.changed.add(subjectOf(news));
-    this.feed.send({ ...news, onDuty: this.parts.master.duty.held }, contentBytes(news));
+    this.feed.send({ ...news, onDuty: this.parts.host.duty.held }, contentBytes(news));
   }
 
   /** For members that may have given this one up. */
@@ -120,7 +122,7 @@ export class Exchange {
 
   #receive(item: Item, from: { boot: string; live: boolean }): void {
     const { boot, newsroom } = this.parts;
-    const { duty } = this.parts.master;
+    const { duty } = this.parts.host;
     if (item.kind === "presence") {
       if (from.live) this.#notePresence(from.boot, item);
     } else if (item.kind === "want") {
@@ -166,7 +168,7 @@ export class Exchange {
     if (this.#presenceNews === "none") return;
     const whole = this.#presenceNews === "whole";
     const before = whole ? new Set<string>() : this.#told;
-    const now = new Set(this.parts.master.presence.connectedHere());
+    const now = new Set(this.parts.host.presence.connectedHere());
     const [came, went] = [[...now].filter((id) => !before.has(id)), [...before].filter((id) => !now.has(id))];
     this.#told = now;
     this.#presenceNews = "none";
@@ -185,6 +187,6 @@ export class Exchange {
   #sumPresence(): void {
     const members = this.parts.members();
     const lists = [...this.#presenceOf].filter(([boot]) => members.has(boot)).map(([, ids]) => [...ids]);
-    this.parts.master.presence.elsewhere = new Set(lists.flat());
+    this.parts.host.presence.elsewhere = new Set(lists.flat());
   }
 }

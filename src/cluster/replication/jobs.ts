@@ -1,8 +1,8 @@
+import type { OutgoingJob, PublicationParts, Undelivered } from "../../jobs/publication.js";
 import { reportUndelivered, sendToSubscribers } from "../../jobs/publication.js";
-import type { Master } from "../../master/context.js";
-import type { OutgoingJob, Undelivered } from "../../master/role.js";
 import { throttled } from "../../observability/log.js";
 import { PublicationQueue, type Waiting } from "../../transport/publish/queue.js";
+import type { ClusterSecrets } from "./secrets.js";
 
 /** A job's serial is its beat's place in the journal times this, plus its place in the beat. */
 const JOBS_PER_BEAT = 64;
@@ -22,14 +22,15 @@ export class ClusterJobs {
   portIsClosed = false;
 
   constructor(
-    private readonly master: Master,
+    private readonly parts: PublicationParts,
+    private readonly secrets: ClusterSecrets,
     private readonly memberName: string,
     whyWaiting: () => string,
   ) {
-    const { queue_length, backlog_bytes, expire_seconds } = master.config.brine.publish;
+    const { queue_length, backlog_bytes, expire_seconds } = parts.config.brine.publish;
     const limits = { maxLength: queue_length, maxBytes: backlog_bytes, maxWaitMs: expire_seconds * 1000 };
     this.#queue = new PublicationQueue({ ...limits, whyWaiting });
-    this.#logUndelivered = throttled(master.log, "error");
+    this.#logUndelivered = throttled(parts.log, "error");
   }
 
   get waiting(): number {
@@ -74,28 +75,28 @@ export class ClusterJobs {
   }
 
   receive(jobs: OutgoingJob[], seq: number, fresh: boolean): void {
-    const { master } = this;
+    const { parts } = this;
     if (this.portIsClosed) return;
     // Other members may have sent it, so whatever went wrong here, the job's fate is uncertain.
     const missed = (why: string) =>
       ({ reason: "uncertain", detail: `${this.memberName} did not send it: ${why}` }) as const;
     for (const [index, job] of jobs.entries()) {
       if (fresh) {
-        void sendToSubscribers(master, job, () => seq * JOBS_PER_BEAT + index).then((delivery) => {
-          if (!delivery.sent) reportUndelivered(master, job.jid, missed(delivery.detail));
+        void sendToSubscribers(parts, job, this.secrets, () => seq * JOBS_PER_BEAT + index).then((delivery) => {
+          if (!delivery.sent) reportUndelivered(parts.bus, job.jid, missed(delivery.detail));
         });
-      } else if (master.publisher.subscriberCount > 0) {
+      } else if (parts.publisher.subscriberCount > 0) {
         this.#report(job, missed("it came from NATS too late"));
       }
     }
   }
 
   #report({ jid }: OutgoingJob, { reason, detail }: { reason: string; detail: string }): void {
-    const { log, metrics } = this.master;
+    const { log, metrics } = this.parts;
     const facts = { publication: jid, reason, detail };
     if (reason === "queue-full") this.#logUndelivered(reason, facts, "a publication was not delivered");
     else log.error(facts, "a publication was not delivered");
     metrics.counter("brine_publications_total", "Publications, sent or why not.", ["outcome"]).labels(reason).inc();
-    reportUndelivered(this.master, jid, { reason, detail });
+    reportUndelivered(this.parts.bus, jid, { reason, detail });
   }
 }

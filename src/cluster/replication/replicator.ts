@@ -1,8 +1,13 @@
 import { join } from "node:path";
-import type { Master } from "../../master/context.js";
-import type { JobRecord } from "../../master/role.js";
-import type { MinionDataChange } from "../../minion-data/cache.js";
+import type { KnownMinions } from "../../auth/known-minions.js";
+import type { EventBus } from "../../events/bus.js";
+import type { JobCache } from "../../jobs/cache.js";
+import type { JobRecord } from "../../jobs/publication.js";
+import type { ReturnStore } from "../../jobs/return-store.js";
+import type { MinionKeys } from "../../keys/minion-keys.js";
+import type { MinionDataCache, MinionDataChange } from "../../minion-data/cache.js";
 import { throttled } from "../../observability/log.js";
+import type { Runtime } from "../../observability/runtime.js";
 import { type FileChange, SharedFolder } from "./shared-folder.js";
 
 /** Salt's log-in tokens, and the record of which minion published which job. */
@@ -21,17 +26,26 @@ export type News =
   | { kind: "job"; job: JobRecord }
   | { kind: "return"; jid: string; id: string; event: Buffer };
 
+export interface ReplicatorParts extends Runtime {
+  bus: EventBus;
+  keys: MinionKeys;
+  known: KnownMinions;
+  data: MinionDataCache;
+  jobCache: JobCache;
+  returnStore: Pick<ReturnStore, "acceptShared">;
+}
+
 /** Turns what happens on this master into news for the other members, and their news into changes here. */
 export class Newsroom {
   readonly folders: Record<Folder, SharedFolder>;
   #applying = false;
 
   constructor(
-    private readonly master: Master,
+    private readonly parts: ReplicatorParts,
     private readonly send: (news: News) => void,
   ) {
-    const { cachedir } = master.config.salt;
-    const warn = throttled(master.log);
+    const { cachedir } = parts.config.salt;
+    const warn = throttled(parts.log);
     const share = (folder: Folder, path: string) =>
       new SharedFolder(path, warn, (change) => send({ kind: "file", folder, change }));
     this.folders = {
@@ -41,7 +55,7 @@ export class Newsroom {
   }
 
   start(signal: AbortSignal): void {
-    const { bus, data, known } = this.master;
+    const { bus, data, known } = this.parts;
     bus.on("event", (event, scope) => {
       if (scope === "shared") this.send({ kind: "event", ...event });
     });
@@ -57,12 +71,12 @@ export class Newsroom {
 
   /** News that is not `live` is only stored: its events were for those who listened at the time. */
   apply(news: News & { onDuty?: boolean }, live: boolean): void {
-    const { bus, data, keys, jobCache, returns } = this.master;
+    const { bus, data, keys, jobCache, returnStore } = this.parts;
     const scope = news.onDuty ? "handled" : "remote";
     if (news.kind === "event") {
       if (live) bus.pass({ tag: news.tag, data: news.data, sender: news.sender }, scope);
     } else if (news.kind === "return") {
-      returns.acceptShared(news.jid, news.id, news.event, live ? scope : undefined);
+      returnStore.acceptShared(news.jid, news.id, news.event, live ? scope : undefined);
     } else if (news.kind === "job") {
       const { jid, record, minions, noCache } = news.job;
       if (noCache) jobCache.markNoCache(jid);
@@ -77,7 +91,7 @@ export class Newsroom {
   }
 
   *facts(): Generator<Fact> {
-    const { keys, data, known } = this.master;
+    const { keys, data, known } = this.parts;
     for (const id of [...keys.acceptedIds]) {
       const key = keys.accepted(id);
       if (key && known.usedProtocol3(id)) yield { kind: "pin", id, digest: key.digest };
@@ -87,10 +101,10 @@ export class Newsroom {
   }
 
   #pin(id: string, digest: string): void {
-    const key = this.master.keys.accepted(id);
+    const key = this.parts.keys.accepted(id);
     if (key?.digest !== digest) return;
     this.#applying = true;
-    this.master.known.noteProtocol3(key);
+    this.parts.known.noteProtocol3(key);
     this.#applying = false;
   }
 }

@@ -1,22 +1,29 @@
-import type { Master } from "../../master/context.js";
+import type { Runtime } from "../../observability/runtime.js";
 import { FAULT_KINDS } from "./fault.js";
+import type { Publisher } from "./publisher.js";
 import { UNDELIVERED_REASONS } from "./queue.js";
 import { SubscriberReports } from "./subscriber-reports.js";
 
+interface Parts extends Runtime {
+  publisher: Publisher;
+  presence: { idsAt(address: string): string[]; addresses(): Set<string> };
+  role: { readonly minionsMaySubscribeElsewhere: boolean };
+}
+
 /** The publish port in the health checks, the metrics and `brine-master status`. */
-export function installPublishHealth(master: Master): void {
-  const { config, log, publisher, presence, control } = master;
-  const clustered = config.brine.cluster.nats.length > 0;
+export function reportPublishHealth(parts: Parts): void {
+  const { config, log, publisher, presence, role, addStatus } = parts;
+
   const reports = new SubscriberReports({
     roster: publisher.roster,
     log,
     holdMs: config.brine.publish.hold_seconds * 1000,
     idsAt: (address) => presence.idsAt(address),
-    // In a cluster a minion may well ask one master and listen to another.
-    expectedAddresses: () => (clustered || publisher.holding ? [] : presence.addresses()),
+
+    expectedAddresses: () => (role.minionsMaySubscribeElsewhere || publisher.holding ? [] : presence.addresses()),
   });
-  addChecks(master, reports);
-  addMetrics(master, reports);
+  addChecks(parts, reports);
+  addMetrics(parts, reports);
 
   let restarts = 0;
   let lastFault: string | undefined;
@@ -24,7 +31,7 @@ export function installPublishHealth(master: Master): void {
     restarts += 1;
     lastFault = `${new Date().toISOString()}: the publish daemon ${fault.message}`;
   });
-  control.addStatus("publish", () => ({
+  addStatus("publish", () => ({
     daemonPid: publisher.daemon?.pid,
     subscribers: publisher.subscriberCount,
     holding: publisher.holding,
@@ -37,7 +44,7 @@ export function installPublishHealth(master: Master): void {
   }));
 }
 
-function addChecks({ checks, config, publisher }: Master, reports: SubscriberReports): void {
+function addChecks({ checks, config, publisher }: Parts, reports: SubscriberReports): void {
   checks.add({
     name: "publish_port",
     affects: "readiness",
@@ -70,7 +77,7 @@ function addChecks({ checks, config, publisher }: Master, reports: SubscriberRep
   });
 }
 
-function addMetrics({ metrics, publisher }: Master, reports: SubscriberReports): void {
+function addMetrics({ metrics, publisher }: Parts, reports: SubscriberReports): void {
   const gauge = (name: string, help: string, read: () => number) => metrics.gauge(name, help).collect(read);
   gauge("brine_subscribers", "Subscribers on the publish port.", () => publisher.subscriberCount);
   gauge("brine_subscribers_slow", "Subscribers that are not keeping up.", () => reports.slow.length);

@@ -5,13 +5,12 @@ import { BrineError } from "../../util/errors.js";
 import { DaemonProcess } from "./daemon-process.js";
 import { gatherEvidence } from "./evidence.js";
 import { Fault } from "./fault.js";
+import type { PublishPort } from "./port.js";
 import { type Delivery, type Publication, PublicationQueue } from "./queue.js";
 import { type Run, releaseBatch } from "./release.js";
 import { Roster, type Subscriber } from "./roster.js";
 import { Settling } from "./settling.js";
 import { Watchdog } from "./watchdog.js";
-
-export type { Delivery, Publication };
 
 /** The first faults of a minute are met at once; after that the pause doubles. */
 const BACK_OFF = { windowMs: 60_000, freeFaults: 2, firstMs: 250, mostMs: 5000 };
@@ -28,7 +27,10 @@ interface PublisherOptions {
 }
 
 /** The publish port: an ordered queue in front of a daemon that is watched, and replaced when it fails. */
-export class Publisher extends EventEmitter<{ fault: [Fault]; delivery: [Delivery, waitedMs: number] }> {
+export class Publisher
+  extends EventEmitter<{ fault: [Fault]; delivery: [Delivery, waitedMs: number] }>
+  implements PublishPort
+{
   readonly roster: Roster;
   readonly #options: PublisherOptions;
   readonly #queue: PublicationQueue;
@@ -75,7 +77,6 @@ export class Publisher extends EventEmitter<{ fault: [Fault]; delivery: [Deliver
     return this.#holding ? `${this.#counted} of ${this.#expected} subscribers are back` : undefined;
   }
 
-  /** Why the port cannot be called working just now, if it cannot. Holding alone is no such reason. */
   get doubt(): string | undefined {
     return this.#run ? this.#run.watchdog.doubt : "the publish daemon has not been started";
   }
@@ -89,7 +90,6 @@ export class Publisher extends EventEmitter<{ fault: [Fault]; delivery: [Deliver
     return Math.max(0, this.#counted - this.roster.phantoms);
   }
 
-  /** What the next start should wait for. */
   get expectedSubscribers(): number {
     return Math.max(this.subscriberCount, this.#holding ? this.#expected : 0);
   }
@@ -104,8 +104,8 @@ export class Publisher extends EventEmitter<{ fault: [Fault]; delivery: [Deliver
     return { pid: daemon.pid, rssBytes: watchdog.rssBytes, ceilingBytes: watchdog.ceiling.bytes };
   }
 
-  /** As of the last survey; `await roster.survey()` makes a new one. */
-  subscribers(): readonly Subscriber[] {
+  async subscribers(): Promise<readonly Subscriber[]> {
+    await this.roster.survey();
     return this.roster.subscribers;
   }
 
@@ -124,7 +124,6 @@ export class Publisher extends EventEmitter<{ fault: [Fault]; delivery: [Deliver
     }
   }
 
-  /** Resolves when the publication has left the port, or never will. */
   async submit(publication: Publication): Promise<Delivery> {
     const submittedAt = performance.now();
     const outcome = this.#stopping ? STOPPING : this.#queue.add(publication);
@@ -147,12 +146,10 @@ export class Publisher extends EventEmitter<{ fault: [Fault]; delivery: [Deliver
     return this.#stopping;
   }
 
-  /** Sends what can be sent at once, then closes every subscriber's connection and awaits none of them back. */
   dropSubscribers(): Promise<void> {
     return this.#renew({ awaitSubscribers: false });
   }
 
-  /** The subscribers that are missing have gone elsewhere, so publications need not wait for them. */
   expectNoMore(): void {
     this.#expected = 0;
     if (this.#run && !this.#run.watchdog.fault) this.#reviewHold(this.#run.watchdog);
@@ -290,7 +287,7 @@ export class Publisher extends EventEmitter<{ fault: [Fault]; delivery: [Deliver
   }
 
   async #releaseAll(): Promise<void> {
-    do await releaseBatch(this.#queue, this.#run as Run, this.#options.config.salt.pub_hwm);
+    do await releaseBatch(this.#queue, this.#run as Run, this.#options.config);
     while (!this.#holding && this.#queue.length > 0);
     this.#releasing = undefined;
   }

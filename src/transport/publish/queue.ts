@@ -9,11 +9,13 @@ export interface Publication {
   label: string;
   /** Roughly how much memory it takes while it waits. */
   sizeBytes?: number;
+  /** Under `zmq_filtering`, the only minions that need it. */
+  onlyFor?: readonly string[] | undefined;
   /**
-   * Numbers, encrypts and signs it, giving ZeroMQ messages, each a list of frames. Called at release, in order.
+   * Numbers, encrypts and signs it. Called at release, in order.
    * Called again only if the first result provably never left, so that it goes out under the key of that time.
    */
-  seal(): Promise<Buffer[][]>;
+  seal(): Promise<Buffer>;
 }
 
 export interface Waiting<P = Publication> {

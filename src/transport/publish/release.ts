@@ -1,3 +1,5 @@
+import { createHash } from "node:crypto";
+import type { Config } from "../../config/config.js";
 import { errorMessage } from "../../util/errors.js";
 import type { DaemonProcess } from "./daemon-process.js";
 import { Fault } from "./fault.js";
@@ -15,7 +17,8 @@ export interface Run {
 }
 
 /** Sends the oldest publications, and settles each or puts it back. Nothing that may have left is sent again. */
-export async function releaseBatch(queue: PublicationQueue, run: Run, highWaterMark: number): Promise<void> {
+export async function releaseBatch(queue: PublicationQueue, run: Run, config: Config): Promise<void> {
+  const highWaterMark = config.salt.pub_hwm;
   // The watchdog's subscriber has a queue of `pub_hwm` too, of which libzmq guarantees half.
   const most = Math.min(BATCH.publications, highWaterMark > 0 ? Math.max(1, highWaterMark >> 1) : Infinity);
   const handed: { waiting: Waiting; parcel: number }[] = [];
@@ -24,10 +27,11 @@ export async function releaseBatch(queue: PublicationQueue, run: Run, highWaterM
       for (let bytes = 0; handed.length < most && bytes < BATCH.bytes; ) {
         const waiting = queue.first();
         if (!waiting) return;
-        const messages = await seal(queue, waiting);
+        const payload = await seal(queue, waiting);
         if (run.watchdog.fault) return;
-        if (!messages || queue.first() !== waiting) continue;
+        if (!payload || queue.first() !== waiting) continue;
         queue.shift();
+        const messages = toMessages(config, payload, waiting.publication);
         handed.push({ waiting, parcel: hand(messages) });
         for (const frame of messages.flat()) bytes += frame.length;
       }
@@ -47,7 +51,7 @@ export async function releaseBatch(queue: PublicationQueue, run: Run, highWaterM
 }
 
 /** Undefined if sealing failed, or took so long that the publication expired. */
-async function seal(queue: PublicationQueue, waiting: Waiting): Promise<Buffer[][] | undefined> {
+async function seal(queue: PublicationQueue, waiting: Waiting): Promise<Buffer | undefined> {
   try {
     return await Promise.race([waiting.publication.seal(), waiting.outcome.then(() => undefined)]);
   } catch (error) {
@@ -55,4 +59,12 @@ async function seal(queue: PublicationQueue, waiting: Waiting): Promise<Buffer[]
       queue.shift()?.resolve({ sent: false, reason: "failed", detail: errorMessage(error) });
     return undefined;
   }
+}
+
+/** ZeroMQ messages, each a list of frames. Under `zmq_filtering` there is one for each topic. */
+function toMessages({ salt }: Config, payload: Buffer, { onlyFor }: Waiting["publication"]): Buffer[][] {
+  if (!salt.zmq_filtering) return [[payload]];
+  const topics = onlyFor?.map((id) => createHash("sha1").update(id).digest("hex")) ?? ["broadcast"];
+  if (onlyFor && salt.order_masters) topics.push("syndic");
+  return topics.map((topic) => [Buffer.from(topic), payload]);
 }

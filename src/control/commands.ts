@@ -1,0 +1,65 @@
+import type { Secrets } from "../auth/secrets.js";
+import type { ReturnStore } from "../jobs/return-store.js";
+import { isKeyFileName } from "../keys/folders.js";
+import type { Logger } from "../observability/log.js";
+import { BrineError } from "../util/errors.js";
+import type { Control } from "./server.js";
+import type { WhyParts } from "./why.js";
+import { answerWhy } from "./why.js";
+
+export interface RoleForControl {
+  /** True in a cluster, where a minion may make requests of one member and subscribe on another. */
+  readonly minionsMaySubscribeElsewhere: boolean;
+  readonly holdReason: string | undefined;
+  /** Resolves when what the key folders say of these ids holds on every master that is ready. */
+  keysInForce(ids: string[]): Promise<void>;
+}
+
+interface Parts extends WhyParts {
+  role: RoleForControl;
+  secrets: Pick<Secrets, "requestRotation">;
+  returnStore: Pick<ReturnStore, "whole">;
+  forgetRoot(path: string): string[];
+}
+
+/** What Brine's commands may ask of the running master. */
+export function addControlCommands(control: Control, parts: Parts): void {
+  const { config, keys, secrets, presence, role, returnStore } = parts;
+  control.handle("why", answerWhy(parts));
+  control.handle("present", () => presence.connectedIds().map((id) => [id, presence.get(id)?.address ?? null]));
+  control.handle("forget-root", ({ path }) => ({ forgotten: parts.forgetRoot(String(path)) }));
+  control.handle("whole-return", ({ jid, id }) => {
+    const data = returnStore.whole.get(String(jid), String(id));
+    return data && { msgpack: data.toString("base64") };
+  });
+  control.handle("sync-keys", ({ ids, rotate }) => {
+    const changed = Array.isArray(ids) ? ids.map(String).filter(isKeyFileName) : [];
+    keys.confirm(changed);
+    if (rotate === true && !config.salt.rotate_aes_key) secrets.requestRotation();
+    return role.keysInForce(changed);
+  });
+}
+
+interface Drainable {
+  readonly phase: string;
+  drain(force: boolean): Promise<void>;
+  resume(): void;
+}
+
+export function addDrainCommands(control: Control, master: Drainable, log: Logger): void {
+  control.handle("drain", async ({ force }) => {
+    await master.drain(force === true);
+    log.warn('draining: readiness fails until "brine-master resume"');
+    return { phase: master.phase };
+  });
+  control.handle("resume", () => {
+    master.resume();
+    if (master.phase !== "ready") {
+      throw new BrineError("MASTER_STOPPING", "the master is stopping, and cannot resume", {
+        remedy: "Start it again once it has stopped.",
+      });
+    }
+    log.warn("resumed");
+    return { phase: master.phase };
+  });
+}

@@ -1,0 +1,29 @@
+import type { EventBus } from "../events/bus.js";
+import type { Runtime } from "../observability/runtime.js";
+import { repeat } from "../observability/runtime.js";
+import type { Duty } from "../util/leadership.js";
+import type { Presence } from "./presence.js";
+
+interface Parts extends Runtime {
+  presence: Presence;
+  bus: Pick<EventBus, "fire">;
+  duty: Duty;
+}
+
+/** Fires the events of `presence_events`. In a cluster, only the leader does. */
+export function firePresenceEvents(parts: Parts): void {
+  const { config, presence, bus, duty } = parts;
+  let before = new Set<string>();
+  const run = (): void => {
+    const present = new Set(presence.connectedIds());
+    const change = {
+      new: [...present].filter((id) => !before.has(id)),
+      lost: [...before].filter((id) => !present.has(id)),
+    };
+    before = present;
+    if (!duty.held) return;
+    if (change.new.length + change.lost.length > 0) bus.fire("salt/presence/change", change);
+    bus.fire("salt/presence/present", { present: [...present] });
+  };
+  repeat(parts, { what: "report presence", pauseMs: Math.max(1, config.salt.loop_interval) * 1000, run });
+}

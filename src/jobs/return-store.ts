@@ -1,0 +1,46 @@
+import type { EventBus, EventScope } from "../events/bus.js";
+import { pack } from "../wire/codec.js";
+import { Fields } from "../wire/fields.js";
+import type { JobCache } from "./cache.js";
+import { type CacheQuota, JOB_BYTES, RETURN_BYTES } from "./cache-quota.js";
+import { INODE_BYTES } from "./disk-share.js";
+import { WholeReturns } from "./whole-returns.js";
+
+interface Parts {
+  bus: EventBus;
+  jobCache: JobCache;
+  quota: CacheQuota;
+  managerOf(id: string): string | undefined;
+}
+
+/** Keeps returns: in the job cache within each minion's share, or else briefly in memory for the caller to fetch. */
+export class ReturnStore {
+  readonly whole = new WholeReturns();
+
+  constructor(private readonly parts: Parts) {}
+
+  /** For a return that another member of the cluster accepted. */
+  acceptShared(jid: string, id: string, data: Buffer, announceAs: EventScope | undefined): void {
+    const sender = this.parts.managerOf(id) ?? id;
+    this.store(jid, id, sender, Fields.parse(data) as Fields, data, () => data);
+    if (announceAs) this.parts.bus.passTrimmed({ tag: `salt/job/${jid}/ret/${id}`, data, sender }, announceAs);
+  }
+
+  /** `data` is the return's event before trimming. `asJob` stands in for a job that this master never saw. */
+  store(jid: string, id: string, sender: string, load: Fields, data: Buffer, asJob: () => Buffer): void {
+    const { jobCache, quota, bus } = this.parts;
+    const record = { return: load.raw("return"), retcode: load.raw("retcode"), success: load.raw("success") };
+    const isNewJob = jobCache.storesReturns && !jobCache.hasJob(jid);
+    const outMsgpack = load.raw("out")?.bytes;
+    const bytes =
+      data.length + RETURN_BYTES + (outMsgpack ? INODE_BYTES : 0) + (isNewJob ? data.length + JOB_BYTES : 0);
+    const isStored =
+      jobCache.storesReturns &&
+      quota.admits(sender, bytes, sender !== id) &&
+      jobCache.saveReturn(jid, id, { returnMsgpack: pack(record), outMsgpack }) === "stored";
+    if (isStored) {
+      quota.charge(sender, bytes);
+      if (!jobCache.hasJob(jid)) jobCache.saveJob(jid, asJob(), [id]);
+    } else if (bus.trims(data)) this.whole.keep(jid, id, data, sender);
+  }
+}

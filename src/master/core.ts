@@ -1,0 +1,80 @@
+import { Permissions } from "../acl/permissions.js";
+import { PublisherAcl } from "../acl/publisher.js";
+import type { UserKeys } from "../auth/access-keys.js";
+import { AccessKeys } from "../auth/access-keys.js";
+import { Algorithms } from "../auth/algorithms.js";
+import { DecryptionFailures } from "../auth/decryption-failures.js";
+import { KnownMinions } from "../auth/known-minions.js";
+import { EventBus } from "../events/bus.js";
+import { EventSockets } from "../events/sockets.js";
+import { Presence } from "../fleet/presence.js";
+import { JobCache } from "../jobs/cache.js";
+import { CacheQuota } from "../jobs/cache-quota.js";
+import { ReturnStore } from "../jobs/return-store.js";
+import { loadMasterKey } from "../keys/master-key.js";
+import { MinionKeys } from "../keys/minion-keys.js";
+import { MinionDataCache } from "../minion-data/cache.js";
+import type { Runtime } from "../observability/runtime.js";
+import { Targets } from "../targeting/targets.js";
+import { Publisher } from "../transport/publish/publisher.js";
+import { recordedSubscribers } from "../transport/publish/subscriber-record.js";
+import { Duty } from "../util/leadership.js";
+import { saltDialect } from "../workers/dialect.js";
+import type { SaltInstall } from "../workers/find-salt.js";
+import { Lone } from "./lone.js";
+import type { Role } from "./role.js";
+
+export type Core = Awaited<ReturnType<typeof createCore>>;
+
+/** Builds the parts that the handlers share, each from those above it. It opens no port and starts no process. */
+export async function createCore(runtime: Runtime, salt: SaltInstall | undefined, userKeys: UserKeys) {
+  const { config, log } = runtime;
+  const { cachedir, max_event_size, loop_interval, keep_jobs_seconds } = config.salt;
+  const isClustered = config.brine.cluster.nats.length > 0;
+  // A lone master never loads the NATS client.
+  const OwnRole = isClustered ? (await import("../cluster/member.js")).Member : Lone;
+
+  const dialect = saltDialect(config, salt);
+  if (dialect.minimumAuthVersion < 3) {
+    log.warn("protocol 2 is allowed, under which any minion can speak for another that has never used protocol 3");
+  }
+  const bus = new EventBus(max_event_size, salt && salt.major < 3008 ? "" : "+00:00");
+  const eventSockets = new EventSockets({ ...runtime, bus, framing: dialect.eventFraming });
+  const jobCache = new JobCache(runtime);
+  const bytesPerDay = config.brine.storage.minion_job_bytes;
+  const quota = new CacheQuota({ keepSeconds: keep_jobs_seconds, bytesPerDay, cachedir, log });
+  const data = new MinionDataCache({ cachedir, layout: dialect.cacheLayout, log });
+
+  const masterKey = loadMasterKey(config, log);
+  const algorithms = new Algorithms(config, dialect, masterKey.privateKey);
+  for (const warning of algorithms.warnings) log.warn(warning);
+  const keys = new MinionKeys(config.salt, log);
+  keys.start(loop_interval);
+  const known = new KnownMinions(cachedir, log);
+  const presence = new Presence();
+  keys.on("revoked", ({ id }) => presence.forget(id));
+
+  const managerOf = (id: string) => data.resources.manager(id, keys.acceptedIds);
+  const targets = new Targets({ config, accepted: () => keys.acceptedIds, data });
+  const permissions = new Permissions({ config, log, salt, targets });
+
+  const awaitedSubscribers = recordedSubscribers(config, keys.acceptedIds.size);
+  // Minions may come back to any member, so the cluster waits for them, not a member's own port.
+  const expectedSubscribers = isClustered ? 0 : awaitedSubscribers;
+  const publisher = new Publisher({ config, log, expectedSubscribers, fleetSize: () => keys.acceptedIds.size });
+
+  const parts = {
+    ...runtime,
+    ...{ salt, dialect, bus, eventSockets, jobCache, quota, data, masterKey, algorithms, keys, known, presence },
+    ...{ managerOf, targets, permissions, publisher },
+    startedAt: Date.now(),
+    decryptionFailures: new DecryptionFailures({ ...runtime, bus, presence }),
+    returnStore: new ReturnStore({ bus, jobCache, quota, managerOf }),
+    publisherAcl: new PublisherAcl(config, permissions),
+    accessKeys: new AccessKeys(config, userKeys),
+    duty: new Duty(!isClustered),
+  };
+  const onRotation = () => void bus.fire("key", { rotate_aes_key: true });
+  const role: Role = new OwnRole({ ...parts, awaitedSubscribers, onRotation });
+  return { ...parts, role, secrets: role.secrets };
+}
