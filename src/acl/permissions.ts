@@ -25,10 +25,12 @@ interface Call {
  * pattern, or `{target: [function pattern or {function pattern: {args, kwargs}}]}`.
  */
 export class Permissions {
-  private readonly warn: ThrottledLog;
+  readonly #warn: ThrottledLog;
+  readonly #parts: { config: Config; targets: Targets; log: Logger; salt?: { major: number } };
 
-  constructor(private readonly parts: { config: Config; targets: Targets; log: Logger; salt?: { major: number } }) {
-    this.warn = throttled(parts.log);
+  constructor(parts: { config: Config; targets: Targets; log: Logger; salt?: { major: number } }) {
+    this.#parts = parts;
+    this.#warn = throttled(parts.log);
   }
 
   /** Whether a user may publish the job. `saltutil.find_job` is open to all, since every client sends it. */
@@ -43,13 +45,13 @@ export class Permissions {
       : [toCall(fun, arg)];
     const covered = new Map<Value, boolean>();
     const covers = (target: Value) => {
-      if (!covered.has(target)) covered.set(target, this.covers(target, minions));
+      if (!covered.has(target)) covered.set(target, this.#covers(target, minions));
       return covered.get(target);
     };
     const allowedBy = (entry: Value, call: Call) => {
       if (typeof entry === "string") return this.matches(entry, call.fun);
       const [target, functions] = onlyEntry(entry) ?? [];
-      return target !== undefined && asList(functions).some((each) => this.callMatches(each, call)) && covers(target);
+      return target !== undefined && asList(functions).some((each) => this.#callMatches(each, call)) && covers(target);
     };
     const allowed = (call: Call | undefined) =>
       call !== undefined && (call.fun === alwaysAllowed || entries.some((entry) => allowedBy(entry, call)));
@@ -59,13 +61,13 @@ export class Permissions {
   /** The lists that an option such as `peer` or `mine_get` gives to a minion, joined. */
   grantedToMinion(option: Dict, id: string): Value[] {
     // Before 3008 a pattern had to match only the start of the id, so that "web" also meant "web-test".
-    const anchoring = (this.parts.salt?.major ?? 3008) < 3008 ? "start" : "whole";
+    const anchoring = (this.#parts.salt?.major ?? 3008) < 3008 ? "start" : "whole";
     return [...option].flatMap(([ids, list]) => (Array.isArray(list) && this.matches(ids, id, anchoring) ? list : []));
   }
 
   /** A pattern that cannot be evaluated allows nothing. */
   matches(pattern: Value, text: string, anchoring: "start" | "whole" = "start"): boolean {
-    const { regex_ms } = this.parts.config.brine.limits;
+    const { regex_ms } = this.#parts.config.brine.limits;
     return (
       typeof pattern === "string" && this.unlessRefused(false, () => regexMatches(pattern, text, anchoring, regex_ms))
     );
@@ -76,28 +78,32 @@ export class Permissions {
       return match();
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;
-      this.warn(error.code, { code: error.code, reason: error.message }, "a pattern in the permissions cannot be used");
+      this.#warn(
+        error.code,
+        { code: error.code, reason: error.message },
+        "a pattern in the permissions cannot be used",
+      );
       return fallback;
     }
   }
 
-  private covers(target: Value, minions: RequestedJob["minions"]): boolean {
+  #covers(target: Value, minions: RequestedJob["minions"]): boolean {
     if (target === "*") return true;
     if (minions === "any" || typeof target !== "string" || target.startsWith("@")) return false;
     // Above syndics, a job that selects no known minion is still published, to minions unknown here (CVE-2022-22941).
-    if (minions.length === 0) return !this.parts.config.salt.order_masters;
-    return this.parts.targets.covers(target, "compound", minions);
+    if (minions.length === 0) return !this.#parts.config.salt.order_masters;
+    return this.#parts.targets.covers(target, "compound", minions);
   }
 
-  private callMatches(condition: Value, call: Call): boolean {
+  #callMatches(condition: Value, call: Call): boolean {
     if (typeof condition === "string") return this.matches(condition, call.fun);
     const [pattern, alternatives] = onlyEntry(condition) ?? [];
     if (pattern === undefined || !this.matches(pattern, call.fun)) return false;
-    return asList(alternatives).some((each) => isDict(each) && this.argumentsMatch(each, call));
+    return asList(alternatives).some((each) => isDict(each) && this.#argumentsMatch(each, call));
   }
 
   /** Each listed argument must be there. A null pattern takes any value, and further arguments are free. */
-  private argumentsMatch(condition: Dict, { args, kwargs }: Call): boolean {
+  #argumentsMatch(condition: Dict, { args, kwargs }: Call): boolean {
     const positional = condition.has("args") ? condition.get("args") : [];
     const named = condition.has("kwargs") ? condition.get("kwargs") : new Map<Value, Value>();
     const fits = (pattern: Value, given: Value | undefined) =>

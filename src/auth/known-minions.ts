@@ -16,84 +16,84 @@ interface Known {
  * removed while the master was down. The file is a line of JSON for each change, and is rewritten at each start.
  */
 export class KnownMinions extends EventEmitter<{ pinned: [key: AcceptedKey] }> {
-  private readonly path: string;
-  private readonly known = new Map<string, Known>();
-  private readonly warn: ThrottledLog;
-  private descriptor: number | undefined;
+  readonly #path: string;
+  readonly #known = new Map<string, Known>();
+  readonly #warn: ThrottledLog;
+  #descriptor: number | undefined;
   /** False if the file was missing or damaged, so that nobody can say who holds the AES key. */
   readonly complete: boolean;
 
   constructor(cachedir: string, log: Logger) {
     super();
-    this.warn = throttled(log, "error");
-    this.path = statePath(cachedir, "known-minions");
-    const [header = "", ...lines] = (unlessMissing(() => readFileSync(this.path, "utf8")) ?? "").trim().split("\n");
+    this.#warn = throttled(log, "error");
+    this.#path = statePath(cachedir, "known-minions");
+    const [header = "", ...lines] = (unlessMissing(() => readFileSync(this.#path, "utf8")) ?? "").trim().split("\n");
     const format = (parseJson(header) as { format?: unknown } | null | undefined)?.format;
-    refuseNewerFormat(this.path, format);
+    refuseNewerFormat(this.#path, format);
     this.complete = format === STATE_FORMAT;
     for (const entry of lines.map(parseJson)) {
       if (!Array.isArray(entry) || typeof entry[0] !== "string") this.complete = false;
-      else if (entry[1] === null) this.known.delete(entry[0]);
-      else this.known.set(entry[0], { digest: entry[1], protocol3: entry[2] });
+      else if (entry[1] === null) this.#known.delete(entry[0]);
+      else this.#known.set(entry[0], { digest: entry[1], protocol3: entry[2] });
     }
   }
 
   /** The ids whose key is no longer the accepted one. */
   outdated(accepted: (id: string) => AcceptedKey | undefined): string[] {
-    return [...this.known].filter(([id, { digest }]) => accepted(id)?.digest !== digest).map(([id]) => id);
+    return [...this.#known].filter(([id, { digest }]) => accepted(id)?.digest !== digest).map(([id]) => id);
   }
 
   /** Rewrites the file without these ids, and keeps it open for changes. */
   open(without: readonly string[]): void {
-    for (const id of without) this.known.delete(id);
-    const lines = [...this.known].map(([id, known]) => line(id, known));
-    this.guarded(() => {
-      writeAtomic(this.path, `${JSON.stringify({ format: STATE_FORMAT })}\n${lines.join("")}`);
-      this.descriptor = openSync(this.path, "a");
+    for (const id of without) this.#known.delete(id);
+    const lines = [...this.#known].map(([id, known]) => line(id, known));
+    this.#guarded(() => {
+      writeAtomic(this.#path, `${JSON.stringify({ format: STATE_FORMAT })}\n${lines.join("")}`);
+      this.#descriptor = openSync(this.#path, "a");
     });
   }
 
   close(): void {
-    if (this.descriptor !== undefined) closeSync(this.descriptor);
-    this.descriptor = undefined;
+    if (this.#descriptor !== undefined) closeSync(this.#descriptor);
+    this.#descriptor = undefined;
   }
 
   usedProtocol3(id: string): boolean {
-    return this.known.get(id)?.protocol3 === true;
+    return this.#known.get(id)?.protocol3 === true;
   }
 
   /** False if it could not be written down. */
   noteSignIn(key: AcceptedKey): boolean {
-    return this.known.has(key.id) || this.set(key.id, { digest: key.digest, protocol3: false });
+    return this.#known.has(key.id) || this.#set(key.id, { digest: key.digest, protocol3: false });
   }
 
   /** Only for a request that proved the key: anyone can claim an id in `_auth`. */
   noteProtocol3(key: AcceptedKey): void {
     if (this.usedProtocol3(key.id)) return;
-    this.set(key.id, { digest: key.digest, protocol3: true });
+    this.#set(key.id, { digest: key.digest, protocol3: true });
     this.emit("pinned", key);
   }
 
   forget(id: string): void {
-    if (this.known.delete(id)) this.append(line(id, undefined));
+    if (this.#known.delete(id)) this.#append(line(id, undefined));
   }
 
-  private set(id: string, known: Known): boolean {
-    this.known.set(id, known);
-    return this.append(line(id, known));
+  #set(id: string, known: Known): boolean {
+    this.#known.set(id, known);
+    return this.#append(line(id, known));
   }
 
-  private append(text: string): boolean {
-    const descriptor = this.descriptor;
-    return descriptor !== undefined && this.guarded(() => writeFileSync(descriptor, text));
+  #append(text: string): boolean {
+    const descriptor = this.#descriptor;
+    return descriptor !== undefined && this.#guarded(() => writeFileSync(descriptor, text));
   }
 
-  private guarded(write: () => void): boolean {
+  #guarded(write: () => void): boolean {
     try {
       write();
       return true;
     } catch (error) {
-      this.warn("write", { err: error, path: this.path }, "could not record which minions have signed in");
+      this.#warn("write", { err: error, path: this.#path }, "could not record which minions have signed in");
       return false;
     }
   }

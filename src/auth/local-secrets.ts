@@ -33,54 +33,56 @@ interface Parts {
 /** The keys of a lone master. They outlive a restart, so that one causes no sign-in storm. */
 export class LocalSecrets implements Secrets {
   shared: Crypticle;
-  private stored: Stored;
-  private lastSerial: number;
+  #stored: Stored;
+  #lastSerial: number;
   #holders: KeyHolders;
   /** The shared key must not seal another job. */
   #rotationDue = false;
   readonly #waitingJobs: (() => void)[] = [];
-  private readonly file: StateFile<Stored>;
-  private readonly sessions: SessionFiles;
-  private readonly warn: ThrottledLog;
-  private readonly timer: NodeJS.Timeout;
+  readonly #file: StateFile<Stored>;
+  readonly #sessions: SessionFiles;
+  readonly #warn: ThrottledLog;
+  readonly #timer: NodeJS.Timeout;
+  readonly #parts: Parts;
 
-  constructor(private readonly parts: Parts) {
+  constructor(parts: Parts) {
+    this.#parts = parts;
     const { config, log, keys, known } = parts;
-    this.warn = throttled(log, "error");
-    this.file = new StateFile(config.salt.cachedir, "shared-key");
-    this.sessions = new SessionFiles(
+    this.#warn = throttled(log, "error");
+    this.#file = new StateFile(config.salt.cachedir, "shared-key");
+    this.#sessions = new SessionFiles(
       config.salt.cachedir,
       config.salt.publish_session,
       config.salt.symmetric_algorithm,
       log,
     );
 
-    const found = this.file.read();
+    const found = this.#file.read();
     const findOutdated = () => known.outdated((id) => keys.accepted(id));
     const outdated = keys.loaded ? findOutdated() : [];
-    const doubt = this.reasonToDistrust(found, outdated.length > 0);
-    if (doubt) log.warn({ path: this.file.path, reason: doubt }, "starting with a new AES key; minions sign in again");
-    this.stored = typeof found === "string" || doubt ? freshKey(config) : found;
-    this.shared = new Crypticle(this.stored.key);
+    const doubt = this.#reasonToDistrust(found, outdated.length > 0);
+    if (doubt) log.warn({ path: this.#file.path, reason: doubt }, "starting with a new AES key; minions sign in again");
+    this.#stored = typeof found === "string" || doubt ? freshKey(config) : found;
+    this.shared = new Crypticle(this.#stored.key);
     this.#holders = new KeyHolders({
       awaited: keys.acceptedIds,
       gapSeconds: config.brine.keys.rotation_gap_seconds,
-      complete: this.stored !== found,
+      complete: this.#stored !== found,
       isRotation: false,
     });
-    this.lastSerial = this.stored.serialCeiling;
+    this.#lastSerial = this.#stored.serialCeiling;
     // Unless the old key's serials can be reserved, only a new key is safe.
-    if (!this.reserveSerials()) this.replaceKey();
+    if (!this.#reserveSerials()) this.#replaceKey();
 
-    for (const id of outdated) this.sessions.drop(id);
-    if (keys.loaded) this.sessions.dropAllBut(keys.acceptedIds);
+    for (const id of outdated) this.#sessions.drop(id);
+    if (keys.loaded) this.#sessions.dropAllBut(keys.acceptedIds);
     known.open(outdated);
-    keys.on("revoked", ({ id }) => this.revoke(id));
+    keys.on("revoked", ({ id }) => this.#revoke(id));
     keys.once("loaded", () => {
-      for (const id of findOutdated()) this.revoke(id);
-      this.sessions.dropAllBut(keys.acceptedIds);
+      for (const id of findOutdated()) this.#revoke(id);
+      this.#sessions.dropAllBut(keys.acceptedIds);
     });
-    this.timer = setInterval(() => this.#review(), REVIEW_MS);
+    this.#timer = setInterval(() => this.#review(), REVIEW_MS);
   }
 
   get holdsJobs(): boolean {
@@ -97,23 +99,23 @@ export class LocalSecrets implements Secrets {
   grant(key: AcceptedKey): Crypticle {
     this.#holders.noteGrant(key.id);
     // A holder that is not on record could be removed unnoticed while the master is down.
-    if (!this.parts.known.noteSignIn(key)) this.forgetOnDisk();
-    return this.sessions.currentOrNew(key.id);
+    if (!this.#parts.known.noteSignIn(key)) this.#forgetOnDisk();
+    return this.#sessions.currentOrNew(key.id);
   }
 
   sessionsOf(key: AcceptedKey): Crypticle[] {
-    const session = this.sessions.current(key.id);
+    const session = this.#sessions.current(key.id);
     return session ? [session] : [];
   }
 
   /** Rises with every call, also across restarts and clock steps: minions ignore a job whose serial does not. */
   nextSerial(): number {
-    const wanted = Math.max(this.lastSerial + 1, Date.now() * 1000);
-    const reserved = wanted + SERIALS_SPARE <= this.stored.serialCeiling || this.reserveSerials();
-    if (!reserved && this.lastSerial >= this.stored.serialCeiling) this.rotate("no more serials could be reserved");
+    const wanted = Math.max(this.#lastSerial + 1, Date.now() * 1000);
+    const reserved = wanted + SERIALS_SPARE <= this.#stored.serialCeiling || this.#reserveSerials();
+    if (!reserved && this.#lastSerial >= this.#stored.serialCeiling) this.#rotate("no more serials could be reserved");
     this.#holders.noteJob();
-    this.lastSerial = reserved ? wanted : this.lastSerial + 1;
-    return this.lastSerial;
+    this.#lastSerial = reserved ? wanted : this.#lastSerial + 1;
+    return this.#lastSerial;
   }
 
   requestRotation(): void {
@@ -121,83 +123,83 @@ export class LocalSecrets implements Secrets {
     this.#rotationDue = true;
     this.#review();
     if (!this.#rotationDue) return;
-    this.stored.rotationDue = true;
-    if (!this.save(this.stored)) this.forgetOnDisk();
+    this.#stored.rotationDue = true;
+    if (!this.#save(this.#stored)) this.#forgetOnDisk();
   }
 
   /** The publish port is closed by now, so the jobs that still wait are reported. */
   stop(): void {
-    clearInterval(this.timer);
+    clearInterval(this.#timer);
     for (const send of this.#waitingJobs.splice(0)) send();
   }
 
   #review(): void {
     const { fetching, inGap } = this.#holders;
-    if (!fetching && this.#rotationDue && (this.holdsJobs || !inGap)) this.rotate("a key was removed");
-    else if (!fetching && this.expired(this.stored)) this.rotate("publish_session has passed");
+    if (!fetching && this.#rotationDue && (this.holdsJobs || !inGap)) this.#rotate("a key was removed");
+    else if (!fetching && this.#expired(this.#stored)) this.#rotate("publish_session has passed");
     if (!this.#rotationDue) for (const send of this.#waitingJobs.splice(0)) send();
   }
 
-  private reasonToDistrust(found: Stored | "missing" | "damaged", keysRemoved: boolean): string | undefined {
+  #reasonToDistrust(found: Stored | "missing" | "damaged", keysRemoved: boolean): string | undefined {
     if (found === "missing") return undefined;
     if (found === "damaged") return "the file is damaged";
-    if (!isKeyString(found.key, this.parts.config.salt.symmetric_algorithm)) return "symmetric_algorithm has changed";
-    if (!this.parts.known.complete) return "the record of who holds the key is missing or damaged";
-    if (found.rotationDue || (keysRemoved && this.parts.config.salt.rotate_aes_key)) return "a key was removed";
-    return this.expired(found) ? "publish_session has passed" : undefined;
+    if (!isKeyString(found.key, this.#parts.config.salt.symmetric_algorithm)) return "symmetric_algorithm has changed";
+    if (!this.#parts.known.complete) return "the record of who holds the key is missing or damaged";
+    if (found.rotationDue || (keysRemoved && this.#parts.config.salt.rotate_aes_key)) return "a key was removed";
+    return this.#expired(found) ? "publish_session has passed" : undefined;
   }
 
-  private expired({ madeAt }: Stored): boolean {
-    const lifetimeMs = this.parts.config.salt.publish_session * 1000;
+  #expired({ madeAt }: Stored): boolean {
+    const lifetimeMs = this.#parts.config.salt.publish_session * 1000;
     return lifetimeMs > 0 && Math.abs(Date.now() - madeAt) >= lifetimeMs;
   }
 
-  private revoke(id: string): void {
-    this.sessions.drop(id);
+  #revoke(id: string): void {
+    this.#sessions.drop(id);
     this.#holders.noteRevoked(id);
-    if (this.parts.config.salt.rotate_aes_key && this.#holders.mayInclude(id)) this.requestRotation();
-    this.parts.known.forget(id);
+    if (this.#parts.config.salt.rotate_aes_key && this.#holders.mayInclude(id)) this.requestRotation();
+    this.#parts.known.forget(id);
   }
 
-  private rotate(reason: string): void {
-    this.replaceKey();
-    this.parts.log.info({ reason }, "rotated the AES key");
-    this.parts.onRotation();
+  #rotate(reason: string): void {
+    this.#replaceKey();
+    this.#parts.log.info({ reason }, "rotated the AES key");
+    this.#parts.onRotation();
   }
 
-  private replaceKey(): void {
-    this.stored = freshKey(this.parts.config);
-    this.shared = new Crypticle(this.stored.key);
-    this.#holders = this.#holders.next(this.parts.keys.acceptedIds);
+  #replaceKey(): void {
+    this.#stored = freshKey(this.#parts.config);
+    this.shared = new Crypticle(this.#stored.key);
+    this.#holders = this.#holders.next(this.#parts.keys.acceptedIds);
     this.#rotationDue = false;
-    if (this.reserveSerials()) return;
+    if (this.#reserveSerials()) return;
     // A key that is not on disk cannot come back after a restart, so its serials need no reservation.
-    this.stored.serialCeiling = this.lastSerial + SERIALS_RESERVED;
-    this.forgetOnDisk();
+    this.#stored.serialCeiling = this.#lastSerial + SERIALS_RESERVED;
+    this.#forgetOnDisk();
   }
 
-  private reserveSerials(): boolean {
-    const serialCeiling = Math.max(this.lastSerial, Date.now() * 1000) + SERIALS_RESERVED;
-    if (!this.save({ ...this.stored, serialCeiling })) return false;
-    this.stored.serialCeiling = serialCeiling;
+  #reserveSerials(): boolean {
+    const serialCeiling = Math.max(this.#lastSerial, Date.now() * 1000) + SERIALS_RESERVED;
+    if (!this.#save({ ...this.#stored, serialCeiling })) return false;
+    this.#stored.serialCeiling = serialCeiling;
     return true;
   }
 
-  private save(stored: Stored): boolean {
-    return this.guarded(() => this.file.write(stored, { durable: true }));
+  #save(stored: Stored): boolean {
+    return this.#guarded(() => this.#file.write(stored, { durable: true }));
   }
 
-  private forgetOnDisk(): void {
-    this.stored.rotationDue = true;
-    this.guarded(() => this.file.remove());
+  #forgetOnDisk(): void {
+    this.#stored.rotationDue = true;
+    this.#guarded(() => this.#file.remove());
   }
 
-  private guarded(write: () => void): boolean {
+  #guarded(write: () => void): boolean {
     try {
       write();
       return true;
     } catch (error) {
-      this.warn("write", { err: error }, "could not store the AES key; after a restart minions may sign in again");
+      this.#warn("write", { err: error }, "could not store the AES key; after a restart minions may sign in again");
       return false;
     }
   }

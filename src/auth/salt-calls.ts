@@ -28,20 +28,21 @@ interface Parts extends Runtime {
 
 /** Log-ins, tokens, runners and wheel. What can be refused without Python never reaches a worker. */
 export class SaltCalls {
-  private readonly modules: Dict;
+  readonly #modules: Dict;
+  readonly #parts: Parts;
+  readonly #pool: WorkerPool | undefined;
 
-  constructor(
-    private readonly parts: Parts,
-    private readonly pool: WorkerPool | undefined,
-  ) {
+  constructor(parts: Parts, pool: WorkerPool | undefined) {
+    this.#parts = parts;
+    this.#pool = pool;
     const modules = parts.config.raw.get("external_auth");
-    this.modules = isDict(modules) ? modules : new Map();
+    this.#modules = isDict(modules) ? modules : new Map();
   }
 
   async makeToken({ load, peer }: ClearRequest): Promise<Packable> {
-    const token = await this.login("mk_token", "eauth", load);
+    const token = await this.#login("mk_token", "eauth", load);
     if (!isDict(token)) {
-      this.noteRefusal("a log-in", load, peer.address);
+      this.#noteRefusal("a log-in", load, peer.address);
       return "";
     }
     peer.prove();
@@ -50,7 +51,7 @@ export class SaltCalls {
 
   async readToken({ load, peer }: ClearRequest): Promise<Packable> {
     if (!load.has("token")) return false;
-    const token = await this.login("get_token", "token", load);
+    const token = await this.#login("get_token", "token", load);
     if (!isDict(token)) return {};
     if (token.size > 0) peer.prove();
     return token;
@@ -59,32 +60,32 @@ export class SaltCalls {
   /** `undefined` if the token or password is wrong. */
   async permissions(kwargs: Dict): Promise<{ user: string; permissions: Value[] } | undefined> {
     const load = Fields.parse(pack(kwargs)) as Fields;
-    const found = await this.login("eauth", proofIn(load), load);
+    const found = await this.#login("eauth", proofIn(load), load);
     if (!isDict(found)) return undefined;
     return { user: found.get("user") as string, permissions: found.get("permissions") as Value[] };
   }
 
   async run(name: "runner" | "wheel", { load, peer }: ClearRequest): Promise<Packable> {
-    const { accessKeys, config, salt } = this.parts;
+    const { accessKeys, config, salt } = this.#parts;
     const proof = proofIn(load);
     // Salt lets any key file run any runner as the master's user, which would undo publisher_acl.
     const holdsMasterKey = proof === "user" && accessKeys.ownerOf(load.text("key"))?.isMaster === true;
-    if (!holdsMasterKey && !this.isWorthAsking(proof, load)) {
-      this.noteRefusal(`a ${name} call`, load, peer.address);
+    if (!holdsMasterKey && !this.#isWorthAsking(proof, load)) {
+      this.#noteRefusal(`a ${name} call`, load, peer.address);
       return failure(ERROR_NAMES[proof], `Authentication failure of type "${proof}" occurred.`);
     }
     if (load.text("fun") === undefined) return failure("SaltInvocationError", `The ${name} call names no function`);
-    if (!this.pool) {
+    if (!this.#pool) {
       return failure(
         "SaltClientError",
         `A ${name} call needs Salt's Python, and ${whyNoSalt(salt)}. ${HOW_TO_GET_SALT}`,
       );
     }
-    const { objection } = this.parts.role;
+    const { objection } = this.#parts.role;
     if (objection) return failure("SaltClientError", `The ${name} call was refused: ${objection}`);
     load.delete("key");
     try {
-      const answer = await this.pool.call({
+      const answer = await this.#pool.call({
         name,
         caller: proof,
         load: pack(load.toMap()),
@@ -93,7 +94,7 @@ export class SaltCalls {
       });
       const error = Fields.parse(answer)?.fields("error");
       if (!error) peer.prove();
-      else if (error.text("name") === ERROR_NAMES[proof]) this.noteRefusal(`a ${name} call`, load, peer.address);
+      else if (error.text("name") === ERROR_NAMES[proof]) this.#noteRefusal(`a ${name} call`, load, peer.address);
       return new Raw(answer);
     } catch (error) {
       return failure("SaltClientError", `The ${name} call failed: ${errorMessage(error)}`);
@@ -101,31 +102,31 @@ export class SaltCalls {
   }
 
   async runForMinion({ id, load }: MinionRequest): Promise<Packable> {
-    const { config } = this.parts;
-    if (!this.pool || config.salt.peer_run.size === 0 || load.text("fun") === undefined) return {};
+    const { config } = this.#parts;
+    if (!this.#pool || config.salt.peer_run.size === 0 || load.text("fun") === undefined) return {};
     const limitSeconds = config.brine.workers.runner_timeout_seconds;
     const call = { name: "minion_runner", minion: id, load: pack(load.toMap()), limitSeconds };
-    return this.pool.call(call).then(
+    return this.#pool.call(call).then(
       (answer) => new Raw(answer),
       (error) => `The runner call failed: ${errorMessage(error)}`,
     );
   }
 
   /** `undefined` if Salt was not asked or could not tell. The pool has then logged why. */
-  private async login(name: string, proof: Proof, load: Fields): Promise<Value | undefined> {
-    if (!this.isWorthAsking(proof, load)) return undefined;
+  async #login(name: string, proof: Proof, load: Fields): Promise<Value | undefined> {
+    if (!this.#isWorthAsking(proof, load)) return undefined;
     // A wrong password holds a worker for a second, so those who have tokens take separate turns.
-    return this.pool?.call({ name, caller: proof, load: pack(load.toMap()) }).then(unpack, () => undefined);
+    return this.#pool?.call({ name, caller: proof, load: pack(load.toMap()) }).then(unpack, () => undefined);
   }
 
-  private isWorthAsking(proof: Proof, load: Fields): boolean {
-    if (proof === "token") return this.modules.size > 0 && TOKEN.test(load.text("token") ?? "");
-    return proof === "eauth" && this.modules.has(load.text("eauth") ?? "");
+  #isWorthAsking(proof: Proof, load: Fields): boolean {
+    if (proof === "token") return this.#modules.size > 0 && TOKEN.test(load.text("token") ?? "");
+    return proof === "eauth" && this.#modules.has(load.text("eauth") ?? "");
   }
 
-  private noteRefusal(what: string, load: Fields, address: string): void {
+  #noteRefusal(what: string, load: Fields, address: string): void {
     const facts = { user: clipped(load.text("username")), fun: clipped(load.text("fun")), address };
-    this.parts.refusals.refused("login", `refused ${what}: its credentials do not allow it`, facts);
+    this.#parts.refusals.refused("login", `refused ${what}: its credentials do not allow it`, facts);
   }
 }
 

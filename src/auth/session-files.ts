@@ -12,66 +12,65 @@ interface Session {
 
 /** Protocol 3's session keys, one file for each id, where a stock master keeps them too. */
 export class SessionFiles {
-  private readonly folder: string;
+  readonly #folder: string;
   /** `null` records that there is no usable file, so that a stranger's requests cost no disk access. */
-  private readonly sessions = new Map<string, Session | null>();
-  private readonly warn: ThrottledLog;
+  readonly #sessions = new Map<string, Session | null>();
+  readonly #warn: ThrottledLog;
+  readonly #lifetimeSeconds: number;
+  readonly #cipher: Cipher;
 
-  constructor(
-    cachedir: string,
-    private readonly lifetimeSeconds: number,
-    private readonly cipher: Cipher,
-    log: Logger,
-  ) {
-    this.folder = join(cachedir, "sessions");
-    this.warn = throttled(log, "error");
-    mkdirSync(this.folder, { recursive: true, mode: 0o700 });
+  constructor(cachedir: string, lifetimeSeconds: number, cipher: Cipher, log: Logger) {
+    this.#lifetimeSeconds = lifetimeSeconds;
+    this.#cipher = cipher;
+    this.#folder = join(cachedir, "sessions");
+    this.#warn = throttled(log, "error");
+    mkdirSync(this.#folder, { recursive: true, mode: 0o700 });
   }
 
   /** `undefined` if there is none or it has expired: the minion is then told to sign in. */
   current(id: string): Crypticle | undefined {
-    if (!this.sessions.has(id)) this.sessions.set(id, this.guarded(() => this.read(id)) ?? null);
-    const session = this.sessions.get(id);
-    const expired = session && this.lifetimeSeconds > 0 && Date.now() - session.madeAt > this.lifetimeSeconds * 1000;
+    if (!this.#sessions.has(id)) this.#sessions.set(id, this.#guarded(() => this.#read(id)) ?? null);
+    const session = this.#sessions.get(id);
+    const expired = session && this.#lifetimeSeconds > 0 && Date.now() - session.madeAt > this.#lifetimeSeconds * 1000;
     return expired ? undefined : session?.crypticle;
   }
 
   currentOrNew(id: string): Crypticle {
     const current = this.current(id);
     if (current) return current;
-    const crypticle = new Crypticle(newKeyString(this.cipher));
-    this.sessions.set(id, { crypticle, madeAt: Date.now() });
-    this.guarded(() => writeAtomic(join(this.folder, id), crypticle.keyString));
+    const crypticle = new Crypticle(newKeyString(this.#cipher));
+    this.#sessions.set(id, { crypticle, madeAt: Date.now() });
+    this.#guarded(() => writeAtomic(join(this.#folder, id), crypticle.keyString));
     return crypticle;
   }
 
   drop(id: string): void {
-    this.sessions.set(id, null);
-    this.guarded(() => {
-      rmSync(join(this.folder, id), { force: true });
-      this.sessions.delete(id);
+    this.#sessions.set(id, null);
+    this.#guarded(() => {
+      rmSync(join(this.#folder, id), { force: true });
+      this.#sessions.delete(id);
     });
   }
 
   /** Salt leaves a deleted minion's session key behind, for whoever takes the id next. */
   dropAllBut(ids: ReadonlySet<string>): void {
-    for (const id of this.guarded(() => readdirSync(this.folder)) ?? []) if (!ids.has(id)) this.drop(id);
+    for (const id of this.#guarded(() => readdirSync(this.#folder)) ?? []) if (!ids.has(id)) this.drop(id);
   }
 
-  private read(id: string): Session | undefined {
-    const path = join(this.folder, id);
+  #read(id: string): Session | undefined {
+    const path = join(this.#folder, id);
     const madeAt = statSync(path, { throwIfNoEntry: false })?.mtimeMs;
     if (madeAt === undefined) return undefined;
     const keyString = readFileSync(path, "latin1").trim();
-    return isKeyString(keyString, this.cipher) ? { crypticle: new Crypticle(keyString), madeAt } : undefined;
+    return isKeyString(keyString, this.#cipher) ? { crypticle: new Crypticle(keyString), madeAt } : undefined;
   }
 
   /** A session that is only in memory works until the next restart, so a full disk keeps no minion out. */
-  private guarded<T>(operation: () => T): T | undefined {
+  #guarded<T>(operation: () => T): T | undefined {
     try {
       return operation();
     } catch (error) {
-      this.warn("file", { err: error }, "could not use a session key file");
+      this.#warn("file", { err: error }, "could not use a session key file");
       return undefined;
     }
   }

@@ -11,49 +11,52 @@ interface Waiting {
 
 /** Gives sign-ins, which cost two private-key operations each, a bounded share of the master. */
 export class SignInQueue {
-  private waiting: Waiting[] = [];
-  private running = 0;
-  private sweptAt = 0;
+  #waiting: Waiting[] = [];
+  #running = 0;
+  #sweptAt = 0;
+  readonly #limit: number;
 
-  constructor(private readonly limit: number) {}
+  constructor(limit: number) {
+    this.#limit = limit;
+  }
 
   get length(): number {
-    return this.waiting.length;
+    return this.#waiting.length;
   }
 
   /** Runs the work in its turn, unless the minion has gone by then or there is no room to wait. */
   async run<T>(abandoned: () => boolean, work: () => Promise<T>): Promise<T | "abandoned" | "full"> {
-    if (this.running < CONCURRENCY) this.running += 1;
+    if (this.#running < CONCURRENCY) this.#running += 1;
     else {
-      this.sweep();
-      if (this.waiting.length >= this.limit) return "full";
+      this.#sweep();
+      if (this.#waiting.length >= this.#limit) return "full";
       const queuedAt = performance.now();
-      if (!(await new Promise<boolean>((settle) => this.waiting.push({ queuedAt, abandoned, settle })))) {
+      if (!(await new Promise<boolean>((settle) => this.#waiting.push({ queuedAt, abandoned, settle })))) {
         return "abandoned";
       }
     }
     try {
       return await work();
     } finally {
-      this.passTurn();
+      this.#passTurn();
     }
   }
 
-  private passTurn(): void {
-    for (let oldest = this.waiting[0]; oldest; oldest = this.waiting[0]) {
+  #passTurn(): void {
+    for (let oldest = this.#waiting[0]; oldest; oldest = this.#waiting[0]) {
       const backedUp = !oldest.abandoned() && performance.now() - oldest.queuedAt > NEWEST_FIRST_AFTER_MS;
-      const next = (backedUp ? this.waiting.pop() : this.waiting.shift()) as Waiting;
+      const next = (backedUp ? this.#waiting.pop() : this.#waiting.shift()) as Waiting;
       const admitted = !next.abandoned();
       next.settle(admitted);
       if (admitted) return;
     }
-    this.running -= 1;
+    this.#running -= 1;
   }
 
-  private sweep(): void {
-    if (performance.now() - this.sweptAt < 1000) return;
-    this.sweptAt = performance.now();
-    this.waiting = this.waiting.filter(({ abandoned, settle }) => {
+  #sweep(): void {
+    if (performance.now() - this.#sweptAt < 1000) return;
+    this.#sweptAt = performance.now();
+    this.#waiting = this.#waiting.filter(({ abandoned, settle }) => {
       if (abandoned()) settle(false);
       return !abandoned();
     });

@@ -59,26 +59,28 @@ interface Parts extends Runtime {
 
 /** Answers `_auth`. */
 export class SignInService {
-  private readonly queue: SignInQueue;
-  private readonly autosign: Autosign;
-  private readonly results: Counter;
+  readonly #queue: SignInQueue;
+  readonly #autosign: Autosign;
+  readonly #results: Counter;
   readonly #handover: KeyHandover;
-  private givingWay: Promise<void> | undefined;
-  private abandonedAt = Number.NEGATIVE_INFINITY;
+  #givingWay: Promise<void> | undefined;
+  #abandonedAt = Number.NEGATIVE_INFINITY;
+  readonly #parts: Parts;
 
-  constructor(private readonly parts: Parts) {
+  constructor(parts: Parts) {
+    this.#parts = parts;
     const { config, log, metrics, refusals } = parts;
-    this.queue = new SignInQueue(config.brine.limits.sign_in_queue);
+    this.#queue = new SignInQueue(config.brine.limits.sign_in_queue);
     this.#handover = new KeyHandover(parts);
     parts.keys.on("revoked", ({ id }) => parts.decryptionFailures.clear(id));
-    this.autosign = new Autosign(config, log, refusals);
-    this.results = metrics.counter("brine_sign_ins_total", "Sign-in requests, by outcome.", ["result"]);
-    metrics.gauge("brine_sign_in_queue", "Sign-ins waiting for their turn.").collect(() => this.queue.length);
+    this.#autosign = new Autosign(config, log, refusals);
+    this.#results = metrics.counter("brine_sign_ins_total", "Sign-in requests, by outcome.", ["result"]);
+    metrics.gauge("brine_sign_in_queue", "Sign-ins waiting for their turn.").collect(() => this.#queue.length);
   }
 
   async receive(request: ClearRequest): Promise<Packable> {
     const { load, peer, version } = request;
-    const { refusals, presence, known, algorithms } = this.parts;
+    const { refusals, presence, known, algorithms } = this.#parts;
     const [id, pub, nonce] = [load.text("id"), load.text("pub"), load.bytes("nonce")];
     const facts = { id: clipped(id), address: peer.address };
     const modest = nonce && nonce.length <= MAX_NONCE_BYTES && load.byteLength <= MAX_REQUEST_BYTES;
@@ -93,19 +95,19 @@ export class SignInService {
       return { enc: "clear", load: { ret: agreed.ret } };
     }
     const signIn = { load, version, peer, id, pem, nonce, ...agreed };
-    if (version < 3 && known.usedProtocol3(id) && this.parts.keys.accepted(id)?.pem === signIn.pem) {
+    if (version < 3 && known.usedProtocol3(id) && this.#parts.keys.accepted(id)?.pem === signIn.pem) {
       presence.noteRefusal(id, { reason: "protocol-downgrade", version });
       refusals.refused("protocol-downgrade", "refused a sign-in: the id has used protocol 3 before", facts);
       return BAD_LOAD;
     }
 
-    const reply = await this.queue.run(
+    const reply = await this.#queue.run(
       () => peer.closed,
-      () => this.answer(signIn),
+      () => this.#answer(signIn),
     );
     if (reply === "abandoned") {
-      this.abandonedAt = performance.now();
-      this.results.labels("abandoned").inc();
+      this.#abandonedAt = performance.now();
+      this.#results.labels("abandoned").inc();
     }
     if (reply === "full") {
       refusals.pastLimit("sign_in_queue", "too many sign-ins are waiting", facts);
@@ -119,28 +121,28 @@ export class SignInService {
    * Lets other requests in between two batches of sign-ins. Node accepts one connection in each turn of its loop, so
    * while connections wait, turns must be short, or a caller would queue behind the whole fleet.
    */
-  private async giveWay(): Promise<void> {
-    const { connectionsAccepted } = this.parts;
-    const minionsRetry = performance.now() - this.abandonedAt < RETRY_WAVE_MS;
+  async #giveWay(): Promise<void> {
+    const { connectionsAccepted } = this.#parts;
+    const minionsRetry = performance.now() - this.#abandonedAt < RETRY_WAVE_MS;
     const until = performance.now() + GIVE_WAY_MS[minionsRetry ? "whileMinionsRetry" : "usual"];
     for (let accepted = -1; accepted !== connectionsAccepted() && performance.now() < until; ) {
       accepted = connectionsAccepted();
       await nextTurn();
     }
-    this.givingWay = undefined;
+    this.#givingWay = undefined;
   }
 
-  private async answer(signIn: SignIn): Promise<Packable> {
-    const { parts, autosign } = this;
-    this.givingWay ??= this.giveWay();
-    await this.givingWay;
+  async #answer(signIn: SignIn): Promise<Packable> {
+    const [parts, autosign] = [this.#parts, this.#autosign];
+    this.#givingWay ??= this.#giveWay();
+    await this.#givingWay;
     const { config, keys, presence, refusals } = parts;
     const { load, id, pem, peer } = signIn;
     const grains = load.fields("autosign_grains");
     let outcome = admit({ id, pem, grains, address: peer.address }, { config, keys, presence, refusals, autosign });
-    const body: Body = outcome === "accept" ? await this.welcome(signIn) : { ret: RET_OF[outcome] };
+    const body: Body = outcome === "accept" ? await this.#welcome(signIn) : { ret: RET_OF[outcome] };
     if (outcome === "accept" && body.ret === false) outcome = "invalid";
-    this.results.labels(outcome).inc();
+    this.#results.labels(outcome).inc();
     if (outcome !== "invalid" && config.salt.auth_events) {
       const withGrains = config.salt.auth_events_autosign_grains.includes(outcome);
       parts.bus.fire("salt/auth", {
@@ -157,8 +159,8 @@ export class SignInService {
     return { enc: "clear", load: signed, sig };
   }
 
-  private async welcome(signIn: SignIn): Promise<Body> {
-    const { masterKey, config } = this.parts;
+  async #welcome(signIn: SignIn): Promise<Body> {
+    const { masterKey, config } = this.#parts;
     try {
       const keyFields = await this.#handover.fieldsFor(signIn);
       // The key has been removed or replaced meanwhile. The next try learns which.
@@ -178,7 +180,7 @@ export class SignInService {
   }
 
   #refuseUnfit({ id, pem, peer }: Pick<SignIn, "id" | "pem" | "peer">, { kind, message }: UnfitMinion): void {
-    const { presence, refusals, keys, decryptionFailures } = this.parts;
+    const { presence, refusals, keys, decryptionFailures } = this.#parts;
     const reason = kind === "algorithm" ? "algorithm" : "decryption";
     presence.noteRefusal(id, { reason, detail: message });
     refusals.refused(reason, `refused a sign-in: ${message}`, { id: clipped(id), address: peer.address });

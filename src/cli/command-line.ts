@@ -59,27 +59,32 @@ export const LOG_LEVEL_OPTION = { log_level: { flags: "-l, --log-level <level>",
 /** An option's value comes from the command line, else the Saltfile, else the master's config. */
 export class CommandLine<in Name extends string> {
   #config: Config | undefined;
+  readonly #given: Dict;
+  readonly #flagOf: (name: string) => string;
 
   constructor(
     readonly words: string[],
-    private readonly given: Dict,
-    private readonly flagOf: (name: string) => string,
+    given: Dict,
+    flagOf: (name: string) => string,
     readonly helpText: () => string,
-  ) {}
+  ) {
+    this.#given = given;
+    this.#flagOf = flagOf;
+  }
 
   get config(): Config {
-    const dir = this.given.get("config_dir");
+    const dir = this.#given.get("config_dir");
     this.#config ??= loadResolvedConfig(typeof dir === "string" ? expandHome(dir) : undefined);
     return this.#config;
   }
 
   /** Asks only the command line and the Saltfile. */
   isGiven(name: Name): boolean {
-    return pyTruthy(this.given.get(name));
+    return pyTruthy(this.#given.get(name));
   }
 
   value(name: Name, { fromConfig = true } = {}): Value | undefined {
-    return this.given.get(name) ?? (fromConfig ? this.config.raw.get(name) : undefined) ?? undefined;
+    return this.#given.get(name) ?? (fromConfig ? this.config.raw.get(name) : undefined) ?? undefined;
   }
 
   text(name: Name, source?: { fromConfig: boolean }): string | undefined {
@@ -98,7 +103,7 @@ export class CommandLine<in Name extends string> {
     if (value === undefined) return undefined;
     const number = value instanceof PyFloat ? value.value : Number(pyStr(value).trim() || Number.NaN);
     if (kind === "integer" ? Number.isSafeInteger(number) : Number.isFinite(number)) return number;
-    throw usageError(`option ${this.flagOf(name)}: invalid ${kind} value: '${pyStr(value)}'`);
+    throw usageError(`option ${this.#flagOf(name)}: invalid ${kind} value: '${pyStr(value)}'`);
   }
 }
 

@@ -21,11 +21,13 @@ export class BusListener {
   #retry: NodeJS.Timeout | undefined;
   #retryMs = FIRST_RETRY_MS;
   #hasConnected = false;
+  readonly #config: Config;
+  readonly #handlers: BusHandlers;
 
-  constructor(
-    private readonly config: Config,
-    private readonly handlers: BusHandlers,
-  ) {}
+  constructor(config: Config, handlers: BusHandlers) {
+    this.#config = config;
+    this.#handlers = handlers;
+  }
 
   /** Resolves at once when connected. Rejects with the socket's own error. */
   async open(): Promise<void> {
@@ -42,17 +44,17 @@ export class BusListener {
 
   #connect(): Socket {
     clearTimeout(this.#retry);
-    const socket = connect(join(this.config.salt.sock_dir, PUB_SOCKET)).setMaxListeners(0);
+    const socket = connect(join(this.#config.salt.sock_dir, PUB_SOCKET)).setMaxListeners(0);
     const frames = new FrameReader();
     this.#socket = socket;
     socket.on("connect", () => {
-      if (this.#hasConnected) this.handlers.onGap?.();
+      if (this.#hasConnected) this.#handlers.onGap?.();
       this.#hasConnected = true;
       this.#retryMs = FIRST_RETRY_MS;
     });
     socket.on("data", (chunk: Buffer) => {
       try {
-        for (const event of frames.push(chunk)) if (!socket.destroyed) this.handlers.onEvent(event);
+        for (const event of frames.push(chunk)) if (!socket.destroyed) this.#handlers.onEvent(event);
       } catch (error) {
         if (!(error instanceof FrameError)) throw error;
         socket.destroy();
@@ -66,7 +68,7 @@ export class BusListener {
     if (this.#socket !== socket) return;
     this.#socket = undefined;
     if (!this.#hasConnected) return;
-    if (this.#retryMs === FIRST_RETRY_MS) this.handlers.onLoss?.();
+    if (this.#retryMs === FIRST_RETRY_MS) this.#handlers.onLoss?.();
     this.#retry = setTimeout(() => this.#connect(), this.#retryMs);
     this.#retryMs = Math.min(this.#retryMs * 2, LAST_RETRY_MS);
   }

@@ -35,12 +35,16 @@ export class Session {
   /** A return can overtake the reply that names its jid, so each request in flight keeps what nobody has claimed. */
   readonly #unclaimed = new Set<(BusEvent | "gap")[]>();
   #toldOfHolding = false;
+  readonly #notify: Notify;
+  readonly #login: Login | undefined;
 
   constructor(
     readonly config: Config,
-    private readonly notify: Notify,
-    private readonly login?: Login,
+    notify: Notify,
+    login?: Login,
   ) {
+    this.#notify = notify;
+    this.#login = login;
     this.#bus = new BusListener(config, {
       onEvent: (event) => {
         if (!this.#route(event)) for (const events of this.#unclaimed) events.push(event);
@@ -56,7 +60,7 @@ export class Session {
   run(request: JobRequest): Promise<Job> {
     return this.#publish(request, (publication, release) => {
       const askWhoRuns = this.#askWhoRuns.bind(this);
-      return new Job(request, publication, { config: this.config, notify: this.notify, askWhoRuns, release });
+      return new Job(request, publication, { config: this.config, notify: this.#notify, askWhoRuns, release });
     });
   }
 
@@ -103,11 +107,11 @@ export class Session {
   }
 
   async #request(request: JobRequest, unfollowed?: Unfollowed): Promise<Publication> {
-    const { config, login } = this;
+    const [config, login] = [this.config, this.#login];
     const load = await publishLoad(config, request, login);
     // A user who may not read the key hears that first, whatever state the master is in.
     if (!login) readUserKey(config);
-    const endpoint = await reachMaster(config, () => this.#open(!unfollowed), this.notify);
+    const endpoint = await reachMaster(config, () => this.#open(!unfollowed), this.#notify);
     const key = login ? "" : readUserKey(config);
     if (key === undefined)
       throw keyError(`the master has written no key for user ${accountName()} in ${config.salt.cachedir}`);
@@ -115,7 +119,7 @@ export class Session {
     const publication = readPublishReply(reply);
     if (publication.held && !this.#toldOfHolding) {
       this.#toldOfHolding = true;
-      this.notify("the master is holding jobs for a few seconds, until its minions have subscribed again");
+      this.#notify("the master is holding jobs for a few seconds, until its minions have subscribed again");
     }
     return publication;
   }

@@ -38,13 +38,15 @@ export class Moves {
   #everInStep = false;
   #evicted = false;
   #listener: Pick<RequestListener, "closeWhenIdle"> | undefined;
+  readonly #member: DrainingMember;
 
-  constructor(private readonly member: DrainingMember) {
+  constructor(member: DrainingMember) {
+    this.#member = member;
     this.#lastTotal = member.host.awaitedSubscribers;
   }
 
   get staying(): number {
-    return this.#shedding ? 0 : this.member.host.publisher.subscriberCount;
+    return this.#shedding ? 0 : this.#member.host.publisher.subscriberCount;
   }
 
   get expectedSubscribers(): number {
@@ -53,14 +55,14 @@ export class Moves {
 
   start(listener: Pick<RequestListener, "closeWhenIdle">): void {
     this.#listener = listener;
-    const { member } = this;
+    const member = this.#member;
     member.host.publisher.on("fault", () => {
       if (member.doubt === undefined) this.#hold(this.#lastTotal);
     });
   }
 
   review(): void {
-    const { membership, holds, host, doubt } = this.member;
+    const { membership, holds, host, doubt } = this.#member;
     if (membership && doubt === undefined) this.#reviewInStep(membership.journal.members.all.length === 0);
     else this.#reviewAway(doubt);
     if (membership && holds.review(membership.subscribers)) host.publisher.expectNoMore();
@@ -72,7 +74,7 @@ export class Moves {
 
   drain(force: boolean, failReadiness: () => void): Promise<void> {
     return this.#inTurn(async () => {
-      const { host, membership } = this.member;
+      const { host, membership } = this.#member;
       if (this.#drained || this.#leaving) return;
       this.out = true;
       // Waiting for every member's answer shows one that has only just died, and one that drains at the same time.
@@ -98,11 +100,11 @@ export class Moves {
     if (this.#leaving) return;
     this.out = false;
     this.#drained = false;
-    this.member.membership?.journal.announce();
+    this.#member.membership?.journal.announce();
   }
 
   leave(): Promise<void> {
-    const { member } = this;
+    const member = this.#member;
     this.#leaving = true;
     this.out = true;
     return this.#inTurn(async () => {
@@ -120,7 +122,7 @@ export class Moves {
 
   /** The jobs wait before readiness fails, since some balancers cut connections as soon as it does. */
   async #handOver(failReadiness: () => void): Promise<void> {
-    const { host, membership, changes } = this.member;
+    const { host, membership, changes } = this.#member;
     const balancerMs = host.config.brine.cluster.balancer_seconds * 1000;
     const hasOthers = (membership?.journal.members.all.length ?? 0) > 0;
     if (membership && this.staying > 0) this.#hold(membership.subscribers, balancerMs);
@@ -131,23 +133,23 @@ export class Moves {
   }
 
   #riskOfDraining(heard: boolean): string | undefined {
-    const { membership, doubt } = this.member;
+    const { membership, doubt } = this.#member;
     if (!membership || !heard) return `this member cannot see the others: ${doubt ?? "NATS does not answer"}`;
     const { all, gone } = membership.journal.members;
     const out = all.filter(({ report }) => report.out || !report.ready).map(({ report }) => report.name);
-    const missing = new Set([...out, ...membership.journal.late, ...gone.filter((name) => name !== this.member.name)]);
+    const missing = new Set([...out, ...membership.journal.late, ...gone.filter((name) => name !== this.#member.name)]);
     if (missing.size > 0) return `another member is already out: ${[...missing].join(", ")}`;
     return all.length === 0 ? "there is no other member to take the minions" : undefined;
   }
 
   #hold(total: number, extraMs = 0): void {
-    const { holds, host, membership } = this.member;
+    const { holds, host, membership } = this.#member;
     holds.begin(total, host.config.brine.publish.hold_seconds * 1000 + extraMs);
     membership?.journal.announce();
   }
 
   #reviewInStep(isAlone: boolean): void {
-    const { log } = this.member.host;
+    const { log } = this.#member.host;
     if (this.#awayAt !== undefined && this.#everInStep) {
       log.warn({ awayMs: Math.round(performance.now() - this.#awayAt) }, "in step with the cluster again");
     }
@@ -159,7 +161,7 @@ export class Moves {
   }
 
   #reviewAway(doubt: string | undefined): void {
-    const { host, membership } = this.member;
+    const { host, membership } = this.#member;
     if (!this.#everInStep || this.#leaving) return;
     if (this.#awayAt === undefined) host.log.error({ reason: doubt }, "out of step with the cluster, and not ready");
     this.#awayAt ??= performance.now();

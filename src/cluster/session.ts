@@ -65,6 +65,8 @@ export class Membership {
   #stage: string | undefined = "reading the cluster's keys";
   #feedGoal: { seq: number; dueAt: number } | undefined;
   #wasInStep = false;
+  readonly #places: Places;
+  readonly #standing: Standing;
 
   static async find(connection: Connection, standing: Standing): Promise<Membership> {
     const { link, vault } = connection;
@@ -75,9 +77,11 @@ export class Membership {
 
   private constructor(
     readonly connection: Connection,
-    private readonly places: Places,
-    private readonly standing: Standing,
+    places: Places,
+    standing: Standing,
   ) {
+    this.#places = places;
+    this.#standing = standing;
     const { host, jobs, newsroom } = standing;
     const { config } = host;
     const { boot } = this;
@@ -117,7 +121,7 @@ export class Membership {
   /** Why this member cannot be sure that it knows what the others know, if it cannot. */
   get doubt(): string | undefined {
     const { journal, exchange } = this;
-    if (this.standing.host.keys.trouble) return this.keys.trouble;
+    if (this.#standing.host.keys.trouble) return this.keys.trouble;
     if (this.#stage || !journal.hasLease) {
       if (!this.connection.link.connected) return "cut off from NATS: no server of brine.cluster.nats answers";
       const { trouble } = this.#stage ? this.state.stream : journal.stream;
@@ -132,7 +136,7 @@ export class Membership {
   }
 
   get holdReason(): string | undefined {
-    const { awaited } = this.standing.holds;
+    const { awaited } = this.#standing.holds;
     if (awaited > 0) return `${this.subscribers} of the cluster's ${awaited} subscribers are back`;
     const { late } = this.journal;
     if (late.length > 0) return `waiting for word from ${late.join(", ")}`;
@@ -141,11 +145,11 @@ export class Membership {
 
   /** On all members. */
   get subscribers(): number {
-    return this.journal.members.all.reduce((sum, { report }) => sum + report.subscribers, this.standing.staying);
+    return this.journal.members.all.reduce((sum, { report }) => sum + report.subscribers, this.#standing.staying);
   }
 
   get report(): Report {
-    const { name, host, out, staying, holds } = this.standing;
+    const { name, host, out, staying, holds } = this.#standing;
     const { number, dutySince, left } = this;
     const own = {
       name,
@@ -169,11 +173,11 @@ export class Membership {
     this.#stage = "bringing the key folders and the cluster into step";
     await this.keys.start();
     if (ended.aborted) return;
-    const distrustKey = this.standing.serials.isBeyond(this.places.journal);
+    const distrustKey = this.#standing.serials.isBeyond(this.#places.journal);
     await this.rotation.start({ distrustKey });
     if (ended.aborted) return;
-    if (distrustKey) this.standing.serials.note(this.places.journal, 0);
-    const adopt = (): void => this.standing.secrets.adopt(state.secret as SecretEntry);
+    if (distrustKey) this.#standing.serials.note(this.#places.journal, 0);
+    const adopt = (): void => this.#standing.secrets.adopt(state.secret as SecretEntry);
     state.on("secret", adopt);
     adopt();
     journal.members.on("joined", ({ report }) => log.info({ member: report.name }, "a member is there"));
@@ -190,7 +194,7 @@ export class Membership {
   /** Writes a beat now if that would send jobs on their way. */
   offerJobs(): void {
     if (!this.#stage) this.rotation.review();
-    if (this.standing.jobs.unwritten && this.#mayWriteJobs) this.journal.announce();
+    if (this.#standing.jobs.unwritten && this.#mayWriteJobs) this.journal.announce();
   }
 
   get #mayWriteJobs(): boolean {
@@ -198,7 +202,7 @@ export class Membership {
   }
 
   #review(): void {
-    const { journal, exchange, standing } = this;
+    const [journal, exchange, standing] = [this.journal, this.exchange, this.#standing];
     const fellows = journal.members.all;
     for (const { report } of fellows) standing.holds.adopt(report.holds);
     if (!journal.introduced) return;

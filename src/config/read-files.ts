@@ -25,18 +25,18 @@ export class ConfigFiles {
   readonly places = new Map<string, Place>();
   readonly warnings: string[] = [];
   /** Salt ignores this key, so its rule that an included file replaces a key whole need not drop settings here. */
-  private readonly brine: Dict = new Map();
+  readonly #brine: Dict = new Map();
 
   /** Includes are relative to `dir`, even if the environment has put the main file elsewhere. */
   readAll(file: string, dir: string): Dict {
-    const options = isThere(file) ? this.readOne(file) : dict();
-    const byDefault = options.has("default_include") ? this.patterns(options, "default_include") : ["master.d/*.conf"];
-    const named = this.patterns(options, "include");
+    const options = isThere(file) ? this.#readOne(file) : dict();
+    const byDefault = options.has("default_include") ? this.#patterns(options, "default_include") : ["master.d/*.conf"];
+    const named = this.#patterns(options, "include");
     return new Map([
       ...options,
-      ...this.readIncluded(byDefault, dir, [], false),
-      ...this.readIncluded(named, dir, [], true),
-      ...(this.brine.size > 0 ? dict({ brine: this.brine }) : []),
+      ...this.#readIncluded(byDefault, dir, [], false),
+      ...this.#readIncluded(named, dir, [], true),
+      ...(this.#brine.size > 0 ? dict({ brine: this.#brine }) : []),
     ]);
   }
 
@@ -47,7 +47,7 @@ export class ConfigFiles {
   }
 
   /** Included files merge deeply with each other, and their lists are joined. */
-  private readIncluded(patterns: readonly string[], dir: string, chain: string[], expected: boolean): Dict {
+  #readIncluded(patterns: readonly string[], dir: string, chain: string[], expected: boolean): Dict {
     const merged: Dict = new Map();
     for (const pattern of patterns) {
       const path = resolve(dir, pattern.replace(/^~(?=\/)/, homedir()));
@@ -61,15 +61,15 @@ export class ConfigFiles {
             remedy: "Take that file out of the include.",
           });
         }
-        const own = this.readOne(file);
-        const included = this.readIncluded(this.patterns(own, "include"), dirname(file), [...chain, realPath], true);
+        const own = this.#readOne(file);
+        const included = this.#readIncluded(this.#patterns(own, "include"), dirname(file), [...chain, realPath], true);
         deepUpdate(merged, new Map([...own, ...included]), true);
       }
     }
     return merged;
   }
 
-  private patterns(options: Dict, name: string): readonly string[] {
+  #patterns(options: Dict, name: string): readonly string[] {
     const patterns = texts().read(options.get(name) ?? null);
     if (patterns) return patterns;
     throw new BrineError("CONFIG_INVALID", `${this.locate(name)}: ${name} must be a path or a list of paths`, {
@@ -77,7 +77,7 @@ export class ConfigFiles {
     });
   }
 
-  private readOne(file: string): Dict {
+  #readOne(file: string): Dict {
     const positions = new Map<Dict, Map<Value, YamlPosition>>();
     const source = readText(file);
     const value = parseFile(file, source, (mapping, key, position) => {
@@ -99,13 +99,13 @@ export class ConfigFiles {
     };
     record(options, "", 1);
     for (const [name, setting] of options) {
-      if (typeof name === "string" && /^brine(?:\.|$)/.test(name)) this.addBrine(name, setting);
+      if (typeof name === "string" && /^brine(?:\.|$)/.test(name)) this.#addBrine(name, setting);
     }
     return options;
   }
 
   /** `brine.health.port: 1` on one line means the same as the nested form. */
-  private addBrine(name: string, setting: Value): void {
+  #addBrine(name: string, setting: Value): void {
     const parts = name.split(".");
     const nested = parts.slice(1).reduceRight<Value>((inner, key) => new Map([[key, inner]]), setting);
     if (nested === null) return;
@@ -116,7 +116,7 @@ export class ConfigFiles {
     }
     const place = this.places.get(name) as Place;
     for (let length = 2; length < parts.length; length++) this.places.set(parts.slice(0, length).join("."), place);
-    deepUpdate(this.brine, nested, false);
+    deepUpdate(this.#brine, nested, false);
   }
 }
 

@@ -67,12 +67,12 @@ class Inquiry {
   readonly #connectedAt = new Map<string, number>();
   readonly #denied: Set<string>;
   readonly #missedJob: Set<Value>;
+  readonly #parts: WhyParts;
+  readonly #undelivered: UndeliveredJob | undefined;
 
-  constructor(
-    private readonly parts: WhyParts,
-    private readonly undelivered: UndeliveredJob | undefined,
-    subscribers: readonly Subscriber[],
-  ) {
+  constructor(parts: WhyParts, undelivered: UndeliveredJob | undefined, subscribers: readonly Subscriber[]) {
+    this.#parts = parts;
+    this.#undelivered = undelivered;
     for (const subscriber of subscribers) {
       const others = this.#subscribersAt.get(subscriber.address) ?? [];
       this.#subscribersAt.set(subscriber.address, others);
@@ -92,12 +92,12 @@ class Inquiry {
   }
 
   #admission(id: string): Finding | undefined {
-    const { keys, presence } = this.parts;
+    const { keys, presence } = this.#parts;
     if (keys.rejectedIds.has(id)) {
       return { reason: "key-rejected", detail: 'its key is rejected; "brine-key --include-rejected -a" accepts it' };
     }
     const refusal = presence.isConnected(id) ? undefined : presence.lastRefusal(id);
-    if (refusal) return refusalFinding(refusal, this.parts);
+    if (refusal) return refusalFinding(refusal, this.#parts);
     if (keys.pendingIds.has(id))
       return { reason: "key-pending", detail: 'its key is pending; "brine-key -a" accepts it' };
     const deniedAt = this.#deniedAt(id);
@@ -114,15 +114,15 @@ class Inquiry {
 
   /** A denied key stays on disk for good, so it counts only if the accepted one has not been heard from since. */
   #deniedAt(id: string): number | undefined {
-    const { keys, presence } = this.parts;
+    const { keys, presence } = this.#parts;
     if (!this.#denied.has(id) || !isKeyFileName(id) || presence.isConnected(id)) return undefined;
     const deniedAt = statSync(keys.folders.path("denied", id), { throwIfNoEntry: false })?.mtimeMs ?? 0;
-    const mattersAfter = keys.acceptedIds.has(id) ? (presence.get(id)?.lastSeenAt ?? this.parts.startedAt) : 0;
+    const mattersAfter = keys.acceptedIds.has(id) ? (presence.get(id)?.lastSeenAt ?? this.#parts.startedAt) : 0;
     return deniedAt > mattersAfter ? deniedAt : undefined;
   }
 
   #connections(id: string): Finding {
-    const { presence, publisher, role, startedAt } = this.parts;
+    const { presence, publisher, role, startedAt } = this.#parts;
     const sighting = presence.get(id);
     if (!sighting?.connected && presence.isConnected(id)) {
       return { reason: "elsewhere", detail: "it is connected to another master of the cluster, which knows more" };
@@ -131,7 +131,7 @@ class Inquiry {
       const detail = `disconnected at ${timeOf(sighting.disconnectedAt ?? sighting.lastSeenAt)}, from ${sighting.address}`;
       return { reason: "disconnected", detail, offline: this.#isOffline(sighting) };
     }
-    const { undelivered } = this;
+    const undelivered = this.#undelivered;
     if (undelivered && this.#missedJob.has(id) && undelivered.at > (sighting?.lastSeenAt ?? 0)) {
       return { reason: "undelivered", detail: `job ${undelivered.jid} was undelivered (${undelivered.detail})` };
     }
@@ -145,11 +145,11 @@ class Inquiry {
   /** A subscriber has no name, so where minions share an address the master cannot tell them apart. */
   #subscription(sighting: Sighting): Finding {
     const { address } = sighting;
-    if (this.parts.role.minionsMaySubscribeElsewhere) {
+    if (this.#parts.role.minionsMaySubscribeElsewhere) {
       const detail = `it calls in here, last at ${timeOf(sighting.lastSeenAt)}; in a cluster the master cannot tell where it subscribes`;
       return { reason: "connected", detail };
     }
-    const port = `port ${this.parts.config.salt.publish_port}`;
+    const port = `port ${this.#parts.config.salt.publish_port}`;
     const subscribers = this.#subscribersAt.get(address) ?? [];
     const minions = this.#connectedAt.get(address) ?? 1;
     if (subscribers.length === 0) {

@@ -13,17 +13,22 @@ export type EventScope = "shared" | "local" | "remote" | "handled";
 
 /** The master's events, inside the process. Each reaches every subscriber at once and in order. */
 export class EventBus extends EventEmitter<{ event: [event: BusEvent, scope: EventScope] }> {
+  readonly #maxEventBytes: number;
+  readonly #stampZone: "+00:00" | "";
+
   constructor(
-    private readonly maxEventBytes: number,
+    maxEventBytes: number,
     /** Salt 3008 marks its time stamps as UTC, and earlier releases do not. */
-    private readonly stampZone: "+00:00" | "",
+    stampZone: "+00:00" | "",
   ) {
     super();
+    this.#maxEventBytes = maxEventBytes;
+    this.#stampZone = stampZone;
   }
 
   /** Adds `_stamp`, which changes a `Map`, and trims. Returns the data as it was before trimming. */
   fire(tag: string, data: EventData, scope: EventScope = "shared", sender?: string): Buffer {
-    const _stamp = `${new Date().toISOString().slice(0, -1)}000${this.stampZone}`;
+    const _stamp = `${new Date().toISOString().slice(0, -1)}000${this.#stampZone}`;
     // Not a spread, after which V8 makes a new hidden class for every object that gains a property.
     const whole = pack(data instanceof Map ? data.set("_stamp", _stamp) : Object.assign({}, data, { _stamp }), "bus");
     this.passTrimmed({ tag, data: whole, sender }, scope);
@@ -31,11 +36,11 @@ export class EventBus extends EventEmitter<{ event: [event: BusEvent, scope: Eve
   }
 
   trims(data: Buffer): boolean {
-    return data.length > this.maxEventBytes;
+    return data.length > this.#maxEventBytes;
   }
 
   passTrimmed(event: BusEvent, scope: EventScope): void {
-    this.pass(this.trims(event.data) ? { ...event, data: trimEvent(event.data, this.maxEventBytes) } : event, scope);
+    this.pass(this.trims(event.data) ? { ...event, data: trimEvent(event.data, this.#maxEventBytes) } : event, scope);
   }
 
   /** For an event that was fired elsewhere. */

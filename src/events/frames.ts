@@ -50,36 +50,39 @@ export class FrameError extends Error {
 
 /** Splits a stream into events. Either framing will do: a bare frame starts with a byte that no real length does. */
 export class FrameReader {
-  private chunks: Buffer[] = [];
-  private buffered = 0;
-  private needed = 1;
+  #chunks: Buffer[] = [];
+  #buffered = 0;
+  #needed = 1;
+  readonly #maxFrameBytes: number;
 
-  constructor(private readonly maxFrameBytes = 2 ** 30) {}
+  constructor(maxFrameBytes = 2 ** 30) {
+    this.#maxFrameBytes = maxFrameBytes;
+  }
 
   /** Throws `FrameError`, after which the stream cannot be read on. */
   *push(chunk: Buffer): Generator<BusEvent> {
-    this.chunks.push(chunk);
-    this.buffered += chunk.length;
-    while (this.buffered >= this.needed) {
-      const bytes = this.chunks.length === 1 ? (this.chunks[0] as Buffer) : Buffer.concat(this.chunks);
+    this.#chunks.push(chunk);
+    this.#buffered += chunk.length;
+    while (this.#buffered >= this.#needed) {
+      const bytes = this.#chunks.length === 1 ? (this.#chunks[0] as Buffer) : Buffer.concat(this.#chunks);
       const start = bytes[0] === BARE_FRAME_TAG ? 0 : 4;
       const end = frameEnd(bytes, start);
       if (end === undefined || end > bytes.length) {
-        this.refuseAbove(end ?? 0);
-        this.chunks = [bytes];
-        this.needed = end ?? bytes.length + 1;
+        this.#refuseAbove(end ?? 0);
+        this.#chunks = [bytes];
+        this.#needed = end ?? bytes.length + 1;
         return;
       }
-      this.refuseAbove(end);
-      this.chunks = end < bytes.length ? [bytes.subarray(end)] : [];
-      this.buffered -= end;
-      this.needed = 1;
+      this.#refuseAbove(end);
+      this.#chunks = end < bytes.length ? [bytes.subarray(end)] : [];
+      this.#buffered -= end;
+      this.#needed = 1;
       yield decodeFrame(bytes.subarray(start, end));
     }
   }
 
-  private refuseAbove(frameBytes: number): void {
-    if (frameBytes > this.maxFrameBytes) throw new FrameError(`an event of ${frameBytes} bytes is too large`, true);
+  #refuseAbove(frameBytes: number): void {
+    if (frameBytes > this.#maxFrameBytes) throw new FrameError(`an event of ${frameBytes} bytes is too large`, true);
   }
 }
 

@@ -39,32 +39,37 @@ interface Parts {
 
 /** Salt's two event sockets: what is written to one is copied to every reader of the other. */
 export class EventSockets {
-  private readonly servers: Server[] = [];
-  private readonly listeners = new Set<Listener>();
-  private readonly spool: Spool;
-  private readonly writers = new Set<Socket>();
-  private readonly maxBacklogBytes: number;
-  private readonly closes: Counter;
-  private batch: Buffer[] = [];
-  private batchBytes = 0;
+  readonly #servers: Server[] = [];
+  readonly #listeners = new Set<Listener>();
+  readonly #spool: Spool;
+  readonly #writers = new Set<Socket>();
+  readonly #maxBacklogBytes: number;
+  readonly #closes: Counter;
+  #batch: Buffer[] = [];
+  #batchBytes = 0;
+  readonly #parts: Parts;
 
-  constructor(private readonly parts: Parts) {
+  constructor(parts: Parts) {
+    this.#parts = parts;
     const { config, metrics, bus } = parts;
-    this.spool = new Spool(config.salt.cachedir, parts.log);
-    this.maxBacklogBytes = Math.max(config.brine.limits.event_backlog_bytes, Number(config.salt.ipc_write_buffer) || 0);
-    this.closes = metrics.counter("brine_event_listener_closes_total", "Closed event listeners.", ["reason"]);
-    this.closes.labels("slow-consumer"); // A series that first appears at 1 shows no increase.
-    metrics.gauge("brine_event_listeners", "Programs reading the event bus.").collect(() => this.listeners.size);
-    bus.on("event", (event) => this.queue(event));
+    this.#spool = new Spool(config.salt.cachedir, parts.log);
+    this.#maxBacklogBytes = Math.max(
+      config.brine.limits.event_backlog_bytes,
+      Number(config.salt.ipc_write_buffer) || 0,
+    );
+    this.#closes = metrics.counter("brine_event_listener_closes_total", "Closed event listeners.", ["reason"]);
+    this.#closes.labels("slow-consumer"); // A series that first appears at 1 shows no increase.
+    metrics.gauge("brine_event_listeners", "Programs reading the event bus.").collect(() => this.#listeners.size);
+    bus.on("event", (event) => this.#queue(event));
   }
 
   /** The caller holds the lock on `sock_dir`, so whatever lies there is a dead master's. */
   async listen(): Promise<void> {
-    const { publisher_acl, sock_dir } = this.parts.config.salt;
+    const { publisher_acl, sock_dir } = this.#parts.config.salt;
     // As under Salt, users who may publish must be able to read the returns; sock_dir's own mode guards the rest.
-    const sharedWithUsers = publisher_acl.size > 0 || this.parts.config.raw.has("external_auth");
-    await this.serve(PUB_SOCKET, sharedWithUsers ? 0o660 : 0o600, (socket) => this.addListener(socket));
-    await this.serve(PULL_SOCKET, 0o600, (socket) => this.addWriter(socket));
+    const sharedWithUsers = publisher_acl.size > 0 || this.#parts.config.raw.has("external_auth");
+    await this.#serve(PUB_SOCKET, sharedWithUsers ? 0o660 : 0o600, (socket) => this.#addListener(socket));
+    await this.#serve(PULL_SOCKET, 0o600, (socket) => this.#addWriter(socket));
     for (const name of MARKERS) {
       rmSync(join(sock_dir, name), { force: true });
       writeFileSync(join(sock_dir, name), "", { mode: 0o600, flag: "wx" });
@@ -73,18 +78,18 @@ export class EventSockets {
 
   /** Listeners get what has been fired so far, unless they have not read it by the deadline. */
   async stop(deadline: AbortSignal): Promise<void> {
-    if (this.servers.length === 0) return;
-    for (const name of MARKERS) rmSync(join(this.parts.config.salt.sock_dir, name), { force: true });
-    for (const server of this.servers) server.close();
-    this.flush();
-    const listeners = [...this.listeners];
+    if (this.#servers.length === 0) return;
+    for (const name of MARKERS) rmSync(join(this.#parts.config.salt.sock_dir, name), { force: true });
+    for (const server of this.#servers) server.close();
+    this.#flush();
+    const listeners = [...this.#listeners];
     await Promise.allSettled(listeners.map((listener) => once(listener.end(), "finish", { signal: deadline })));
     for (const listener of listeners) listener.close();
-    for (const socket of this.writers) socket.destroy();
+    for (const socket of this.#writers) socket.destroy();
   }
 
-  private async serve(name: string, mode: number, accept: (socket: Socket) => void): Promise<void> {
-    const path = join(this.parts.config.salt.sock_dir, name);
+  async #serve(name: string, mode: number, accept: (socket: Socket) => void): Promise<void> {
+    const path = join(this.#parts.config.salt.sock_dir, name);
     if (Buffer.byteLength(path) > MAX_SOCKET_PATH_BYTES) {
       throw new BrineError(
         "SOCK_DIR_TOO_LONG",
@@ -96,27 +101,27 @@ export class EventSockets {
     }
     const server = createServer(accept);
     await listenOnPath(server, path, mode);
-    this.servers.push(server);
-    server.on("error", (error) => this.parts.log.warn({ err: error, path }, "an event socket could not accept"));
+    this.#servers.push(server);
+    server.on("error", (error) => this.#parts.log.warn({ err: error, path }, "an event socket could not accept"));
   }
 
-  private addListener(socket: Socket): void {
-    const listener = new Listener(socket, this.spool);
-    this.listeners.add(listener);
-    const onGone = (): void => this.closeListener(listener, "peer-closed");
+  #addListener(socket: Socket): void {
+    const listener = new Listener(socket, this.#spool);
+    this.#listeners.add(listener);
+    const onGone = (): void => this.#closeListener(listener, "peer-closed");
     socket.on("error", onGone).on("end", onGone).on("close", onGone).resume();
   }
 
-  private closeListener(listener: Listener, reason: "peer-closed" | "slow-consumer"): void {
-    if (this.listeners.delete(listener)) this.closes.labels(reason).inc();
+  #closeListener(listener: Listener, reason: "peer-closed" | "slow-consumer"): void {
+    if (this.#listeners.delete(listener)) this.#closes.labels(reason).inc();
     listener.close();
   }
 
-  private addWriter(socket: Socket): void {
-    const { config, bus, refusals } = this.parts;
+  #addWriter(socket: Socket): void {
+    const { config, bus, refusals } = this.#parts;
     const reader = new FrameReader(config.brine.limits.event_bytes);
-    this.writers.add(socket);
-    socket.on("error", () => socket.destroy()).on("close", () => this.writers.delete(socket));
+    this.#writers.add(socket);
+    socket.on("error", () => socket.destroy()).on("close", () => this.#writers.delete(socket));
     socket.on("data", (chunk: Buffer) => {
       try {
         for (const event of reader.push(chunk)) {
@@ -134,30 +139,30 @@ export class EventSockets {
   }
 
   /** Events of one turn of the loop leave in one write, whose bytes all listeners share. */
-  private queue(event: BusEvent): void {
-    if (this.listeners.size === 0) return;
-    const frame = encodeFrame(event, this.parts.framing);
-    if (this.batch.push(frame) === 1) setImmediate(() => this.flush());
-    this.batchBytes += frame.length;
-    if (this.batchBytes > FLUSH_ABOVE_BYTES) this.flush();
+  #queue(event: BusEvent): void {
+    if (this.#listeners.size === 0) return;
+    const frame = encodeFrame(event, this.#parts.framing);
+    if (this.#batch.push(frame) === 1) setImmediate(() => this.#flush());
+    this.#batchBytes += frame.length;
+    if (this.#batchBytes > FLUSH_ABOVE_BYTES) this.#flush();
   }
 
-  private flush(): void {
-    if (this.batch.length === 0) return;
-    const bytes = this.batch.length === 1 ? (this.batch[0] as Buffer) : Buffer.concat(this.batch);
-    this.batch = [];
-    this.batchBytes = 0;
-    const isAnyBehind = [...this.listeners].some((listener) => listener.isBehind);
-    const spooled = isAnyBehind ? this.spool.put(bytes) : undefined;
-    for (const listener of this.listeners) {
+  #flush(): void {
+    if (this.#batch.length === 0) return;
+    const bytes = this.#batch.length === 1 ? (this.#batch[0] as Buffer) : Buffer.concat(this.#batch);
+    this.#batch = [];
+    this.#batchBytes = 0;
+    const isAnyBehind = [...this.#listeners].some((listener) => listener.isBehind);
+    const spooled = isAnyBehind ? this.#spool.put(bytes) : undefined;
+    for (const listener of this.#listeners) {
       const { socket, isBehind, backlogBytes } = listener;
-      if (backlogBytes > this.maxBacklogBytes || (isBehind && !spooled)) {
+      if (backlogBytes > this.#maxBacklogBytes || (isBehind && !spooled)) {
         const message = "closed an event listener that stopped reading";
-        this.parts.refusals.pastLimit("event_backlog_bytes", message, { backlogBytes });
-        this.closeListener(listener, "slow-consumer");
+        this.#parts.refusals.pastLimit("event_backlog_bytes", message, { backlogBytes });
+        this.#closeListener(listener, "slow-consumer");
       } else if (isBehind && spooled) listener.keep(spooled);
       else if (socket.writable) socket.write(bytes);
     }
-    if (spooled) this.spool.release(spooled);
+    if (spooled) this.#spool.release(spooled);
   }
 }

@@ -31,97 +31,97 @@ interface Link {
 export class Presence extends EventEmitter<{ change: [] }> {
   /** The minions that other masters of a cluster hold. */
   elsewhere: ReadonlySet<string> = new Set();
-  private readonly sightings = new Map<string, Sighting>();
-  private readonly linkCounts = new Map<string, number>();
-  private readonly idOfLink = new Map<Link, string>();
-  private readonly idsByAddress = new Map<string, Set<string>>();
-  private readonly refusals = new Map<string, Refusal>();
+  readonly #sightings = new Map<string, Sighting>();
+  readonly #linkCounts = new Map<string, number>();
+  readonly #idOfLink = new Map<Link, string>();
+  readonly #idsByAddress = new Map<string, Set<string>>();
+  readonly #refusals = new Map<string, Refusal>();
 
   /** What this master itself has seen of a minion. */
   get(id: string): Readonly<Sighting> | undefined {
-    return this.sightings.get(id);
+    return this.#sightings.get(id);
   }
 
   isConnected(id: string): boolean {
-    return this.linkCounts.has(id) || this.elsewhere.has(id);
+    return this.#linkCounts.has(id) || this.elsewhere.has(id);
   }
 
   get connectedCount(): number {
-    return this.elsewhere.size === 0 ? this.linkCounts.size : this.connectedIds().length;
+    return this.elsewhere.size === 0 ? this.#linkCounts.size : this.connectedIds().length;
   }
 
   connectedIds(): string[] {
-    return [...new Set([...this.linkCounts.keys(), ...this.elsewhere])];
+    return [...new Set([...this.#linkCounts.keys(), ...this.elsewhere])];
   }
 
   connectedHere(): string[] {
-    return [...this.linkCounts.keys()];
+    return [...this.#linkCounts.keys()];
   }
 
   /** The minions last seen at an address, connected or not. */
   idsAt(address: string): string[] {
-    return [...(this.idsByAddress.get(address) ?? [])];
+    return [...(this.#idsByAddress.get(address) ?? [])];
   }
 
   /** The addresses from which a minion is connected now. */
   addresses(): Set<string> {
-    return new Set([...this.idOfLink.keys()].map((link) => link.address));
+    return new Set([...this.#idOfLink.keys()].map((link) => link.address));
   }
 
   /** Why a minion was last turned away, until a request of its gets through. */
   lastRefusal(id: string): Refusal | undefined {
-    return this.refusals.get(id);
+    return this.#refusals.get(id);
   }
 
   noteRefusal(id: string, refusal: Omit<Refusal, "at">): void {
     if (id.length > 255) return;
-    this.refusals.delete(id);
-    if (this.refusals.size >= MAX_REFUSALS) this.refusals.delete(this.refusals.keys().next().value as string);
-    this.refusals.set(id, { ...refusal, at: Date.now() });
+    this.#refusals.delete(id);
+    if (this.#refusals.size >= MAX_REFUSALS) this.#refusals.delete(this.#refusals.keys().next().value as string);
+    this.#refusals.set(id, { ...refusal, at: Date.now() });
   }
 
   noteRequest(id: string, link: Link): void {
     const now = Date.now();
-    const sighting = this.sightings.get(id);
+    const sighting = this.#sightings.get(id);
     if (sighting) sighting.lastSeenAt = now;
-    this.refusals.delete(id);
-    if (link.closed || (sighting && this.idOfLink.get(link) === id)) return;
+    this.#refusals.delete(id);
+    if (link.closed || (sighting && this.#idOfLink.get(link) === id)) return;
     this.noteClose(link);
-    this.idOfLink.set(link, id);
-    const others = this.linkCounts.get(id) ?? 0;
-    this.linkCounts.set(id, others + 1);
+    this.#idOfLink.set(link, id);
+    const others = this.#linkCounts.get(id) ?? 0;
+    this.#linkCounts.set(id, others + 1);
     if (others > 0) return;
-    this.forgetAddress(id);
+    this.#forgetAddress(id);
     const { address } = link;
-    this.sightings.set(id, { connected: true, address, connectedAt: now, lastSeenAt: now, disconnectedAt: undefined });
-    this.idsByAddress.set(address, (this.idsByAddress.get(address) ?? new Set<string>()).add(id));
+    this.#sightings.set(id, { connected: true, address, connectedAt: now, lastSeenAt: now, disconnectedAt: undefined });
+    this.#idsByAddress.set(address, (this.#idsByAddress.get(address) ?? new Set<string>()).add(id));
     this.emit("change");
   }
 
   noteClose(link: Link): void {
-    const id = this.idOfLink.get(link);
+    const id = this.#idOfLink.get(link);
     if (id === undefined) return;
-    this.idOfLink.delete(link);
-    const left = (this.linkCounts.get(id) ?? 1) - 1;
+    this.#idOfLink.delete(link);
+    const left = (this.#linkCounts.get(id) ?? 1) - 1;
     if (left > 0) {
-      this.linkCounts.set(id, left);
+      this.#linkCounts.set(id, left);
       return;
     }
-    this.linkCounts.delete(id);
-    Object.assign(this.sightings.get(id) ?? {}, { connected: false, disconnectedAt: Date.now() });
+    this.#linkCounts.delete(id);
+    Object.assign(this.#sightings.get(id) ?? {}, { connected: false, disconnectedAt: Date.now() });
     this.emit("change");
   }
 
   /** For a minion whose key is gone. */
   forget(id: string): void {
-    if (this.linkCounts.has(id)) for (const [link, its] of this.idOfLink) if (its === id) this.noteClose(link);
-    this.forgetAddress(id);
-    this.sightings.delete(id);
+    if (this.#linkCounts.has(id)) for (const [link, its] of this.#idOfLink) if (its === id) this.noteClose(link);
+    this.#forgetAddress(id);
+    this.#sightings.delete(id);
   }
 
-  private forgetAddress(id: string): void {
-    const address = this.sightings.get(id)?.address ?? "";
-    const ids = this.idsByAddress.get(address);
-    if (ids?.delete(id) && ids.size === 0) this.idsByAddress.delete(address);
+  #forgetAddress(id: string): void {
+    const address = this.#sightings.get(id)?.address ?? "";
+    const ids = this.#idsByAddress.get(address);
+    if (ids?.delete(id) && ids.size === 0) this.#idsByAddress.delete(address);
   }
 }

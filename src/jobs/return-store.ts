@@ -16,19 +16,22 @@ interface Parts {
 /** Keeps returns: in the job cache within each minion's share, or else briefly in memory for the caller to fetch. */
 export class ReturnStore {
   readonly whole = new WholeReturns();
+  readonly #parts: Parts;
 
-  constructor(private readonly parts: Parts) {}
+  constructor(parts: Parts) {
+    this.#parts = parts;
+  }
 
   /** For a return that another member of the cluster accepted. */
   acceptShared(jid: string, id: string, data: Buffer, announceAs: EventScope | undefined): void {
-    const sender = this.parts.managerOf(id) ?? id;
+    const sender = this.#parts.managerOf(id) ?? id;
     this.store(jid, id, sender, Fields.parse(data) as Fields, data, () => data);
-    if (announceAs) this.parts.bus.passTrimmed({ tag: `salt/job/${jid}/ret/${id}`, data, sender }, announceAs);
+    if (announceAs) this.#parts.bus.passTrimmed({ tag: `salt/job/${jid}/ret/${id}`, data, sender }, announceAs);
   }
 
   /** `data` is the return's event before trimming. `asJob` stands in for a job that this master never saw. */
   store(jid: string, id: string, sender: string, load: Fields, data: Buffer, asJob: () => Buffer): void {
-    const { jobCache, quota, bus } = this.parts;
+    const { jobCache, quota, bus } = this.#parts;
     const record = { return: load.raw("return"), retcode: load.raw("retcode"), success: load.raw("success") };
     const isNewJob = jobCache.storesReturns && !jobCache.hasJob(jid);
     const outMsgpack = load.raw("out")?.bytes;

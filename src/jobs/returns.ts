@@ -29,15 +29,17 @@ interface Parts extends Runtime {
 
 /** Checks, announces and stores the returns that reach this master. */
 export class Returns {
-  private readonly received: Counter;
+  readonly #received: Counter;
+  readonly #parts: Parts;
 
-  constructor(private readonly parts: Parts) {
-    this.received = parts.metrics.counter("brine_returns_total", "Returns received.");
+  constructor(parts: Parts) {
+    this.#parts = parts;
+    this.#received = parts.metrics.counter("brine_returns_total", "Returns received.");
   }
 
   /** Answers `_return`. */
   receive({ id, load }: MinionRequest): Packable {
-    const { config, keys, refusals, algorithms, managerOf } = this.parts;
+    const { config, keys, refusals, algorithms, managerOf } = this.#parts;
     if (config.salt.require_minion_sign_messages && !load.has("sig")) {
       refusals.refused("unsigned-return", "dropped a return: require_minion_sign_messages is on", { id });
       return false;
@@ -60,7 +62,7 @@ export class Returns {
 
   /** `id` is the minion or resource that the sender has been found to speak for. */
   accept(id: string, load: Fields, sender = id): void {
-    const { bus, role, returnStore, externalJobCache, refusals } = this.parts;
+    const { bus, role, returnStore, externalJobCache, refusals } = this.#parts;
     if (!load.has("return") || !load.has("jid")) return;
     const claimedJid = load.text("jid") ?? pyStr(load.value("jid") ?? null);
     if (!isValidJid(claimedJid)) {
@@ -78,7 +80,7 @@ export class Returns {
     }
     const data = bus.fire(`salt/job/${jid}/ret/${id}`, event, "local", sender);
     role.shareReturn(jid, id, data);
-    this.received.inc();
+    this.#received.inc();
     const isUnwanted = claimedJid === "req" && pyTruthy(load.value("nocache"));
     if (!isUnwanted) returnStore.store(jid, id, sender, load, data, () => pack(event));
     externalJobCache?.saveReturn(sender, pack(event));

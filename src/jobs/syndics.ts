@@ -35,31 +35,33 @@ interface Parts extends Runtime {
 
 /** The syndics below this master. They speak for other minions, so the site has to name them. */
 export class Syndics {
-  private readonly folder: string;
+  readonly #folder: string;
   /** A few of the minions that each syndic last reported. */
   readonly #samples = new Map<string, string[]>();
+  readonly #parts: Parts;
 
-  constructor(private readonly parts: Parts) {
-    this.folder = join(parts.config.salt.cachedir, "syndics");
+  constructor(parts: Parts) {
+    this.#parts = parts;
+    this.#folder = join(parts.config.salt.cachedir, "syndics");
 
     if (parts.config.raw.get("syndic_mode") === "cluster") this.#nameMinionsUnderJid();
   }
 
   /** With no `brine.syndics`, those that a stock master has recorded are taken, so that a swap needs no new setting. */
   admit(id: string): boolean {
-    const { salt, brine } = this.parts.config;
-    const recorded = brine.syndics.length === 0 && salt.order_masters && existsSync(join(this.folder, id));
+    const { salt, brine } = this.#parts.config;
+    const recorded = brine.syndics.length === 0 && salt.order_masters && existsSync(join(this.#folder, id));
     if (recorded || brine.syndics.includes(id)) return true;
-    this.parts.refusals.refused("not-a-syndic", "refused a relay: the id is not listed in brine.syndics", { id });
+    this.#parts.refusals.refused("not-a-syndic", "refused a relay: the id is not listed in brine.syndics", { id });
     return false;
   }
 
   /** For a caller: the syndics that get each job, with minions through which it can find out whether they work. */
   describe(): Map<string, string[]> | undefined {
-    const { config, keys } = this.parts;
+    const { config, keys } = this.#parts;
     if (!config.salt.order_masters) return undefined;
     const { syndics } = config.brine;
-    const ids = syndics.length > 0 ? syndics : (unlessMissing(() => readdirSync(this.folder)) ?? []);
+    const ids = syndics.length > 0 ? syndics : (unlessMissing(() => readdirSync(this.#folder)) ?? []);
     return new Map(ids.filter((id) => keys.acceptedIds.has(id)).map((id) => [id, this.#samples.get(id) ?? []]));
   }
 
@@ -67,26 +69,26 @@ export class Syndics {
   reportUnsent(load: Fields, refusal: string | undefined): void {
     const jid = load.text("jid");
     if (!isValidJid(jid) || !isRelayed(load)) return;
-    if (refusal === undefined) this.parts.bus.fire(`salt/job/${jid}/unmatched`, { jid, minions: [] });
-    else this.parts.bus.fire(`salt/job/${jid}/error`, { jid, error: { message: refusal } });
+    if (refusal === undefined) this.#parts.bus.fire(`salt/job/${jid}/unmatched`, { jid, minions: [] });
+    else this.#parts.bus.fire(`salt/job/${jid}/error`, { jid, error: { message: refusal } });
   }
 
   relayEvent(id: string, tag: string, data: Fields): void {
-    const { bus, jobCache } = this.parts;
+    const { bus, jobCache } = this.#parts;
     if (!isWholeTag(tag) || tag.includes("salt/reactors/manage")) return;
     bus.fire(`syndic/${id}/${tag}`, data.toMap());
-    if (syndicMayFire(tag) && !this.namesOwnMinion(id, data.text("id"))) bus.fire(tag, data.toMap());
+    if (syndicMayFire(tag) && !this.#namesOwnMinion(id, data.text("id"))) bus.fire(tag, data.toMap());
     const [jid, listed] = [data.text("jid"), data.value("minions")];
     const minions = Array.isArray(listed) ? listed.filter((minion) => typeof minion === "string") : [];
     if (jid === undefined || !isValidJid(jid) || minions.length === 0) return;
     this.#samples.set(id, minions.slice(0, SAMPLE_SIZE));
-    if (!jobCache.hasJob(jid) && !this.parts.quota.takeJob(id, pack(minions).length)) return;
+    if (!jobCache.hasJob(jid) && !this.#parts.quota.takeJob(id, pack(minions).length)) return;
     jobCache.addMinions(jid, minions, id);
   }
 
   /** In that mode a syndic before 3008 passes a job's minions on only from an event that is tagged with the bare jid. */
   #nameMinionsUnderJid(): void {
-    const { bus } = this.parts;
+    const { bus } = this.#parts;
     bus.on("event", ({ tag, data }) => {
       const [, jid] = /^salt\/job\/(\d{20}(?:_\d+)?)\/(?:new|unmatched)$/.exec(tag) ?? [];
       if (jid) bus.fire(jid, { minions: Fields.parse(data)?.raw("minions") ?? [] }, "local");
@@ -97,18 +99,18 @@ export class Syndics {
   receiveReturns({ id, load }: MinionRequest): Packable {
     if (!this.admit(id)) return false;
     for (const batch of load.items("load")?.map((item) => Fields.parse(item.bytes)) ?? [load]) {
-      if (batch) this.receiveBatch(id, batch);
+      if (batch) this.#receiveBatch(id, batch);
     }
     // Stock `salt` waits for syndics only if it finds one recorded here.
-    if (!existsSync(join(this.folder, id))) {
-      mkdirSync(this.folder, { recursive: true });
-      writeFileSync(join(this.folder, id), "");
+    if (!existsSync(join(this.#folder, id))) {
+      mkdirSync(this.#folder, { recursive: true });
+      writeFileSync(join(this.#folder, id), "");
     }
     return null;
   }
 
-  private receiveBatch(syndic: string, batch: Fields): void {
-    const { jobCache, quota, returns, refusals } = this.parts;
+  #receiveBatch(syndic: string, batch: Fields): void {
+    const { jobCache, quota, returns, refusals } = this.#parts;
     const [jid, job, results] = [batch.text("jid"), batch.fields("load"), batch.fields("return")];
     if (jid === undefined || !isValidJid(jid) || !results) return;
     if (job?.has("fun") && !jobCache.hasJob(jid)) {
@@ -117,7 +119,7 @@ export class Syndics {
     }
     for (const id of results.names()) {
       const result = results.fields(id);
-      if (!result || !isKeyFileName(id) || this.namesOwnMinion(syndic, id)) {
+      if (!result || !isKeyFileName(id) || this.#namesOwnMinion(syndic, id)) {
         refusals.refused("relayed-id", "dropped a relayed return for an id out of reach", { syndic, id: clipped(id) });
         continue;
       }
@@ -128,7 +130,7 @@ export class Syndics {
   }
 
   /** A minion that is connected here speaks for itself. */
-  private namesOwnMinion(syndic: string, id: string | undefined): boolean {
-    return id !== undefined && id !== syndic && this.parts.presence.isConnected(id);
+  #namesOwnMinion(syndic: string, id: string | undefined): boolean {
+    return id !== undefined && id !== syndic && this.#parts.presence.isConnected(id);
   }
 }

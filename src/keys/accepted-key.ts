@@ -5,8 +5,8 @@ import { parsePublicKey } from "./pem.js";
 
 /** One accepted key. A replaced key is a new object, so nothing learnt about the old one carries over. */
 export class AcceptedKey {
-  private parsed: KeyObject | undefined;
-  private knownToken: Uint8Array | undefined;
+  #parsed: KeyObject | undefined;
+  #knownToken: Uint8Array | undefined;
 
   constructor(
     readonly id: string,
@@ -15,8 +15,8 @@ export class AcceptedKey {
 
   /** `undefined` if the file is damaged. */
   get publicKey(): KeyObject | undefined {
-    this.parsed ??= parsePublicKey(this.pem);
-    return this.parsed;
+    this.#parsed ??= parsePublicKey(this.pem);
+    return this.#parsed;
   }
 
   get digest(): string {
@@ -25,10 +25,10 @@ export class AcceptedKey {
 
   /** Whether `tok` was signed with this key. It changes only with ML-DSA, and there only with the process. */
   signed(token: Buffer): boolean {
-    if (this.knownToken && sameSecret(this.knownToken, token)) return true;
+    if (this.#knownToken && sameSecret(this.#knownToken, token)) return true;
     if (!this.publicKey || !verifyToken(this.publicKey, token)) return false;
     // Not `Buffer.from`, whose result would keep a slab of 8 KiB alive for each minion.
-    this.knownToken = new Uint8Array(token);
+    this.#knownToken = new Uint8Array(token);
     return true;
   }
 }

@@ -41,8 +41,10 @@ export class Daemon {
   #starting: Promise<Master> | undefined;
   #master: Master | undefined;
   #stopping = false;
+  readonly #config: Config;
 
-  constructor(private readonly config: Config) {
+  constructor(config: Config) {
+    this.#config = config;
     this.#logging = new Logging(config);
     this.#systemd = new SystemdNotifier(this.#logging.log);
   }
@@ -74,7 +76,7 @@ export class Daemon {
   }
 
   async #start(): Promise<void> {
-    const { config } = this;
+    const config = this.#config;
     const { log } = this.#logging;
     const endpoints = endpointsOf(config);
     for (const endpoint of Object.values(endpoints)) requireUsablePort(endpoint);
@@ -108,7 +110,7 @@ export class Daemon {
 
   /** Does all that may need root, and then gives root up, so that every later file and child is the user's. */
   async #takeOverHost(): Promise<{ writePidfile: () => void; userKeys: UserKeys }> {
-    const { config } = this;
+    const config = this.#config;
     const account = accountToBecome(config);
     createFolders(config, account);
     await lockSockDir(config, account, this.#logging.log);
@@ -143,7 +145,7 @@ export class Daemon {
   }
 
   #addresses(): Record<string, string> {
-    const endpoints = Object.entries(endpointsOf(this.config));
+    const endpoints = Object.entries(endpointsOf(this.#config));
     return Object.fromEntries(endpoints.map(([name, { host, port }]) => [name, hostAndPort(host, port)]));
   }
 

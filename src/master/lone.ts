@@ -18,34 +18,36 @@ interface Parts extends PublicationParts {
 export class Lone implements Role {
   readonly secrets: LocalSecrets;
   readonly minionsMaySubscribeElsewhere = false;
+  readonly #parts: Parts;
 
-  constructor(private readonly parts: Parts) {
+  constructor(parts: Parts) {
+    this.#parts = parts;
     this.secrets = new LocalSecrets(parts);
   }
 
   get expectedSubscribers(): number {
-    return this.parts.publisher.expectedSubscribers;
+    return this.#parts.publisher.expectedSubscribers;
   }
 
   get holdReason(): string | undefined {
-    return this.secrets.holdsJobs ? REPLACING_KEY : this.parts.publisher.holdReason;
+    return this.secrets.holdsJobs ? REPLACING_KEY : this.#parts.publisher.holdReason;
   }
 
   get objection(): string | undefined {
-    const { loaded, trouble } = this.parts.keys;
+    const { loaded, trouble } = this.#parts.keys;
     return loaded ? undefined : `this master does not know its minions: ${trouble?.message}`;
   }
 
   newJid(): string {
-    return newJid(this.parts.config.salt.unique_jid);
+    return newJid(this.#parts.config.salt.unique_jid);
   }
 
   async send(job: OutgoingJob): Promise<Undelivered | undefined> {
-    catchUpOnKeys(this.parts, this.secrets);
-    const send = () => sendToSubscribers(this.parts, job, this.secrets, () => this.secrets.nextSerial());
+    catchUpOnKeys(this.#parts, this.secrets);
+    const send = () => sendToSubscribers(this.#parts, job, this.secrets, () => this.secrets.nextSerial());
     const delivery = await this.secrets.whenFitForJob(send);
     if (delivery.sent) return undefined;
-    reportUndelivered(this.parts.bus, job.jid, delivery);
+    reportUndelivered(this.#parts.bus, job.jid, delivery);
     return delivery;
   }
 

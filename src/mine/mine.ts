@@ -25,52 +25,55 @@ export interface MineParts {
 
 /** The data that minions share with each other. Values pass through as the msgpack that their minion sent. */
 export class Mine {
-  constructor(
-    private readonly parts: MineParts,
-    private readonly onRefusal: (id: string, refusal: Refusal) => void,
-  ) {}
+  readonly #parts: MineParts;
+  readonly #onRefusal: (id: string, refusal: Refusal) => void;
 
-  private get isOn(): boolean {
-    return this.parts.config.salt.minion_data_cache || this.parts.config.salt.enforce_mine_cache;
+  constructor(parts: MineParts, onRefusal: (id: string, refusal: Refusal) => void) {
+    this.#parts = parts;
+    this.#onRefusal = onRefusal;
+  }
+
+  get #isOn(): boolean {
+    return this.#parts.config.salt.minion_data_cache || this.#parts.config.salt.enforce_mine_cache;
   }
 
   /** False if the mine would outgrow its limit, and so stays as it was. */
   update(id: string, functions: Fields, { replace }: { replace: boolean }): boolean {
-    if (!this.isOn) return true;
-    const kept = replace ? undefined : this.functionsOf(id);
+    if (!this.#isOn) return true;
+    const kept = replace ? undefined : this.#functionsOf(id);
     const mine = pack(new Map([...textEntries(kept), ...textEntries(functions)]));
     if (mine.length > MAX_MINION_DATA_BYTES) return false;
-    this.parts.data.storeMine(id, mine);
+    this.#parts.data.storeMine(id, mine);
     return true;
   }
 
   delete(id: string, fun: string): void {
-    const functions = this.isOn ? this.functionsOf(id) : undefined;
+    const functions = this.#isOn ? this.#functionsOf(id) : undefined;
     if (!functions?.has(fun)) return;
     functions.delete(fun);
-    this.parts.data.storeMine(id, pack(functions.toMap()));
+    this.#parts.data.storeMine(id, pack(functions.toMap()));
   }
 
   /** Whether there was a mine to remove, or none is kept at all. */
   flush(id: string): boolean {
-    if (!this.isOn) return true;
-    if (!this.parts.data.mine(id)) return false;
-    this.parts.data.storeMine(id, undefined);
+    if (!this.#isOn) return true;
+    if (!this.#parts.data.mine(id)) return false;
+    this.#parts.data.storeMine(id, undefined);
     return true;
   }
 
   /** `{minion: value}` for one function, and `{function: {minion: value}}` for a list or several with commas. */
   get(caller: string, target: Value, targetType: string, fun: Value): Packable {
-    const { data, targets } = this.parts;
+    const { data, targets } = this.#parts;
     const asked = new Set(typeof fun === "string" ? fun.split(",") : Array.isArray(fun) ? fun : []);
-    const functions = asked.size <= MAX_FUNCTIONS_PER_REQUEST ? this.allowedFunctions(caller, [...asked]) : [];
+    const functions = asked.size <= MAX_FUNCTIONS_PER_REQUEST ? this.#allowedFunctions(caller, [...asked]) : [];
     if (functions.length === 0) return {};
     const type = EXACT_PILLAR_TYPES.get(targetType.toLowerCase()) ?? targetType;
     const { minions, refusal } = targets.resolve(target, type, { greedy: false, writtenBy: caller });
-    if (refusal) this.onRefusal(caller, refusal);
+    if (refusal) this.#onRefusal(caller, refusal);
 
     const mineOf = data.search("mine", minions);
-    const open = this.opener(caller);
+    const open = this.#opener(caller);
     const wanted = new Set(functions);
     const found = new Map(functions.map((name) => [name, new Map<string, Raw>()]));
     for (const minion of minions) {
@@ -83,14 +86,14 @@ export class Mine {
     return Array.isArray(fun) || asked.size > 1 ? found : ([...found.values()][0] ?? {});
   }
 
-  private functionsOf(id: string): Fields | undefined {
-    const bytes = this.parts.data.mine(id);
+  #functionsOf(id: string): Fields | undefined {
+    const bytes = this.#parts.data.mine(id);
     return bytes && Fields.parse(bytes);
   }
 
   /** Once `mine_get` is set, even to nothing, it lists all that may be read. */
-  private allowedFunctions(caller: string, asked: Value[]): string[] {
-    const { config, permissions } = this.parts;
+  #allowedFunctions(caller: string, asked: Value[]): string[] {
+    const { config, permissions } = this.#parts;
     const names = asked.filter((name) => typeof name === "string");
     if (!config.raw.has("mine_get")) return names;
     const patterns = permissions.grantedToMinion(config.salt.mine_get, caller);
@@ -98,11 +101,11 @@ export class Mine {
   }
 
   /** Unwraps an entry that its minion restricted with `allow_tgt`, or withholds it from the caller. */
-  private opener(caller: string): (owner: string, entry: Buffer) => Raw | undefined {
+  #opener(caller: string): (owner: string, entry: Buffer) => Raw | undefined {
     const verdicts = new Map<string, boolean>();
     // Each rule has a time limit, but a minion can set a thousand.
     const spentMs = new Map<string, number>();
-    const limitMs = this.parts.config.brine.limits.regex_ms;
+    const limitMs = this.#parts.config.brine.limits.regex_ms;
     return (owner, entry) => {
       const wrapper = entry.includes(ACL_MARK) ? Fields.parse(entry) : undefined;
       if (!wrapper?.has(ACL_MARK)) return new Raw(entry);
@@ -113,14 +116,14 @@ export class Mine {
       if (!verdicts.has(rule)) {
         const spent = spentMs.get(owner) ?? 0;
         if (spent > limitMs) {
-          this.onRefusal(owner, new Refusal("TARGET_TOO_SLOW", `its allow_tgt rules took longer than ${limitMs} ms`));
+          this.#onRefusal(owner, new Refusal("TARGET_TOO_SLOW", `its allow_tgt rules took longer than ${limitMs} ms`));
           return undefined;
         }
         const before = process.cpuUsage().user;
         const options = { greedy: false, among: [caller], writtenBy: owner };
-        const { minions, refusal } = this.parts.targets.resolve(decodeBounded(target) ?? null, type, options);
+        const { minions, refusal } = this.#parts.targets.resolve(decodeBounded(target) ?? null, type, options);
         spentMs.set(owner, spent + (process.cpuUsage().user - before) / 1000);
-        if (refusal) this.onRefusal(owner, refusal);
+        if (refusal) this.#onRefusal(owner, refusal);
         // A minion that has to wait must not decide for others with the same rule.
         if (refusal?.code !== "TARGET_TOO_SLOW") verdicts.set(rule, minions.length > 0);
       }

@@ -22,46 +22,46 @@ const BANKS = ["grains", "pillar", "mine"] as const;
 /** What the master knows about each minion: grains, pillar, mine and resources. Reads may throw `CacheUnreadable`. */
 export class MinionDataCache {
   readonly resources: Resources;
-  private readonly files: CacheFiles;
-  private readonly banks: Record<BankName, Bank>;
-  private readonly warn: ThrottledLog;
-  private readonly listeners: ((change: MinionDataChange) => void)[] = [];
+  readonly #files: CacheFiles;
+  readonly #banks: Record<BankName, Bank>;
+  readonly #warn: ThrottledLog;
+  readonly #listeners: ((change: MinionDataChange) => void)[] = [];
   #folderFault: string | undefined;
 
   constructor({ cachedir, layout, log }: { cachedir: string; layout: Layout; log: Logger }) {
-    this.warn = throttled(log);
-    this.files = new CacheFiles(cachedir, layout);
-    this.resources = new Resources(cachedir, this.files, this.warn);
-    const bank = (name: BankName) => new Bank(name, this.files, this.warn);
-    this.banks = { grains: bank("grains"), pillar: bank("pillar"), mine: bank("mine") };
+    this.#warn = throttled(log);
+    this.#files = new CacheFiles(cachedir, layout);
+    this.resources = new Resources(cachedir, this.#files, this.#warn);
+    const bank = (name: BankName) => new Bank(name, this.#files, this.#warn);
+    this.#banks = { grains: bank("grains"), pillar: bank("pillar"), mine: bank("mine") };
   }
 
   /** What is wrong with the files, if anything, in words that name no minion. */
   get fault(): string | undefined {
-    return this.#folderFault ?? BANKS.map((bank) => this.banks[bank].fault).find(Boolean);
+    return this.#folderFault ?? BANKS.map((bank) => this.#banks[bank].fault).find(Boolean);
   }
 
   /** For a diagnosis, which must not fail. */
   saltVersion(id: string): Value | undefined {
-    return decodeBounded(unlessUnreadable(() => this.banks.grains.current(id))?.field("saltversion"));
+    return decodeBounded(unlessUnreadable(() => this.#banks.grains.current(id))?.field("saltversion"));
   }
 
   grains(id: string): Dict | undefined {
-    return decodeDocument(this.banks.grains.current(id));
+    return decodeDocument(this.#banks.grains.current(id));
   }
 
   pillar(id: string): Dict | undefined {
-    return decodeDocument(this.banks.pillar.current(id));
+    return decodeDocument(this.#banks.pillar.current(id));
   }
 
   /** The msgpack map from function names to their data. */
   mine(id: string): Buffer | undefined {
-    return this.banks.mine.current(id)?.bytes();
+    return this.#banks.mine.current(id)?.bytes();
   }
 
   /** A look-up over many minions that does not touch the disk. It is good until the next `await`. */
   search(bank: BankName, ids: ReadonlySet<string> | readonly string[]): (id: string) => Document | undefined {
-    return this.banks[bank].search(ids);
+    return this.#banks[bank].search(ids);
   }
 
   /**
@@ -69,34 +69,34 @@ export class MinionDataCache {
    * the data is served from memory.
    */
   store(id: string, grains: Buffer, pillar: Buffer | undefined): void {
-    if (grains.length <= MAX_MINION_DATA_BYTES) this.change({ kind: "data", id, grains, pillar });
-    else this.warn("size", { id, limitBytes: MAX_MINION_DATA_BYTES }, "a minion's grains are too large to cache");
+    if (grains.length <= MAX_MINION_DATA_BYTES) this.#change({ kind: "data", id, grains, pillar });
+    else this.#warn("size", { id, limitBytes: MAX_MINION_DATA_BYTES }, "a minion's grains are too large to cache");
   }
 
   /** Replaces a minion's whole mine, or removes it. */
   storeMine(id: string, mine: Buffer | undefined): void {
-    this.change({ kind: "mine", id, mine });
+    this.#change({ kind: "mine", id, mine });
   }
 
   storeResources(id: string, declared: DeclaredResource[]): void {
     // Every 3008 minion registers at each start, and few have anything to register.
     if (declared.length === 0 && !this.resources.hasAny(id)) return;
-    this.change({ kind: "resources", id, record: this.resources.record(id, declared) });
+    this.#change({ kind: "resources", id, record: this.resources.record(id, declared) });
   }
 
   /** Removes all that is known of a minion. The caller looks at `preserve_minion_cache`. */
   forget(id: string): void {
-    this.change({ kind: "forget", id });
+    this.#change({ kind: "forget", id });
   }
 
   /** Hears of the changes made on this master, and not of those given to `apply`. */
   onChange(listener: (change: MinionDataChange) => void): void {
-    this.listeners.push(listener);
+    this.#listeners.push(listener);
   }
 
   /** Makes a change without telling the listeners, as for one that came from another master. */
   apply(change: MinionDataChange): void {
-    const { files, banks, resources } = this;
+    const [files, banks, resources] = [this.#files, this.#banks, this.resources];
     const { id } = change;
     if (!isValidId(id)) throw new RangeError(`${JSON.stringify(id)} is not a minion id`);
     if (change.kind === "data") {
@@ -127,8 +127,8 @@ export class MinionDataCache {
 
   /** The changes that would give another master all that is known here of a minion. */
   *describe(id: string): Generator<MinionDataChange> {
-    const grains = this.banks.grains.current(id)?.bytes();
-    if (grains) yield { kind: "data", id, grains, pillar: this.banks.pillar.current(id)?.bytes() };
+    const grains = this.#banks.grains.current(id)?.bytes();
+    if (grains) yield { kind: "data", id, grains, pillar: this.#banks.pillar.current(id)?.bytes() };
     yield { kind: "mine", id, mine: this.mine(id) };
     const record = this.resources.saved(id);
     if (record) yield { kind: "resources", id, record };
@@ -137,34 +137,34 @@ export class MinionDataCache {
   /** Reads the grains and pillars of `ids` step by step, so that the first search after a start need not. */
   *preload(ids: Iterable<string>): Generator<void> {
     const all = [...ids];
-    for (const bank of [this.banks.grains, this.banks.pillar]) for (const id of all) yield bank.preload(id);
+    for (const bank of [this.#banks.grains, this.#banks.pillar]) for (const id of all) yield bank.preload(id);
   }
 
   /** Looks for changes that other programs made to a few minions' files. Repeated calls go round them all. */
   recheckSome(): void {
     this.#folderFault = undefined;
     try {
-      for (const bank of BANKS) this.files.verify(bank);
+      for (const bank of BANKS) this.#files.verify(bank);
     } catch (error) {
       if (!(error instanceof CacheUnreadable)) throw error;
       this.#folderFault = error.summary;
-      this.warn("folder", {}, error.message);
+      this.#warn("folder", {}, error.message);
     }
-    for (const bank of Object.values(this.banks)) bank.recheckSome();
+    for (const bank of Object.values(this.#banks)) bank.recheckSome();
   }
 
   /** For folders that an operator has removed on purpose. */
   giveUpFolders(wasFlushed: (name: string) => boolean): void {
-    this.files.giveUpFolders(wasFlushed);
+    this.#files.giveUpFolders(wasFlushed);
   }
 
   *recheckAll(): Generator<void> {
-    for (const bank of Object.values(this.banks)) yield* bank.recheckAll();
+    for (const bank of Object.values(this.#banks)) yield* bank.recheckAll();
   }
 
-  private change(change: MinionDataChange): void {
+  #change(change: MinionDataChange): void {
     this.apply(change);
-    for (const listener of this.listeners) listener(change);
+    for (const listener of this.#listeners) listener(change);
   }
 }
 

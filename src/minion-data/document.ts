@@ -79,62 +79,62 @@ interface Slot {
 export class DocumentPool {
   readonly keys: PooledKey[] = [];
   readonly keysByName = new Map<string, PooledKey>();
-  private readonly keysByBytes = new Map<string, PooledKey>();
-  private freeBytes = MAX_POOL_BYTES;
+  readonly #keysByBytes = new Map<string, PooledKey>();
+  #freeBytes = MAX_POOL_BYTES;
 
   /** Undefined unless `bytes` hold a map. The document does not keep `bytes`, which may be part of a large request. */
   document(bytes: Buffer): Document | undefined {
     const cursor = new Cursor(bytes);
     cursor.step();
     if (cursor.kind !== Kind.map) return undefined;
-    const slots = cursor.size <= MAX_KEYS_PER_DOCUMENT && bytes.length <= MAX_POOL_BYTES && this.slots(cursor);
+    const slots = cursor.size <= MAX_KEYS_PER_DOCUMENT && bytes.length <= MAX_POOL_BYTES && this.#slots(cursor);
     if (slots) return new PooledDocument(this, slots.length, layOut(slots, bytes));
     new Cursor(bytes).skip();
     return new PlainDocument(ownCopy(bytes));
   }
 
-  private slots(cursor: Cursor): Slot[] | undefined {
+  #slots(cursor: Cursor): Slot[] | undefined {
     // Slices of one string make far cheaper map keys than a conversion for each field.
     const text = cursor.bytes.toString("latin1");
     const slots: Slot[] = [];
     for (let remaining = cursor.size; remaining > 0; remaining--) {
       cursor.step();
       if (cursor.kind !== Kind.str && cursor.kind !== Kind.bin) return undefined;
-      const key = this.keysByBytes.get(text.slice(cursor.contentAt, cursor.at)) ?? this.addKey(cursor);
+      const key = this.#keysByBytes.get(text.slice(cursor.contentAt, cursor.at)) ?? this.#addKey(cursor);
       const isRepeated = key && slots[key.likelySlot]?.key === key;
       if (!key || isRepeated) return undefined;
       key.likelySlot = slots.length;
       const start = cursor.at;
       cursor.skip();
       const end = cursor.at;
-      const valueIndex = key.valueIndexes.get(text.slice(start, end)) ?? this.addValue(key, cursor, start);
+      const valueIndex = key.valueIndexes.get(text.slice(start, end)) ?? this.#addValue(key, cursor, start);
       slots.push({ key, valueIndex, start, end });
     }
     cursor.expectEnd();
     return slots;
   }
 
-  private addKey(cursor: Cursor): PooledKey | undefined {
+  #addKey(cursor: Cursor): PooledKey | undefined {
     const name = textOrBytes(cursor);
-    if (typeof name !== "string" || this.keys.length >= MAX_KEYS || !this.spend(2 * cursor.size)) return undefined;
+    if (typeof name !== "string" || this.keys.length >= MAX_KEYS || !this.#spend(2 * cursor.size)) return undefined;
     const key = { name, index: this.keys.length, values: [], valueIndexes: new Map(), likelySlot: 0 };
     this.keys.push(key);
     this.keysByName.set(name, key);
-    this.keysByBytes.set(cursor.bytes.toString("latin1", cursor.contentAt, cursor.at), key);
+    this.#keysByBytes.set(cursor.bytes.toString("latin1", cursor.contentAt, cursor.at), key);
     return key;
   }
 
-  private addValue(key: PooledKey, { bytes, at }: Cursor, start: number): number | undefined {
+  #addValue(key: PooledKey, { bytes, at }: Cursor, start: number): number | undefined {
     // Half of the pool stays free for keys: a document with one unpooled key shares nothing.
-    const hasRoom = key.values.length < MAX_VALUES_PER_KEY && this.freeBytes > MAX_POOL_BYTES / 2;
-    if (!hasRoom || at - start > MAX_POOL_BYTES / 64 || !this.spend(2 * (at - start))) return undefined;
+    const hasRoom = key.values.length < MAX_VALUES_PER_KEY && this.#freeBytes > MAX_POOL_BYTES / 2;
+    if (!hasRoom || at - start > MAX_POOL_BYTES / 64 || !this.#spend(2 * (at - start))) return undefined;
     key.valueIndexes.set(bytes.toString("latin1", start, at), key.values.length);
     return key.values.push(ownCopy(bytes.subarray(start, at))) - 1;
   }
 
-  private spend(bytes: number): boolean {
-    if (bytes + ENTRY_OVERHEAD_BYTES > this.freeBytes) return false;
-    this.freeBytes -= bytes + ENTRY_OVERHEAD_BYTES;
+  #spend(bytes: number): boolean {
+    if (bytes + ENTRY_OVERHEAD_BYTES > this.#freeBytes) return false;
+    this.#freeBytes -= bytes + ENTRY_OVERHEAD_BYTES;
     return true;
   }
 }
@@ -157,70 +157,78 @@ function layOut(slots: Slot[], source: Buffer): Buffer {
 }
 
 class PooledDocument implements Document {
-  constructor(
-    private readonly pool: DocumentPool,
-    private readonly slotCount: number,
-    private readonly content: Buffer,
-  ) {}
+  readonly #pool: DocumentPool;
+  readonly #slotCount: number;
+  readonly #content: Buffer;
+
+  constructor(pool: DocumentPool, slotCount: number, content: Buffer) {
+    this.#pool = pool;
+    this.#slotCount = slotCount;
+    this.#content = content;
+  }
 
   field(name: string): Buffer | undefined {
-    const key = this.pool.keysByName.get(name);
-    for (let tried = 0; key && tried < this.slotCount; tried++) {
-      const slot = (key.likelySlot + tried) % this.slotCount;
-      if (this.keyAt(slot) !== key) continue;
+    const key = this.#pool.keysByName.get(name);
+    for (let tried = 0; key && tried < this.#slotCount; tried++) {
+      const slot = (key.likelySlot + tried) % this.#slotCount;
+      if (this.#keyAt(slot) !== key) continue;
       key.likelySlot = slot;
-      return this.valueAt(slot, key);
+      return this.#valueAt(slot, key);
     }
     return undefined;
   }
 
   fields(names: ReadonlySet<string>): [string, Buffer][] {
     const found: [string, Buffer][] = [];
-    for (let slot = 0; slot < this.slotCount; slot++) {
-      const key = this.keyAt(slot);
-      if (names.has(key.name)) found.push([key.name, this.valueAt(slot, key)]);
+    for (let slot = 0; slot < this.#slotCount; slot++) {
+      const key = this.#keyAt(slot);
+      if (names.has(key.name)) found.push([key.name, this.#valueAt(slot, key)]);
     }
     return found;
   }
 
   someField(test: FieldTest): boolean {
-    for (let slot = 0; slot < this.slotCount; slot++) {
-      const key = this.keyAt(slot);
-      if (test(key.name, this.valueAt(slot, key))) return true;
+    for (let slot = 0; slot < this.#slotCount; slot++) {
+      const key = this.#keyAt(slot);
+      if (test(key.name, this.#valueAt(slot, key))) return true;
     }
     return false;
   }
 
   bytes(): Buffer {
     const fields = new Map<string, Raw>();
-    for (let slot = 0; slot < this.slotCount; slot++) {
-      const key = this.keyAt(slot);
-      fields.set(key.name, new Raw(this.valueAt(slot, key)));
+    for (let slot = 0; slot < this.#slotCount; slot++) {
+      const key = this.#keyAt(slot);
+      fields.set(key.name, new Raw(this.#valueAt(slot, key)));
     }
     return pack(fields);
   }
 
-  private keyAt(slot: number): PooledKey {
-    return this.pool.keys[this.content.readUInt16BE(slot * SLOT_BYTES)] as PooledKey;
+  #keyAt(slot: number): PooledKey {
+    return this.#pool.keys[this.#content.readUInt16BE(slot * SLOT_BYTES)] as PooledKey;
   }
 
-  private valueAt(slot: number, key: PooledKey): Buffer {
-    const reference = this.content.readUInt32BE(slot * SLOT_BYTES + 2);
+  #valueAt(slot: number, key: PooledKey): Buffer {
+    const reference = this.#content.readUInt32BE(slot * SLOT_BYTES + 2);
     if (reference < MAX_VALUES_PER_KEY) return key.values[reference] as Buffer;
     const start = reference - MAX_VALUES_PER_KEY + LENGTH_BYTES;
-    return this.content.subarray(start, start + this.content.readUInt32BE(start - LENGTH_BYTES));
+    return this.#content.subarray(start, start + this.#content.readUInt32BE(start - LENGTH_BYTES));
   }
 }
 
 class PlainDocument implements Document {
-  constructor(private readonly content: Buffer) {}
+  readonly #content: Buffer;
+
+  constructor(content: Buffer) {
+    this.#content = content;
+  }
 
   field(name: string): Buffer | undefined {
-    return unlessTooLarge(() => Fields.parse(this.content)?.raw(name)?.bytes);
+    return unlessTooLarge(() => Fields.parse(this.#content)?.raw(name)?.bytes);
   }
 
   fields(names: ReadonlySet<string>): [string, Buffer][] {
-    const all = unlessTooLarge(() => Fields.parse(this.content));
+    const all = unlessTooLarge(() => Fields.parse(this.#content));
     return [...names].flatMap((name): [string, Buffer][] => {
       const value = all?.raw(name);
       return value ? [[name, value.bytes]] : [];
@@ -232,7 +240,7 @@ class PlainDocument implements Document {
   }
 
   bytes(): Buffer {
-    return this.content;
+    return this.#content;
   }
 }
 

@@ -25,14 +25,15 @@ export interface Stamp {
 /** The minion data cache on disk, as the stock tools read and change it. Ids must be valid. */
 export class CacheFiles {
   /** `<id>:<pillarenv>.p`, which Salt 3008.0 to 3008.6 write. */
-  private pillarenvFiles: Map<string, Set<string>> | undefined;
+  #pillarenvFiles: Map<string, Set<string>> | undefined;
   readonly #root: CacheFolder;
   readonly #folders: Map<string, CacheFolder>;
+  readonly #cachedir: string;
+  readonly #layout: Layout;
 
-  constructor(
-    private readonly cachedir: string,
-    private readonly layout: Layout,
-  ) {
+  constructor(cachedir: string, layout: Layout) {
+    this.#cachedir = cachedir;
+    this.#layout = layout;
     this.#root = new CacheFolder(cachedir, (name) => FOLDER_NAMES.includes(name));
     this.#folders = new Map(FOLDER_NAMES.map((name) => [name, new CacheFolder(`${cachedir}/${name}`)]));
   }
@@ -54,15 +55,15 @@ export class CacheFiles {
 
   /** Where an error arose, without the file's name, which would be a minion's id. */
   folderOf(bank: BankName, error: unknown): string {
-    const path = error instanceof Error && "path" in error ? String(error.path) : this.path(this.layout, bank, "");
+    const path = error instanceof Error && "path" in error ? String(error.path) : this.#path(this.#layout, bank, "");
     const [name] = this.#locate(path);
-    return this.#folders.has(name) ? `${this.cachedir}/${name}` : this.cachedir;
+    return this.#folders.has(name) ? `${this.#cachedir}/${name}` : this.#cachedir;
   }
 
   stamp(bank: BankName, id: string): Stamp {
     const stamp: Stamp = { files: 0, version: 0, newestBytes: 0 };
     let newestMs = -Infinity;
-    for (const path of this.paths(bank, id)) {
+    for (const path of this.#paths(bank, id)) {
       const stats = unlessMissing(() => statSync(path, { throwIfNoEntry: false }));
       if (!stats) continue;
       if (!stats.isFile()) throw Object.assign(new Error(`${path} is not a file`), { code: "EISDIR", path });
@@ -80,7 +81,7 @@ export class CacheFiles {
     const bytes = readFileSync(path);
     this.#note(path, "add");
     if (bank === "mine") return bytes;
-    if (path === this.path("per-minion", bank, id)) return Fields.parse(bytes)?.raw(bank)?.bytes;
+    if (path === this.#path("per-minion", bank, id)) return Fields.parse(bytes)?.raw(bank)?.bytes;
     if (bank === "grains") return bytes;
     // Under pillar_cache, 3008 wraps a pillar together with its expiry time.
     const fields = Fields.parse(bytes);
@@ -89,40 +90,40 @@ export class CacheFiles {
 
   /** Without `pillar`, the one on disk stays. */
   writeData(id: string, grains: Buffer, pillar: Buffer | undefined): void {
-    for (const layout of this.layoutsToWrite("grains", id)) {
-      const path = this.path(layout, "grains", id);
+    for (const layout of this.#layoutsToWrite("grains", id)) {
+      const path = this.#path(layout, "grains", id);
       if (layout === "per-minion") {
-        const kept = pillar ?? this.readablePillar(id);
+        const kept = pillar ?? this.#readablePillar(id);
         this.write(path, pack({ grains: new Raw(grains), pillar: kept ? new Raw(kept) : {} }));
         continue;
       }
       this.write(path, grains);
-      if (pillar) this.write(this.path(layout, "pillar", id), pillar);
+      if (pillar) this.write(this.#path(layout, "pillar", id), pillar);
     }
   }
 
   writeMine(id: string, mine: Buffer): void {
-    for (const layout of this.layoutsToWrite("mine", id)) this.write(this.path(layout, "mine", id), mine);
+    for (const layout of this.#layoutsToWrite("mine", id)) this.write(this.#path(layout, "mine", id), mine);
   }
 
   remove(bank: BankName, id: string): void {
-    for (const path of this.paths(bank, id)) {
+    for (const path of this.#paths(bank, id)) {
       unlessMissing(() => rmSync(path));
-      if (path !== this.path("per-minion", bank, id)) this.#note(path, "delete");
+      if (path !== this.#path("per-minion", bank, id)) this.#note(path, "delete");
     }
-    if (bank === "pillar") this.pillarenvFiles?.delete(id);
+    if (bank === "pillar") this.#pillarenvFiles?.delete(id);
   }
 
   /** Also what the minion pushed with `cp.push`, as `salt-key` does. */
   removeFolder(id: string): void {
-    const path = `${this.cachedir}/minions/${id}`;
+    const path = `${this.#cachedir}/minions/${id}`;
     rmSync(path, { recursive: true, force: true });
     this.#note(path, "delete");
   }
 
   /** The unfinished file stays out of the banks, where Salt would take it for a minion. */
   write(path: string, content: Buffer): void {
-    const write = () => writeAtomic(path, content, { scratchDir: this.cachedir });
+    const write = () => writeAtomic(path, content, { scratchDir: this.#cachedir });
     try {
       write();
     } catch (error) {
@@ -139,12 +140,12 @@ export class CacheFiles {
   }
 
   #locate(path: string): [folder: string, name: string] {
-    const [folder = "", name = ""] = path.slice(this.cachedir.length + 1).split("/", 2);
+    const [folder = "", name = ""] = path.slice(this.#cachedir.length + 1).split("/", 2);
     return [folder, name];
   }
 
   /** A damaged file must not keep new grains from replacing it. */
-  private readablePillar(id: string): Buffer | undefined {
+  #readablePillar(id: string): Buffer | undefined {
     const { newest } = this.stamp("pillar", id);
     try {
       return newest === undefined ? undefined : this.read("pillar", id, newest);
@@ -155,32 +156,32 @@ export class CacheFiles {
   }
 
   /** A file of the other layout is kept up to date, for the release that wrote it may come back. Ours is newest. */
-  private layoutsToWrite(bank: BankName, id: string): Layout[] {
-    const other = this.layout === "banks" ? "per-minion" : "banks";
-    return existsSync(this.path(other, bank, id)) ? [other, this.layout] : [this.layout];
+  #layoutsToWrite(bank: BankName, id: string): Layout[] {
+    const other = this.#layout === "banks" ? "per-minion" : "banks";
+    return existsSync(this.#path(other, bank, id)) ? [other, this.#layout] : [this.#layout];
   }
 
-  private paths(bank: BankName, id: string): string[] {
-    const paths = [this.path("banks", bank, id), this.path("per-minion", bank, id)];
-    if (this.layout !== "banks") paths.reverse();
+  #paths(bank: BankName, id: string): string[] {
+    const paths = [this.#path("banks", bank, id), this.#path("per-minion", bank, id)];
+    if (this.#layout !== "banks") paths.reverse();
     if (bank !== "pillar") return paths;
-    if (!this.pillarenvFiles) {
-      const names = unlessMissing(() => readdirSync(join(this.cachedir, "pillar"))) ?? [];
-      this.pillarenvFiles = new Map();
-      for (const name of names) this.notePillarenvFile(name);
+    if (!this.#pillarenvFiles) {
+      const names = unlessMissing(() => readdirSync(join(this.#cachedir, "pillar"))) ?? [];
+      this.#pillarenvFiles = new Map();
+      for (const name of names) this.#notePillarenvFile(name);
     }
-    return [...paths, ...(this.pillarenvFiles.get(id) ?? [])];
+    return [...paths, ...(this.#pillarenvFiles.get(id) ?? [])];
   }
 
-  private path(layout: Layout, bank: BankName, key: string): string {
-    if (layout === "banks") return `${this.cachedir}/${bank}/${key}.p`;
-    return `${this.cachedir}/minions/${key}/${bank === "mine" ? "mine" : "data"}.p`;
+  #path(layout: Layout, bank: BankName, key: string): string {
+    if (layout === "banks") return `${this.#cachedir}/${bank}/${key}.p`;
+    return `${this.#cachedir}/minions/${key}/${bank === "mine" ? "mine" : "data"}.p`;
   }
 
-  private notePillarenvFile(name: string): void {
+  #notePillarenvFile(name: string): void {
     const id = /^(.+):[^:]+\.p$/s.exec(name)?.[1];
-    if (id === undefined || !this.pillarenvFiles) return;
-    const paths = this.pillarenvFiles.get(id) ?? new Set();
-    this.pillarenvFiles.set(id, paths.add(`${this.cachedir}/pillar/${name}`));
+    if (id === undefined || !this.#pillarenvFiles) return;
+    const paths = this.#pillarenvFiles.get(id) ?? new Set();
+    this.#pillarenvFiles.set(id, paths.add(`${this.#cachedir}/pillar/${name}`));
   }
 }

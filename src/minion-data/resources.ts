@@ -53,20 +53,22 @@ function nameOf({ type, id }: { type: string; id: string }): string {
  * no minion can take over another's resource, and a resource that moves changes hands when the old claim ends.
  */
 export class Resources {
-  private readonly byMinion = new Map<string, Resource[]>();
-  private readonly claims = new Map<string, Resource[]>();
-  private readonly pool = new DocumentPool();
-  private readonly folder: string;
+  readonly #byMinion = new Map<string, Resource[]>();
+  readonly #claims = new Map<string, Resource[]>();
+  readonly #pool = new DocumentPool();
+  readonly #folder: string;
   #unreadable: CacheUnreadable | undefined;
+  readonly #cachedir: string;
+  readonly #files: CacheFiles;
+  readonly #warn: ThrottledLog;
 
-  constructor(
-    private readonly cachedir: string,
-    private readonly files: CacheFiles,
-    private readonly warn: ThrottledLog,
-  ) {
-    this.folder = join(cachedir, "brine", "resources");
+  constructor(cachedir: string, files: CacheFiles, warn: ThrottledLog) {
+    this.#cachedir = cachedir;
+    this.#files = files;
+    this.#warn = warn;
+    this.#folder = join(cachedir, "brine", "resources");
     this.#load();
-    this.orWarn(() => this.takeOverFromStock());
+    this.#orWarn(() => this.#takeOverFromStock());
   }
 
   /** Throws while a saved registration cannot be read, since a target would then pass over its resources in silence. */
@@ -77,34 +79,34 @@ export class Resources {
 
   /** The minion that may speak for this resource id. None may for an id that is a minion's own. */
   manager(id: string, accepted: ReadonlySet<string>): string | undefined {
-    return accepted.has(id) ? undefined : this.claims.get(id)?.find(({ minion }) => accepted.has(minion))?.minion;
+    return accepted.has(id) ? undefined : this.#claims.get(id)?.find(({ minion }) => accepted.has(minion))?.minion;
   }
 
   /** The resources of one id, one for each type, as registered by the id's manager. */
   named(id: string, accepted: ReadonlySet<string>): Resource[] {
     const manager = this.manager(id, accepted);
-    return this.claims.get(id)?.filter(({ minion }) => minion === manager) ?? [];
+    return this.#claims.get(id)?.filter(({ minion }) => minion === manager) ?? [];
   }
 
   ids(accepted: ReadonlySet<string>): string[] {
-    return [...this.claims.keys()].filter((id) => this.manager(id, accepted) !== undefined);
+    return [...this.#claims.keys()].filter((id) => this.manager(id, accepted) !== undefined);
   }
 
   hasAny(minion: string): boolean {
-    return this.byMinion.has(minion);
+    return this.#byMinion.has(minion);
   }
 
   /** Also the ids that no minion may speak for. */
   claimedIds(): string[] {
-    return [...this.claims.keys()];
+    return [...this.#claims.keys()];
   }
 
   claimants(id: string): string[] {
-    return this.claims.get(id)?.map(({ minion }) => minion) ?? [];
+    return this.#claims.get(id)?.map(({ minion }) => minion) ?? [];
   }
 
   managers(): string[] {
-    return [...this.byMinion.keys()];
+    return [...this.#byMinion.keys()];
   }
 
   /**
@@ -113,10 +115,10 @@ export class Resources {
    */
   owners(ids: readonly string[], accepted: ReadonlySet<string>, type?: string): Map<string, [string, string]> {
     const owners = new Map<string, [string, string]>();
-    for (const id of this.claims.size > 0 ? ids : []) {
+    for (const id of this.#claims.size > 0 ? ids : []) {
       const [only, another] = this.named(id, accepted).filter((each) => type === undefined || each.type === type);
       if (another)
-        this.warn("resource-types", { id }, "a job skips a resource whose id has several types; use T@type:id");
+        this.#warn("resource-types", { id }, "a job skips a resource whose id has several types; use T@type:id");
       else if (only) owners.set(id, [only.type, only.minion]);
     }
     return owners;
@@ -128,7 +130,7 @@ export class Resources {
    */
   withChunk(minion: string, named: DeclaredResource[], { type, index, isLast }: Chunk): DeclaredResource[] {
     const all = new Map<string, DeclaredResource>();
-    for (const old of this.byMinion.get(minion) ?? []) {
+    for (const old of this.#byMinion.get(minion) ?? []) {
       const isDue = (type === undefined || old.type === type) && (index === 0 || old.awaitsChunk === index);
       if (isDue && isLast) continue;
       const awaitsChunk = isDue ? index + 1 : old.awaitsChunk;
@@ -144,7 +146,7 @@ export class Resources {
     const resources = declared.map(({ type, id, grains, awaitsChunk }) => ({
       type,
       id,
-      since_ms: this.claims.get(id)?.find((claim) => claim.minion === minion)?.sinceMs ?? now,
+      since_ms: this.#claims.get(id)?.find((claim) => claim.minion === minion)?.sinceMs ?? now,
       grains: grains && new Raw(grains),
       awaits_chunk: awaitsChunk,
     }));
@@ -152,27 +154,27 @@ export class Resources {
   }
 
   saved(minion: string): Buffer | undefined {
-    return this.hasAny(minion) ? unlessMissing(() => readFileSync(join(this.folder, minion))) : undefined;
+    return this.hasAny(minion) ? unlessMissing(() => readFileSync(join(this.#folder, minion))) : undefined;
   }
 
   replace(minion: string, record: Buffer): void {
-    const before = this.byMinion.get(minion) ?? [];
-    const after = this.index(minion, record);
-    this.orWarn(() => {
-      if (after.length > 0) this.files.write(join(this.folder, minion), record);
-      else rmSync(join(this.folder, minion), { force: true });
+    const before = this.#byMinion.get(minion) ?? [];
+    const after = this.#index(minion, record);
+    this.#orWarn(() => {
+      if (after.length > 0) this.#files.write(join(this.#folder, minion), record);
+      else rmSync(join(this.#folder, minion), { force: true });
       const changed = new Map(before.map((each) => [nameOf(each), each]));
       for (const resource of after) {
         const old = changed.get(nameOf(resource))?.grains?.bytes();
         const isSame =
-          old && resource.grains?.bytes().equals(old) && existsSync(this.grainsPath(resource.type, resource.id));
+          old && resource.grains?.bytes().equals(old) && existsSync(this.#grainsPath(resource.type, resource.id));
         if (isSame) changed.delete(nameOf(resource));
         else changed.set(nameOf(resource), resource);
       }
       for (const { type, id } of changed.values()) {
-        const path = this.grainsPath(type, id);
-        const grains = this.claims.get(id)?.find((claim) => claim.type === type)?.grains;
-        if (grains) this.files.write(path, grains.bytes());
+        const path = this.#grainsPath(type, id);
+        const grains = this.#claims.get(id)?.find((claim) => claim.type === type)?.grains;
+        if (grains) this.#files.write(path, grains.bytes());
         else rmSync(path, { force: true });
       }
     });
@@ -184,56 +186,56 @@ export class Resources {
       try {
         return unlessMissing(work);
       } catch (error) {
-        this.#unreadable = CacheUnreadable.from(error, this.folder);
-        this.warn("resources", { error: errorMessage(error) }, "cannot read the registered resources");
+        this.#unreadable = CacheUnreadable.from(error, this.#folder);
+        this.#warn("resources", { error: errorMessage(error) }, "cannot read the registered resources");
         return undefined;
       }
     };
-    for (const minion of read(() => readdirSync(this.folder)) ?? []) {
-      const record = this.hasAny(minion) ? undefined : read(() => readFileSync(join(this.folder, minion)));
-      if (record) this.orWarn(() => this.index(minion, record));
+    for (const minion of read(() => readdirSync(this.#folder)) ?? []) {
+      const record = this.hasAny(minion) ? undefined : read(() => readFileSync(join(this.#folder, minion)));
+      if (record) this.#orWarn(() => this.#index(minion, record));
     }
   }
 
   /** Once for each time that a stock master ran in between, whose registrations are then the newer ones. */
-  private takeOverFromStock(): void {
-    const stock = new StockResourceIndex(this.cachedir);
+  #takeOverFromStock(): void {
+    const stock = new StockResourceIndex(this.#cachedir);
     const version = stock.version();
-    const marker = join(this.cachedir, "brine", "resources-taken-over");
+    const marker = join(this.#cachedir, "brine", "resources-taken-over");
     const note = pack({ version: FORMAT_VERSION, index: version });
     if (version === undefined || unlessMissing(() => readFileSync(marker))?.equals(note)) return;
     const declared = new Map<string, DeclaredResource[]>();
     for (const { minion, type, id } of stock.read()) {
       if (!isValidId(minion) || !isValidResource(type, id)) continue;
       if (!declared.has(minion)) declared.set(minion, []);
-      declared.get(minion)?.push({ type, id, grains: unlessMissing(() => readFileSync(this.grainsPath(type, id))) });
+      declared.get(minion)?.push({ type, id, grains: unlessMissing(() => readFileSync(this.#grainsPath(type, id))) });
     }
     for (const [minion, resources] of declared) this.replace(minion, this.record(minion, resources));
-    this.files.write(marker, note);
+    this.#files.write(marker, note);
   }
 
-  private grainsPath(type: string, id: string): string {
-    return join(this.cachedir, "resource_grains", `${type}:${id}.p`);
+  #grainsPath(type: string, id: string): string {
+    return join(this.#cachedir, "resource_grains", `${type}:${id}.p`);
   }
 
-  private index(minion: string, record: Buffer): Resource[] {
-    const resources = this.parse(minion, record);
-    for (const { id } of this.byMinion.get(minion) ?? []) {
-      const others = this.claims.get(id)?.filter((claim) => claim.minion !== minion) ?? [];
-      if (others.length > 0) this.claims.set(id, others);
-      else this.claims.delete(id);
+  #index(minion: string, record: Buffer): Resource[] {
+    const resources = this.#parse(minion, record);
+    for (const { id } of this.#byMinion.get(minion) ?? []) {
+      const others = this.#claims.get(id)?.filter((claim) => claim.minion !== minion) ?? [];
+      if (others.length > 0) this.#claims.set(id, others);
+      else this.#claims.delete(id);
     }
     for (const resource of resources) {
-      const claims = this.claims.get(resource.id) ?? [];
+      const claims = this.#claims.get(resource.id) ?? [];
       claims.splice(claims.findLastIndex(({ sinceMs }) => sinceMs <= resource.sinceMs) + 1, 0, resource);
-      this.claims.set(resource.id, claims);
+      this.#claims.set(resource.id, claims);
     }
-    if (resources.length > 0) this.byMinion.set(minion, resources);
-    else this.byMinion.delete(minion);
+    if (resources.length > 0) this.#byMinion.set(minion, resources);
+    else this.#byMinion.delete(minion);
     return resources;
   }
 
-  private parse(minion: string, record: Buffer): Resource[] {
+  #parse(minion: string, record: Buffer): Resource[] {
     const fields = Fields.parse(record);
     if (fields?.integer("version") !== FORMAT_VERSION) throw new Error(`the format is not version ${FORMAT_VERSION}`);
     return (fields.items("resources") ?? []).flatMap(({ bytes }) => {
@@ -242,15 +244,15 @@ export class Resources {
       if (!isValidResource(type, id)) return [];
       const sinceMs = each?.integer("since_ms") ?? 0;
       const awaitsChunk = each?.integer("awaits_chunk");
-      return { type, id, minion, sinceMs, awaitsChunk, grains: grains && this.pool.document(grains.bytes) };
+      return { type, id, minion, sinceMs, awaitsChunk, grains: grains && this.#pool.document(grains.bytes) };
     });
   }
 
-  private orWarn(work: () => void): void {
+  #orWarn(work: () => void): void {
     try {
       work();
     } catch (error) {
-      this.warn("resources", { error: errorMessage(error) }, "cannot read or write the registered resources");
+      this.#warn("resources", { error: errorMessage(error) }, "cannot read or write the registered resources");
     }
   }
 }

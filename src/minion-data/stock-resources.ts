@@ -12,23 +12,23 @@ const CHECKSUM_BYTES = 8;
  * so after a swap this is the only record of who may answer for a resource.
  */
 export class StockResourceIndex {
-  private readonly path: string;
+  readonly #path: string;
 
   constructor(cachedir: string) {
-    this.path = join(cachedir, "resources", "resource_index.by_id.mmap");
+    this.#path = join(cachedir, "resources", "resource_index.by_id.mmap");
   }
 
   /** Changes whenever a stock master writes to the index; undefined if there is none. */
   version(): string | undefined {
-    const times = ["heap", "roster"].map((part) => unlessMissing(() => statSync(`${this.path}.${part}`).mtimeMs));
+    const times = ["heap", "roster"].map((part) => unlessMissing(() => statSync(`${this.#path}.${part}`).mtimeMs));
     return times.includes(undefined) ? undefined : times.join();
   }
 
   /** The index is a large sparse hash table. The roster lists its used slots, which point to JSON in the heap. */
   read(): { minion: string; type: string; id: string }[] {
-    const roster = readFileSync(`${this.path}.roster`);
-    const heap = readFileSync(`${this.path}.heap`);
-    const table = openSync(this.path, "r");
+    const roster = readFileSync(`${this.#path}.roster`);
+    const heap = readFileSync(`${this.#path}.heap`);
+    const table = openSync(this.#path, "r");
     try {
       return Array.from({ length: Math.floor(roster.length / 4) }).flatMap((_, index) => {
         const slot = Buffer.alloc(SLOT_BYTES);

@@ -53,24 +53,26 @@ export class Minion {
   /** As last fetched, for targeting. */
   pillarData: Dict = new Map();
   subscription: Subscription | undefined;
-  private readonly stopping = new AbortController();
-  private readonly reader: PublicationReader;
-  private readonly recentJids: Value[] = [];
-  private publishPort: number | undefined;
+  readonly #stopping = new AbortController();
+  readonly #reader: PublicationReader;
+  readonly #recentJids: Value[] = [];
+  #publishPort: number | undefined;
+  readonly #options: MinionOptions;
 
-  constructor(private readonly options: MinionOptions) {
+  constructor(options: MinionOptions) {
+    this.#options = options;
     const { id, keys, protocol = 3, context, host, port } = options;
-    const socket = new RequestSocket(this.endpoint(port), { ...(context && { context }), ipv6: isIPv6(host) });
+    const socket = new RequestSocket(this.#endpoint(port), { ...(context && { context }), ipv6: isIPv6(host) });
     this.id = id;
     this.grains = new Map([...dict({ id }), ...(options.grains ?? [])]);
     const algorithms = { ...DEFAULT_ALGORITHMS, ...options.algorithms };
     this.session = new Session({ id, keys, protocol, algorithms }, socket, options);
-    this.reader = new PublicationReader(this.session, () => retried(SIGN_IN_TRIES, () => this.session.signIn()));
+    this.#reader = new PublicationReader(this.session, () => retried(SIGN_IN_TRIES, () => this.session.signIn()));
   }
 
   /** Aborted by `stop`. */
   get stopped(): AbortSignal {
-    return this.stopping.signal;
+    return this.#stopping.signal;
   }
 
   /** Starts as a Salt minion does: sign-in, subscription, pillar, start event. */
@@ -88,25 +90,25 @@ export class Minion {
         if (error instanceof RequestTimeout) return { state: "unanswered" } as const;
         throw error;
       });
-      this.options.onSignIn?.(outcome);
+      this.#options.onSignIn?.(outcome);
       if (outcome.state === "accepted") {
-        this.publishPort = outcome.publishPort;
+        this.#publishPort = outcome.publishPort;
         return outcome;
       }
       if (outcome.state === "unanswered") continue;
-      await sleep(this.options.acceptanceWaitMs ?? ACCEPTANCE_WAIT_MS, undefined, { signal: this.stopped });
+      await sleep(this.#options.acceptanceWaitMs ?? ACCEPTANCE_WAIT_MS, undefined, { signal: this.stopped });
     }
   }
 
   /** Connects to the publish port, in place of any earlier connection. */
   async subscribe(): Promise<void> {
     this.stopped.throwIfAborted();
-    const port = this.options.publishPort ?? this.publishPort;
+    const port = this.#options.publishPort ?? this.#publishPort;
     if (port === undefined) throw new Error("the minion has not signed in");
     this.subscription?.close();
-    const ipv6 = isIPv6(this.options.host);
-    this.subscription = new Subscription(this.endpoint(port), this.id, { ...this.options, ipv6 });
-    this.subscription.listen((message) => this.receive(message).catch(this.report)).catch(this.report);
+    const ipv6 = isIPv6(this.#options.host);
+    this.subscription = new Subscription(this.#endpoint(port), this.id, { ...this.#options, ipv6 });
+    this.subscription.listen((message) => this.#receive(message).catch(this.#report)).catch(this.#report);
     await this.subscription.established;
   }
 
@@ -123,46 +125,46 @@ export class Minion {
   }
 
   findFunction(name: string): MinionFunction | undefined {
-    return this.options.functions?.get(name) ?? FUNCTIONS.get(name);
+    return this.#options.functions?.get(name) ?? FUNCTIONS.get(name);
   }
 
   stop(): void {
-    this.stopping.abort();
+    this.#stopping.abort();
     this.subscription?.close();
     this.session.socket.close();
   }
 
-  private readonly report = (error: unknown): void => {
-    if (!this.stopped.aborted) this.options.onError(error);
+  readonly #report = (error: unknown): void => {
+    if (!this.stopped.aborted) this.#options.onError(error);
   };
 
-  private endpoint(port: number): string {
-    const { host, sourceAddress } = this.options;
+  #endpoint(port: number): string {
+    const { host, sourceAddress } = this.#options;
     const bracketed = (address: string) => (isIPv6(address) ? `[${address}]` : address);
     return `tcp://${sourceAddress ? `${bracketed(sourceAddress)}:0;` : ""}${bracketed(host)}:${port}`;
   }
 
-  private async receive(message: Buffer): Promise<void> {
-    const job = await this.reader.open(message);
+  async #receive(message: Buffer): Promise<void> {
+    const job = await this.#reader.open(message);
     const jid = job?.get("jid");
-    if (!job || jid === undefined || this.recentJids.includes(jid) || !this.isTargetOf(job)) return;
-    if (this.recentJids.push(jid) > REMEMBERED_JIDS) this.recentJids.shift();
-    this.options.onJob?.(job);
-    this.runAndReturn(jid, job).catch(this.report);
+    if (!job || jid === undefined || this.#recentJids.includes(jid) || !this.#isTargetOf(job)) return;
+    if (this.#recentJids.push(jid) > REMEMBERED_JIDS) this.#recentJids.shift();
+    this.#options.onJob?.(job);
+    this.#runAndReturn(jid, job).catch(this.#report);
   }
 
-  private isTargetOf(job: Dict): boolean {
+  #isTargetOf(job: Dict): boolean {
     const minion = { id: this.id, grains: this.grains, pillar: this.pillarData };
     const matching = { nodegroups: new Map(), delimiter: pyStr(job.get("delimiter") ?? ":") };
     return minionMatches(minion, job.get("tgt") ?? null, pyStr(job.get("tgt_type") ?? "glob"), matching);
   }
 
-  private async runAndReturn(jid: Value, job: Dict): Promise<void> {
+  async #runAndReturn(jid: Value, job: Dict): Promise<void> {
     this.running.set(jid, job);
     const result = await runJob(this, job).finally(() => this.running.delete(jid));
-    const timeoutMs = this.options.returnTimeoutMs ?? RETURN_TIMEOUT_MS;
+    const timeoutMs = this.#options.returnTimeoutMs ?? RETURN_TIMEOUT_MS;
     await retried(RETURN_TRIES, () => this.session.request({ cmd: "_return", jid, ...result }, timeoutMs));
-    this.options.onReturned?.(job);
+    this.#options.onReturned?.(job);
   }
 }
 

@@ -9,46 +9,48 @@ export class RequestTimeout extends Error {
 
 /** A minion's connection to the request port. Requests take turns, as on a Salt minion. */
 export class RequestSocket {
-  private socket: Request | undefined;
-  private lastTurn: Promise<unknown> = Promise.resolve();
-  private waiting = 0;
-  private closed = false;
+  #socket: Request | undefined;
+  #lastTurn: Promise<unknown> = Promise.resolve();
+  #waiting = 0;
+  #closed = false;
+  readonly #endpoint: string;
+  readonly #options: { context?: Context; ipv6: boolean };
 
-  constructor(
-    private readonly endpoint: string,
-    private readonly options: { context?: Context; ipv6: boolean },
-  ) {}
+  constructor(endpoint: string, options: { context?: Context; ipv6: boolean }) {
+    this.#endpoint = endpoint;
+    this.#options = options;
+  }
 
   async exchange(request: Buffer, timeoutMs: number): Promise<Buffer> {
-    if (this.waiting >= MAX_WAITING_REQUESTS) throw new Error(`${this.waiting} requests already wait for the master`);
-    this.waiting += 1;
-    const turn = this.lastTurn.then(() => this.sendAndReceive(request, timeoutMs));
-    this.lastTurn = turn.catch(() => undefined);
+    if (this.#waiting >= MAX_WAITING_REQUESTS) throw new Error(`${this.#waiting} requests already wait for the master`);
+    this.#waiting += 1;
+    const turn = this.#lastTurn.then(() => this.#sendAndReceive(request, timeoutMs));
+    this.#lastTurn = turn.catch(() => undefined);
     try {
       return await turn;
     } finally {
-      this.waiting -= 1;
+      this.#waiting -= 1;
     }
   }
 
   /** Ends the connection. The next request makes a new one. */
   disconnect(): void {
-    this.socket?.close();
-    this.socket = undefined;
+    this.#socket?.close();
+    this.#socket = undefined;
   }
 
   close(): void {
-    this.closed = true;
+    this.#closed = true;
     this.disconnect();
   }
 
-  private async sendAndReceive(request: Buffer, timeoutMs: number): Promise<Buffer> {
-    if (this.closed) throw new Error("the minion has stopped");
-    if (!this.socket) {
-      this.socket = new Request({ ...this.options, linger: 0 });
-      this.socket.connect(this.endpoint);
+  async #sendAndReceive(request: Buffer, timeoutMs: number): Promise<Buffer> {
+    if (this.#closed) throw new Error("the minion has stopped");
+    if (!this.#socket) {
+      this.#socket = new Request({ ...this.#options, linger: 0 });
+      this.#socket.connect(this.#endpoint);
     }
-    const socket = this.socket;
+    const socket = this.#socket;
     try {
       socket.receiveTimeout = timeoutMs;
       await socket.send(request);
@@ -57,8 +59,8 @@ export class RequestSocket {
     } catch (cause) {
       // A REQ socket that missed its reply can never send again.
       this.disconnect();
-      if (this.closed || errorCode(cause) !== "EAGAIN") throw cause;
-      throw new RequestTimeout(`${this.endpoint} did not answer within ${timeoutMs} ms`, { cause });
+      if (this.#closed || errorCode(cause) !== "EAGAIN") throw cause;
+      throw new RequestTimeout(`${this.#endpoint} did not answer within ${timeoutMs} ms`, { cause });
     }
   }
 }

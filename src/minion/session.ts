@@ -38,28 +38,30 @@ export class Session {
   shared: Crypticle | undefined;
   /** How many `_auth` requests were sent. */
   signIns = 0;
-  private own: Crypticle | undefined;
-  private signingIn: Promise<SignInOutcome> | undefined;
+  #own: Crypticle | undefined;
+  #signingIn: Promise<SignInOutcome> | undefined;
+  readonly #options: SessionOptions;
 
   constructor(
     readonly identity: Identity,
     readonly socket: RequestSocket,
-    private readonly options: SessionOptions,
+    options: SessionOptions,
   ) {
+    this.#options = options;
     this.masterKey = options.masterKey;
   }
 
   /** Asks once. Callers that come while the question is open share its answer. */
   signIn(): Promise<SignInOutcome> {
-    this.signingIn ??= this.askToSignIn().finally(() => {
-      this.signingIn = undefined;
+    this.#signingIn ??= this.#askToSignIn().finally(() => {
+      this.#signingIn = undefined;
     });
-    return this.signingIn;
+    return this.#signingIn;
   }
 
   /** Resolves with the msgpack of the reply. */
   request(load: Load, timeoutMs?: number): Promise<Buffer> {
-    return this.exchange(load, timeoutMs, (reply, nonce, crypticle) => {
+    return this.#exchange(load, timeoutMs, (reply, nonce, crypticle) => {
       // Not `unpack`, which would first try a megabyte of ciphertext as text.
       const cursor = new Cursor(reply);
       cursor.step();
@@ -70,8 +72,8 @@ export class Session {
 
   pillar(load: Load, timeoutMs?: number): Promise<Dict> {
     const defaults = { saltenv: null, pillarenv: null, pillar_override: {}, extra_minion_data: {}, ver: "2" };
-    return this.exchange({ cmd: "_pillar", ...defaults, ...load }, timeoutMs, (reply, nonce, crypticle) =>
-      this.openPillar(reply, nonce, crypticle),
+    return this.#exchange({ cmd: "_pillar", ...defaults, ...load }, timeoutMs, (reply, nonce, crypticle) =>
+      this.#openPillar(reply, nonce, crypticle),
     );
   }
 
@@ -79,26 +81,26 @@ export class Session {
   envelope(load: Load, nonce = newNonce()): Load {
     const { id, keys, protocol } = this.identity;
     const ts = protocol === 3 ? Math.floor(Date.now() / 1000) : undefined;
-    const sealed = this.requestKey().seal(pack({ cmd: load.cmd, id, tok: keys.tok, ts, ...load, nonce }));
+    const sealed = this.#requestKey().seal(pack({ cmd: load.cmd, id, tok: keys.tok, ts, ...load, nonce }));
     const sender = protocol === 3 ? id : undefined;
     return { enc: "aes", load: sealed, version: protocol, id: sender, ...algorithmFields(this.identity) };
   }
 
-  private requestKey(): Crypticle {
-    const crypticle = this.own ?? this.shared;
+  #requestKey(): Crypticle {
+    const crypticle = this.#own ?? this.shared;
     if (!crypticle) throw new RequestRefused("the minion has not signed in");
     return crypticle;
   }
 
   /** A reply that does not open is the master's way to say "sign in again". */
-  private async exchange<T>(
+  async #exchange<T>(
     load: Load,
     timeoutMs: number | undefined,
     open: (reply: Buffer, nonce: string, crypticle: Crypticle) => T | undefined,
   ): Promise<T> {
     for (let signedInAgain = false; ; signedInAgain = true) {
-      const [nonce, crypticle] = [newNonce(), this.requestKey()];
-      const waitMs = timeoutMs ?? this.options.requestTimeoutMs ?? REQUEST_TIMEOUT_MS;
+      const [nonce, crypticle] = [newNonce(), this.#requestKey()];
+      const waitMs = timeoutMs ?? this.#options.requestTimeoutMs ?? REQUEST_TIMEOUT_MS;
       const reply = await this.socket.exchange(pack(this.envelope(load, nonce)), waitMs);
       const opened = open(reply, nonce, crypticle);
       if (opened !== undefined) return opened;
@@ -108,20 +110,20 @@ export class Session {
     }
   }
 
-  private async askToSignIn(): Promise<SignInOutcome> {
-    const { signInFields = {}, signInTimeoutMs = SIGN_IN_TIMEOUT_MS } = this.options;
+  async #askToSignIn(): Promise<SignInOutcome> {
+    const { signInFields = {}, signInTimeoutMs = SIGN_IN_TIMEOUT_MS } = this.#options;
     const signIn = new SignIn(this.identity, this.masterKey);
     this.signIns += 1;
     const outcome = signIn.outcome(await this.socket.exchange(signIn.request(signInFields), signInTimeoutMs));
     if (outcome.state === "accepted") {
       this.masterKey = outcome.masterKey;
       if (this.shared?.keyString !== outcome.sharedKey) this.shared = new Crypticle(outcome.sharedKey);
-      this.own = outcome.sessionKey === undefined ? undefined : new Crypticle(outcome.sessionKey);
+      this.#own = outcome.sessionKey === undefined ? undefined : new Crypticle(outcome.sessionKey);
     }
     return outcome;
   }
 
-  private openPillar(reply: Buffer, nonce: string, crypticle: Crypticle): Dict | undefined {
+  #openPillar(reply: Buffer, nonce: string, crypticle: Crypticle): Dict | undefined {
     const { keys, algorithms } = this.identity;
     const { encryption_algorithm: encryption, signing_algorithm: signing } = algorithms;
     const outer = Fields.parse(reply);

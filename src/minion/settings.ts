@@ -87,27 +87,31 @@ export function readSettings(dir: string) {
 
 /** The minion's key files, under Salt's names. */
 export class KeyFiles {
-  constructor(private readonly pkiDir: string) {}
+  readonly #pkiDir: string;
+
+  constructor(pkiDir: string) {
+    this.#pkiDir = pkiDir;
+  }
 
   /** Makes a pair at the first start. */
   ownKeys(type: KeyType): MinionIdentity {
     const key =
-      this.read("minion.pem", createPrivateKey) ?? writeKeyPair(this.pkiDir, "minion", newPrivateKey(type, KEY_BITS));
-    if (keyTypeOf(key) !== type) throw invalid(join(this.pkiDir, "minion.pem"), `is no key of key_type ${type}`);
+      this.#read("minion.pem", createPrivateKey) ?? writeKeyPair(this.#pkiDir, "minion", newPrivateKey(type, KEY_BITS));
+    if (keyTypeOf(key) !== type) throw invalid(join(this.#pkiDir, "minion.pem"), `is no key of key_type ${type}`);
     return new MinionIdentity(key);
   }
 
   masterKey(): KeyObject | undefined {
-    return this.read("minion_master.pub", createPublicKey);
+    return this.#read("minion_master.pub", createPublicKey);
   }
 
   trustMaster(key: KeyObject): void {
     const pem = key.export({ type: "spki", format: "pem" }).toString().trimEnd();
-    writeAtomic(join(this.pkiDir, "minion_master.pub"), pem, { mode: 0o644 });
+    writeAtomic(join(this.#pkiDir, "minion_master.pub"), pem, { mode: 0o644 });
   }
 
-  private read(name: string, parse: (pem: Buffer) => KeyObject): KeyObject | undefined {
-    const file = join(this.pkiDir, name);
+  #read(name: string, parse: (pem: Buffer) => KeyObject): KeyObject | undefined {
+    const file = join(this.#pkiDir, name);
     try {
       return unlessMissing(() => parse(readFileSync(file)));
     } catch (cause) {

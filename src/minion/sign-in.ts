@@ -54,19 +54,21 @@ export function algorithmFields({ protocol, algorithms }: Identity): Record<stri
 
 /** One `_auth` request, and the checks of its reply. `masterKey` is the key that the minion already trusts. */
 export class SignIn {
-  private readonly nonce = newNonce();
-  private readonly token = Buffer.from(newKeyString());
+  readonly #nonce = newNonce();
+  readonly #token = Buffer.from(newKeyString());
   #offer: KeyOffer | undefined;
+  readonly #identity: Identity;
+  readonly #masterKey: KeyObject | undefined;
 
-  constructor(
-    private readonly identity: Identity,
-    private readonly masterKey: KeyObject | undefined,
-  ) {}
+  constructor(identity: Identity, masterKey: KeyObject | undefined) {
+    this.#identity = identity;
+    this.#masterKey = masterKey;
+  }
 
   request(extraFields: Record<string, Packable | undefined>): Buffer {
-    const { id, keys, protocol } = this.identity;
-    const challenge = { ...this.#challenge(), ...algorithmFields(this.identity) };
-    const load = { cmd: "_auth", id, nonce: this.nonce, pub: keys.publicPem, ...challenge };
+    const { id, keys, protocol } = this.#identity;
+    const challenge = { ...this.#challenge(), ...algorithmFields(this.#identity) };
+    const load = { cmd: "_auth", id, nonce: this.#nonce, pub: keys.publicPem, ...challenge };
     return pack({ enc: "clear", load: { ...load, ...extraFields }, version: protocol });
   }
 
@@ -79,17 +81,17 @@ export class SignIn {
         remedy: "The master's log has the reason.",
       });
     }
-    if (body.text("nonce") !== this.nonce) throw untrusted("it answers another request");
+    if (body.text("nonce") !== this.#nonce) throw untrusted("it answers another request");
     const masterPem = body.text("pub_key");
-    const masterKey = this.masterKey ?? (masterPem === undefined ? undefined : createPublicKey(masterPem));
-    if (masterKey && !verify(masterKey, signed, signature, this.identity.algorithms.signing_algorithm)) {
+    const masterKey = this.#masterKey ?? (masterPem === undefined ? undefined : createPublicKey(masterPem));
+    if (masterKey && !verify(masterKey, signed, signature, this.#identity.algorithms.signing_algorithm)) {
       throw untrusted("it is not signed with the master's key");
     }
     const verdict = body.value("ret");
     if (verdict !== undefined) return { state: verdict === "full" ? "full" : verdict ? "pending" : "refused" };
     const publishPort = body.integer("publish_port");
     if (!masterKey || publishPort === undefined) throw untrusted("it lacks the master's key or port");
-    const { protocol, algorithms } = this.identity;
+    const { protocol, algorithms } = this.#identity;
     const { encryption_algorithm, symmetric_algorithm } = algorithms;
     const { shared, session } = isKeyExchange(encryption_algorithm)
       ? this.#exchangedKeys(body, masterKey)
@@ -110,11 +112,11 @@ export class SignIn {
 
   /** What only the master can answer. */
   #challenge(): Record<string, Buffer | undefined> {
-    const { id, keys, algorithms } = this.identity;
+    const { id, keys, algorithms } = this.#identity;
     const { encryption_algorithm: encryption, signing_algorithm: signing } = algorithms;
     if (!isKeyExchange(encryption))
-      return { token: this.masterKey && encryptOaep(this.masterKey, this.token, encryption) };
-    const handshake = { encryption, signing, id, nonce: Buffer.from(this.nonce), minionPem: keys.publicPem };
+      return { token: this.#masterKey && encryptOaep(this.#masterKey, this.#token, encryption) };
+    const handshake = { encryption, signing, id, nonce: Buffer.from(this.#nonce), minionPem: keys.publicPem };
     this.#offer = new KeyOffer(handshake, keys.privateKey);
     return this.#offer.fields;
   }
@@ -132,9 +134,9 @@ export class SignIn {
   }
 
   #decryptedKeys(body: Fields, masterKey: KeyObject, padding: Oaep): { shared: string; session: string | undefined } {
-    const { keys, protocol } = this.identity;
+    const { keys, protocol } = this.#identity;
     const decrypted = (name: string): Buffer => decryptOaep(keys.privateKey, required(body, name), padding);
-    if (this.masterKey && !decrypted("token").equals(this.token)) throw untrusted("its token is wrong");
+    if (this.#masterKey && !decrypted("token").equals(this.#token)) throw untrusted("its token is wrong");
     const shared = decrypted("aes");
     const digest = Buffer.from(createHash("sha256").update(shared).digest("hex"));
     if (!verifyX931(masterKey, digest, required(body, "sig"))) throw untrusted("its key is not signed");

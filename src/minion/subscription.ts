@@ -21,73 +21,75 @@ export class Subscription {
   connected = false;
   /** Resolves at the first handshake, or at once when the connection is not watched. */
   readonly established: Promise<void>;
-  private readonly socket: Subscriber;
+  readonly #socket: Subscriber;
 
   constructor(endpoint: string, id: string, options: SubscriptionOptions) {
     const { context, ipv6, filtering, reconnectMs = 200, watchConnection = true } = options;
-    this.socket = new Subscriber({ ...(context && { context }), ipv6, linger: 0, reconnectInterval: reconnectMs });
-    this.established = watchConnection ? this.watch() : Promise.resolve();
-    this.socket.subscribe(...(filtering ? ["broadcast", createHash("sha1").update(id).digest("hex")] : []));
-    this.socket.connect(endpoint);
+    this.#socket = new Subscriber({ ...(context && { context }), ipv6, linger: 0, reconnectInterval: reconnectMs });
+    this.established = watchConnection ? this.#watch() : Promise.resolve();
+    this.#socket.subscribe(...(filtering ? ["broadcast", createHash("sha1").update(id).digest("hex")] : []));
+    this.#socket.connect(endpoint);
   }
 
   /** Calls `receive` with each message, in order, until the subscription is closed. */
   async listen(receive: (message: Buffer) => Promise<void>): Promise<void> {
-    for await (const frames of this.socket) await receive(frames.at(-1) as Buffer);
+    for await (const frames of this.#socket) await receive(frames.at(-1) as Buffer);
   }
 
   close(): void {
     this.connected = false;
-    this.socket.close();
+    this.#socket.close();
   }
 
-  private watch(): Promise<void> {
+  #watch(): Promise<void> {
     return new Promise((resolve) => {
-      this.socket.events.on("disconnect", () => {
+      this.#socket.events.on("disconnect", () => {
         this.connected = false;
       });
-      this.socket.events.on("handshake", () => {
-        this.connected = !this.socket.closed;
+      this.#socket.events.on("handshake", () => {
+        this.connected = !this.#socket.closed;
         resolve();
       });
-      this.socket.events.on("end", () => resolve());
+      this.#socket.events.on("end", () => resolve());
     });
   }
 }
 
 /** Opens publications by a Salt minion's rules, so that one which a real minion would drop is dropped here too. */
 export class PublicationReader {
-  private serialKey: Crypticle | undefined;
-  private lastSerial: number | bigint = 0;
+  #serialKey: Crypticle | undefined;
+  #lastSerial: number | bigint = 0;
+  readonly #session: Session;
+  readonly #signInAgain: () => Promise<unknown>;
 
-  constructor(
-    private readonly session: Session,
-    private readonly signInAgain: () => Promise<unknown>,
-  ) {}
+  constructor(session: Session, signInAgain: () => Promise<unknown>) {
+    this.#session = session;
+    this.#signInAgain = signInAgain;
+  }
 
   /** `undefined` for a message that is not meant for minions, such as the watchdog's beacon. */
   async open(message: Buffer): Promise<Dict | undefined> {
     const envelope = Fields.parse(message);
     const blob = envelope?.text("enc") === "aes" ? envelope.bytes("load") : undefined;
     if (!blob) return undefined;
-    let plain = this.session.shared?.open(blob);
+    let plain = this.#session.shared?.open(blob);
     if (!plain) {
-      await this.signInAgain();
-      plain = this.session.shared?.open(blob);
+      await this.#signInAgain();
+      plain = this.#session.shared?.open(blob);
     }
     const load = plain && unpack(plain);
     if (!isDict(load)) throw new Error("dropped a publication that does not open with the master's key");
-    this.checkSerial(load);
+    this.#checkSerial(load);
     return load;
   }
 
-  private checkSerial(load: Dict): void {
+  #checkSerial(load: Dict): void {
     const serial = load.get("serial");
     if (typeof serial !== "number" && typeof serial !== "bigint") return;
-    if (this.serialKey === this.session.shared && serial <= this.lastSerial) {
-      throw new Error(`dropped a publication whose serial ${serial} does not follow ${this.lastSerial}`);
+    if (this.#serialKey === this.#session.shared && serial <= this.#lastSerial) {
+      throw new Error(`dropped a publication whose serial ${serial} does not follow ${this.#lastSerial}`);
     }
-    this.serialKey = this.session.shared;
-    this.lastSerial = serial;
+    this.#serialKey = this.#session.shared;
+    this.#lastSerial = serial;
   }
 }

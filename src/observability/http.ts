@@ -21,12 +21,12 @@ export class HealthServer {
   readonly #server: Server;
   readonly #sockets = new Set<Socket>();
   readonly #warn;
+  readonly #checks: Checks;
+  readonly #metrics: Metrics;
 
-  constructor(
-    private readonly checks: Checks,
-    private readonly metrics: Metrics,
-    log: Logger,
-  ) {
+  constructor(checks: Checks, metrics: Metrics, log: Logger) {
+    this.#checks = checks;
+    this.#metrics = metrics;
     this.#warn = throttled(log);
     this.#server = createServer((request, response) => void this.#serve(request, response));
     this.#server.setTimeout(REQUEST_TIMEOUT_MS);
@@ -70,15 +70,15 @@ export class HealthServer {
     const show = (verdict: Verdict) => present(verdict, json ? "json" : options.has("verbose") ? "verbose" : "brief");
     switch (path) {
       case "/livez":
-        return show(this.checks.liveness());
+        return show(this.#checks.liveness());
       case "/readyz":
       case "/healthz": {
-        const answer = show(this.checks.readiness());
+        const answer = show(this.#checks.readiness());
         // On a 404, HAProxy's disable-on-404 sends no new connections and keeps the open ones.
         return answer.status === 503 && options.get("unready") === "404" ? { ...answer, status: 404 } : answer;
       }
       case "/metrics":
-        return { status: 200, ...(await this.metrics.scrape()) };
+        return { status: 200, ...(await this.#metrics.scrape()) };
       default:
         return plain(404, "not found; try /livez, /readyz, /healthz or /metrics");
     }

@@ -33,28 +33,28 @@ interface Plan {
 
 /** Compiles pillar of plain YAML as Salt would, and declines all other. */
 export class PillarCompiler {
-  private readonly disk: PillarDisk;
-  private readonly settings: PillarSettings;
-  private readonly topVersions = new WeakMap<Top, number>();
-  private lastTopVersion = 0;
+  readonly #disk: PillarDisk;
+  readonly #settings: PillarSettings;
+  readonly #topVersions = new WeakMap<Top, number>();
+  #lastTopVersion = 0;
+  readonly #rootDisk: RootDisk;
+  readonly #budgetBytes: number;
 
   /** A pillar whose files come to more than `budgetBytes` is given up as heavy. */
-  constructor(
-    settings: PillarSettings,
-    private readonly rootDisk: RootDisk,
-    private readonly budgetBytes = Infinity,
-  ) {
-    this.disk = new PillarDisk(rootDisk, budgetBytes);
-    this.settings = { ...settings, maxAliasNodes: Math.min(settings.maxAliasNodes, budgetBytes / BYTES_PER_NODE) };
+  constructor(settings: PillarSettings, rootDisk: RootDisk, budgetBytes = Infinity) {
+    this.#rootDisk = rootDisk;
+    this.#budgetBytes = budgetBytes;
+    this.#disk = new PillarDisk(rootDisk, budgetBytes);
+    this.#settings = { ...settings, maxAliasNodes: Math.min(settings.maxAliasNodes, budgetBytes / BYTES_PER_NODE) };
   }
 
   /** Throws `RootError` or `ForeignMount`. Neither is remembered, since no file need change with the cure. */
   compile(request: PillarRequest): PillarOutcome {
     try {
-      const roots = new PillarRoots(this.settings, this.rootDisk, request);
-      const outcome = orGiveUp(() => this.attempt(request, roots));
+      const roots = new PillarRoots(this.#settings, this.#rootDisk, request);
+      const outcome = orGiveUp(() => this.#attempt(request, roots));
       // A root that has gone has no top file, which would give an empty pillar.
-      for (const root of roots.needed()) requireRoot(this.rootDisk, root);
+      for (const root of roots.needed()) requireRoot(this.#rootDisk, root);
       return outcome;
     } catch (error) {
       if (error instanceof RootError || error instanceof ForeignMount) throw error;
@@ -62,37 +62,37 @@ export class PillarCompiler {
     }
   }
 
-  private attempt(request: PillarRequest, roots: PillarRoots): PillarOutcome {
-    const { settings } = this;
+  #attempt(request: PillarRequest, roots: PillarRoots): PillarOutcome {
+    const settings = this.#settings;
     const { pillarenv, dynamicEnv } = roots;
-    const openTree = () => new PillarTree(roots, this.disk, settings, this.budgetBytes);
+    const openTree = () => new PillarTree(roots, this.#disk, settings, this.#budgetBytes);
 
     let envs = roots.environments;
     if (pillarenv) envs = envs.filter((env) => env === pillarenv);
     else if (settings.mergeStrategy === "none") envs = envs.filter((env) => env === (request.saltenv || "base"));
-    const top = this.disk.remember(
+    const top = this.#disk.remember(
       JSON.stringify(["top", dynamicEnv, envs]),
       () => orGiveUp(() => readTop(openTree(), envs, settings.topFile)),
       (made) => ("kind" in made ? 0 : made.targetCount * TARGET_BYTES),
     );
     if ("kind" in top) return top;
 
-    const plan = this.plan(top, request, pillarenv);
+    const plan = this.#plan(top, request, pillarenv);
     if (request.override) {
-      if (request.override.length > this.budgetBytes) return { kind: "heavy" };
+      if (request.override.length > this.#budgetBytes) return { kind: "heavy" };
       // Releases differ on what the top file then sees of the override.
       if (settings.extPillarFirst) decline("ext_pillar_first is set and the minion sent pillar overrides");
-      return this.assemble(plan, openTree(), unpack(Buffer.from(request.override), MAX_DECODED_VALUES) as Dict);
+      return this.#assemble(plan, openTree(), unpack(Buffer.from(request.override), MAX_DECODED_VALUES) as Dict);
     }
-    if (!this.topVersions.has(top)) this.topVersions.set(top, ++this.lastTopVersion);
-    return this.disk.remember(
-      JSON.stringify([this.topVersions.get(top), plan.environments.map(({ env, names }) => [env, names])]),
-      () => orGiveUp(() => this.assemble(plan, openTree(), new Map())),
+    if (!this.#topVersions.has(top)) this.#topVersions.set(top, ++this.#lastTopVersion);
+    return this.#disk.remember(
+      JSON.stringify([this.#topVersions.get(top), plan.environments.map(({ env, names }) => [env, names])]),
+      () => orGiveUp(() => this.#assemble(plan, openTree(), new Map())),
       (made) => (made.kind === "compiled" ? made.pillar.length : 0),
     );
   }
 
-  private plan(top: Top, request: PillarRequest, pillarenv: string | null): Plan {
+  #plan(top: Top, request: PillarRequest, pillarenv: string | null): Plan {
     let grains: Dict | undefined;
     const minion = {
       id: request.id,
@@ -104,20 +104,20 @@ export class PillarCompiler {
       pillar: new Map(),
     };
     const environments: Plan["environments"] = [];
-    for (const env of new Set([...this.settings.envOrder, ...top.environments.keys()])) {
+    for (const env of new Set([...this.#settings.envOrder, ...top.environments.keys()])) {
       const targets = top.environments.get(env);
       if (!targets || (pillarenv && env !== pillarenv)) continue;
       environments.push({
         env,
-        names: namesFor(targets, minion, this.settings),
+        names: namesFor(targets, minion, this.#settings),
         optional: top.optional.get(env),
       });
     }
     return { environments, emptyEntry: top.emptyEntry };
   }
 
-  private assemble(plan: Plan, tree: PillarTree, override: Dict): PillarOutcome {
-    const { settings } = this;
+  #assemble(plan: Plan, tree: PillarTree, override: Dict): PillarOutcome {
+    const settings = this.#settings;
     const errors: string[] = [];
     const problems: string[] = [];
     let pillar: Dict = new Map(override);

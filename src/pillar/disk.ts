@@ -26,69 +26,71 @@ interface Watched {
 
 /** Reads the pillar tree, and keeps what was read or worked out from it until `stat` shows a change. */
 export class PillarDisk {
-  private readonly sources = new SizedCache<Watched>(MAX_SOURCE_BYTES);
-  private readonly results = new SizedCache<{ value: unknown; dependencies: Map<string, number> }>(MAX_RESULT_BYTES);
-  private dependencies: Map<string, number> | undefined;
-  private lastVersion = 0;
+  readonly #sources = new SizedCache<Watched>(MAX_SOURCE_BYTES);
+  readonly #results = new SizedCache<{ value: unknown; dependencies: Map<string, number> }>(MAX_RESULT_BYTES);
+  #dependencies: Map<string, number> | undefined;
+  #lastVersion = 0;
+  readonly #disk: RootDisk;
+  readonly #maxFileBytes: number;
 
-  constructor(
-    private readonly disk: RootDisk,
-    private readonly maxFileBytes: number,
-  ) {}
+  constructor(disk: RootDisk, maxFileBytes: number) {
+    this.#disk = disk;
+    this.#maxFileBytes = maxFileBytes;
+  }
 
   /** Undefined where there is nothing. Throws for what is there but cannot be read. */
   read(path: string): Source | undefined {
-    const source = this.current(path);
-    this.dependencies?.set(path, source?.version ?? 0);
+    const source = this.#current(path);
+    this.#dependencies?.set(path, source?.version ?? 0);
     return source;
   }
 
   /** Runs `compute` again only once something that it has `read` has changed. Calls do not nest. */
   remember<T>(key: string, compute: () => T, sizeOf: (value: T) => number): T {
-    const known = this.results.get(key);
-    if (known && this.unchanged(known.dependencies)) return known.value as T;
+    const known = this.#results.get(key);
+    if (known && this.#unchanged(known.dependencies)) return known.value as T;
     const dependencies = new Map<string, number>();
-    this.dependencies = dependencies;
+    this.#dependencies = dependencies;
     try {
       const value = compute();
-      this.results.set(key, { value, dependencies }, sizeOf(value) + dependencies.size * DEPENDENCY_BYTES);
+      this.#results.set(key, { value, dependencies }, sizeOf(value) + dependencies.size * DEPENDENCY_BYTES);
       return value;
     } finally {
-      this.dependencies = undefined;
+      this.#dependencies = undefined;
     }
   }
 
-  private unchanged(dependencies: Map<string, number>): boolean {
-    for (const [path, version] of dependencies) if ((this.current(path)?.version ?? 0) !== version) return false;
+  #unchanged(dependencies: Map<string, number>): boolean {
+    for (const [path, version] of dependencies) if ((this.#current(path)?.version ?? 0) !== version) return false;
     return true;
   }
 
-  private current(path: string): Source | undefined {
-    const stats = this.disk.stat(path);
+  #current(path: string): Source | undefined {
+    const stats = this.#disk.stat(path);
     if (!stats || !(stats.isFile() || stats.isDirectory())) {
-      this.sources.delete(path);
+      this.#sources.delete(path);
       return undefined;
     }
-    const known = this.sources.get(path);
+    const known = this.#sources.get(path);
     if (known?.stamp.matches(stats)) return known.source;
 
     const stamp = new Stamp(stats);
-    const fresh = { version: known?.source.version, ...this.load(path, stats) };
+    const fresh = { version: known?.source.version, ...this.#load(path, stats) };
     const source =
-      known && isDeepStrictEqual(known.source, fresh) ? known.source : { ...fresh, version: ++this.lastVersion };
-    this.sources.set(path, { source, stamp }, source.bytes?.length ?? stats.size);
+      known && isDeepStrictEqual(known.source, fresh) ? known.source : { ...fresh, version: ++this.#lastVersion };
+    this.#sources.set(path, { source, stamp }, source.bytes?.length ?? stats.size);
     return source;
   }
 
-  private load(path: string, stats: Stats): Omit<Source, "version"> {
+  #load(path: string, stats: Stats): Omit<Source, "version"> {
     if (stats.isFile()) {
-      return stats.size > this.maxFileBytes
+      return stats.size > this.#maxFileBytes
         ? { size: stats.size }
-        : { size: stats.size, bytes: this.disk.readWhole(path) };
+        : { size: stats.size, bytes: this.#disk.readWhole(path) };
     }
     const children = new Map<string, boolean>();
-    for (const entry of this.disk.list(path) ?? []) {
-      const target = entry.isSymbolicLink() ? this.disk.stat(`${path}/${entry.name}`) : entry;
+    for (const entry of this.#disk.list(path) ?? []) {
+      const target = entry.isSymbolicLink() ? this.#disk.stat(`${path}/${entry.name}`) : entry;
       children.set(entry.name, target?.isDirectory() ?? false);
     }
     return { size: 0, children };

@@ -45,62 +45,63 @@ interface Parts extends Runtime {
 
 /** Answers `_pillar`: compiles plain YAML itself, and hands the rest to Salt. */
 export class PillarService {
-  private readonly saltOption: string | undefined;
+  readonly #saltOption: string | undefined;
   /** Minions for which `pillar_cache` may hold a pillar that was compiled while a root went away. */
-  private readonly suspect = new Set<string>();
-  private readonly thread: PillarThread;
-  private readonly pillars;
+  readonly #suspect = new Set<string>();
+  readonly #thread: PillarThread;
+  readonly #pillars;
   /** A broken file fails for every minion, so each problem is logged once in an interval. */
-  private logged = { since: 0, problems: new Set<string>() };
+  #logged = { since: 0, problems: new Set<string>() };
+  readonly #parts: Parts;
+  readonly #roots: PillarRoots;
 
-  constructor(
-    private readonly parts: Parts,
-    private readonly roots: PillarRoots,
-  ) {
+  constructor(parts: Parts, roots: PillarRoots) {
+    this.#parts = parts;
+    this.#roots = roots;
     const { timeout_seconds, queue } = parts.config.brine.pillar;
     const { pillar, cachedir } = roots.settings;
-    this.saltOption = optionNeedingSalt(parts.config);
-    this.thread = new PillarThread(
+    this.#saltOption = optionNeedingSalt(parts.config);
+    this.#thread = new PillarThread(
       pillar,
       { cachedir, history: roots.history },
       { timeoutSeconds: timeout_seconds, maxWaiting: queue },
     );
-    parts.onStop(() => this.thread.stop());
+    parts.onStop(() => this.#thread.stop());
     const help = "Pillar requests, by outcome: native, errors (native, with _errors), salt (handed over) or failed.";
-    this.pillars = parts.metrics.counter("brine_pillars_total", help, ["outcome"]);
+    this.#pillars = parts.metrics.counter("brine_pillars_total", help, ["outcome"]);
   }
 
   async answer({ id, load: sent }: MinionRequest): Promise<Raw> {
-    const load = this.corrected(id, sent);
-    const refusal = whyRefused(load, this.parts.config);
+    const load = this.#corrected(id, sent);
+    const refusal = whyRefused(load, this.#parts.config);
     if (refusal) {
-      this.parts.refusals.refused("pillar-request", `refused a pillar request: ${refusal}`, { id });
-      return new Raw(this.failure(`The master refused this pillar request: ${refusal}`));
+      this.#parts.refusals.refused("pillar-request", `refused a pillar request: ${refusal}`, { id });
+      return new Raw(this.#failure(`The master refused this pillar request: ${refusal}`));
     }
     const request = readRequest(id, load);
     let pillar: Buffer;
     try {
-      pillar = await this.pillarFrom(await this.compile(request, load), id, load);
+      pillar = await this.#pillarFrom(await this.#compile(request, load), id, load);
     } catch (error) {
       if (!(error instanceof RootError)) throw error;
-      this.logProblem(id, error.message);
-      pillar = this.failure(`The master could not compile this pillar: ${error.message}`);
+      this.#logProblem(id, error.message);
+      pillar = this.#failure(`The master could not compile this pillar: ${error.message}`);
     }
-    this.remember(request, load, pillar);
+    this.#remember(request, load, pillar);
     return new Raw(pillar);
   }
 
-  private async compile(request: PillarRequest, load: Fields): Promise<PillarOutcome> {
-    const reason = this.whyNotNative(load);
+  async #compile(request: PillarRequest, load: Fields): Promise<PillarOutcome> {
+    const reason = this.#whyNotNative(load);
     if (reason) return { kind: "declined", reason };
-    const outcome = await this.roots.run("smallPillar", request);
+    const outcome = await this.#roots.run("smallPillar", request);
     if (outcome.kind !== "heavy") return outcome;
-    return this.thread.compile(request).catch((error) => this.roots.recover(error, "largePillar", request));
+    return this.#thread.compile(request).catch((error) => this.#roots.recover(error, "largePillar", request));
   }
 
   /** The load as Salt compiles it: the `id` grain is the proven id, and an `ext` that is not allowed is dropped. */
-  private corrected(id: string, load: Fields): Fields {
-    const { config, refusals } = this.parts;
+  #corrected(id: string, load: Fields): Fields {
+    const { config, refusals } = this.#parts;
     const ext = load.value("ext");
     const isAllowed = (name: unknown) => config.salt.on_demand_ext_pillar.some((allowed) => allowed === name);
     if (pyTruthy(ext) && !(isDict(ext) && [...ext.keys()].every(isAllowed))) {
@@ -112,47 +113,47 @@ export class PillarService {
     return Fields.parse(pack(load.toMap().set("grains", grains.toMap().set("id", id)))) as Fields;
   }
 
-  private whyNotNative(load: Fields): string | undefined {
-    if (this.saltOption) return `the option ${this.saltOption} is set`;
+  #whyNotNative(load: Fields): string | undefined {
+    if (this.#saltOption) return `the option ${this.#saltOption} is set`;
     if (pyTruthy(load.value("ext"))) return "the minion asked for an on-demand ext_pillar";
     const odd = ["saltenv", "env", "pillarenv"].find((name) => typeof (load.value(name) ?? "") !== "string");
     return odd && `${odd} is not text`;
   }
 
-  private async pillarFrom(outcome: PillarOutcome, id: string, load: Fields): Promise<Buffer> {
-    const { delegate, log, refusals } = this.parts;
+  async #pillarFrom(outcome: PillarOutcome, id: string, load: Fields): Promise<Buffer> {
+    const { delegate, log, refusals } = this.#parts;
     switch (outcome.kind) {
       case "compiled": {
         const { pillar, problems } = outcome;
-        for (const problem of problems) this.logProblem(id, problem);
-        this.pillars.labels(problems.length > 0 ? "errors" : "native").inc();
+        for (const problem of problems) this.#logProblem(id, problem);
+        this.#pillars.labels(problems.length > 0 ? "errors" : "native").inc();
         return Buffer.from(pillar.buffer, pillar.byteOffset, pillar.length);
       }
       case "declined":
         if (!delegate.pillar) {
-          this.logProblem(id, `${outcome.reason}. Only Salt can compile that. ${HOW_TO_GET_SALT}`);
-          return this.failure(`This pillar needs Salt on the master, and there is none: ${outcome.reason}`);
+          this.#logProblem(id, `${outcome.reason}. Only Salt can compile that. ${HOW_TO_GET_SALT}`);
+          return this.#failure(`This pillar needs Salt on the master, and there is none: ${outcome.reason}`);
         }
         log.debug({ id, reason: outcome.reason }, "a pillar goes to Salt");
-        return this.askSalt(delegate.pillar, id, load);
+        return this.#askSalt(delegate.pillar, id, load);
       case "refused":
         if (outcome.limit) refusals.pastLimit(outcome.limit, "refused a pillar file", { id });
-        this.logProblem(id, outcome.reason);
-        return this.failure(`The master could not compile this pillar: ${outcome.reason}`);
+        this.#logProblem(id, outcome.reason);
+        return this.#failure(`The master could not compile this pillar: ${outcome.reason}`);
       case "heavy":
         throw new Error("the pillar thread gave up, though it has no budget");
     }
   }
 
   /** Salt takes a root that it cannot read for an empty one, so its folders are tried before and after. */
-  private async askSalt(salt: NonNullable<SaltDelegate["pillar"]>, id: string, load: Fields): Promise<Buffer> {
-    const { roots } = this;
+  async #askSalt(salt: NonNullable<SaltDelegate["pillar"]>, id: string, load: Fields): Promise<Buffer> {
+    const roots = this.#roots;
     const name = (field: string) => (pyTruthy(load.value(field)) ? pyStr(load.value(field) ?? null) : null);
     const environments = { saltenv: name(load.has("saltenv") ? "saltenv" : "env"), pillarenv: name("pillarenv") };
     const { mayHang } = await roots.run("pillarFolders", environments);
-    const wait_seconds = mayHang ? this.parts.config.brine.roots.timeout_seconds : null;
+    const wait_seconds = mayHang ? this.#parts.config.brine.roots.timeout_seconds : null;
     const call = load.toMap().set("brine", { wait_seconds, roots: roots.expanded(roots.settings.pillar.roots) });
-    if (this.suspect.delete(id)) call.set("clean_cache", true);
+    if (this.#suspect.delete(id)) call.set("clean_cache", true);
     const pillar = await salt(id, pack(call));
     const [path, problem] =
       withErrors(pillar)
@@ -164,20 +165,20 @@ export class PillarService {
       throw fault;
     }
     await roots.run("pillarFolders", environments).catch((error) => {
-      this.suspect.add(id);
+      this.#suspect.add(id);
       throw error;
     });
-    this.pillars.labels("salt").inc();
+    this.#pillars.labels("salt").inc();
     return pillar;
   }
 
-  private failure(error: string): Buffer {
-    this.pillars.labels("failed").inc();
+  #failure(error: string): Buffer {
+    this.#pillars.labels("failed").inc();
     return pack({ _errors: [error] });
   }
 
-  private remember(request: PillarRequest & { grains: Buffer }, load: Fields, pillar: Buffer): void {
-    const { config, data, bus, dialect, keys, salt } = this.parts;
+  #remember(request: PillarRequest & { grains: Buffer }, load: Fields, pillar: Buffer): void {
+    const { config, data, bus, dialect, keys, salt } = this.#parts;
     const { id } = request;
     // A key that was removed meanwhile has had its data removed too.
     if (!config.salt.minion_data_cache || !keys.accepted(id)) return;
@@ -193,13 +194,13 @@ export class PillarService {
     if (config.salt.minion_data_cache_events) bus.fire(`minion/refresh/${id}`, { "Minion data cache refresh": id });
   }
 
-  private logProblem(id: string, problem: string): void {
+  #logProblem(id: string, problem: string): void {
     const now = performance.now();
-    if (now - this.logged.since > PROBLEM_INTERVAL_MS) this.logged = { since: now, problems: new Set() };
-    const { problems } = this.logged;
+    if (now - this.#logged.since > PROBLEM_INTERVAL_MS) this.#logged = { since: now, problems: new Set() };
+    const { problems } = this.#logged;
     if (problems.has(problem) || problems.size >= MAX_PROBLEMS_PER_INTERVAL) return;
     problems.add(problem);
-    this.parts.log.error({ id }, `pillar error: ${problem}`);
+    this.#parts.log.error({ id }, `pillar error: ${problem}`);
   }
 }
 

@@ -22,42 +22,53 @@ interface Loaded {
 /** Loads the SLS files of one environment for one compile, following includes. */
 export class SlsLoader {
   /** Each file's own data. A file met again gives this, without what it includes, which also ends cycles. */
-  private readonly seen = new Map<string, Value>();
+  readonly #seen = new Map<string, Value>();
+  readonly #tree: PillarTree;
+  readonly #env: string;
+  readonly #optional: ReadonlySet<string> | undefined;
+  readonly #settings: PillarSettings;
+  readonly #problems: string[];
 
   /** `problems` collects what the log should say. */
   constructor(
-    private readonly tree: PillarTree,
-    private readonly env: string,
-    private readonly optional: ReadonlySet<string> | undefined,
-    private readonly settings: PillarSettings,
-    private readonly problems: string[],
-  ) {}
+    tree: PillarTree,
+    env: string,
+    optional: ReadonlySet<string> | undefined,
+    settings: PillarSettings,
+    problems: string[],
+  ) {
+    this.#tree = tree;
+    this.#env = env;
+    this.#optional = optional;
+    this.#settings = settings;
+    this.#problems = problems;
+  }
 
   load(name: string, depth = 0): Loaded {
-    const file = this.tree.sls(name, this.env);
+    const file = this.#tree.sls(name, this.#env);
     if (!file) {
-      if (this.optional?.has(name) || this.tree.roots.of(this.env).length === 0) return { state: null, errors: [] };
-      this.seen.set(name, null);
-      return this.failed(
+      if (this.#optional?.has(name) || this.#tree.roots.of(this.#env).length === 0) return { state: null, errors: [] };
+      this.#seen.set(name, null);
+      return this.#failed(
         new Map(),
-        `Specified SLS '${name}' in environment '${this.env}' is not available on the salt master`,
+        `Specified SLS '${name}' in environment '${this.#env}' is not available on the salt master`,
       );
     }
     const { rendered, label } = file;
     if ("fault" in rendered) {
       // Without pillar_safe_render_error the minion gets Python's own account of the fault.
-      if (rendered.fault !== "invalid" || !this.settings.safeRenderError) decline(`${label}: ${rendered.reason}`);
-      this.seen.set(name, null);
-      this.problems.push(`${label}: ${rendered.reason}`);
+      if (rendered.fault !== "invalid" || !this.#settings.safeRenderError) decline(`${label}: ${rendered.reason}`);
+      this.#seen.set(name, null);
+      this.#problems.push(`${label}: ${rendered.reason}`);
       return { state: null, errors: [`Rendering SLS '${name}' failed. Please see master log for details.`] };
     }
     const state = deepCopy(rendered.value, OrderedDict);
-    this.seen.set(name, state);
-    if (!(state instanceof Map)) return this.failed(state, `SLS '${name}' does not render to a dictionary`);
+    this.#seen.set(name, state);
+    if (!(state instanceof Map)) return this.#failed(state, `SLS '${name}' does not render to a dictionary`);
     const includes = state.get("include");
     if (includes === undefined) return { state, errors: [] };
     if (!Array.isArray(includes))
-      return this.failed(state, `Include Declaration in SLS '${name}' is not formed as a list`);
+      return this.#failed(state, `Include Declaration in SLS '${name}' is not formed as a list`);
     state.delete("include");
     // A name such as `..a` in the file a.sls leads to the same file under an ever longer name.
     if (depth > MAX_INCLUDE_DEPTH)
@@ -65,16 +76,16 @@ export class SlsLoader {
         kind: "refused",
         reason: `${label}: includes are nested more than ${MAX_INCLUDE_DEPTH} deep`,
       });
-    return this.withIncludes(name, file, state, includes, depth);
+    return this.#withIncludes(name, file, state, includes, depth);
   }
 
-  private failed(state: Value, error: string): Loaded {
-    this.problems.push(error);
+  #failed(state: Value, error: string): Loaded {
+    this.#problems.push(error);
     return { state, errors: [error] };
   }
 
-  private withIncludes(name: string, file: SlsFile, own: Dict, includes: Value[], depth: number): Loaded {
-    const { includesOverride } = this.settings;
+  #withIncludes(name: string, file: SlsFile, own: Dict, includes: Value[], depth: number): Loaded {
+    const { includesOverride } = this.#settings;
     const errors: string[] = [];
     const parts: Dict[] = [];
     let state = own;
@@ -82,26 +93,26 @@ export class SlsLoader {
     let lastErrors: string[] = [];
     for (const entry of includes) {
       const { pattern, keys } = readInclude(entry, file.label);
-      for (const included of this.resolve(pattern, name, file)) {
-        let part = this.seen.get(included);
+      for (const included of this.#resolve(pattern, name, file)) {
+        let part = this.#seen.get(included);
         if (part === undefined) ({ state: part, errors: lastErrors } = this.load(included, depth + 1));
         errors.push(...lastErrors);
         if (!pyTruthy(part)) continue;
         const nested = keys.reduceRight<Value>((inner, key) => new Map([[key, inner]]), part);
         if (!(nested instanceof Map)) decline(`${file.label}: it includes '${included}', which is not a mapping`);
-        if (includesOverride) state = mergePillar(state, nested, this.settings);
+        if (includesOverride) state = mergePillar(state, nested, this.#settings);
         else parts.push(nested);
       }
     }
-    return { state: [...parts, state].reduce((all, part) => mergePillar(all, part, this.settings)), errors };
+    return { state: [...parts, state].reduce((all, part) => mergePillar(all, part, this.#settings)), errors };
   }
 
   /** Salt looks an include up twice, without its leading dots and relative to the file, and takes what both find. */
-  private resolve(pattern: string, from: string, file: SlsFile): string[] {
+  #resolve(pattern: string, from: string, file: SlsFile): string[] {
     const folder = file.path.endsWith("/init.sls") ? from.split(".") : from.split(".").slice(0, -1);
     const full = pattern.startsWith(".") ? [...folder, pattern.slice(1)].join(".") : pattern;
     const names = [pattern.replace(/^\.+/, "").replaceAll("/", "."), full].flatMap((glob) =>
-      this.tree.namesMatching(glob, this.env),
+      this.#tree.namesMatching(glob, this.#env),
     );
     return names.length > 0 ? names : [full];
   }

@@ -31,91 +31,98 @@ interface Job {
 
 /** Compiles large pillars away from the main thread, one after another. Started on first need. */
 export class PillarThread {
-  private worker: Worker | undefined;
+  #worker: Worker | undefined;
   /** By round, then oldest first. The worker has been sent the first `sent` of them. */
-  private readonly jobs: Job[] = [];
-  private sent = 0;
+  readonly #jobs: Job[] = [];
+  #sent = 0;
   readonly #nextRounds = new Map<string, number>();
-  private timer: NodeJS.Timeout | undefined;
+  #timer: NodeJS.Timeout | undefined;
+  readonly #settings: PillarSettings;
+  readonly #disk: { cachedir: string; history: RootHistory };
+  readonly #limits: { timeoutSeconds: number; maxWaiting: number };
 
   constructor(
-    private readonly settings: PillarSettings,
-    private readonly disk: { cachedir: string; history: RootHistory },
-    private readonly limits: { timeoutSeconds: number; maxWaiting: number },
-  ) {}
+    settings: PillarSettings,
+    disk: { cachedir: string; history: RootHistory },
+    limits: { timeoutSeconds: number; maxWaiting: number },
+  ) {
+    this.#settings = settings;
+    this.#disk = disk;
+    this.#limits = limits;
+  }
 
   /** Rejects as `PillarCompiler.compile` throws. */
   async compile(request: PillarRequest): Promise<PillarOutcome> {
-    const { timeoutSeconds, maxWaiting } = this.limits;
-    if (this.jobs.length >= maxWaiting) {
+    const { timeoutSeconds, maxWaiting } = this.#limits;
+    if (this.#jobs.length >= maxWaiting) {
       const reason = `${maxWaiting} large pillars are already waiting (brine.pillar.queue)`;
       return { kind: "refused", reason };
     }
     const reply = await new Promise<ThreadReply>((settle) => {
-      if (this.jobs.length === 0) this.#nextRounds.clear();
-      const round = Math.max(this.jobs[this.sent - 1]?.round ?? 0, this.#nextRounds.get(request.id) ?? 0);
+      if (this.#jobs.length === 0) this.#nextRounds.clear();
+      const round = Math.max(this.#jobs[this.#sent - 1]?.round ?? 0, this.#nextRounds.get(request.id) ?? 0);
       this.#nextRounds.set(request.id, round + 1);
-      const place = this.jobs.findLastIndex((job) => job.round <= round) + 1;
-      this.jobs.splice(place, 0, { request, settle, round, deadline: performance.now() + timeoutSeconds * 1000 });
-      this.advance();
+      const place = this.#jobs.findLastIndex((job) => job.round <= round) + 1;
+      this.#jobs.splice(place, 0, { request, settle, round, deadline: performance.now() + timeoutSeconds * 1000 });
+      this.#advance();
     });
     if (reply.kind === "failed") throw toError(reply.failure);
     return reply;
   }
 
   stop(): void {
-    for (const job of this.jobs.splice(0)) job.settle({ kind: "refused", reason: "the master is stopping" });
-    this.endWorker();
+    for (const job of this.#jobs.splice(0)) job.settle({ kind: "refused", reason: "the master is stopping" });
+    this.#endWorker();
   }
 
-  private advance(): void {
-    for (const { request } of this.jobs.slice(this.sent, MAX_IN_FLIGHT)) {
-      this.worker ??= this.startWorker();
+  #advance(): void {
+    for (const { request } of this.#jobs.slice(this.#sent, MAX_IN_FLIGHT)) {
+      this.#worker ??= this.#startWorker();
       // A view would take the whole of its buffer along.
       const override = request.override && new Uint8Array(request.override);
       const copy = { ...request, grains: new Uint8Array(request.grains), override };
-      this.worker.postMessage({ request: copy, facts: this.disk.history.facts } satisfies ThreadRequest);
-      this.sent++;
+      this.#worker.postMessage({ request: copy, facts: this.#disk.history.facts } satisfies ThreadRequest);
+      this.#sent++;
     }
-    clearTimeout(this.timer);
-    const [first] = this.jobs;
-    const late = `its YAML was not compiled within ${this.limits.timeoutSeconds} s (brine.pillar.timeout_seconds)`;
-    this.timer = first
-      ? setTimeout(() => this.abandon(late), first.deadline - performance.now())
-      : setTimeout(() => this.endWorker(), IDLE_MS).unref();
+    clearTimeout(this.#timer);
+    const [first] = this.#jobs;
+    const late = `its YAML was not compiled within ${this.#limits.timeoutSeconds} s (brine.pillar.timeout_seconds)`;
+    this.#timer = first
+      ? setTimeout(() => this.#abandon(late), first.deadline - performance.now())
+      : setTimeout(() => this.#endWorker(), IDLE_MS).unref();
   }
 
-  private startWorker(): Worker {
-    const workerData: ThreadData = { settings: settingsToSend(this.settings), cachedir: this.disk.cachedir };
+  #startWorker(): Worker {
+    const workerData: ThreadData = { settings: settingsToSend(this.#settings), cachedir: this.#disk.cachedir };
     const worker = new Worker(new URL("./thread-main.js", import.meta.url), { workerData });
     worker.on("message", (outcome: ThreadReply) => {
-      if (worker !== this.worker) return;
-      this.sent--;
-      this.jobs.shift()?.settle(outcome);
-      this.advance();
+      if (worker !== this.#worker) return;
+      this.#sent--;
+      this.#jobs.shift()?.settle(outcome);
+      this.#advance();
     });
     worker.on("error", (error) => {
-      if (worker === this.worker) this.abandon(`the pillar thread failed: ${error.message}`);
+      if (worker === this.#worker) this.#abandon(`the pillar thread failed: ${error.message}`);
     });
     worker.unref();
     return worker;
   }
 
   /** Fails the job in hand and any that are overdue. A new thread takes the rest. */
-  private abandon(reason: string): void {
-    this.endWorker();
+  #abandon(reason: string): void {
+    this.#endWorker();
     const now = performance.now();
-    for (const [place, job] of this.jobs.splice(0).entries()) {
+    for (const [place, job] of this.#jobs.splice(0).entries()) {
       if (place === 0 || job.deadline <= now) job.settle({ kind: "refused", reason });
-      else this.jobs.push(job);
+      else this.#jobs.push(job);
     }
-    this.advance();
+    this.#advance();
   }
 
-  private endWorker(): void {
-    clearTimeout(this.timer);
-    void this.worker?.terminate();
-    this.worker = undefined;
-    this.sent = 0;
+  #endWorker(): void {
+    clearTimeout(this.#timer);
+    void this.#worker?.terminate();
+    this.#worker = undefined;
+    this.#sent = 0;
   }
 }

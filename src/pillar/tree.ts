@@ -18,23 +18,30 @@ const renderings = new WeakMap<Source, Rendered>();
 
 /** The SLS files of each environment, as one compile sees them. */
 export class PillarTree {
-  private bytesOpened = 0;
+  #bytesOpened = 0;
+  readonly #disk: PillarDisk;
+  readonly #settings: PillarSettings;
+  readonly #budgetBytes: number;
 
   /** Gives up as too heavy once the files opened come to more than `budgetBytes`. */
   constructor(
     readonly roots: PillarRoots,
-    private readonly disk: PillarDisk,
-    private readonly settings: PillarSettings,
-    private readonly budgetBytes: number,
-  ) {}
+    disk: PillarDisk,
+    settings: PillarSettings,
+    budgetBytes: number,
+  ) {
+    this.#disk = disk;
+    this.#settings = settings;
+    this.#budgetBytes = budgetBytes;
+  }
 
   /** The file from the first root that has it. */
   file(path: string, env: string): SlsFile | undefined {
     for (const root of this.roots.of(env)) {
-      const source = this.disk.read(`${root}/${path}`);
+      const source = this.#disk.read(`${root}/${path}`);
       if (!source || source.children) continue;
       const label = `${path} in environment '${env}'`;
-      return { path, label, rendered: this.render(source, label) };
+      return { path, label, rendered: this.#render(source, label) };
     }
     return undefined;
   }
@@ -52,11 +59,11 @@ export class PillarTree {
     const fixed = pattern.replace(/[*?[].*/s, "");
     const names = new Set<string>();
     const walk = (folder: string, prefix: string): void => {
-      for (const [child, isFolder] of this.disk.read(folder)?.children ?? []) {
+      for (const [child, isFolder] of this.#disk.read(folder)?.children ?? []) {
         if (isFolder) {
           const inner = `${prefix}${child}.`;
           const reachable = `${fixed}.`.startsWith(inner) || (fixed !== pattern && inner.startsWith(fixed));
-          if (reachable && !isIgnored(this.settings.ignored, child)) walk(`${folder}/${child}`, inner);
+          if (reachable && !isIgnored(this.#settings.ignored, child)) walk(`${folder}/${child}`, inner);
         } else if (child.endsWith(".sls")) {
           const name = prefix && child === "init.sls" ? prefix.slice(0, -1) : prefix + child.slice(0, -4);
           if (name.startsWith(fixed) && globMatches(pattern, name)) names.add(name);
@@ -68,14 +75,14 @@ export class PillarTree {
     return [...names].sort((a, b) => Buffer.compare(Buffer.from(a), Buffer.from(b)));
   }
 
-  private render(source: Source, label: string): Rendered {
-    this.bytesOpened += source.size;
-    if (!source.bytes || this.bytesOpened > this.budgetBytes) throw new GiveUp({ kind: "heavy" });
-    const rendered = renderings.get(source) ?? render(source.bytes, this.settings);
+  #render(source: Source, label: string): Rendered {
+    this.#bytesOpened += source.size;
+    if (!source.bytes || this.#bytesOpened > this.#budgetBytes) throw new GiveUp({ kind: "heavy" });
+    const rendered = renderings.get(source) ?? render(source.bytes, this.#settings);
     renderings.set(source, rendered);
     if ("fault" in rendered && rendered.fault === "limit") {
       // Under a budget the alias limit is lower than the real one.
-      if (Number.isFinite(this.budgetBytes)) throw new GiveUp({ kind: "heavy" });
+      if (Number.isFinite(this.#budgetBytes)) throw new GiveUp({ kind: "heavy" });
       const limit = rendered.reason.includes("alias") ? "yaml_alias_nodes" : undefined;
       throw new GiveUp({ kind: "refused", reason: `${label}: ${rendered.reason}`, limit });
     }

@@ -62,19 +62,18 @@ export class Dispatcher implements RequestHandler {
   readonly #turns = new Turns();
   readonly #accounts = new Accounts();
   readonly #unknown: UnknownCommands;
-  private readonly gate: LargeRequestGate;
-  private readonly logFailure: ThrottledLog;
-  private readonly latency: Histogram;
+  readonly #gate: LargeRequestGate;
+  readonly #logFailure: ThrottledLog;
+  readonly #latency: Histogram;
+  readonly #parts: Parts;
 
-  constructor(
-    private readonly parts: Parts,
-    handlers: Handlers,
-  ) {
+  constructor(parts: Parts, handlers: Handlers) {
+    this.#parts = parts;
     this.#clearHandlers = new Map(Object.entries(handlers.clear));
     this.#minionHandlers = new Map(Object.entries(handlers.encrypted));
-    this.gate = new LargeRequestGate(parts);
-    this.logFailure = throttled(parts.log, "error");
-    this.latency = parts.metrics.histogram("brine_request_seconds", "Time to answer a request.", ["command"]);
+    this.#gate = new LargeRequestGate(parts);
+    this.#logFailure = throttled(parts.log, "error");
+    this.#latency = parts.metrics.histogram("brine_request_seconds", "Time to answer a request.", ["command"]);
     parts.metrics.gauge("brine_request_queue", "Requests that wait for their turn.").collect(() => this.#turns.length);
     this.#unknown = new UnknownCommands(parts, (id) =>
       parts.keys.accepted(id) ? parts.data.saltVersion(id) : undefined,
@@ -83,11 +82,11 @@ export class Dispatcher implements RequestHandler {
 
   request(body: Buffer, peer: Peer): Answer {
     const failed = (error: unknown): ReplyParts => {
-      if (error instanceof MsgpackError) return plain(this.unreadable(error, peer));
-      this.logFailure("request", { err: error, address: peer.address }, "a request failed");
+      if (error instanceof MsgpackError) return plain(this.#unreadable(error, peer));
+      this.#logFailure("request", { err: error, address: peer.address }, "a request failed");
       return plain(FAILED);
     };
-    const route = () => this.route(body, peer);
+    const route = () => this.#route(body, peer);
     return settle(
       body.length > QUICK_BYTES ? () => this.#inTurn(this.#accounts.of(peer, body.length), body.length, route) : route,
       (parts) => parts,
@@ -96,7 +95,7 @@ export class Dispatcher implements RequestHandler {
   }
 
   vouches(preview: Buffer, peer: Peer): boolean {
-    return this.gate.vouches(preview, peer);
+    return this.#gate.vouches(preview, peer);
   }
 
   /** A minion answers text by signing in and trying again, which cures a refusal that came of a stale key. */
@@ -109,11 +108,11 @@ export class Dispatcher implements RequestHandler {
   }
 
   closed(peer: Peer): void {
-    this.parts.presence.noteClose(peer);
+    this.#parts.presence.noteClose(peer);
   }
 
-  private route(body: Buffer, peer: Peer): Answer {
-    const { config, dialect, refusals, presence } = this.parts;
+  #route(body: Buffer, peer: Peer): Answer {
+    const { config, dialect, refusals, presence } = this.#parts;
     const envelope = Fields.parseRequest(body, config.brine.limits.nesting, MAX_OPEN_FIELDS);
     const enc = envelope?.text("enc");
     const load = envelope?.raw("load");
@@ -139,19 +138,19 @@ export class Dispatcher implements RequestHandler {
     const bytes = body.length;
     const account = this.#accounts.of(peer, bytes);
     if (!clearLoad) {
-      const run = () => this.runEncrypted(envelope, version, peer, account);
-      return this.#inTurn(account, bytes, () => this.inStep(peer, account, run));
+      const run = () => this.#runEncrypted(envelope, version, peer, account);
+      return this.#inTurn(account, bytes, () => this.#inStep(peer, account, run));
     }
     const cmd = clearLoad.text("cmd") ?? "";
-    const run = () => this.runClear(clearLoad, version, peer);
+    const run = () => this.#runClear(clearLoad, version, peer);
     const { waitsFor } = CLEAR_COMMANDS.get(cmd) ?? { waitsFor: "turn" };
-    if (waitsFor === "cluster") return this.inStep(peer, account, run);
+    if (waitsFor === "cluster") return this.#inStep(peer, account, run);
     return waitsFor === "turn" ? this.#inTurn(account, bytes, run) : run();
   }
 
   /** What waits holds memory, and one minion must leave some of that for the large requests of others. */
   #inTurn(account: string, bytes: number, run: () => Answer): Answer {
-    const { config, refusals } = this.parts;
+    const { config, refusals } = this.#parts;
     const waiting = this.#turns.waitingBytes(account);
     if (waiting === 0 || waiting + bytes <= config.brine.limits.buffered_bytes / 2 || !isOneMinion(account)) {
       return this.#turns.run(account, bytes, run);
@@ -161,14 +160,14 @@ export class Dispatcher implements RequestHandler {
   }
 
   /** Keys that may be out of date must not judge a minion. */
-  private inStep(peer: Peer, account: string, run: () => Answer): Answer {
-    const waiting = this.parts.role.awaitSync(peer);
+  #inStep(peer: Peer, account: string, run: () => Answer): Answer {
+    const waiting = this.#parts.role.awaitSync(peer);
     if (!waiting) return run();
-    const again = () => this.inStep(peer, account, run);
+    const again = () => this.#inStep(peer, account, run);
     return waiting.then(() => (peer.closed ? plain(BAD_LOAD) : this.#turns.run(account, 0, again)));
   }
 
-  private runClear(load: Fields, version: number, peer: Peer): Answer {
+  #runClear(load: Fields, version: number, peer: Peer): Answer {
     const cmd = load.text("cmd") ?? "";
     const command = this.#clearHandlers.get(cmd);
     if (!command) {
@@ -178,15 +177,15 @@ export class Dispatcher implements RequestHandler {
     const startedAt = performance.now();
     return settle(
       () => this.#shared(CLEAR_COMMANDS.get(cmd)?.shares, load.text("id") ?? "", command({ load, version, peer })),
-      (reply) => this.timed(cmd, startedAt, [pack(reply)]),
+      (reply) => this.#timed(cmd, startedAt, [pack(reply)]),
       (error) => {
         throw error;
       },
     );
   }
 
-  private runEncrypted(envelope: Fields, version: number, peer: Peer, openedBy: string): Answer {
-    const request = authenticate(this.parts, envelope, version, peer);
+  #runEncrypted(envelope: Fields, version: number, peer: Peer, openedBy: string): Answer {
+    const request = authenticate(this.#parts, envelope, version, peer);
     if (typeof request === "string") return plain(request);
     const { cmd, key, idIsProven } = request;
     const command = this.#minionHandlers.get(cmd);
@@ -202,8 +201,8 @@ export class Dispatcher implements RequestHandler {
     };
     if (account === openedBy) return run();
     // The key may be removed while the request waits.
-    const ifAccepted = () => (key && this.parts.keys.accepted(key.id) !== key ? plain(BAD_LOAD) : run());
-    return this.#inTurn(account, bytes, () => this.inStep(peer, account, ifAccepted));
+    const ifAccepted = () => (key && this.#parts.keys.accepted(key.id) !== key ? plain(BAD_LOAD) : run());
+    return this.#inTurn(account, bytes, () => this.#inStep(peer, account, ifAccepted));
   }
 
   #runCommand(
@@ -218,14 +217,14 @@ export class Dispatcher implements RequestHandler {
     const startedAt = performance.now();
     const seal = (reply: Packable): Answer =>
       policy.seal === "minion-key"
-        ? this.sealPillar(reply, request, envelope).then((parts) => this.timed(cmd, startedAt, parts))
-        : this.timed(cmd, startedAt, sealed(reply, request));
+        ? this.#sealPillar(reply, request, envelope).then((parts) => this.#timed(cmd, startedAt, parts))
+        : this.#timed(cmd, startedAt, sealed(reply, request));
     return settle(
       () => this.#shared(policy.shares, id, command({ id, load, peer, each })),
       (reply) => (isLarge(reply) ? this.#turns.run(account, 0, () => seal(reply)) : seal(reply)),
       (error) => {
-        if (error instanceof MsgpackError) this.unreadable(error, peer);
-        else this.logFailure(cmd, { err: error, cmd, id: key?.id }, "a minion's request failed");
+        if (error instanceof MsgpackError) this.#unreadable(error, peer);
+        else this.#logFailure(cmd, { err: error, cmd, id: key?.id }, "a minion's request failed");
         if (policy.onFailure === "retry") return plain(FAILED);
         return seal(policy.onFailure === "pillar-errors" ? PILLAR_FAILED : "");
       },
@@ -240,27 +239,27 @@ export class Dispatcher implements RequestHandler {
   ): Packable | Promise<Packable> {
     if (!change) return reply;
     if (reply instanceof Promise) return reply.then((settled) => this.#shared(change, id, settled));
-    return this.parts.role.awaitShared(change, id, reply)?.then(() => reply) ?? reply;
+    return this.#parts.role.awaitShared(change, id, reply)?.then(() => reply) ?? reply;
   }
 
-  private async sealPillar(pillar: Packable, request: Authenticated, envelope: Fields): Promise<ReplyParts> {
+  async #sealPillar(pillar: Packable, request: Authenticated, envelope: Fields): Promise<ReplyParts> {
     // The key may have been removed while the pillar was compiled.
-    const stillAccepted = request.key && this.parts.keys.accepted(request.key.id) === request.key;
+    const stillAccepted = request.key && this.#parts.keys.accepted(request.key.id) === request.key;
     const publicKey = stillAccepted ? request.key?.publicKey : undefined;
     const sealedPillar =
-      publicKey && (await sealPillar(packed(pillar), { ...request, envelope, publicKey }, this.parts));
+      publicKey && (await sealPillar(packed(pillar), { ...request, envelope, publicKey }, this.#parts));
     return sealedPillar ? [sealedPillar] : plain(BAD_LOAD);
   }
 
-  private unreadable(error: MsgpackError, { address }: Peer): string {
-    const { refusals } = this.parts;
+  #unreadable(error: MsgpackError, { address }: Peer): string {
+    const { refusals } = this.#parts;
     if (error.limit) return `${BAD_LOAD}: ${refusals.pastLimit(error.limit, error.message, { address })}`;
     refusals.refused("malformed", `refused a request: ${error.message}`, { address });
     return BAD_LOAD;
   }
 
-  private timed(cmd: string, startedAt: number, parts: ReplyParts): ReplyParts {
-    this.latency.labels(cmd).observe((performance.now() - startedAt) / 1000);
+  #timed(cmd: string, startedAt: number, parts: ReplyParts): ReplyParts {
+    this.#latency.labels(cmd).observe((performance.now() - startedAt) / 1000);
     return parts;
   }
 }

@@ -23,12 +23,15 @@ export function looksEncrypted(preview: Buffer): boolean {
  * The id comes after the blob, so the key has to be found by trying.
  */
 export class LargeRequestGate {
-  private searchAllowedAt = 0;
+  #searchAllowedAt = 0;
+  readonly #parts: AuthenticationParts & { dialect: SaltDialect };
 
-  constructor(private readonly parts: AuthenticationParts & { dialect: SaltDialect }) {}
+  constructor(parts: AuthenticationParts & { dialect: SaltDialect }) {
+    this.#parts = parts;
+  }
 
   vouches(preview: Buffer, peer: Peer): boolean {
-    const { secrets, keys, presence, dialect } = this.parts;
+    const { secrets, keys, presence, dialect } = this.#parts;
     const headerAt = 1 + ENCRYPTED_START.length;
     const headerBytes = looksEncrypted(preview) ? BLOB_HEADER_BYTES.get(preview[headerAt] ?? 0) : undefined;
     if (headerBytes === undefined) return false;
@@ -40,9 +43,9 @@ export class LargeRequestGate {
     };
     if (presence.idsAt(peer.address).slice(-MAX_NEIGHBOURS).some(sealedBy)) return true;
     const startedAt = performance.now();
-    if (startedAt < this.searchAllowedAt) return false;
+    if (startedAt < this.#searchAllowedAt) return false;
     if ([...keys.acceptedIds].some(sealedBy)) return true;
-    this.searchAllowedAt = performance.now() + (performance.now() - startedAt) * SEARCH_REST_FACTOR;
+    this.#searchAllowedAt = performance.now() + (performance.now() - startedAt) * SEARCH_REST_FACTOR;
     return false;
   }
 }

@@ -33,11 +33,12 @@ export class RequestProbe {
   #result: CheckResult = { ok: false, detail: "no ping has got through yet" };
   #misses = 0;
   #failing = false;
+  readonly #config: Config;
+  readonly #log: Logger;
 
-  constructor(
-    private readonly config: Config,
-    private readonly log: Logger,
-  ) {
+  constructor(config: Config, log: Logger) {
+    this.#config = config;
+    this.#log = log;
     const host = bareHost(config.salt.interface);
     const loopback = host === "::" ? "::1" : "127.0.0.1";
     this.#address = hostAndPort(isWildcard(host) ? loopback : host, config.salt.ret_port);
@@ -55,7 +56,7 @@ export class RequestProbe {
       if (signal.aborted) return;
       if (fault === undefined) this.#passed();
       else this.#missed(fault);
-      await sleep(fault === undefined ? this.config.brine.health.probe_seconds * 1000 : AFTER_MISS_MS, 0, {
+      await sleep(fault === undefined ? this.#config.brine.health.probe_seconds * 1000 : AFTER_MISS_MS, 0, {
         ref: false,
       });
     }
@@ -67,7 +68,7 @@ export class RequestProbe {
 
   async #ping(): Promise<void> {
     const { Request } = await import("zeromq");
-    const timeoutSeconds = this.config.brine.health.probe_timeout_seconds;
+    const timeoutSeconds = this.#config.brine.health.probe_timeout_seconds;
     const ipv6 = this.#address.startsWith("[");
     const socket = new Request({ linger: 0, ipv6, receiveTimeout: Math.ceil(timeoutSeconds * 1000) });
     try {
@@ -84,7 +85,7 @@ export class RequestProbe {
   }
 
   #passed(): void {
-    if (this.#failing) this.log.warn(`the request port ${this.#address} answers again`);
+    if (this.#failing) this.#log.warn(`the request port ${this.#address} answers again`);
     this.#misses = 0;
     this.#failing = false;
     this.#result = { ok: true, detail: `a ping to ${this.#address} was answered` };
@@ -94,7 +95,7 @@ export class RequestProbe {
     if (++this.#misses < MISSES_TO_FAIL && !(fault instanceof Overloaded)) return;
     const pings = this.#misses === 1 ? "a ping" : `${this.#misses} pings in a row`;
     this.#result = { ok: false, detail: `${pings} to ${this.#address} failed: ${errorMessage(fault)}` };
-    if (!this.#failing) this.log.error(`not ready: ${this.#result.detail}`);
+    if (!this.#failing) this.#log.error(`not ready: ${this.#result.detail}`);
     this.#failing = true;
   }
 }

@@ -24,88 +24,89 @@ const keyAsYaml = memoize((step) => (step.length > MAX_YAML_KEY_LENGTH ? step : 
 
 /** Salt's `subdict_match`. In `a:b:c` any delimiter may be the one between the path and the pattern. */
 export class NestedSearch {
-  private readonly parts: string[];
+  readonly #parts: string[];
   /** The pattern that follows each number of steps along the path. */
-  private readonly patterns: Pattern[] = [];
+  readonly #patterns: Pattern[] = [];
+  readonly #delimiter: string;
+  readonly #compare: Comparison;
 
-  constructor(
-    expression: string,
-    private readonly delimiter: string,
-    private readonly compare: Comparison,
-  ) {
-    this.parts = expression.split(delimiter);
+  constructor(expression: string, delimiter: string, compare: Comparison) {
+    this.#delimiter = delimiter;
+    this.#compare = compare;
+    this.#parts = expression.split(delimiter);
   }
 
   /** The one top-level key that decides the outcome, unless others can play a part. */
   decidingKey(): string | undefined {
-    const [first = ""] = this.parts;
+    const [first = ""] = this.#parts;
     return first !== "*" && keyAsYaml(first) === first ? first : undefined;
   }
 
   matches(data: Dict): boolean {
-    const [first = ""] = this.parts;
-    const anyKey = first === "*" && this.parts.length > 1;
-    if (anyKey && data.size > 0 && this.patternAfter(0).matchesDict(data)) return true;
+    const [first = ""] = this.#parts;
+    const anyKey = first === "*" && this.#parts.length > 1;
+    if (anyKey && data.size > 0 && this.#patternAfter(0).matchesDict(data)) return true;
     return this.matchesUnderKey(stepInto(data, first), anyKey ? 2 : 1);
   }
 
   /** Goes on from the value of the path's first key. */
   matchesUnderKey(value: Value | undefined, fewestSteps = 1): boolean {
-    for (let steps = 1, found = value; found !== undefined && steps < this.parts.length; steps++) {
-      if (steps >= fewestSteps && this.patternAfter(steps).matches(found)) return true;
-      found = steps + 1 < this.parts.length ? stepInto(found, this.parts[steps] ?? "") : undefined;
+    for (let steps = 1, found = value; found !== undefined && steps < this.#parts.length; steps++) {
+      if (steps >= fewestSteps && this.#patternAfter(steps).matches(found)) return true;
+      found = steps + 1 < this.#parts.length ? stepInto(found, this.#parts[steps] ?? "") : undefined;
     }
     return false;
   }
 
-  private patternAfter(steps: number): Pattern {
-    this.patterns[steps] ??= new Pattern(this.parts.slice(steps).join(this.delimiter), this.compare);
-    return this.patterns[steps];
+  #patternAfter(steps: number): Pattern {
+    this.#patterns[steps] ??= new Pattern(this.#parts.slice(steps).join(this.#delimiter), this.#compare);
+    return this.#patterns[steps];
   }
 }
 
 /** What a value at the end of the path has to match. */
 class Pattern {
-  private readonly lowered: string;
-  private asPath: NestedSearch | undefined;
-  private afterWildcard: Pattern | undefined;
+  readonly #lowered: string;
+  #asPath: NestedSearch | undefined;
+  #afterWildcard: Pattern | undefined;
+  readonly #text: string;
+  readonly #compare: Comparison;
 
-  constructor(
-    private readonly text: string,
-    private readonly compare: Comparison,
-  ) {
-    this.lowered = text.toLowerCase();
+  constructor(text: string, compare: Comparison) {
+    this.#text = text;
+    this.#compare = compare;
+    this.#lowered = text.toLowerCase();
   }
 
   matches(value: Value): boolean {
     if (value instanceof Map) return value.size > 0 && this.matchesDict(value);
-    if (!Array.isArray(value)) return this.matchesAsText(value);
-    return value.some((member) => (member instanceof Map && this.matchesDict(member)) || this.matchesAsText(member));
+    if (!Array.isArray(value)) return this.#matchesAsText(value);
+    return value.some((member) => (member instanceof Map && this.matchesDict(member)) || this.#matchesAsText(member));
   }
 
   /** Inside a mapping Salt always splits on ":", whatever delimiter the target has. */
   matchesDict(data: Dict): boolean {
-    if (!this.text.startsWith("*:")) return this.matchesKeys(data);
-    this.afterWildcard ??= new Pattern(this.text.slice(2), this.compare);
-    return this.afterWildcard.matchesKeys(data) || this.afterWildcard.matchesValues(data);
+    if (!this.#text.startsWith("*:")) return this.#matchesKeys(data);
+    this.#afterWildcard ??= new Pattern(this.#text.slice(2), this.#compare);
+    return this.#afterWildcard.#matchesKeys(data) || this.#afterWildcard.#matchesValues(data);
   }
 
-  private matchesKeys(data: Dict): boolean {
-    if (this.text === "*" || data.has(this.text)) return true;
-    for (const key of data.keys()) if (this.matchesAsText(key)) return true;
-    this.asPath ??= new NestedSearch(this.text, ":", this.compare);
-    return this.asPath.matches(data);
+  #matchesKeys(data: Dict): boolean {
+    if (this.#text === "*" || data.has(this.#text)) return true;
+    for (const key of data.keys()) if (this.#matchesAsText(key)) return true;
+    this.#asPath ??= new NestedSearch(this.#text, ":", this.#compare);
+    return this.#asPath.matches(data);
   }
 
-  private matchesValues(data: Dict): boolean {
+  #matchesValues(data: Dict): boolean {
     return [...data.values()].some((value) => {
       if (value instanceof Map) return this.matchesDict(value);
-      return Array.isArray(value) ? value.some((member) => this.matchesAsText(member)) : this.matchesAsText(value);
+      return Array.isArray(value) ? value.some((member) => this.#matchesAsText(member)) : this.#matchesAsText(value);
     });
   }
 
-  private matchesAsText(value: Value): boolean {
-    return this.compare(this.lowered, pyStr(value).toLowerCase());
+  #matchesAsText(value: Value): boolean {
+    return this.#compare(this.#lowered, pyStr(value).toLowerCase());
   }
 }
 

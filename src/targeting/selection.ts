@@ -40,59 +40,58 @@ export class Selection {
   readonly terms: Term[] = [];
   usesRegex = false;
   #reachesResources = false;
-  private readonly test: Test;
-  private readonly idPatterns: string[] = [];
-  private readonly searches = new Map<string, (id: string) => Document | undefined>();
+  readonly #test: Test;
+  readonly #idPatterns: string[] = [];
+  readonly #searches = new Map<string, (id: string) => Document | undefined>();
+  readonly #fleet: Fleet;
 
-  constructor(
-    private readonly fleet: Fleet,
-    { type, pattern, delimiter }: Term,
-  ) {
-    if (type === "nodegroup") this.test = this.compound([`N@${text(pattern)}`], false);
-    else if (type === "compound") this.test = this.compound(pattern, false);
-    else if (type === "compound_pillar_exact") this.test = this.compound(pattern, true);
-    else this.test = this.term({ type, pattern, delimiter });
+  constructor(fleet: Fleet, { type, pattern, delimiter }: Term) {
+    this.#fleet = fleet;
+    if (type === "nodegroup") this.#test = this.#compound([`N@${text(pattern)}`], false);
+    else if (type === "compound") this.#test = this.#compound(pattern, false);
+    else if (type === "compound_pillar_exact") this.#test = this.#compound(pattern, true);
+    else this.#test = this.#term({ type, pattern, delimiter });
   }
 
   filter(ids: readonly string[]): string[] {
     // A bad pattern spoils the whole target, also where the other terms settle the outcome.
-    for (const pattern of this.idPatterns) {
+    for (const pattern of this.#idPatterns) {
       const refusal = regexRefusal(pattern);
       if (refusal) throw refusal;
     }
-    return ids.filter(this.test);
+    return ids.filter(this.#test);
   }
 
-  private compound(target: Value, exactPillar: boolean): Test {
-    const { accepted, nodegroups, dataCacheIsOn, greedy } = this.fleet;
+  #compound(target: Value, exactPillar: boolean): Test {
+    const { accepted, nodegroups, dataCacheIsOn, greedy } = this.#fleet;
     let guessed = false;
     const test = compileCompound<string>(target, nodegroups, {
       term: (term) => {
         guessed ||= !dataCacheIsOn && (term.type === "ipcidr" || DATA_TARGETS.has(term.type));
         this.#reachesResources ||= RESOURCE_TERMS.has(term.type);
         const isExact = exactPillar && term.type.startsWith("pillar") && !term.fromNodegroup;
-        return this.term(isExact ? { ...term, type: "pillar_exact" } : term);
+        return this.#term(isExact ? { ...term, type: "pillar_exact" } : term);
       },
-      everyone: (id) => (this.#reachesResources ? this.isKnown(id) : accepted.has(id)),
+      everyone: (id) => (this.#reachesResources ? this.#isKnown(id) : accepted.has(id)),
       closesBrackets: true,
     });
     // A "not" would turn a guess round, so the whole target becomes one.
     return guessed ? (id) => greedy && accepted.has(id) : test;
   }
 
-  private term(term: Term): Test {
-    const { accepted, data, ignoreCase } = this.fleet;
+  #term(term: Term): Test {
+    const { accepted, data, ignoreCase } = this.#fleet;
     const { type, pattern, delimiter, negated } = term;
     this.terms.push(term);
-    if (type === "list") return this.list(pattern, negated === true);
+    if (type === "list") return this.#list(pattern, negated === true);
     const expression = text(pattern);
-    if (DATA_TARGETS.has(type)) return this.inData(type, expression, delimiter);
+    if (DATA_TARGETS.has(type)) return this.#inData(type, expression, delimiter);
     switch (type) {
       case "glob": {
         const lowered = expression.toLowerCase();
-        if (ignoreCase) return (id) => globMatches(lowered, id.toLowerCase()) && this.isKnown(id);
-        if (!hasWildcard(expression)) return (id) => id === expression && this.isKnown(id);
-        return (id) => globMatches(expression, id) && this.isKnown(id);
+        if (ignoreCase) return (id) => globMatches(lowered, id.toLowerCase()) && this.#isKnown(id);
+        if (!hasWildcard(expression)) return (id) => id === expression && this.#isKnown(id);
+        return (id) => globMatches(expression, id) && this.#isKnown(id);
       }
       case "managing_minion":
         return (id) =>
@@ -101,10 +100,10 @@ export class Selection {
             : this.#reachesResources && data.resources.manager(id, accepted) === expression;
       case "pcre":
         this.usesRegex = true;
-        this.idPatterns.push(expression);
-        return (id) => this.isKnown(id) && regexMatches(expression, id, "start");
+        this.#idPatterns.push(expression);
+        return (id) => this.#isKnown(id) && regexMatches(expression, id, "start");
       case "ipcidr":
-        return this.inSubnet(expression);
+        return this.#inSubnet(expression);
       case "resource":
         return this.#resource(expression);
       default:
@@ -114,7 +113,7 @@ export class Selection {
 
   #resource(expression: string): Test {
     const [, wanted, named = ""] = /^([^:]*):?(.*)$/s.exec(expression) ?? [];
-    if (this.fleet.greedy && wanted && named && !hasWildcard(named) && !this.isKnown(named)) {
+    if (this.#fleet.greedy && wanted && named && !hasWildcard(named) && !this.#isKnown(named)) {
       this.namedResources.add(named);
       return (id) => id === named;
     }
@@ -123,27 +122,27 @@ export class Selection {
 
   /** One id can stand for resources of several types, and a right to the id is a right to all of them. */
   #isResource(id: string, test: (resource: Resource) => boolean): boolean {
-    const { accepted, data, greedy } = this.fleet;
+    const { accepted, data, greedy } = this.#fleet;
     const resources = data.resources.named(id, accepted);
     return resources.some(test) && (greedy || resources.every(test));
   }
 
-  private isKnown(id: string): boolean {
-    const { accepted, data } = this.fleet;
+  #isKnown(id: string): boolean {
+    const { accepted, data } = this.#fleet;
     return accepted.has(id) || data.resources.manager(id, accepted) !== undefined;
   }
 
-  private list(pattern: Value, negated: boolean): Test {
+  #list(pattern: Value, negated: boolean): Test {
     const listed = new Set<string>();
     for (const id of listedIds(pattern)) {
-      if (this.isKnown(id)) listed.add(id);
+      if (this.#isKnown(id)) listed.add(id);
       else if (!negated) this.missing.push(id);
     }
     return (id) => listed.has(id);
   }
 
-  private inData(type: string, expression: string, delimiter: string): Test {
-    const { accepted, dataCacheIsOn, greedy } = this.fleet;
+  #inData(type: string, expression: string, delimiter: string): Test {
+    const { accepted, dataCacheIsOn, greedy } = this.#fleet;
     const search = DATA_TARGETS.get(type);
     if (!search || delimiter === "") throw new Refusal("TARGET_INVALID", "the target's delimiter is empty");
     if (!dataCacheIsOn) return (id) => greedy && accepted.has(id);
@@ -155,30 +154,30 @@ export class Selection {
       compiled ??= documentTest(new NestedSearch(expression, delimiter, compare));
       return compiled(document);
     };
-    const documentOf = this.search(source);
+    const documentOf = this.#search(source);
     return (id) =>
       accepted.has(id)
         ? matches(documentOf(id))
         : source === "grains" && this.#isResource(id, ({ grains }) => matches(grains));
   }
 
-  private inSubnet(expression: string): Test {
-    const { accepted, dataCacheIsOn, greedy } = this.fleet;
+  #inSubnet(expression: string): Test {
+    const { accepted, dataCacheIsOn, greedy } = this.#fleet;
     if (!dataCacheIsOn) return (id) => greedy && accepted.has(id);
     const subnet = parseSubnet(expression);
     if (!subnet) return () => false;
     const matches = fieldTest(subnet.grain, subnet.matches);
-    const documentOf = this.search("grains");
+    const documentOf = this.#search("grains");
     return (id) => {
       const grains = documentOf(id);
       return accepted.has(id) && (grains ? matches(grains) : greedy);
     };
   }
 
-  private search(bank: "grains" | "pillar"): (id: string) => Document | undefined {
-    const { accepted, among, data } = this.fleet;
-    const lookUp = this.searches.get(bank) ?? data.search(bank, among?.filter((id) => accepted.has(id)) ?? accepted);
-    this.searches.set(bank, lookUp);
+  #search(bank: "grains" | "pillar"): (id: string) => Document | undefined {
+    const { accepted, among, data } = this.#fleet;
+    const lookUp = this.#searches.get(bank) ?? data.search(bank, among?.filter((id) => accepted.has(id)) ?? accepted);
+    this.#searches.set(bank, lookUp);
     return lookUp;
   }
 }

@@ -55,15 +55,18 @@ export interface Resolved {
 
 /** The master's view of which minions a target means, for publishing, the mine and permissions alike. */
 export class Targets {
-  private readonly pausedUntilMs = new Map<string, number>();
+  readonly #pausedUntilMs = new Map<string, number>();
+  readonly #parts: { config: Config; accepted: () => ReadonlySet<string>; data: MinionDataCache };
 
-  constructor(private readonly parts: { config: Config; accepted: () => ReadonlySet<string>; data: MinionDataCache }) {}
+  constructor(parts: { config: Config; accepted: () => ReadonlySet<string>; data: MinionDataCache }) {
+    this.#parts = parts;
+  }
 
   resolve(target: Value, targetType: string, options: ResolveOptions = {}): Resolved {
     try {
       const { delimiter = ":", greedy = true, among, fun = null } = options;
-      const { selection, ids } = this.select({ type: targetType, pattern: target, delimiter }, options);
-      const accepted = this.parts.accepted();
+      const { selection, ids } = this.#select({ type: targetType, pattern: target, delimiter }, options);
+      const accepted = this.#parts.accepted();
       const minions = greedy || among ? ids : ids.filter((id) => accepted.has(id));
       const hosts = this.#hosts({ tgt: target, tgtType: targetType }, fun, minions);
       return { minions, missing: selection.missing, hosts };
@@ -89,18 +92,18 @@ export class Targets {
    * It stays as it is wherever that is certain already. Its nodegroups must be written out.
    */
   confine(target: Target, fun: Value, minions: readonly string[]): Target {
-    const { config, data } = this.parts;
+    const { config, data } = this.#parts;
     const { tgt, tgtType, delimiter = ":" } = target;
     // No minion has a matcher of this name.
     if (tgtType === "compound_pillar_exact") return target;
-    const accepted = this.parts.accepted();
+    const accepted = this.#parts.accepted();
     const term = { type: tgtType, pattern: tgt, delimiter };
     const types = this.#selection(term, { among: [] }).terms.map(({ type }) => type);
     const checked = new Set(minions);
     if (data.resources.managers().some((id) => accepted.has(id) && !followsOwners(data, id))) {
       if (INLINE_FUNCTIONS.has(fun) && sparesHost(target, accepted)) return target;
     } else if (types.every((type) => ID_TERMS.has(type))) {
-      const onWindows = types.includes("glob") ? this.select(term, {}, true).ids : [];
+      const onWindows = types.includes("glob") ? this.#select(term, {}, true).ids : [];
       if (onWindows.every((id) => checked.has(id) || !accepted.has(id))) return target;
     }
     if (config.salt.order_masters) {
@@ -115,29 +118,29 @@ export class Targets {
   }
 
   #hosts(target: Target, fun: Value, minions: readonly string[]): string[] {
-    const accepted = this.parts.accepted();
+    const accepted = this.#parts.accepted();
     if (!INLINE_FUNCTIONS.has(fun) || sparesHost(target, accepted)) return [];
-    const { data } = this.parts;
+    const { data } = this.#parts;
     const hosts = new Set(minions.flatMap((id) => data.resources.claimants(id)));
     for (const id of minions) hosts.delete(id);
     return [...hosts].filter((id) => accepted.has(id) && !followsOwners(data, id));
   }
 
   #selection(term: Term, { greedy = true, among, writtenBy }: ResolveOptions, ignoreCase = false): Selection {
-    const { config, data } = this.parts;
+    const { config, data } = this.#parts;
     const { nodegroups, minion_data_cache: dataCacheIsOn } = config.salt;
-    const fleet = { accepted: this.parts.accepted(), among, data, dataCacheIsOn, nodegroups, greedy, ignoreCase };
+    const fleet = { accepted: this.#parts.accepted(), among, data, dataCacheIsOn, nodegroups, greedy, ignoreCase };
     if (writtenBy === undefined) return new Selection(fleet, term);
     const selection = new Selection(fleet, withPlainValue(term));
     requireWholeValues(selection.terms);
     return selection;
   }
 
-  private select(term: Term, options: ResolveOptions, ignoreCase = false): { selection: Selection; ids: string[] } {
-    const { data } = this.parts;
+  #select(term: Term, options: ResolveOptions, ignoreCase = false): { selection: Selection; ids: string[] } {
+    const { data } = this.#parts;
     const { type, pattern } = term;
     const { among, writtenBy } = options;
-    const accepted = this.parts.accepted();
+    const accepted = this.#parts.accepted();
     const glob = type === "glob" && typeof pattern === "string" ? pattern : undefined;
     const named = type === "list" ? listedIds(pattern) : glob === undefined ? undefined : [glob];
     if (options.greedy !== false && !named?.every((id) => accepted.has(id))) data.resources.requireLoaded();
@@ -149,24 +152,24 @@ export class Targets {
     const resources = among ? [] : data.resources.ids(accepted);
     const others = new Set([...resources, ...selection.namedResources].filter((id) => !accepted.has(id)));
     const candidates = among ?? [...accepted, ...others];
-    const ids = glob === "*" ? selection.filter(candidates) : this.limited(selection, candidates, writtenBy);
+    const ids = glob === "*" ? selection.filter(candidates) : this.#limited(selection, candidates, writtenBy);
     if (glob === undefined || resources.length === 0) return { selection, ids };
     const matched = new Set<string | undefined>(ids);
     const managed = resources.filter((id) => !matched.has(id) && matched.has(data.resources.manager(id, accepted)));
     return { selection, ids: ids.concat(managed) };
   }
 
-  private limited(selection: Selection, ids: readonly string[], writtenBy: string | undefined): string[] {
+  #limited(selection: Selection, ids: readonly string[], writtenBy: string | undefined): string[] {
     const factor = Math.max(1, Math.ceil(ids.length / IDS_PER_LIMIT)) * (selection.usesRegex ? 1 : PLAIN_LIMIT_FACTOR);
-    const limitMs = this.parts.config.brine.limits.regex_ms * factor;
-    if (writtenBy !== undefined && performance.now() < (this.pausedUntilMs.get(writtenBy) ?? 0)) {
+    const limitMs = this.#parts.config.brine.limits.regex_ms * factor;
+    if (writtenBy !== undefined && performance.now() < (this.#pausedUntilMs.get(writtenBy) ?? 0)) {
       throw new Refusal("TARGET_TOO_SLOW", "an earlier target of this minion took too long, so it has to wait");
     }
     try {
       return withTimeLimit(limitMs, () => selection.filter(ids));
     } catch (error) {
       if (writtenBy !== undefined && error instanceof Refusal && error.code === "TARGET_TOO_SLOW") {
-        this.pausedUntilMs.set(writtenBy, performance.now() + limitMs * PAUSE_FACTOR);
+        this.#pausedUntilMs.set(writtenBy, performance.now() + limitMs * PAUSE_FACTOR);
       }
       throw error;
     }

@@ -59,40 +59,43 @@ export class ZmtpReader {
   handshaken = false;
   /** Heartbeats came with ZMTP 3.1. */
   answersPings = false;
-  private step: Step = "greeting";
-  private held = EMPTY;
-  private flags = 0;
-  private size = 0;
-  private filled = 0;
-  private commands = 0;
-  private route: Buffer[] = [];
+  #step: Step = "greeting";
+  #held = EMPTY;
+  #flags = 0;
+  #size = 0;
+  #filled = 0;
+  #commands = 0;
+  #route: Buffer[] = [];
+  readonly #events: ZmtpEvents;
 
-  constructor(private readonly events: ZmtpEvents) {}
+  constructor(events: ZmtpEvents) {
+    this.#events = events;
+  }
 
   /** Whether a message has begun and not ended. */
   get midMessage(): boolean {
-    return this.step !== "header" || this.held.length > 0 || this.route.length > 0;
+    return this.#step !== "header" || this.#held.length > 0 || this.#route.length > 0;
   }
 
   /** Returns the bytes left unread because `message` asked to stop. Throws `ZmtpError`. */
   push(chunk: Buffer): Buffer {
     let bytes = chunk;
-    this.commands = 0;
-    if (this.step !== "body" && this.held.length > 0) {
-      bytes = Buffer.concat([this.held, chunk]);
-      this.held = EMPTY;
+    this.#commands = 0;
+    if (this.#step !== "body" && this.#held.length > 0) {
+      bytes = Buffer.concat([this.#held, chunk]);
+      this.#held = EMPTY;
     }
     for (let at = 0; ; ) {
-      if (this.step === "body" || this.step === "discard") {
-        at += this.fillBody(bytes, at);
-        if (this.filled < this.size) return EMPTY;
-        if (!this.finishBody()) return bytes.subarray(at);
+      if (this.#step === "body" || this.#step === "discard") {
+        at += this.#fillBody(bytes, at);
+        if (this.#filled < this.#size) return EMPTY;
+        if (!this.#finishBody()) return bytes.subarray(at);
         continue;
       }
-      const used = this.readPiece(bytes, at);
+      const used = this.#readPiece(bytes, at);
       if (used === undefined) {
         // A copy, so that a few leftover bytes do not keep a large chunk alive.
-        if (at < bytes.length) this.held = Buffer.from(bytes.subarray(at));
+        if (at < bytes.length) this.#held = Buffer.from(bytes.subarray(at));
         return EMPTY;
       }
       at += used;
@@ -100,76 +103,76 @@ export class ZmtpReader {
   }
 
   /** The number of bytes used, or `undefined` if the piece has not all arrived. */
-  private readPiece(bytes: Buffer, at: number): number | undefined {
+  #readPiece(bytes: Buffer, at: number): number | undefined {
     const available = bytes.length - at;
-    if (this.step === "greeting") return this.readGreeting(bytes.subarray(at));
-    if (this.step === "header") return this.readHeader(bytes, at);
-    if (this.step === "preview") {
-      const previewBytes = Math.min(this.size, PREVIEW_BYTES);
+    if (this.#step === "greeting") return this.#readGreeting(bytes.subarray(at));
+    if (this.#step === "header") return this.#readHeader(bytes, at);
+    if (this.#step === "preview") {
+      const previewBytes = Math.min(this.#size, PREVIEW_BYTES);
       if (available < previewBytes) return undefined;
-      const admitted = this.events.admit(this.route, this.size, bytes.subarray(at, at + previewBytes));
-      this.step = admitted ? "body" : "discard";
-      this.filled = 0;
+      const admitted = this.#events.admit(this.#route, this.#size, bytes.subarray(at, at + previewBytes));
+      this.#step = admitted ? "body" : "discard";
+      this.#filled = 0;
       return 0;
     }
-    if (available < this.size) return undefined;
-    const frame = this.size === 0 ? EMPTY : Buffer.from(bytes.subarray(at, at + this.size));
-    this.step = "header";
-    if (this.flags & COMMAND) this.readCommand(frame);
-    else this.route.push(frame);
+    if (available < this.#size) return undefined;
+    const frame = this.#size === 0 ? EMPTY : Buffer.from(bytes.subarray(at, at + this.#size));
+    this.#step = "header";
+    if (this.#flags & COMMAND) this.#readCommand(frame);
+    else this.#route.push(frame);
     return frame.length;
   }
 
-  private readGreeting(bytes: Buffer): number | undefined {
+  #readGreeting(bytes: Buffer): number | undefined {
     // Each byte is judged as it comes, so that HTTP or TLS is turned away at once.
     const [first = 0xff, signatureEnd = 0x7f, major = 3, minor = 0] = [bytes[0], bytes[9], bytes[10], bytes[11]];
     if (first !== 0xff || (signatureEnd & 1) === 0 || major < 3) throw new ZmtpError("not a ZMTP 3 greeting");
     if (bytes.length < GREETING_BYTES) return undefined;
     if (!bytes.subarray(12, 32).equals(GREETING.subarray(12, 32))) throw new ZmtpError("the mechanism is not NULL");
     this.answersPings = major > 3 || minor > 0;
-    this.step = "header";
+    this.#step = "header";
     return GREETING_BYTES;
   }
 
-  private readHeader(bytes: Buffer, at: number): number | undefined {
+  #readHeader(bytes: Buffer, at: number): number | undefined {
     const flags = bytes[at];
     if (flags === undefined) return undefined;
     if (flags > (COMMAND | LONG)) throw new ZmtpError("a frame has unknown flags");
     const headerBytes = flags & LONG ? 9 : 2;
     if (bytes.length - at < headerBytes) return undefined;
-    this.flags = flags;
-    this.size = flags & LONG ? Number(bytes.readBigUInt64BE(at + 1)) : bytes.readUInt8(at + 1);
+    this.#flags = flags;
+    this.#size = flags & LONG ? Number(bytes.readBigUInt64BE(at + 1)) : bytes.readUInt8(at + 1);
     if (flags & COMMAND) {
-      if (flags & MORE || this.size > MAX_COMMAND_BYTES) throw new ZmtpError("a command is too large");
+      if (flags & MORE || this.#size > MAX_COMMAND_BYTES) throw new ZmtpError("a command is too large");
     } else if (!this.handshaken) throw new ZmtpError("a message came before READY");
-    else if (flags & MORE && (this.route.length >= MAX_ROUTING_FRAMES || this.size > MAX_ROUTING_FRAME_BYTES)) {
+    else if (flags & MORE && (this.#route.length >= MAX_ROUTING_FRAMES || this.#size > MAX_ROUTING_FRAME_BYTES)) {
       throw new ZmtpError(`a message has more than ${MAX_ROUTING_FRAMES} routing frames, or a long one`);
     }
-    this.step = flags & (COMMAND | MORE) ? "small-frame" : "preview";
+    this.#step = flags & (COMMAND | MORE) ? "small-frame" : "preview";
     return headerBytes;
   }
 
-  private fillBody(bytes: Buffer, at: number): number {
-    const taken = Math.min(this.size - this.filled, bytes.length - at);
-    if (this.step === "body" && taken === this.size) this.held = bytes.subarray(at, at + taken);
-    else if (this.step === "body" && taken > 0) {
-      if (this.filled === 0) this.held = Buffer.allocUnsafe(this.size);
-      bytes.copy(this.held, this.filled, at, at + taken);
+  #fillBody(bytes: Buffer, at: number): number {
+    const taken = Math.min(this.#size - this.#filled, bytes.length - at);
+    if (this.#step === "body" && taken === this.#size) this.#held = bytes.subarray(at, at + taken);
+    else if (this.#step === "body" && taken > 0) {
+      if (this.#filled === 0) this.#held = Buffer.allocUnsafe(this.#size);
+      bytes.copy(this.#held, this.#filled, at, at + taken);
     }
-    this.filled += taken;
+    this.#filled += taken;
     return taken;
   }
 
-  private finishBody(): boolean {
-    const { route, held, step } = this;
-    this.route = [];
-    this.held = EMPTY;
-    this.step = "header";
-    return step === "discard" || this.events.message(route, held);
+  #finishBody(): boolean {
+    const [route, held, step] = [this.#route, this.#held, this.#step];
+    this.#route = [];
+    this.#held = EMPTY;
+    this.#step = "header";
+    return step === "discard" || this.#events.message(route, held);
   }
 
-  private readCommand(frame: Buffer): void {
-    if (++this.commands > MAX_COMMANDS_AT_ONCE) throw new ZmtpError("a flood of commands");
+  #readCommand(frame: Buffer): void {
+    if (++this.#commands > MAX_COMMANDS_AT_ONCE) throw new ZmtpError("a flood of commands");
     const dataAt = 1 + (frame[0] ?? 0);
     const name = frame.toString("latin1", 1, dataAt);
     if (!this.handshaken) {
@@ -177,7 +180,7 @@ export class ZmtpReader {
       if (type !== "REQ" && type !== "DEALER") throw new ZmtpError("the peer is not a REQ or DEALER socket");
       this.handshaken = true;
     } else if (name === "PING") {
-      this.events.send(command("PONG", frame.subarray(dataAt + 2, dataAt + 2 + MAX_PING_CONTEXT_BYTES)));
+      this.#events.send(command("PONG", frame.subarray(dataAt + 2, dataAt + 2 + MAX_PING_CONTEXT_BYTES)));
     }
   }
 }

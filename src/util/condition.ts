@@ -1,8 +1,10 @@
 /** Lets any number of callers wait until something that they watch has changed in their favour. */
 export class Changes {
   readonly #waiting = new Set<() => void>();
+  readonly #ended: AbortSignal;
 
-  constructor(private readonly ended: AbortSignal) {
+  constructor(ended: AbortSignal) {
+    this.#ended = ended;
     ended.addEventListener("abort", () => this.notify(), { once: true });
   }
 
@@ -13,7 +15,7 @@ export class Changes {
   /** Resolves with whether `condition` came true before the time was up or the signal ended all waits. */
   until(condition: () => boolean, timeoutMs?: number): Promise<boolean> {
     if (condition()) return Promise.resolve(true);
-    if (this.ended.aborted) return Promise.resolve(false);
+    if (this.#ended.aborted) return Promise.resolve(false);
     return new Promise((resolve) => {
       const finish = (met: boolean): void => {
         clearTimeout(timer);
@@ -22,7 +24,7 @@ export class Changes {
       };
       const look = (): void => {
         if (condition()) finish(true);
-        else if (this.ended.aborted) finish(false);
+        else if (this.#ended.aborted) finish(false);
       };
       const timer = timeoutMs === undefined ? undefined : setTimeout(() => finish(condition()), timeoutMs);
       this.#waiting.add(look);

@@ -96,122 +96,125 @@ const FIXED_EXT_SIZES = [1, 2, 4, 8, 16];
 class Writer {
   buffer = Buffer.allocUnsafe(512);
   at = 0;
+  readonly #dialect: Dialect;
 
-  constructor(private readonly dialect: Dialect) {}
+  constructor(dialect: Dialect) {
+    this.#dialect = dialect;
+  }
 
   value(value: Packable): void {
-    if (typeof value === "string") this.text(value);
-    else if (value instanceof Raw) this.raw(value.bytes);
-    else if (typeof value === "number") this.number(value);
-    else if (typeof value === "boolean") this.header(value ? 0xc3 : 0xc2);
-    else if (typeof value === "bigint") this.wideInteger(value);
-    else if (value === null) this.header(0xc0);
-    else if (value instanceof PyFloat) this.float(value.value);
-    else if (Buffer.isBuffer(value)) this.bytes(value);
-    else if (value instanceof Ext) this.ext(value);
-    else if (value instanceof Map) this.entries(value.size, value);
+    if (typeof value === "string") this.#text(value);
+    else if (value instanceof Raw) this.#raw(value.bytes);
+    else if (typeof value === "number") this.#number(value);
+    else if (typeof value === "boolean") this.#header(value ? 0xc3 : 0xc2);
+    else if (typeof value === "bigint") this.#wideInteger(value);
+    else if (value === null) this.#header(0xc0);
+    else if (value instanceof PyFloat) this.#float(value.value);
+    else if (Buffer.isBuffer(value)) this.#bytes(value);
+    else if (value instanceof Ext) this.#ext(value);
+    else if (value instanceof Map) this.#entries(value.size, value);
     else if (Array.isArray(value)) {
-      this.sized(value.length, 0x90, 16, 0xdc);
+      this.#sized(value.length, 0x90, 16, 0xdc);
       for (const item of value) this.value(item);
     } else {
       const entries = Object.entries(value).filter((entry): entry is [string, Packable] => entry[1] !== undefined);
-      this.entries(entries.length, entries);
+      this.#entries(entries.length, entries);
     }
   }
 
-  private entries(count: number, entries: Iterable<[Packable, Packable]>): void {
-    this.sized(count, 0x80, 16, 0xde);
+  #entries(count: number, entries: Iterable<[Packable, Packable]>): void {
+    this.#sized(count, 0x80, 16, 0xde);
     for (const [key, item] of entries) {
       this.value(key);
       this.value(item);
     }
   }
 
-  private text(text: string): void {
+  #text(text: string): void {
     const length = Buffer.byteLength(text);
-    if (this.dialect === "bus" && length >= 32 && length < 0x100) this.header(0xd9, 1, length);
-    else this.sized(length, 0xa0, 32, 0xda);
-    this.reserve(length);
+    if (this.#dialect === "bus" && length >= 32 && length < 0x100) this.#header(0xd9, 1, length);
+    else this.#sized(length, 0xa0, 32, 0xda);
+    this.#reserve(length);
     this.at += this.buffer.write(text, this.at);
   }
 
-  private bytes(bytes: Buffer): void {
-    if (this.dialect === "network") this.sized(bytes.length, 0xa0, 32, 0xda);
-    else if (bytes.length < 0x100) this.header(0xc4, 1, bytes.length);
-    else this.sized(bytes.length, 0, 0, 0xc5);
+  #bytes(bytes: Buffer): void {
+    if (this.#dialect === "network") this.#sized(bytes.length, 0xa0, 32, 0xda);
+    else if (bytes.length < 0x100) this.#header(0xc4, 1, bytes.length);
+    else this.#sized(bytes.length, 0, 0, 0xc5);
     this.copy(bytes);
   }
 
   /** Readers of the bus take `str` for text, so bytes that arrived as `str` become `bin` there. */
-  private raw(bytes: Buffer): void {
+  #raw(bytes: Buffer): void {
     let copiedTo = 0;
-    for (const cursor = new Cursor(bytes); this.dialect === "bus" && cursor.at < bytes.length; ) {
+    for (const cursor = new Cursor(bytes); this.#dialect === "bus" && cursor.at < bytes.length; ) {
       const start = cursor.at;
       cursor.step();
       if (cursor.kind !== Kind.str || isText(bytes, cursor.contentAt, cursor.at)) continue;
       this.copy(bytes.subarray(copiedTo, start));
-      this.bytes(bytes.subarray(cursor.contentAt, cursor.at));
+      this.#bytes(bytes.subarray(cursor.contentAt, cursor.at));
       copiedTo = cursor.at;
     }
     this.copy(copiedTo === 0 ? bytes : bytes.subarray(copiedTo));
   }
 
-  private ext({ type, data }: Ext): void {
+  #ext({ type, data }: Ext): void {
     const fixed = FIXED_EXT_SIZES.indexOf(data.length);
-    if (fixed >= 0) this.header(0xd4 + fixed);
-    else if (data.length < 0x100) this.header(0xc7, 1, data.length);
-    else this.sized(data.length, 0, 0, 0xc8);
-    this.header(type & 0xff);
+    if (fixed >= 0) this.#header(0xd4 + fixed);
+    else if (data.length < 0x100) this.#header(0xc7, 1, data.length);
+    else this.#sized(data.length, 0, 0, 0xc8);
+    this.#header(type & 0xff);
     this.copy(data);
   }
 
-  private number(value: number): void {
-    if (!Number.isSafeInteger(value)) this.float(value);
-    else if (value >= 2 ** 32 || value < -(2 ** 31)) this.wideInteger(BigInt(value));
-    else if (value >= -32 && value < 0x80) this.header(value & 0xff);
-    else if (value >= 0x100) this.sized(value, 0, 0, 0xcd);
-    else if (value > 0) this.header(0xcc, 1, value);
-    else if (value >= -0x80) this.header(0xd0, 1, value & 0xff);
-    else if (value >= -0x8000) this.header(0xd1, 2, value & 0xffff);
-    else this.header(0xd2, 4, value >>> 0);
+  #number(value: number): void {
+    if (!Number.isSafeInteger(value)) this.#float(value);
+    else if (value >= 2 ** 32 || value < -(2 ** 31)) this.#wideInteger(BigInt(value));
+    else if (value >= -32 && value < 0x80) this.#header(value & 0xff);
+    else if (value >= 0x100) this.#sized(value, 0, 0, 0xcd);
+    else if (value > 0) this.#header(0xcc, 1, value);
+    else if (value >= -0x80) this.#header(0xd0, 1, value & 0xff);
+    else if (value >= -0x8000) this.#header(0xd1, 2, value & 0xffff);
+    else this.#header(0xd2, 4, value >>> 0);
   }
 
-  private wideInteger(value: bigint): void {
+  #wideInteger(value: bigint): void {
     // Salt sends what msgpack cannot hold as decimal text.
-    if (value >= 2n ** 64n || value < -(2n ** 63n)) this.text(value.toString());
-    else if (value < 2n ** 32n && value >= -(2n ** 31n)) this.number(Number(value));
+    if (value >= 2n ** 64n || value < -(2n ** 63n)) this.#text(value.toString());
+    else if (value < 2n ** 32n && value >= -(2n ** 31n)) this.#number(Number(value));
     else {
-      this.header(value < 0n ? 0xd3 : 0xcf);
+      this.#header(value < 0n ? 0xd3 : 0xcf);
       this.at = this.buffer.writeBigUInt64BE(BigInt.asUintN(64, value), this.at);
     }
   }
 
-  private float(value: number): void {
-    this.header(0xcb);
+  #float(value: number): void {
+    this.#header(0xcb);
     this.at = this.buffer.writeDoubleBE(value, this.at);
   }
 
   /** The short form holds sizes below `shortLimit`; the 32-bit tag follows the 16-bit one. */
-  private sized(size: number, shortTag: number, shortLimit: number, tag16: number): void {
-    if (size < shortLimit) this.header(shortTag | size);
-    else if (size < 0x10000) this.header(tag16, 2, size);
-    else this.header(tag16 + 1, 4, size);
+  #sized(size: number, shortTag: number, shortLimit: number, tag16: number): void {
+    if (size < shortLimit) this.#header(shortTag | size);
+    else if (size < 0x10000) this.#header(tag16, 2, size);
+    else this.#header(tag16 + 1, 4, size);
   }
 
   /** Leaves room for the eight bytes of the widest number. */
-  private header(tag: number, width = 0, number = 0): void {
-    this.reserve(9);
+  #header(tag: number, width = 0, number = 0): void {
+    this.#reserve(9);
     this.buffer[this.at++] = tag;
     if (width > 0) this.at = this.buffer.writeUIntBE(number, this.at, width);
   }
 
   copy(bytes: Buffer): void {
-    this.reserve(bytes.length);
+    this.#reserve(bytes.length);
     this.buffer.set(bytes, this.at);
     this.at += bytes.length;
   }
 
-  private reserve(length: number): void {
+  #reserve(length: number): void {
     if (this.at + length <= this.buffer.length) return;
     const larger = Buffer.allocUnsafe(Math.max(this.buffer.length * 2, this.at + length + 1024));
     this.buffer.copy(larger, 0, 0, this.at);

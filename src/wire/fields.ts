@@ -10,22 +10,26 @@ export const MAX_DECODED_VALUES = 500_000;
 
 /** A msgpack map, checked and split into its fields. Each stays as its own bytes until it is asked for. */
 export class Fields {
+  readonly #entries: Map<string | Raw, Raw>;
+
   private constructor(
-    private readonly entries: Map<string | Raw, Raw>,
+    entries: Map<string | Raw, Raw>,
     readonly byteLength: number,
-  ) {}
+  ) {
+    this.#entries = entries;
+  }
 
   /** `undefined` for msgpack that is not a map. Throws `MsgpackError` for anything that is not msgpack. */
   static parse(bytes: Buffer): Fields | undefined {
-    return Fields.split(bytes, MAX_DECODED_VALUES, skipAny);
+    return Fields.#split(bytes, MAX_DECODED_VALUES, skipAny);
   }
 
   /** As `parse`, for a request from the network: it also throws for what Python would read differently, or not at all. */
   static parseRequest(bytes: Buffer, maxNesting: number, maxFields = MAX_DECODED_VALUES): Fields | undefined {
-    return Fields.split(bytes, maxFields, (cursor, isKey) => skipVetted(cursor, maxNesting - 1, isKey));
+    return Fields.#split(bytes, maxFields, (cursor, isKey) => skipVetted(cursor, maxNesting - 1, isKey));
   }
 
-  private static split(bytes: Buffer, maxFields: number, skip: Skip): Fields | undefined {
+  static #split(bytes: Buffer, maxFields: number, skip: Skip): Fields | undefined {
     const cursor = new Cursor(bytes);
     cursor.step();
     if (cursor.kind !== Kind.map) return undefined;
@@ -46,67 +50,67 @@ export class Fields {
   }
 
   has(name: string): boolean {
-    return this.entries.has(name);
+    return this.#entries.has(name);
   }
 
   /** The field's msgpack, to pass on untouched. */
   raw(name: string): Raw | undefined {
-    return this.entries.get(name);
+    return this.#entries.get(name);
   }
 
   value(name: string): Value | undefined {
-    const raw = this.entries.get(name);
+    const raw = this.#entries.get(name);
     return raw && unpack(raw.bytes, MAX_DECODED_VALUES);
   }
 
   /** `undefined` unless the field is valid text. */
   text(name: string): string | undefined {
-    const cursor = this.open(name);
+    const cursor = this.#open(name);
     const text = cursor && isString(cursor) ? textOrBytes(cursor) : undefined;
     return typeof text === "string" ? text : undefined;
   }
 
   /** The content of a `str` or `bin`, whether or not it happens to be valid text. */
   bytes(name: string): Buffer | undefined {
-    const cursor = this.open(name);
+    const cursor = this.#open(name);
     return cursor && isString(cursor) ? cursor.bytes.subarray(cursor.contentAt) : undefined;
   }
 
   /** `undefined` unless the field is a safe integer. */
   integer(name: string): number | undefined {
-    const value = this.open(name)?.kind === Kind.scalar ? this.value(name) : undefined;
+    const value = this.#open(name)?.kind === Kind.scalar ? this.value(name) : undefined;
     return typeof value === "number" ? value : undefined;
   }
 
   /** `undefined` unless the field is a map. */
   fields(name: string, maxFields = MAX_DECODED_VALUES): Fields | undefined {
-    const raw = this.entries.get(name);
-    return raw && Fields.split(raw.bytes, maxFields, skipAny);
+    const raw = this.#entries.get(name);
+    return raw && Fields.#split(raw.bytes, maxFields, skipAny);
   }
 
   /** `undefined` unless the field is an array. */
   items(name: string): Raw[] | undefined {
-    const cursor = this.open(name);
+    const cursor = this.#open(name);
     if (cursor?.kind !== Kind.array) return undefined;
     return Array.from({ length: boundedSize(cursor) }, () => nextRaw(cursor, skipAny));
   }
 
   /** The keys that are text, in order. */
   names(): string[] {
-    return [...this.entries.keys()].filter((key) => typeof key === "string");
+    return [...this.#entries.keys()].filter((key) => typeof key === "string");
   }
 
   delete(name: string): void {
-    this.entries.delete(name);
+    this.#entries.delete(name);
   }
 
   /** A copy in the original order, to change and `pack`. */
   toMap(): Map<Packable, Packable> {
-    return new Map<Packable, Packable>(this.entries);
+    return new Map<Packable, Packable>(this.#entries);
   }
 
-  private open(name: string): Cursor | undefined {
-    const raw = this.entries.get(name);
+  #open(name: string): Cursor | undefined {
+    const raw = this.#entries.get(name);
     if (!raw) return undefined;
     const cursor = new Cursor(raw.bytes);
     cursor.step();

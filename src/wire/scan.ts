@@ -35,19 +35,19 @@ export class Cursor {
     const tag = this.bytes[this.at++];
     if (tag === undefined) throw new MsgpackError("msgpack ends early");
     this.tag = tag;
-    if (tag < 0x80 || tag >= 0xe0) this.found(Kind.scalar, 0);
-    else if (tag < 0x90) this.found(Kind.map, tag & 0x0f);
-    else if (tag < 0xa0) this.found(Kind.array, tag & 0x0f);
-    else if (tag < 0xc0) this.found(Kind.str, tag & 0x1f);
+    if (tag < 0x80 || tag >= 0xe0) this.#found(Kind.scalar, 0);
+    else if (tag < 0x90) this.#found(Kind.map, tag & 0x0f);
+    else if (tag < 0xa0) this.#found(Kind.array, tag & 0x0f);
+    else if (tag < 0xc0) this.#found(Kind.str, tag & 0x1f);
     else if (tag === 0xc1) throw new MsgpackError("msgpack holds the unused byte c1");
-    else if (tag <= 0xc3) this.found(Kind.scalar, 0);
-    else if (tag <= 0xc6) this.found(Kind.bin, this.length(1 << (tag - 0xc4)));
-    else if (tag <= 0xc9) this.found(Kind.ext, this.length(1 << (tag - 0xc7)) + 1);
-    else if (tag <= 0xcb) this.found(Kind.scalar, 4 << (tag - 0xca));
-    else if (tag <= 0xd3) this.found(Kind.scalar, 1 << (tag & 3));
-    else if (tag <= 0xd8) this.found(Kind.ext, (1 << (tag - 0xd4)) + 1);
-    else if (tag <= 0xdb) this.found(Kind.str, this.length(1 << (tag - 0xd9)));
-    else this.found(tag <= 0xdd ? Kind.array : Kind.map, this.length(2 << (tag & 1)));
+    else if (tag <= 0xc3) this.#found(Kind.scalar, 0);
+    else if (tag <= 0xc6) this.#found(Kind.bin, this.#length(1 << (tag - 0xc4)));
+    else if (tag <= 0xc9) this.#found(Kind.ext, this.#length(1 << (tag - 0xc7)) + 1);
+    else if (tag <= 0xcb) this.#found(Kind.scalar, 4 << (tag - 0xca));
+    else if (tag <= 0xd3) this.#found(Kind.scalar, 1 << (tag & 3));
+    else if (tag <= 0xd8) this.#found(Kind.ext, (1 << (tag - 0xd4)) + 1);
+    else if (tag <= 0xdb) this.#found(Kind.str, this.#length(1 << (tag - 0xd9)));
+    else this.#found(tag <= 0xdd ? Kind.array : Kind.map, this.#length(2 << (tag & 1)));
   }
 
   /** Moves past one whole value, and returns how many values it is made of. */
@@ -75,13 +75,13 @@ export class Cursor {
     if (this.at !== this.bytes.length) throw new MsgpackError("bytes follow the msgpack value");
   }
 
-  private length(width: number): number {
+  #length(width: number): number {
     if (this.at + width > this.bytes.length) throw new MsgpackError("msgpack ends early");
     this.at += width;
     return this.bytes.readUIntBE(this.at - width, width);
   }
 
-  private found(kind: number, size: number): void {
+  #found(kind: number, size: number): void {
     // Every item takes at least a byte, so this bounds arrays and maps as well.
     if (size > this.bytes.length - this.at) throw new MsgpackError("msgpack ends early");
     this.kind = kind;

@@ -15,8 +15,11 @@ export class FairQueue<T extends Queued> {
   readonly #byCaller = new Map<string, Set<T>>();
   #size = 0;
   #bytes = 0;
+  readonly #limits: QueueLimits;
 
-  constructor(private readonly limits: QueueLimits) {}
+  constructor(limits: QueueLimits) {
+    this.#limits = limits;
+  }
 
   get size(): number {
     return this.#size;
@@ -25,7 +28,7 @@ export class FairQueue<T extends Queued> {
   /** `false` if there is no room. */
   add(item: T): boolean {
     const items = this.#byCaller.get(item.caller) ?? new Set();
-    const { limits } = this;
+    const limits = this.#limits;
     if (this.#size >= limits.items || items.size >= limits.itemsPerCaller || this.#bytes >= limits.bytes) return false;
     this.#byCaller.set(item.caller, items.add(item));
     this.#size += 1;

@@ -55,12 +55,12 @@ export class WorkerPool {
   #trouble: { at: number; what: string } | undefined;
   #answeredAt = Number.NEGATIVE_INFINITY;
   #isStopping = false;
+  readonly #launch: Launch;
+  readonly #options: PoolOptions;
 
-  constructor(
-    private readonly launch: Launch,
-    private readonly options: PoolOptions,
-    metrics: Metrics,
-  ) {
+  constructor(launch: Launch, options: PoolOptions, metrics: Metrics) {
+    this.#launch = launch;
+    this.#options = options;
     this.#settings = launch.config.brine.workers;
     const limits = { items: options.queued, itemsPerCaller: options.queuedPerCaller, bytes: MAX_QUEUED_BYTES };
     this.#logFailure = throttled(launch.log, "error");
@@ -99,7 +99,7 @@ export class WorkerPool {
         },
       };
       // A call that spent its time waiting is no reason to end a sound worker, which has its own limit.
-      const deadline = setTimeout(() => pending.settle(this.#lateness(pending)), this.options.waitSeconds * 1000);
+      const deadline = setTimeout(() => pending.settle(this.#lateness(pending)), this.#options.waitSeconds * 1000);
       if (this.#isStopping) pending.settle(stopping());
       else if (this.#queue.add(pending)) this.#dispatch();
       else pending.settle(new WorkerError("queue-full", "too many calls are waiting for a Salt worker"));
@@ -122,7 +122,7 @@ export class WorkerPool {
 
   check(): CheckResult {
     const busy = this.#inState("busy").length;
-    const load = `${this.#workers.size} of ${this.options.size} started, ${busy} busy, ${this.#queue.size} waiting`;
+    const load = `${this.#workers.size} of ${this.#options.size} started, ${busy} busy, ${this.#queue.size} waiting`;
     const silentSeconds = this.#hungSeconds();
     if (silentSeconds > 0) return { ok: false, detail: `no worker has made progress for ${silentSeconds} s; ${load}` };
     const agoMs = this.#trouble ? performance.now() - this.#trouble.at : Number.POSITIVE_INFINITY;
@@ -137,7 +137,7 @@ export class WorkerPool {
   /** 0 unless every worker that has work is stuck. An idle one proves nothing, since it may be frozen too. */
   #hungSeconds(): number {
     const limit = Math.min(HUNG_AFTER_SECONDS, this.#settings.timeout_seconds / 2);
-    const isFull = this.#inState("busy").length === this.options.size;
+    const isFull = this.#inState("busy").length === this.#options.size;
     const busy = this.#inState("busy").filter(({ callName = "" }) => isFull || !MAY_TAKE_LONG.has(callName));
     const working = [...busy, ...this.#inState("starting")];
     const isStuck = (worker: Worker) => worker.silentSeconds > (worker.state === "busy" ? limit : SLOW_START_SECONDS);
@@ -147,7 +147,7 @@ export class WorkerPool {
   }
 
   #dispatch(): void {
-    const share = Math.ceil(this.options.size / 2);
+    const share = Math.ceil(this.#options.size / 2);
     const isUnderShare = (caller: string) => [...this.#workers].filter((its) => its.caller === caller).length < share;
     for (let next = this.#queue.peek(isUnderShare); next; next = this.#queue.peek(isUnderShare)) {
       // Always the oldest, so that the others fall idle and end.
@@ -167,13 +167,13 @@ export class WorkerPool {
   #grow(): void {
     if (this.#pause) {
       if (this.#workers.size === 0) this.#failWaiting(new WorkerError("cannot-start", "Salt's Python does not start"));
-    } else if (this.#workers.size < this.options.size && this.#inState("starting").length === 0) {
+    } else if (this.#workers.size < this.#options.size && this.#inState("starting").length === 0) {
       this.#startWorker();
     }
   }
 
   #startWorker(): void {
-    const worker = new Worker(this.launch, () => this.#dispatch());
+    const worker = new Worker(this.#launch, () => this.#dispatch());
     this.#workers.add(worker);
     void worker.ended.then(({ reason, how }) => {
       this.#workers.delete(worker);
@@ -187,10 +187,10 @@ export class WorkerPool {
     if (reason === "idle" || reason === "stopping" || this.#isStopping) return;
     this.#trouble = { at: performance.now(), what: `a worker ended (${reason})` };
     if (reason !== "cannot-start") {
-      this.launch.log.warn({ reason }, `a Salt worker ${how}, and is replaced at the next need`);
+      this.#launch.log.warn({ reason }, `a Salt worker ${how}, and is replaced at the next need`);
       return;
     }
-    this.launch.log.error({ reason }, `a Salt worker ${how} before it was ready`);
+    this.#launch.log.error({ reason }, `a Salt worker ${how} before it was ready`);
     this.#pause = setTimeout(() => {
       this.#pause = undefined;
       this.#dispatch();
@@ -209,12 +209,12 @@ export class WorkerPool {
     this.#trouble = { at: now, what: `a ${name} call failed (${reason})` };
     const message = `a ${name} call to Salt failed: ${failure.message}`;
     // A minion's operator looks for its name in the log. Other callers may be strangers, or come by the thousand.
-    if (minion) this.launch.log.error({ id: minion, reason }, "%s", message);
+    if (minion) this.#launch.log.error({ id: minion, reason }, "%s", message);
     else this.#logFailure(`${name} ${reason}`, { reason }, message);
   }
 
   #lateness({ worker }: Pending): WorkerError {
-    const limit = `within ${this.options.waitSeconds} s`;
+    const limit = `within ${this.#options.waitSeconds} s`;
     return new WorkerError(
       "timeout",
       worker ? `no answer ${limit}${worker.whereabouts}` : `no worker was free ${limit}`,

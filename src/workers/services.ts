@@ -64,12 +64,10 @@ export class Services {
   #isStopped = false;
   #restartDelayMs = FIRST_RESTART_DELAY_MS;
   #lastEnd: { at: number; name: string } | undefined;
+  readonly #launch: Launch;
 
-  constructor(
-    private readonly launch: Launch,
-    feeds: ServiceFeeds,
-    metrics: Metrics,
-  ) {
+  constructor(launch: Launch, feeds: ServiceFeeds, metrics: Metrics) {
+    this.#launch = launch;
     this.#feeds = feeds;
     const help = "Times that one of Salt's long-running services ended unasked.";
     this.#restarts = metrics.counter("brine_salt_service_ends_total", help, ["service"]);
@@ -124,7 +122,7 @@ export class Services {
   }
 
   #overdue(): string | undefined {
-    const limitSeconds = this.launch.config.brine.workers.timeout_seconds;
+    const limitSeconds = this.#launch.config.brine.workers.timeout_seconds;
     for (const [name, dueAt] of this.#dueAt) {
       const lateSeconds = Math.round((performance.now() - dueAt) / 1000);
       if (lateSeconds > limitSeconds) return `${name} has been on one round for ${lateSeconds} s`;
@@ -135,7 +133,7 @@ export class Services {
   #start(): void {
     const startedAt = performance.now();
     this.#dueAt.clear();
-    const started = new PythonProcess(this.launch, { role: "services", services: this.#wanted }, (kind, body) => {
+    const started = new PythonProcess(this.#launch, { role: "services", services: this.#wanted }, (kind, body) => {
       if (kind !== Message.service || this.#process !== started) return;
       const { name, state, seconds } = toPlain(unpack(body)) as { name: string; state: string; seconds: number };
       if (state === "resting") {
@@ -157,7 +155,7 @@ export class Services {
       this.#feeds.release();
       this.#noteEnd("supervisor");
       if (performance.now() - startedAt > MAX_RESTART_DELAY_MS) this.#restartDelayMs = FIRST_RESTART_DELAY_MS;
-      this.launch.log.error(
+      this.#launch.log.error(
         `the process of Salt's services ${how}, and starts again in ${this.#restartDelayMs / 1000} s`,
       );
       this.#restart = setTimeout(() => this.#start(), this.#restartDelayMs);

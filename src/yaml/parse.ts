@@ -89,41 +89,45 @@ interface Entry {
 
 class Builder {
   /** An anchor maps to undefined while its own content is being read. */
-  private readonly anchors = new Map<string, Built | undefined>();
-  private aliasNodes = 0;
+  readonly #anchors = new Map<string, Built | undefined>();
+  #aliasNodes = 0;
+  readonly #text: string;
+  readonly #options: YamlOptions;
+  readonly #locate: (offset: number) => YamlPosition;
+  readonly #refuse: Refuse;
 
-  constructor(
-    private readonly text: string,
-    private readonly options: YamlOptions,
-    private readonly locate: (offset: number) => YamlPosition,
-    private readonly refuse: Refuse,
-  ) {}
+  constructor(text: string, options: YamlOptions, locate: (offset: number) => YamlPosition, refuse: Refuse) {
+    this.#text = text;
+    this.#options = options;
+    this.#locate = locate;
+    this.#refuse = refuse;
+  }
 
   build(node: Yaml.ParsedNode | null): Built {
     if (node === null) return { value: null, nodes: 1, depth: 0 };
     const [offset] = node.range;
-    if (yaml.isAlias(node)) return this.alias(node.source, offset);
+    if (yaml.isAlias(node)) return this.#alias(node.source, offset);
     if (node.anchor) {
-      if (this.anchors.has(node.anchor)) this.refuse("invalid", "this anchor is defined twice", offset);
-      this.anchors.set(node.anchor, undefined);
+      if (this.#anchors.has(node.anchor)) this.#refuse("invalid", "this anchor is defined twice", offset);
+      this.#anchors.set(node.anchor, undefined);
     }
-    if (node.tag && !yaml.isScalar(node)) this.refuse("uncertain", "a tag on a list or mapping", offset);
-    const built = yaml.isScalar(node) ? this.scalar(node) : yaml.isMap(node) ? this.mapping(node) : this.list(node);
-    if (built.depth > MAX_DEPTH) this.refuse("limit", `nested more than ${MAX_DEPTH} levels deep`, offset);
-    if (node.anchor) this.anchors.set(node.anchor, built);
+    if (node.tag && !yaml.isScalar(node)) this.#refuse("uncertain", "a tag on a list or mapping", offset);
+    const built = yaml.isScalar(node) ? this.#scalar(node) : yaml.isMap(node) ? this.#mapping(node) : this.#list(node);
+    if (built.depth > MAX_DEPTH) this.#refuse("limit", `nested more than ${MAX_DEPTH} levels deep`, offset);
+    if (node.anchor) this.#anchors.set(node.anchor, built);
     return built;
   }
 
-  private alias(name: string, offset: number): Built {
-    const built = this.anchors.get(name);
+  #alias(name: string, offset: number): Built {
+    const built = this.#anchors.get(name);
     if (!built) {
-      if (this.anchors.has(name)) this.refuse("limit", "an alias refers to the value that holds it", offset);
-      this.refuse("invalid", "an alias has no anchor above it; quote a value that starts with *", offset);
+      if (this.#anchors.has(name)) this.#refuse("limit", "an alias refers to the value that holds it", offset);
+      this.#refuse("invalid", "an alias has no anchor above it; quote a value that starts with *", offset);
     }
-    const { maxAliasNodes = DEFAULT_MAX_ALIAS_NODES } = this.options;
-    this.aliasNodes += built.nodes;
-    if (this.aliasNodes > maxAliasNodes) {
-      this.refuse(
+    const { maxAliasNodes = DEFAULT_MAX_ALIAS_NODES } = this.#options;
+    this.#aliasNodes += built.nodes;
+    if (this.#aliasNodes > maxAliasNodes) {
+      this.#refuse(
         "limit",
         `aliases expand to more than ${maxAliasNodes} values (brine.limits.yaml_alias_nodes)`,
         offset,
@@ -132,69 +136,69 @@ class Builder {
     return built;
   }
 
-  private scalar(node: Yaml.Scalar.Parsed): Built {
-    const text = this.textOf(node);
+  #scalar(node: Yaml.Scalar.Parsed): Built {
+    const text = this.#textOf(node);
     const value = node.tag ? taggedScalar(node.tag, text) : node.type === "PLAIN" ? plainScalar(text) : text;
     if (value === undefined) {
       const reason = node.tag ? "an unknown tag, or a value that does not fit its tag" : "this value must be quoted";
-      this.refuse("uncertain", reason, node.range[0]);
+      this.#refuse("uncertain", reason, node.range[0]);
     }
     return { value, nodes: 1 + Math.floor(text.length / CHARACTERS_PER_NODE), depth: 0 };
   }
 
-  private textOf({ source, type, range: [, end] }: Yaml.Scalar.Parsed): string {
+  #textOf({ source, type, range: [, end] }: Yaml.Scalar.Parsed): string {
     // The package ends a block of text with a line break even where the file stops without one.
-    const cutShort = type?.startsWith("BLOCK") && end === this.text.length && !/\n *$/.test(this.text.slice(-4096));
+    const cutShort = type?.startsWith("BLOCK") && end === this.#text.length && !/\n *$/.test(this.#text.slice(-4096));
     return cutShort ? source.replace(/\n$/, "") : source;
   }
 
-  private list(node: Yaml.YAMLSeq.Parsed): Built {
+  #list(node: Yaml.YAMLSeq.Parsed): Built {
     const items = node.items.map((item) => this.build(item));
     return { value: items.map((item) => item.value), ...measure(items) };
   }
 
-  private mapping(node: Yaml.YAMLMap.Parsed): Built {
+  #mapping(node: Yaml.YAMLMap.Parsed): Built {
     const own: Entry[] = [];
     const merged: Entry[][] = [];
     for (const { key, value } of node.items) {
       const [offset] = key.range;
       const bare = yaml.isScalar(key) && key.type === "PLAIN" && !key.tag && !key.anchor ? key.source : undefined;
       if (bare === "<<") {
-        merged.push(this.mergedEntries(value, offset));
+        merged.push(this.#mergedEntries(value, offset));
         continue;
       }
-      if (!yaml.isScalar(key)) this.refuse("uncertain", "a key is an alias, a list or a mapping", offset);
+      if (!yaml.isScalar(key)) this.#refuse("uncertain", "a key is an alias, a list or a mapping", offset);
       const name = bare === "=" ? bare : this.build(key).value;
       own.push({ key: name, spelling: key.source, offset, item: this.build(value) });
     }
-    const entries = merged.length > 0 ? [...this.notOverridden(merged.flat(), own), ...own] : own;
+    const entries = merged.length > 0 ? [...this.#notOverridden(merged.flat(), own), ...own] : own;
 
     const mapping: Dict = new Map();
     const seen = new Set<string>();
     for (const { key, spelling, offset, item } of entries) {
       const identity = keyIdentity(key);
-      if (seen.has(identity)) this.refuse("invalid", `the key '${spelling}' is given twice`, offset);
+      if (seen.has(identity)) this.#refuse("invalid", `the key '${spelling}' is given twice`, offset);
       seen.add(identity);
       mapping.set(key, item.value);
-      this.options.onKey?.(mapping, key, this.locate(offset));
+      this.#options.onKey?.(mapping, key, this.#locate(offset));
     }
     const { nodes, depth } = measure(entries.map((entry) => entry.item));
     const keyCharacters = entries.reduce((sum, entry) => sum + entry.spelling.length, 0);
     return { value: mapping, entries, nodes: nodes + Math.floor(keyCharacters / CHARACTERS_PER_NODE), depth };
   }
 
-  private mergedEntries(node: Yaml.ParsedNode | null, offset: number): Entry[] {
+  #mergedEntries(node: Yaml.ParsedNode | null, offset: number): Entry[] {
     const listed = yaml.isSeq(node) && !node.anchor && !node.tag;
     const sources = listed ? node.items.map((item) => this.build(item)) : [this.build(node)];
     return sources
       .reverse()
-      .flatMap((source) => source.entries ?? this.refuse("uncertain", "<< needs a mapping or a list of them", offset));
+      .flatMap((source) => source.entries ?? this.#refuse("uncertain", "<< needs a mapping or a list of them", offset));
   }
 
-  private notOverridden(merged: Entry[], own: Entry[]): Entry[] {
+  #notOverridden(merged: Entry[], own: Entry[]): Entry[] {
     // Salt rewrites such a key's spelling when it first reads it, so the outcome depends on its order of work.
     const padded = merged.find(({ key, spelling }) => typeof key !== "string" && /^0[\d_]/.test(spelling));
-    if (padded) this.refuse("uncertain", "<< brings in a number with leading zeros as a key", padded.offset);
+    if (padded) this.#refuse("uncertain", "<< brings in a number with leading zeros as a key", padded.offset);
     const overridden = new Set(own.map((entry) => entry.spelling));
     return merged.filter((entry) => !overridden.has(entry.spelling));
   }

@@ -39,25 +39,26 @@ class Batch {
   readonly #freeAt: number[];
   #halted = false;
   #failure: unknown;
+  readonly #run: Run;
+  readonly #waiting: string[];
+  readonly #hooks: BatchHooks;
 
-  constructor(
-    private readonly run: Run,
-    private readonly waiting: string[],
-    size: number,
-    private readonly hooks: BatchHooks,
-  ) {
+  constructor(run: Run, waiting: string[], size: number, hooks: BatchHooks) {
+    this.#run = run;
+    this.#waiting = waiting;
+    this.#hooks = hooks;
     this.#pauseMs = (run.line.number("batch_wait", "number") ?? 0) * 1000;
     this.#freeAt = new Array(Math.min(size, waiting.length)).fill(0);
   }
 
   async runAll(request: JobRequest): Promise<void> {
     try {
-      while (!this.#halted && (this.waiting.length > 0 || this.#turns.size > 0)) await this.#step(request);
+      while (!this.#halted && (this.#waiting.length > 0 || this.#turns.size > 0)) await this.#step(request);
     } finally {
       this.#halted = true;
-      this.run.stopWaiting();
+      this.#run.stopWaiting();
       await Promise.all(this.#turns);
-      if (this.waiting.length > 0) warn(`minions that were not sent the job: ${this.waiting.length}`);
+      if (this.#waiting.length > 0) warn(`minions that were not sent the job: ${this.#waiting.length}`);
     }
     if (this.#failure !== undefined) throw this.#failure;
   }
@@ -65,14 +66,14 @@ class Batch {
   async #step(request: JobRequest): Promise<void> {
     const now = performance.now();
     const firstPaused = this.#freeAt.findIndex((at) => at > now);
-    const ids = this.waiting.splice(0, firstPaused < 0 ? this.#freeAt.length : firstPaused);
+    const ids = this.#waiting.splice(0, firstPaused < 0 ? this.#freeAt.length : firstPaused);
     if (ids.length === 0) {
-      const nextFreeAt = this.waiting.length > 0 ? this.#freeAt[0] : undefined;
+      const nextFreeAt = this.#waiting.length > 0 ? this.#freeAt[0] : undefined;
       return this.#changed.next(nextFreeAt && nextFreeAt - now);
     }
     this.#freeAt.splice(0, ids.length);
-    this.hooks.onTurn(ids);
-    const job = await this.run.start({ ...request, tgt: ids, tgtType: "list" });
+    this.#hooks.onTurn(ids);
+    const job = await this.#run.start({ ...request, tgt: ids, tgtType: "list" });
     const turn: Promise<void> = this.#follow(job, new Set(ids))
       .catch((error) => this.#halt(error))
       .finally(() => {
@@ -87,9 +88,9 @@ class Batch {
       if (this.#halted) return;
       const retcode = worstRetcode(result);
       this.worstRetcode = Math.max(this.worstRetcode, retcode);
-      const isLast = retcode > 0 && this.run.line.flag("failhard");
+      const isLast = retcode > 0 && this.#run.line.flag("failhard");
       this.#halted = isLast; // No other turn may start while this return is printed.
-      await this.hooks.onReturn(result, job);
+      await this.#hooks.onReturn(result, job);
       if (isLast) {
         warn(`batch run stopped due to failhard: ${result.id} returned ${retcode}`);
         return this.#halt();
@@ -97,16 +98,16 @@ class Batch {
       if (busy.delete(result.id)) this.#freePlace();
     }
     if (this.#halted) return;
-    this.run.finish(job);
+    this.#run.finish(job);
     if (busy.size === 0) return;
-    this.run.anySilent = true;
-    const isLast = job.undelivered !== undefined || this.run.line.flag("failhard");
+    this.#run.anySilent = true;
+    const isLast = job.undelivered !== undefined || this.#run.line.flag("failhard");
     this.#halted = isLast; // No other turn may start while the master is asked why.
-    printReasons(await askWhy(this.run.session.config, job, [...busy]));
+    printReasons(await askWhy(this.#run.session.config, job, [...busy]));
     reportSyndics(job);
     if (job.undelivered) throw new Exit(EXIT.failed, "ERROR: The master could not deliver the job");
     for (const id of busy) {
-      this.hooks.onSilent(id);
+      this.#hooks.onSilent(id);
       this.#freePlace();
     }
     if (isLast) warn(`batch run stopped due to failhard: no answer from ${[...busy].join(", ")}`);

@@ -64,32 +64,35 @@ interface Shown {
 }
 
 class StateReport {
-  constructor(
-    private readonly style: Style,
-    private readonly options: StateOptions,
-  ) {}
+  readonly #style: Style;
+  readonly #options: StateOptions;
+
+  constructor(style: Style, options: StateOptions) {
+    this.#style = style;
+    this.#options = options;
+  }
 
   hosts(wrapped: Value, depth: number): string {
     const data = unwrap(wrapped);
-    if (data === null || typeof data === "string") return this.style.safe(pyStr(data));
+    if (data === null || typeof data === "string") return this.#style.safe(pyStr(data));
     if (!(data instanceof Map) || [...data.keys()].some((host) => typeof host !== "string")) {
       throw new NotStateData("not a map of hosts");
     }
     const isOrchestration = [...data.keys()].filter((host) => pyStr(host).endsWith("_master")).length === 1;
     return [...data]
       .filter(([host]) => !(isOrchestration && host === "retcode"))
-      .map(([host, result]) => this.host(pyStr(host), result, depth).text)
+      .map(([host, result]) => this.#host(pyStr(host), result, depth).text)
       .join("\n");
   }
 
-  private host(host: string, result: Value, depth: number): Shown {
-    const { style } = this;
+  #host(host: string, result: Value, depth: number): Shown {
+    const style = this.#style;
     const under = (color: Color, lines: string[], changed: boolean) => ({
       text: [style.paint(color, `${host}:`), ...lines].join("\n"),
       changed,
     });
     if (result instanceof Map) {
-      const { color, lines, changed } = this.states(host, result, depth);
+      const { color, lines, changed } = this.#states(host, result, depth);
       return under(color, lines, changed);
     }
     if (Array.isArray(result)) {
@@ -102,8 +105,8 @@ class StateReport {
     return under("cyan", lines, true);
   }
 
-  private states(host: string, states: Dict, depth: number): { color: Color; lines: string[]; changed: boolean } {
-    const { style, options } = this;
+  #states(host: string, states: Dict, depth: number): { color: Color; lines: string[]; changed: boolean } {
+    const [style, options] = [this.#style, this.#options];
     const lines: string[] = [];
     const ran: [string, Dict][] = [];
     for (const [tag, fields] of states) {
@@ -128,7 +131,7 @@ class StateReport {
     let hostColor: Color = "green";
     for (const [tag, fields] of ran) {
       const result = required(fields, "result");
-      const changes = this.changes(fields, depth);
+      const changes = this.#changes(fields, depth);
       countState(totals, fields);
       if (changes.changed) totals.changed++;
       if (!options.verbose && pyTruthy(result) && !changes.changed) continue;
@@ -152,7 +155,7 @@ class StateReport {
     };
   }
 
-  private changes(fields: Dict, depth: number): Shown {
+  #changes(fields: Dict, depth: number): Shown {
     const changes = required(fields, "changes");
     const shift = (lines: string[], columns: number) => lines.map((line) => " ".repeat(columns) + line).join("\n");
     if (ORCHESTRATION_NAMES.includes(fields.get("name") ?? null)) {
@@ -160,12 +163,12 @@ class StateReport {
     }
     if (!pyTruthy(changes)) return { text: "", changed: false };
     if (!(changes instanceof Map))
-      return { text: this.style.safe(`Invalid Changes data: ${pyStr(changes)}`), changed: true };
+      return { text: this.#style.safe(`Invalid Changes data: ${pyStr(changes)}`), changed: true };
     const hosts = changes.get("out") === "highstate" ? changes.get("ret") : undefined;
     if (!(hosts instanceof Map)) {
-      return { text: `\n${stripEnd(formatNested(changes, this.style, { indent: VALUE_COLUMN }))}`, changed: true };
+      return { text: `\n${stripEnd(formatNested(changes, this.#style, { indent: VALUE_COLUMN }))}`, changed: true };
     }
-    const shown = [...hosts].map(([host, result]) => this.host(pyStr(host), result, 1));
+    const shown = [...hosts].map(([host, result]) => this.#host(pyStr(host), result, 1));
     return {
       text: shown.map(({ text }) => `\n${shift(splitLines(text), VALUE_COLUMN)}`).join(""),
       changed: shown.some(({ changed }) => changed),

@@ -65,12 +65,12 @@ export class Journal<Job> {
   #wantsAnswer = false;
   /** The beat whose jobs have not been settled. */
   #carrying: number | undefined;
+  readonly #connection: Connection;
+  readonly #host: JournalHost<Job>;
 
-  constructor(
-    private readonly connection: Connection,
-    place: StreamPlace,
-    private readonly host: JournalHost<Job>,
-  ) {
+  constructor(connection: Connection, place: StreamPlace, host: JournalHost<Job>) {
+    this.#connection = connection;
+    this.#host = host;
     this.changes = new Changes(connection.ended);
     this.#channel = new Channel(connection, place, { receive: (beat, origin) => this.#receive(beat, origin) });
     this.members.on("joined", () => this.announce());
@@ -94,7 +94,7 @@ export class Journal<Job> {
     const isLate = (heard: number | undefined): boolean => this.#age(heard) > LATE_MS;
     const { all } = this.members;
     return all
-      .filter(({ report, heard }) => report.inStep && isLate(heard[this.host.boot]))
+      .filter(({ report, heard }) => report.inStep && isLate(heard[this.#host.boot]))
       .map((its) => its.report.name);
   }
 
@@ -123,9 +123,9 @@ export class Journal<Job> {
     this.#wantsAnswer = true;
     if (!(await this.announced(timeoutMs))) return false;
     const beat = this.#readBack;
-    const allHeard = (): boolean => this.members.all.every(({ heard }) => (heard[this.host.boot] ?? 0) >= beat);
+    const allHeard = (): boolean => this.members.all.every(({ heard }) => (heard[this.#host.boot] ?? 0) >= beat);
     await this.changes.until(allHeard, LEASE_SURELY_OVER_MS);
-    return !this.connection.ended.aborted;
+    return !this.#connection.ended.aborted;
   }
 
   #age(ownBeat: number | undefined): number {
@@ -133,8 +133,8 @@ export class Journal<Job> {
   }
 
   async #write(): Promise<void> {
-    const { host } = this;
-    while (!this.connection.ended.aborted) {
+    const host = this.#host;
+    while (!this.#connection.ended.aborted) {
       const number = ++this.#written;
       const jobs = this.#carrying === undefined ? host.takeJobs() : [];
       if (jobs.length > 0) this.#carrying = number;
@@ -159,10 +159,10 @@ export class Journal<Job> {
   }
 
   async #receive(beat: Beat<Job>, { boot, number, seq }: Origin): Promise<void> {
-    const { host } = this;
+    const host = this.#host;
     host.feed.expect(beat.feed);
     if (!(await host.state.reach(beat.state, STATE_WAIT_MS))) {
-      return this.connection.abandon("another member has keys that NATS does not give this one");
+      return this.#connection.abandon("another member has keys that NATS does not give this one");
     }
     const isOwn = boot === host.boot;
     if (isOwn) this.#readOwn(number);
@@ -183,7 +183,7 @@ export class Journal<Job> {
     if (this.#carrying !== undefined && number >= this.#carrying) {
       const written = number === this.#carrying;
       this.#carrying = undefined;
-      this.host.settle(written);
+      this.#host.settle(written);
     }
     const sentAt = this.#sentAt.get(number);
     if (sentAt === undefined) return;
@@ -196,7 +196,7 @@ export class Journal<Job> {
   }
 
   #knowsEveryone(): boolean {
-    const { boot } = this.host;
+    const { boot } = this.#host;
     const { all } = this.members;
     const isKnown = (other: string): boolean => other === boot || this.members.has(other);
     const acquainted = all.length > 0 && all.every(({ heard }) => boot in heard && Object.keys(heard).every(isKnown));

@@ -44,12 +44,12 @@ export class Channel<T> {
   /** By boot, the last message received; the most recent writer comes last. */
   readonly received = new Map<string, number>();
   readonly #unfinished = new Map<string, Unfinished>();
+  readonly #connection: Connection;
+  readonly #reader: ChannelReader<T>;
 
-  constructor(
-    private readonly connection: Connection,
-    place: StreamPlace,
-    private readonly reader: ChannelReader<T>,
-  ) {
+  constructor(connection: Connection, place: StreamPlace, reader: ChannelReader<T>) {
+    this.#connection = connection;
+    this.#reader = reader;
     this.stream = new Stream<Piece | "skipped">(connection, place, {
       open: ({ topic, blob }) => {
         if (topic === reader.skip) return "skipped";
@@ -74,7 +74,7 @@ export class Channel<T> {
     for (let index = 0; index < count; index++) {
       const bytes = whole.subarray(index * PIECE_BYTES, (index + 1) * PIECE_BYTES);
       const piece = toBytes({ number, index, count, bytes } satisfies Piece);
-      await this.stream.append(boot, this.connection.vault.seal(piece, `${this.stream.place.id}/${boot}`), {
+      await this.stream.append(boot, this.#connection.vault.seal(piece, `${this.stream.place.id}/${boot}`), {
         timeoutMs,
       });
     }
@@ -95,6 +95,6 @@ export class Channel<T> {
     this.received.delete(boot);
     this.received.set(boot, number);
     const whole = count === 1 ? bytes : Buffer.concat(message.pieces);
-    return this.reader.receive(fromBytes<T>(whole), { boot, number, seq });
+    return this.#reader.receive(fromBytes<T>(whole), { boot, number, seq });
   }
 }

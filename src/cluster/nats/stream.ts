@@ -56,18 +56,22 @@ export class Stream<T> {
   #pushedBytes = 0;
   #mayHaveMore = false;
   #sliceEnd = 0;
+  readonly #connection: Connection;
+  readonly #reader: StreamReader<T>;
 
   constructor(
-    private readonly connection: Connection,
+    connection: Connection,
     readonly place: StreamPlace,
-    private readonly reader: StreamReader<T>,
+    reader: StreamReader<T>,
   ) {
+    this.#connection = connection;
+    this.#reader = reader;
     this.changes = new Changes(connection.ended);
   }
 
   /** Applies every entry after `cursor`, from now on. */
   follow(cursor: number): void {
-    const { link, log, abandon } = this.connection;
+    const { link, log, abandon } = this.#connection;
     this.cursor = cursor;
     this.expect(this.place.lastSeq);
     link.nats.subscribe(`${this.place.pushes}.>`, {
@@ -95,7 +99,7 @@ export class Stream<T> {
 
   /** With `after`, NATS stores it only as the very next entry. After a failure it may be stored all the same. */
   async append(topic: string, blob: Buffer, options: { timeoutMs: number; after?: number }): Promise<number> {
-    const { link, abandon } = this.connection;
+    const { link, abandon } = this.#connection;
     const applied = this.cursor;
     try {
       const { seq } = await link.writer.publish(`${this.place.subjects}.${topic}`, blob, {
@@ -131,14 +135,14 @@ export class Stream<T> {
     const isBehind = (): boolean => this.#mayHaveMore || this.known > this.cursor;
     while (await this.changes.until(() => hasPush() || isBehind())) {
       const arrived = await this.changes.until(hasPush, PUSH_GRACE_MS);
-      if (this.connection.ended.aborted) return;
+      if (this.#connection.ended.aborted) return;
       if (!arrived || !(await this.#applyPush())) await this.#fetchAll();
     }
   }
 
   async #applyPush(): Promise<boolean> {
     const next = this.#pushed.get(this.cursor + 1) as Stored;
-    const entry = this.reader.open(next);
+    const entry = this.#reader.open(next);
     if (entry !== undefined) await this.#apply(next, entry);
     this.#pushed.delete(next.seq);
     this.#pushedBytes -= next.blob.length;
@@ -157,12 +161,12 @@ export class Stream<T> {
         return this.known > this.cursor ? this.changes.pause(RETRY_MS) : undefined;
       }
       for (const next of found) {
-        if (next.seq <= this.cursor || this.connection.ended.aborted) continue;
-        if (next.seq > this.cursor + 1) this.reader.gap?.();
-        await this.#apply(next, this.reader.open(next));
+        if (next.seq <= this.cursor || this.#connection.ended.aborted) continue;
+        if (next.seq > this.cursor + 1) this.#reader.gap?.();
+        await this.#apply(next, this.#reader.open(next));
       }
       this.#dropPushes((seq) => seq <= this.cursor);
-    } while (!this.#pushed.has(this.cursor + 1) && !this.connection.ended.aborted);
+    } while (!this.#pushed.has(this.cursor + 1) && !this.#connection.ended.aborted);
   }
 
   /** The next entries, with repeats where some are gone. `undefined` if NATS did not answer. */
@@ -172,7 +176,7 @@ export class Stream<T> {
     const queries = Array.from({ length }, (_, at) => ({ seq: this.cursor + 1 + at, next_by_subj: `${subjects}.>` }));
     try {
       const found: Stored[] = [];
-      const { streams } = this.connection.link.manager;
+      const { streams } = this.#connection.link.manager;
       for (const message of await Promise.all(queries.map((query) => streams.getMessage(name, query)))) {
         if (!message) break;
         found.push(stored(message.seq, message.subject, message.data));
@@ -185,8 +189,8 @@ export class Stream<T> {
   }
 
   async #apply(next: Stored, entry: T | undefined): Promise<void> {
-    if (entry === undefined) this.reader.forged?.(next);
-    else await this.reader.apply(entry, next);
+    if (entry === undefined) this.#reader.forged?.(next);
+    else await this.#reader.apply(entry, next);
     this.cursor = next.seq;
     this.known = Math.max(this.known, next.seq);
     this.changes.notify();

@@ -42,12 +42,12 @@ export class Exchange {
   readonly #presenceOf = new Map<string, Set<string>>();
   #told = new Set<string>();
   #presenceNews: "none" | "some" | "whole" = "whole";
+  readonly #connection: Connection;
+  readonly #parts: Parts;
 
-  constructor(
-    private readonly connection: Connection,
-    place: StreamPlace,
-    private readonly parts: Parts,
-  ) {
+  constructor(connection: Connection, place: StreamPlace, parts: Parts) {
+    this.#connection = connection;
+    this.#parts = parts;
     const { host, state, boot } = parts;
     const drops = host.metrics.counter("brine_cluster_drops_total", "Returns and events that other members missed.");
     this.feed = new Feed<Item>(connection, place, {
@@ -62,7 +62,7 @@ export class Exchange {
   }
 
   start({ founded }: { founded: boolean }): void {
-    const { presence } = this.parts.host;
+    const { presence } = this.#parts.host;
     this.hasData = true;
     if (!this.feed.start()) this.#wantCopy();
     void this.feed.keepMark(() => this.hasData);
@@ -73,16 +73,16 @@ export class Exchange {
     };
     presence.on("change", noteChange);
     const timer = setInterval(() => this.#tellPresence(), PRESENCE_MS);
-    this.parts.members().on("joined", () => {
+    this.#parts.members().on("joined", () => {
       this.retellPresence();
       // The feed can be ahead of the journal.
       this.#sumPresence();
     });
-    this.parts.members().on("gone", ({ boot }) => {
+    this.#parts.members().on("gone", ({ boot }) => {
       this.#presenceOf.delete(boot);
       this.#sumPresence();
     });
-    this.connection.ended.addEventListener("abort", () => {
+    this.#connection.ended.addEventListener("abort", () => {
       clearInterval(timer);
       presence.off("change", noteChange);
       presence.elsewhere = new Set();
@@ -91,7 +91,7 @@ export class Exchange {
 
   send(news: News): void {
     if (isFact(news)) this.#wanting?.changed.add(subjectOf(news));
-    this.feed.send({ ...news, onDuty: this.parts.host.duty.held }, contentBytes(news));
+    this.feed.send({ ...news, onDuty: this.#parts.host.duty.held }, contentBytes(news));
   }
 
   /** For members that may have given this one up. */
@@ -121,8 +121,8 @@ export class Exchange {
   }
 
   #receive(item: Item, from: { boot: string; live: boolean }): void {
-    const { boot, newsroom } = this.parts;
-    const { duty } = this.parts.host;
+    const { boot, newsroom } = this.#parts;
+    const { duty } = this.#parts.host;
     if (item.kind === "presence") {
       if (from.live) this.#notePresence(from.boot, item);
     } else if (item.kind === "want") {
@@ -141,10 +141,10 @@ export class Exchange {
   }
 
   async #giveCopy(to: string): Promise<void> {
-    const { ended, log } = this.connection;
+    const { ended, log } = this.#connection;
     let step = { facts: 0, bytes: 0 };
     try {
-      for (const fact of this.parts.newsroom.facts()) {
+      for (const fact of this.#parts.newsroom.facts()) {
         const bytes = contentBytes(fact);
         // That the founder knows nothing of a minion is no reason for another to forget it.
         if (to === EVERYONE && fact.kind === "data" && bytes === 0) continue;
@@ -159,7 +159,7 @@ export class Exchange {
       // It stays unready meanwhile, or it would take what is unreadable here for absent.
       await sleep(COPY_RETRY_MS, undefined, { ref: false });
       if (ended.aborted) return;
-      if (this.parts.members().has(to)) return this.#giveCopy(to);
+      if (this.#parts.members().has(to)) return this.#giveCopy(to);
     }
     this.feed.send({ kind: "copied", for: to });
   }
@@ -168,7 +168,7 @@ export class Exchange {
     if (this.#presenceNews === "none") return;
     const whole = this.#presenceNews === "whole";
     const before = whole ? new Set<string>() : this.#told;
-    const now = new Set(this.parts.host.presence.connectedHere());
+    const now = new Set(this.#parts.host.presence.connectedHere());
     const [came, went] = [[...now].filter((id) => !before.has(id)), [...before].filter((id) => !now.has(id))];
     this.#told = now;
     this.#presenceNews = "none";
@@ -185,8 +185,8 @@ export class Exchange {
   }
 
   #sumPresence(): void {
-    const members = this.parts.members();
+    const members = this.#parts.members();
     const lists = [...this.#presenceOf].filter(([boot]) => members.has(boot)).map(([, ids]) => [...ids]);
-    this.parts.host.presence.elsewhere = new Set(lists.flat());
+    this.#parts.host.presence.elsewhere = new Set(lists.flat());
   }
 }

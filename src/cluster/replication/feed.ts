@@ -51,12 +51,12 @@ export class Feed<Item> {
   #savedCursor = -1;
   /** Those who wait for the items that are still queued share one wait. */
   #flush: { upTo: number; done: Promise<boolean> } | undefined;
+  readonly #connection: Connection;
+  readonly #host: FeedHost<Item>;
 
-  constructor(
-    private readonly connection: Connection,
-    place: StreamPlace,
-    private readonly host: FeedHost<Item>,
-  ) {
+  constructor(connection: Connection, place: StreamPlace, host: FeedHost<Item>) {
+    this.#connection = connection;
+    this.#host = host;
     this.#changes = new Changes(connection.ended);
     this.#file = new StateFile(host.cachedir, "cluster-feed");
     this.#warn = throttled(connection.log, "error");
@@ -86,7 +86,7 @@ export class Feed<Item> {
 
   /** Saves the place from now on. Not before the member has all that came earlier, or a restart would skip that. */
   async keepMark(isWhole: () => boolean): Promise<void> {
-    while (!this.connection.ended.aborted) {
+    while (!this.#connection.ended.aborted) {
       await this.#changes.pause(SAVE_MS);
       if (isWhole()) this.#saveMark();
     }
@@ -100,7 +100,7 @@ export class Feed<Item> {
         { waitingBytes: this.#waitingBytes },
         "NATS is too slow; other members miss returns and events",
       );
-      this.host.dropped();
+      this.#host.dropped();
       return;
     }
     this.#queued += 1;
@@ -126,8 +126,8 @@ export class Feed<Item> {
   }
 
   async #write(): Promise<void> {
-    const { host } = this;
-    const { ended } = this.connection;
+    const host = this.#host;
+    const { ended } = this.#connection;
     for (let number = 1; (await this.#changes.until(() => this.#waiting.length > 0)) && !ended.aborted; number++) {
       const batch = { to: host.listeners(), state: host.state.cursor, items: this.#takeBatch() };
       const attempt = () => this.#channel.send(host.boot, number, batch, WRITE_TIMEOUT_MS).then(() => true);
@@ -152,10 +152,10 @@ export class Feed<Item> {
   }
 
   async #receive({ to, state, items }: Batch<Item>, boot: string): Promise<void> {
-    const { host } = this;
+    const host = this.#host;
     // History may name a state that NATS has since lost, so only what is known to exist is awaited for it.
     await host.state.reach(to.includes(host.boot) ? state : Math.min(state, host.state.known));
-    if (this.connection.ended.aborted) return;
+    if (this.#connection.ended.aborted) return;
     const from = { boot, live: to.includes(host.boot) };
     for (const item of items) {
       try {

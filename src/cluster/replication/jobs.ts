@@ -20,13 +20,14 @@ export class ClusterJobs {
   readonly #logUndelivered;
   /** Set once a stopping member has handed its minions over, so that later jobs are none of its business. */
   portIsClosed = false;
+  readonly #parts: PublicationParts;
+  readonly #secrets: ClusterSecrets;
+  readonly #memberName: string;
 
-  constructor(
-    private readonly parts: PublicationParts,
-    private readonly secrets: ClusterSecrets,
-    private readonly memberName: string,
-    whyWaiting: () => string,
-  ) {
+  constructor(parts: PublicationParts, secrets: ClusterSecrets, memberName: string, whyWaiting: () => string) {
+    this.#parts = parts;
+    this.#secrets = secrets;
+    this.#memberName = memberName;
     const { queue_length, backlog_bytes, expire_seconds } = parts.config.brine.publish;
     const limits = { maxLength: queue_length, maxBytes: backlog_bytes, maxWaitMs: expire_seconds * 1000 };
     this.#queue = new PublicationQueue({ ...limits, whyWaiting });
@@ -75,14 +76,14 @@ export class ClusterJobs {
   }
 
   receive(jobs: OutgoingJob[], seq: number, fresh: boolean): void {
-    const { parts } = this;
+    const parts = this.#parts;
     if (this.portIsClosed) return;
     // Other members may have sent it, so whatever went wrong here, the job's fate is uncertain.
     const missed = (why: string) =>
-      ({ reason: "uncertain", detail: `${this.memberName} did not send it: ${why}` }) as const;
+      ({ reason: "uncertain", detail: `${this.#memberName} did not send it: ${why}` }) as const;
     for (const [index, job] of jobs.entries()) {
       if (fresh) {
-        void sendToSubscribers(parts, job, this.secrets, () => seq * JOBS_PER_BEAT + index).then((delivery) => {
+        void sendToSubscribers(parts, job, this.#secrets, () => seq * JOBS_PER_BEAT + index).then((delivery) => {
           if (!delivery.sent) reportUndelivered(parts.bus, job.jid, missed(delivery.detail));
         });
       } else if (parts.publisher.subscriberCount > 0) {
@@ -92,11 +93,11 @@ export class ClusterJobs {
   }
 
   #report({ jid }: OutgoingJob, { reason, detail }: { reason: string; detail: string }): void {
-    const { log, metrics } = this.parts;
+    const { log, metrics } = this.#parts;
     const facts = { publication: jid, reason, detail };
     if (reason === "queue-full") this.#logUndelivered(reason, facts, "a publication was not delivered");
     else log.error(facts, "a publication was not delivered");
     metrics.counter("brine_publications_total", "Publications, sent or why not.", ["outcome"]).labels(reason).inc();
-    reportUndelivered(this.parts.bus, jid, { reason, detail });
+    reportUndelivered(this.#parts.bus, jid, { reason, detail });
   }
 }

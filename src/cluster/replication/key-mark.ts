@@ -31,13 +31,11 @@ export class KeyMark {
   readonly #file: StateFile<Stored>;
   readonly #revoked: Map<string, string>;
   #savedCursor = -1;
+  readonly #state: State;
 
   /** `state` has been read to its end. */
-  constructor(
-    pkiDir: string,
-    folders: string,
-    private readonly state: State,
-  ) {
+  constructor(pkiDir: string, folders: string, state: State) {
+    this.#state = state;
     this.#file = new StateFile(pkiDir, "cluster-keys");
     const read = this.#file.read();
     const found = typeof read === "string" ? undefined : read;
@@ -61,7 +59,7 @@ export class KeyMark {
 
   /** Notes what the folders now hold of an id that the cluster has an entry for. */
   note(id: string, accepted: string | undefined): void {
-    const revoked = this.state.keys.get(id)?.revoked?.pem;
+    const revoked = this.#state.keys.get(id)?.revoked?.pem;
     if (revoked !== undefined) this.#revoked.set(id, digestOf(revoked));
     if (this.wasRevoked(id, accepted)) this.#revoked.delete(id);
   }
@@ -72,7 +70,7 @@ export class KeyMark {
 
   #write(cursor: number): void {
     const revoked = [...this.#revoked].slice(-REVOKED_REMEMBERED);
-    const streamId = this.state.stream.place.id;
+    const streamId = this.#state.stream.place.id;
     this.#file.write({ streamId, cursor, savedAt: Date.now(), folders: this.#folders, revoked });
     this.#savedCursor = cursor;
   }

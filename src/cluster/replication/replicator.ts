@@ -39,11 +39,12 @@ export interface ReplicatorParts extends Runtime {
 export class Newsroom {
   readonly folders: Record<Folder, SharedFolder>;
   #applying = false;
+  readonly #parts: ReplicatorParts;
+  readonly #send: (news: News) => void;
 
-  constructor(
-    private readonly parts: ReplicatorParts,
-    private readonly send: (news: News) => void,
-  ) {
+  constructor(parts: ReplicatorParts, send: (news: News) => void) {
+    this.#parts = parts;
+    this.#send = send;
     const { cachedir } = parts.config.salt;
     const warn = throttled(parts.log);
     const share = (folder: Folder, path: string) =>
@@ -55,23 +56,23 @@ export class Newsroom {
   }
 
   start(signal: AbortSignal): void {
-    const { bus, data, known } = this.parts;
+    const { bus, data, known } = this.#parts;
     bus.on("event", (event, scope) => {
-      if (scope === "shared") this.send({ kind: "event", ...event });
+      if (scope === "shared") this.#send({ kind: "event", ...event });
     });
     data.onChange((change) => {
       // Each member forgets a minion by itself when the key goes.
-      if (change.kind !== "forget") this.send({ kind: "data", change });
+      if (change.kind !== "forget") this.#send({ kind: "data", change });
     });
     known.on("pinned", ({ id, digest }) => {
-      if (!this.#applying) this.send({ kind: "pin", id, digest });
+      if (!this.#applying) this.#send({ kind: "pin", id, digest });
     });
     for (const folder of FOLDERS) this.folders[folder].watch(signal);
   }
 
   /** News that is not `live` is only stored: its events were for those who listened at the time. */
   apply(news: News & { onDuty?: boolean }, live: boolean): void {
-    const { bus, data, keys, jobCache, returnStore } = this.parts;
+    const { bus, data, keys, jobCache, returnStore } = this.#parts;
     const scope = news.onDuty ? "handled" : "remote";
     if (news.kind === "event") {
       if (live) bus.pass({ tag: news.tag, data: news.data, sender: news.sender }, scope);
@@ -91,7 +92,7 @@ export class Newsroom {
   }
 
   *facts(): Generator<Fact> {
-    const { keys, data, known } = this.parts;
+    const { keys, data, known } = this.#parts;
     for (const id of [...keys.acceptedIds]) {
       const key = keys.accepted(id);
       if (key && known.usedProtocol3(id)) yield { kind: "pin", id, digest: key.digest };
@@ -101,10 +102,10 @@ export class Newsroom {
   }
 
   #pin(id: string, digest: string): void {
-    const key = this.parts.keys.accepted(id);
+    const key = this.#parts.keys.accepted(id);
     if (key?.digest !== digest) return;
     this.#applying = true;
-    this.parts.known.noteProtocol3(key);
+    this.#parts.known.noteProtocol3(key);
     this.#applying = false;
   }
 }

@@ -13,30 +13,34 @@ export class ClusterSecrets implements Secrets {
   shared = new Crypticle(newKeyString());
   #generations = [this.shared.keyString];
   #sessions = new WeakMap<AcceptedKey, Crypticle[]>();
+  readonly #vault: Vault;
+  readonly #cipher: Cipher;
+  readonly #known: KnownMinions;
+  readonly #rotation: () => Rotation | undefined;
 
-  constructor(
-    private readonly vault: Vault,
-    private readonly cipher: Cipher,
-    private readonly known: KnownMinions,
-    private readonly rotation: () => Rotation | undefined,
-  ) {}
+  constructor(vault: Vault, cipher: Cipher, known: KnownMinions, rotation: () => Rotation | undefined) {
+    this.#vault = vault;
+    this.#cipher = cipher;
+    this.#known = known;
+    this.#rotation = rotation;
+  }
 
   requestRotation(): void {
-    this.rotation()?.request();
+    this.#rotation()?.request();
   }
 
   adopt({ key, previous }: SecretEntry): void {
     if (key === this.#generations[0]) return;
     // NATS holds one form of key whatever the cipher, so members can change theirs one by one.
-    this.shared = isKeyString(key, this.cipher) ? new Crypticle(key) : this.vault.derive(this.cipher, "shared", key);
+    this.shared = isKeyString(key, this.#cipher) ? new Crypticle(key) : this.#vault.derive(this.#cipher, "shared", key);
     // Sessions outlive one rotation, so that it fails no request in flight.
     this.#generations = previous === undefined ? [key] : [key, previous];
     this.#sessions = new WeakMap();
   }
 
   grant(key: AcceptedKey): Crypticle {
-    this.known.noteSignIn(key);
-    this.rotation()?.noteGrant(key.id);
+    this.#known.noteSignIn(key);
+    this.#rotation()?.noteGrant(key.id);
     return this.sessionsOf(key)[0] as Crypticle;
   }
 
@@ -44,7 +48,7 @@ export class ClusterSecrets implements Secrets {
     let sessions = this.#sessions.get(key);
     if (!sessions) {
       sessions = this.#generations.map((secret) =>
-        this.vault.derive(this.cipher, "session", secret, key.id, key.digest),
+        this.#vault.derive(this.#cipher, "session", secret, key.id, key.digest),
       );
       this.#sessions.set(key, sessions);
     }

@@ -20,15 +20,18 @@ export class SharedFolder {
   /** What was last sent or received for each file, so that a change does not echo. */
   readonly #digests = new Map<string, string>();
   #watched: { inode: number; watcher: FSWatcher } | undefined;
+  readonly #path: string;
+  readonly #warn: ThrottledLog;
+  readonly #onChange: (change: FileChange) => void;
 
-  constructor(
-    private readonly path: string,
-    private readonly warn: ThrottledLog,
-    private readonly onChange: (change: FileChange) => void,
-  ) {}
+  constructor(path: string, warn: ThrottledLog, onChange: (change: FileChange) => void) {
+    this.#path = path;
+    this.#warn = warn;
+    this.#onChange = onChange;
+  }
 
   watch(signal: AbortSignal): void {
-    mkdirSync(this.path, { recursive: true, mode: 0o700 });
+    mkdirSync(this.#path, { recursive: true, mode: 0o700 });
     this.#rewatch(signal);
     const timer = setInterval(() => this.#guarded(() => this.#rewatch(signal)), REWATCH_MS);
     signal.addEventListener("abort", () => clearInterval(timer));
@@ -38,22 +41,22 @@ export class SharedFolder {
   look(name: string): void {
     const content = this.#read(name);
     if (!content && (!this.#watched || this.#inode() !== this.#watched.inode)) return;
-    if (this.#note({ name, content })) this.onChange({ name, content });
+    if (this.#note({ name, content })) this.#onChange({ name, content });
   }
 
   apply({ name, content }: FileChange): void {
     if (!isKeyFileName(name) || (content && digestOf(content) === this.#digests.get(name))) return;
-    const path = join(this.path, name);
+    const path = join(this.#path, name);
     // Noted only once it is written, or the missing file would be reported as removed.
     this.#guarded(() => {
-      if (content) writeAtomic(path, content, { scratchDir: dirname(this.path) });
+      if (content) writeAtomic(path, content, { scratchDir: dirname(this.#path) });
       else rmSync(path, { force: true });
       this.#note({ name, content });
     });
   }
 
   *all(): Generator<FileChange> {
-    for (const name of readdirSync(this.path)) yield { name, content: this.#read(name) };
+    for (const name of readdirSync(this.#path)) yield { name, content: this.#read(name) };
   }
 
   /** What a folder holds when it takes another's place is no news. */
@@ -64,9 +67,9 @@ export class SharedFolder {
     if (inode === undefined) return;
     this.#digests.clear();
     for (const change of this.all()) this.#note(change);
-    const watcher = watch(this.path, { signal }, (_change, name) => {
+    const watcher = watch(this.#path, { signal }, (_change, name) => {
       // The folder itself was moved or removed, and a new one may get its inode.
-      if (name === basename(this.path)) this.#forgetWatch();
+      if (name === basename(this.#path)) this.#forgetWatch();
       else if (name) this.#guarded(() => this.look(name));
     });
     this.#watched = { inode, watcher: watcher.on("error", () => this.#forgetWatch()) };
@@ -78,14 +81,14 @@ export class SharedFolder {
   }
 
   #inode(): number | undefined {
-    return statSync(this.path, { throwIfNoEntry: false })?.ino;
+    return statSync(this.#path, { throwIfNoEntry: false })?.ino;
   }
 
   #guarded(work: () => void): void {
     try {
       work();
     } catch (err) {
-      this.warn("folder", { err, folder: this.path }, "could not share a folder");
+      this.#warn("folder", { err, folder: this.#path }, "could not share a folder");
     }
   }
 
@@ -99,7 +102,7 @@ export class SharedFolder {
 
   #read(name: string): Buffer | undefined {
     if (!isKeyFileName(name)) return undefined;
-    const path = join(this.path, name);
+    const path = join(this.#path, name);
     const stats = lstatSync(path, { throwIfNoEntry: false });
     return stats?.isFile() && stats.size <= MAX_FILE_BYTES ? unlessMissing(() => readFileSync(path)) : undefined;
   }

@@ -32,26 +32,32 @@ export class SharedKeys {
   readonly #warn: ThrottledLog;
   #mark!: KeyMark;
   #sent: Numbered<KeyEntry> | undefined;
+  readonly #connection: Connection;
+  readonly #state: State;
+  readonly #keys: MinionKeys;
+  readonly #pkiDir: string;
+  readonly #onRemoving: () => void;
 
-  constructor(
-    private readonly connection: Connection,
-    private readonly state: State,
-    private readonly keys: MinionKeys,
-    private readonly pkiDir: string,
-    private readonly onRemoving: () => void,
-  ) {
+  constructor(connection: Connection, state: State, keys: MinionKeys, pkiDir: string, onRemoving: () => void) {
+    this.#connection = connection;
+    this.#state = state;
+    this.#keys = keys;
+    this.#pkiDir = pkiDir;
+    this.#onRemoving = onRemoving;
     this.changes = new Changes(connection.ended);
     this.#warn = throttled(connection.log, "error");
   }
 
   get trouble(): string | undefined {
-    if (this.keys.trouble) return this.keys.trouble.message;
-    return this.#unwritten.size > 0 ? `${this.#unwritten.size} keys could not be written to ${this.pkiDir}` : undefined;
+    if (this.#keys.trouble) return this.#keys.trouble.message;
+    return this.#unwritten.size > 0
+      ? `${this.#unwritten.size} keys could not be written to ${this.#pkiDir}`
+      : undefined;
   }
 
   /** A key has lost its access here, and the cluster does not know yet. */
   get removing(): boolean {
-    return this.#removing.size > 0 && !this.keys.trouble;
+    return this.#removing.size > 0 && !this.#keys.trouble;
   }
 
   /** This member brought its keys to the cluster. */
@@ -74,28 +80,32 @@ export class SharedKeys {
 
   /** Called once the state has been read. Resolves when the folders and the cluster agree. */
   async start(): Promise<void> {
-    const { state, keys } = this;
-    const { ended } = this.connection;
-    this.#mark = new KeyMark(this.pkiDir, keys.guard.identity, state);
+    const [state, keys] = [this.#state, this.#keys];
+    const { ended } = this.#connection;
+    this.#mark = new KeyMark(this.#pkiDir, keys.guard.identity, state);
     const setAside: string[] = [];
     const waiting = new Set([...keys.allIds(), ...state.keys.keys()]);
     const settle = (id: string): void => {
       if (ended.aborted) return;
       const settled = !waiting.delete(id) || this.#guarded(() => void (this.#settleBase(id) && setAside.push(id)));
       if (settled) this.#bringUpToDate(id);
-      else this.connection.abandon(keys.trouble?.message ?? `a key file in ${this.pkiDir} cannot be read`);
+      else this.#connection.abandon(keys.trouble?.message ?? `a key file in ${this.#pkiDir} cannot be read`);
     };
     const noteTouch = (id: string): void => {
       if (!waiting.has(id)) this.#noteTouch(id);
     };
     state.on("key", ({ id }) => settle(id));
-    const startOver = (): void => this.connection.abandon("the key folders were replaced by a copy");
+    const startOver = (): void => this.#connection.abandon("the key folders were replaced by a copy");
     keys.on("touched", noteTouch).on("replaced", startOver);
     ended.addEventListener("abort", () => keys.off("touched", noteTouch).off("replaced", startOver), { once: true });
     await inTimeSlices(each(waiting, settle), ended);
     if (setAside.length > 0) {
-      const facts = { count: setAside.length, ids: setAside.slice(0, 20), folder: join(this.pkiDir, SET_ASIDE_FOLDER) };
-      this.connection.log.warn(facts, "set aside keys that were accepted here and are not accepted in the cluster");
+      const facts = {
+        count: setAside.length,
+        ids: setAside.slice(0, 20),
+        folder: join(this.#pkiDir, SET_ASIDE_FOLDER),
+      };
+      this.#connection.log.warn(facts, "set aside keys that were accepted here and are not accepted in the cluster");
     }
     void this.#sendAll();
     void this.#keepUp();
@@ -105,16 +115,16 @@ export class SharedKeys {
   /** The keys reach the disk first: one that a power cut took from behind the mark would count as deleted. */
   async saveMark(): Promise<void> {
     if (!this.allSent || this.trouble) return;
-    const { cursor } = this.state.stream;
-    await this.keys.flushed;
-    if (!this.trouble && !this.connection.ended.aborted) this.#guarded(() => this.#mark.save(cursor));
+    const { cursor } = this.#state.stream;
+    await this.#keys.flushed;
+    if (!this.trouble && !this.#connection.ended.aborted) this.#guarded(() => this.#mark.save(cursor));
   }
 
   /** Decides which side has news about an id after an absence. True if an accepted key is set aside. */
   #settleBase(id: string): boolean {
     const mark = this.#mark;
-    const here = readRecord(this.keys, id);
-    const entry = this.state.keys.get(id);
+    const here = readRecord(this.#keys, id);
+    const entry = this.#state.keys.get(id);
     const shared = entry?.record ?? NOTHING;
     const pem = acceptedPem(here);
     if (mark.standing === "founder" && !entry?.revoked) {
@@ -130,26 +140,26 @@ export class SharedKeys {
     this.#base.set(id, { key, denied: changedSince(entry?.seq) ? here.denied : shared.denied });
     const isUnexplained = knowsNothing || (isCopy && !changedSince(entry?.keyAt));
     if (pem === undefined || sameKey(here.key, shared.key) || !isUnexplained) return false;
-    mkdirSync(join(this.pkiDir, SET_ASIDE_FOLDER), { recursive: true });
-    writeAtomic(join(this.pkiDir, SET_ASIDE_FOLDER, id), pem);
+    mkdirSync(join(this.#pkiDir, SET_ASIDE_FOLDER), { recursive: true });
+    writeAtomic(join(this.#pkiDir, SET_ASIDE_FOLDER, id), pem);
     return true;
   }
 
   #addedSinceMark(id: string): boolean {
-    return statSync(this.keys.folders.path("accepted", id)).ctimeMs >= this.#mark.savedAt;
+    return statSync(this.#keys.folders.path("accepted", id)).ctimeMs >= this.#mark.savedAt;
   }
 
   #bringUpToDate(id: string): void {
-    const entry = this.state.keys.get(id);
+    const entry = this.#state.keys.get(id);
     const shared = entry?.record ?? NOTHING;
     const written = this.#guarded(() => {
-      const here = readRecord(this.keys, id);
+      const here = readRecord(this.#keys, id);
       const isOwn =
         entry && this.#sent?.id === id && this.#sent.seq === entry.seq && sameRecord(this.#sent.record, shared);
       const isGhost = entry?.brought && !acceptedPem(here) && this.#mark.wasRevoked(id, acceptedPem(shared));
       // In both cases whatever the folders hold is newer than the entry.
       const merged = merge(isOwn || isGhost ? shared : (this.#base.get(id) ?? NOTHING), here, shared);
-      writeRecord(this.keys, id, here, merged);
+      writeRecord(this.#keys, id, here, merged);
       this.#base.set(id, shared);
       this.#mark.note(id, acceptedPem(merged));
       if (!sameRecord(merged, shared)) return void this.#unsent.add(id);
@@ -163,28 +173,28 @@ export class SharedKeys {
 
   #noteTouch(id: string): void {
     this.#guarded(() => {
-      if (!sameRecord(readRecord(this.keys, id), this.#base.get(id) ?? NOTHING)) this.#unsent.add(id);
+      if (!sameRecord(readRecord(this.#keys, id), this.#base.get(id) ?? NOTHING)) this.#unsent.add(id);
     });
     this.#noteChange(id);
   }
 
   #noteChange(id: string): void {
     const before = this.removing;
-    const pem = this.#unsent.has(id) ? acceptedPem(this.state.keys.get(id)?.record ?? NOTHING) : undefined;
-    if (pem !== undefined && pem !== this.keys.accepted(id)?.pem) this.#removing.add(id);
+    const pem = this.#unsent.has(id) ? acceptedPem(this.#state.keys.get(id)?.record ?? NOTHING) : undefined;
+    if (pem !== undefined && pem !== this.#keys.accepted(id)?.pem) this.#removing.add(id);
     else this.#removing.delete(id);
-    if (this.removing !== before) this.onRemoving();
+    if (this.removing !== before) this.#onRemoving();
     this.changes.notify();
   }
 
   async #sendAll(): Promise<void> {
     const next = (): string | undefined => {
-      for (const id of this.#unsent) if (!this.keys.isVanishing(id)) return id;
+      for (const id of this.#unsent) if (!this.#keys.isVanishing(id)) return id;
       return undefined;
     };
-    while ((await this.changes.until(() => next() !== undefined)) && !this.connection.ended.aborted) {
+    while ((await this.changes.until(() => next() !== undefined)) && !this.#connection.ended.aborted) {
       const id = next();
-      if (id !== undefined) await this.state.write((seq) => this.#news(id, seq));
+      if (id !== undefined) await this.#state.write((seq) => this.#news(id, seq));
     }
   }
 
@@ -192,15 +202,15 @@ export class SharedKeys {
     this.#bringUpToDate(id);
     let record: KeyRecord = NOTHING;
     const isRead = this.#guarded(() => {
-      record = readRecord(this.keys, id);
+      record = readRecord(this.#keys, id);
     });
     if (!isRead) this.#unwritten.add(id);
     const isStray = (record.key?.pem.length ?? 0) + (record.denied?.length ?? 0) > MAX_RECORD_BYTES;
     if (isStray) this.#warn("size", { id }, "a file in the key folders is too large to be a key, and is not shared");
     if (isStray || this.#unwritten.has(id)) this.#unsent.delete(id);
     this.#noteChange(id);
-    if (!this.#unsent.has(id) || this.keys.isVanishing(id)) return undefined;
-    const before = this.state.keys.get(id);
+    if (!this.#unsent.has(id) || this.#keys.isVanishing(id)) return undefined;
+    const before = this.#state.keys.get(id);
     const pem = acceptedPem(before?.record ?? NOTHING);
     const revoked = pem !== undefined && pem !== acceptedPem(record) ? { pem, seq } : before?.revoked;
     const keyAt = before && sameKey(before.record.key, record.key) ? before.keyAt : seq;
@@ -209,7 +219,7 @@ export class SharedKeys {
   }
 
   async #keepUp(): Promise<void> {
-    while (!this.connection.ended.aborted) {
+    while (!this.#connection.ended.aborted) {
       for (const id of this.#unwritten) this.#bringUpToDate(id);
       this.changes.notify();
       await this.saveMark();
@@ -222,7 +232,7 @@ export class SharedKeys {
       work();
       return true;
     } catch (error) {
-      if (!this.keys.trouble)
+      if (!this.#keys.trouble)
         this.#warn("disk", { err: error }, "could not keep the key folders in step with the cluster");
       return false;
     }

@@ -44,12 +44,11 @@ export class State extends EventEmitter<{ key: [Numbered<KeyEntry>]; secret: [] 
   revokedAt = 0;
   readonly #byTopic = new Map<string, Numbered<StateEntry>>();
   #writing: Promise<unknown> = Promise.resolve();
+  readonly #connection: Connection;
 
-  constructor(
-    private readonly connection: Connection,
-    place: StreamPlace,
-  ) {
+  constructor(connection: Connection, place: StreamPlace) {
     super();
+    this.#connection = connection;
     this.stream = new Stream<Numbered<StateEntry>>(connection, place, {
       open: ({ blob, seq, topic }) => {
         const plain = connection.vault.open(blob, `${place.id}/${seq}/${topic}`);
@@ -72,7 +71,7 @@ export class State extends EventEmitter<{ key: [Numbered<KeyEntry>]; secret: [] 
 
   async #write(decide: (seq: number) => StateEntry | undefined): Promise<boolean> {
     const { stream } = this;
-    const { vault, ended } = this.connection;
+    const { vault, ended } = this.#connection;
     while (!ended.aborted) {
       const after = stream.cursor;
       const entry = decide(after + 1);
@@ -111,7 +110,7 @@ export class State extends EventEmitter<{ key: [Numbered<KeyEntry>]; secret: [] 
   async #restore(topic: string): Promise<void> {
     const lost = this.#byTopic.get(topic);
     if (!lost) return;
-    this.connection.log.warn("a NATS client without the master key overwrote an entry; writing it again");
+    this.#connection.log.warn("a NATS client without the master key overwrote an entry; writing it again");
     await this.write(() => (this.#byTopic.get(topic) === lost ? lost : undefined));
   }
 }

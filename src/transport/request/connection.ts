@@ -54,40 +54,44 @@ export class Connection implements Peer, ZmtpEvents {
   /** Counted by the listener's timer, so that a master that was held up itself blames no peer. */
   ageTicks = 0;
   silentTicks = 0;
-  private readonly reader = new ZmtpReader(this);
-  private unread: Buffer | undefined;
-  private requestsThisTurn = 0;
-  private bytesSinceProgress = 0;
+  readonly #reader = new ZmtpReader(this);
+  #unread: Buffer | undefined;
+  #requestsThisTurn = 0;
+  #bytesSinceProgress = 0;
+  readonly #socket: Socket;
+  readonly #host: ConnectionHost;
 
   constructor(
-    private readonly socket: Socket,
+    socket: Socket,
     readonly address: string,
-    private readonly host: ConnectionHost,
+    host: ConnectionHost,
   ) {
+    this.#socket = socket;
+    this.#host = host;
     const onGone = (): void => this.close("peer-closed");
-    socket.on("data", (chunk: Buffer) => this.read(chunk));
-    socket.on("drain", () => this.resume());
+    socket.on("data", (chunk: Buffer) => this.#read(chunk));
+    socket.on("drain", () => this.#resume());
     socket.on("end", onGone).on("error", onGone);
     socket.write(OPENING);
   }
 
   get handshaken(): boolean {
-    return this.reader.handshaken;
+    return this.#reader.handshaken;
   }
 
   /** Whether the peer owes the rest of a request, or has yet to read a reply. */
   get owesBytes(): boolean {
-    return this.reader.midMessage || this.socket.writableLength > 0;
+    return this.#reader.midMessage || this.#socket.writableLength > 0;
   }
 
   get answersPings(): boolean {
-    return this.reader.answersPings;
+    return this.#reader.answersPings;
   }
 
   prove(): void {
     if (this.proven || this.closed) return;
     this.proven = true;
-    this.host.proved(this);
+    this.#host.proved(this);
   }
 
   ping(): void {
@@ -97,82 +101,82 @@ export class Connection implements Peer, ZmtpEvents {
   close(reason: CloseReason, detail?: string): void {
     if (this.closed) return;
     this.closed = true;
-    this.socket.destroy();
-    this.host.closed(this, reason, detail);
+    this.#socket.destroy();
+    this.#host.closed(this, reason, detail);
   }
 
   send(bytes: Buffer): void {
-    if (!this.closed) this.socket.write(bytes);
+    if (!this.closed) this.#socket.write(bytes);
   }
 
   admit(route: Buffer[], bodyBytes: number, preview: Buffer): boolean {
-    const refusal = this.host.admit(this, bodyBytes, preview);
-    if (refusal) this.reply(route, refusal);
+    const refusal = this.#host.admit(this, bodyBytes, preview);
+    if (refusal) this.#reply(route, refusal);
     return !refusal;
   }
 
   message(route: Buffer[], body: Buffer): boolean {
-    this.noteProgress();
-    const answer = this.host.request(body, this);
+    this.#noteProgress();
+    const answer = this.#host.request(body, this);
     if (answer instanceof Promise) {
       this.openRequests += 1;
       void answer.then((parts) => {
         this.openRequests -= 1;
-        this.reply(route, parts);
-        this.resume();
+        this.#reply(route, parts);
+        this.#resume();
       });
-    } else this.reply(route, answer);
-    if (++this.requestsThisTurn < REQUESTS_PER_TURN) return !this.mustWait();
+    } else this.#reply(route, answer);
+    if (++this.#requestsThisTurn < REQUESTS_PER_TURN) return !this.#mustWait();
     setImmediate(() => {
-      this.requestsThisTurn = 0;
-      this.resume();
+      this.#requestsThisTurn = 0;
+      this.#resume();
     });
     return false;
   }
 
-  private mustWait(): boolean {
-    if (this.closed || this.socket.writableNeedDrain || this.requestsThisTurn >= REQUESTS_PER_TURN) return true;
+  #mustWait(): boolean {
+    if (this.closed || this.#socket.writableNeedDrain || this.#requestsThisTurn >= REQUESTS_PER_TURN) return true;
     return this.openRequests >= (this.proven ? MAX_OPEN_REQUESTS : MAX_OPEN_REQUESTS_UNPROVEN);
   }
 
-  private noteProgress(): void {
+  #noteProgress(): void {
     this.silentTicks = 0;
-    this.bytesSinceProgress = 0;
+    this.#bytesSinceProgress = 0;
   }
 
-  private read(chunk: Buffer): void {
-    this.bytesSinceProgress += chunk.length;
-    if (!this.reader.midMessage || this.bytesSinceProgress >= PROGRESS_BYTES) this.noteProgress();
+  #read(chunk: Buffer): void {
+    this.#bytesSinceProgress += chunk.length;
+    if (!this.#reader.midMessage || this.#bytesSinceProgress >= PROGRESS_BYTES) this.#noteProgress();
     try {
-      const rest = this.mustWait() ? chunk : this.reader.push(chunk);
-      if (!this.reader.midMessage) this.noteProgress();
+      const rest = this.#mustWait() ? chunk : this.#reader.push(chunk);
+      if (!this.#reader.midMessage) this.#noteProgress();
       if (rest.length === 0) return;
-      this.unread = rest;
-      this.socket.pause();
+      this.#unread = rest;
+      this.#socket.pause();
     } catch (error) {
       if (!(error instanceof ZmtpError)) throw error;
       this.close("not-zmtp", error.message);
     }
   }
 
-  private resume(): void {
+  #resume(): void {
     this.silentTicks = 0;
-    const unread = this.unread;
-    if (!unread || this.mustWait()) return;
-    this.unread = undefined;
-    this.read(unread);
-    if (!this.unread) this.socket.resume();
+    const unread = this.#unread;
+    if (!unread || this.#mustWait()) return;
+    this.#unread = undefined;
+    this.#read(unread);
+    if (!this.#unread) this.#socket.resume();
   }
 
-  private reply(route: Buffer[], parts: ReplyParts): void {
+  #reply(route: Buffer[], parts: ReplyParts): void {
     if (this.closed) return;
     const bodyBytes = totalLength(parts);
     const pieces = [replyHeader(route, bodyBytes), ...parts];
     if (bodyBytes < COPY_REPLY_BELOW_BYTES) this.send(Buffer.concat(pieces));
     else {
-      this.socket.cork();
+      this.#socket.cork();
       for (const piece of pieces) this.send(piece);
-      this.socket.uncork();
+      this.#socket.uncork();
     }
   }
 }
