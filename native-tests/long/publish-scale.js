@@ -14,7 +14,7 @@ t.test("10,000 subscribers raise no false alarm", async (t) => {
   });
   const allBack = () => eventually(() => publisher.subscriberCount === CROWDS * CROWD_SIZE, { timeoutMs: 180_000 });
   const doubts = new Set();
-  const watch = setInterval(() => publisher.doubt && doubts.add(publisher.doubt), 100);
+  const watch = setInterval(() => publisher.unreadyReason && doubts.add(publisher.unreadyReason), 100);
   const note = (what) =>
     t.comment(`${Math.round(performance.now() / 1000)} s: ${what}`, JSON.stringify(publisher.daemon));
 

@@ -71,7 +71,7 @@ t.test("jobs are held, unsealed, until the subscribers are back, and the port is
   let seals = 0;
   const delivery = publisher.submit({ label: "held", seal: async () => [[Buffer.from(`seal ${++seals}`)]] });
   const first = await subscribe();
-  t.same([publisher.holding, publisher.doubt, seals, publisher.expectedSubscribers], [true, undefined, 0, 2]);
+  t.same([publisher.holding, publisher.unreadyReason, seals, publisher.expectedSubscribers], [true, undefined, 0, 2]);
   const second = await subscribe();
   t.same(await delivery, SENT);
   await eventually(() => first.length > 0 && second.length > 0);

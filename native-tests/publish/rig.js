@@ -35,7 +35,7 @@ export async function createRig(t, { expected = 0, fleetSize = () => 0, publish 
   const subscribe = async (options) => {
     const before = publisher.subscriberCount;
     const received = collect(site, options);
-    await eventually(() => publisher.subscriberCount > before && !publisher.doubt);
+    await eventually(() => publisher.subscriberCount > before && !publisher.unreadyReason);
     return received;
   };
   return { site, publisher, records, faults, send, subscribe };
@@ -44,7 +44,7 @@ export async function createRig(t, { expected = 0, fleetSize = () => 0, publish 
 export async function startRig(t, options) {
   const rig = await createRig(t, options);
   await rig.publisher.start();
-  await eventually(() => !rig.publisher.doubt);
+  await eventually(() => !rig.publisher.unreadyReason);
   return rig;
 }
 

@@ -23,7 +23,7 @@ t.test("jobs submitted just after the daemon froze are held, and sent once by it
   signal(rig.pid, "SIGSTOP");
   await eventually(() => processFacts(rig.pid).state === "T");
   const deliveries = Promise.all(["a", "b"].map(rig.send));
-  t.match(await eventually(() => rig.publisher.doubt, { intervalMs: 20 }), /the publish daemon/);
+  t.match(await eventually(() => rig.publisher.unreadyReason, { intervalMs: 20 }), /the publish daemon/);
   t.same(await deliveries, [SENT, SENT]);
   t.same(await allReceived(rig), ["a", "b"]);
   t.match(faultRecord(rig.records), { fault: "frozen", daemonPid: rig.pid, processState: "stopped", waiting: 2 });

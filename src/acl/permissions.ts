@@ -1,7 +1,7 @@
 import type { Config } from "../config/config.js";
 import { type Logger, type ThrottledLog, throttled } from "../observability/log.js";
 import { pyStr } from "../python-compat/builtins.js";
-import { Refusal } from "../python-compat/match-error.js";
+import { MatchError } from "../python-compat/match-error.js";
 import { regexMatches } from "../python-compat/regex.js";
 import { type Dict, isDict, type Value } from "../python-compat/value.js";
 import type { Targets } from "../targeting/targets.js";
@@ -77,7 +77,7 @@ export class Permissions {
     try {
       return match();
     } catch (error) {
-      if (!(error instanceof Refusal)) throw error;
+      if (!(error instanceof MatchError)) throw error;
       this.#warn(
         error.code,
         { code: error.code, reason: error.message },

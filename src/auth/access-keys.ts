@@ -6,7 +6,7 @@ import type { Config } from "../config/config.js";
 import { isValidId } from "../keys/folders.js";
 import type { Logger } from "../observability/log.js";
 import { writeAtomic } from "../os/atomic-write.js";
-import { Refusal } from "../python-compat/match-error.js";
+import { MatchError } from "../python-compat/match-error.js";
 import { globOrRegexMatches } from "../python-compat/regex.js";
 import { isKeyString, newKeyString, sameSecret } from "../wire/crypticle.js";
 
@@ -63,7 +63,7 @@ function names(pattern: string, user: string, config: Config): boolean {
   try {
     return globOrRegexMatches(pattern, user, config.brine.limits.regex_ms);
   } catch (error) {
-    if (error instanceof Refusal) return false;
+    if (error instanceof MatchError) return false;
     throw error;
   }
 }

@@ -5,7 +5,7 @@ import { type Logger, type ThrottledLog, throttled } from "../observability/log.
 import type { Refusals } from "../observability/refusals.js";
 import { pyStr } from "../python-compat/builtins.js";
 import { globMatches } from "../python-compat/glob.js";
-import { Refusal } from "../python-compat/match-error.js";
+import { MatchError } from "../python-compat/match-error.js";
 import { regexMatches } from "../python-compat/regex.js";
 import { errorCode, unlessMissing } from "../util/errors.js";
 import type { Fields } from "../wire/fields.js";
@@ -84,7 +84,7 @@ export class Autosign {
       // Salt anchors by joining text, so `a|b` means "starts with a, or is b" there, and so here.
       return regexMatches(`\\A${text}\\Z`, id, "start", this.#config.brine.limits.regex_ms);
     } catch (error) {
-      if (!(error instanceof Refusal)) throw error;
+      if (!(error instanceof MatchError)) throw error;
       if (error.code === "TARGET_TOO_SLOW") this.#refusals.pastLimit("regex_ms", error.message, { path, line });
       // Globs such as `*.example.com` are no regular expressions, and need no warning.
       else if (!text.startsWith("*"))

@@ -7,7 +7,7 @@ import { type Dict, isDict, type Value } from "../python-compat/value.js";
 import { BrineError } from "../util/errors.js";
 import { unpack } from "../wire/codec.js";
 import type { JobTag } from "./job-tags.js";
-import type { JobRequest, Publication } from "./publish.js";
+import type { JobRequest, PublishReply } from "./publish.js";
 import type { Notify } from "./reach.js";
 import { SyndicReports } from "./syndic-reports.js";
 import { Wakeup } from "./wakeup.js";
@@ -64,7 +64,7 @@ export class Job implements AsyncIterable<JobReturn> {
   #ended = false;
   #failure: unknown;
 
-  constructor(request: JobRequest, publication: Publication, link: JobLink) {
+  constructor(request: JobRequest, publication: PublishReply, link: JobLink) {
     this.jid = publication.jid;
     this.minions = publication.minions;
     this.missing = publication.missing;

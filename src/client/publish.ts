@@ -23,7 +23,7 @@ export interface JobRequest extends Target {
   gatherSeconds?: number;
 }
 
-export interface Publication {
+export interface PublishReply {
   /** Undefined when nothing matched, so that nothing was sent. */
   jid: string | undefined;
   /** Those that the master expects to answer. */
@@ -85,7 +85,7 @@ export function batchFields(config: Config, request: JobRequest, batch: BatchOpt
 export const textsIn = (value: Value | undefined): string[] =>
   Array.isArray(value) ? value.filter((item) => typeof item === "string") : [];
 
-export function readPublishReply(reply: Value): Publication {
+export function readPublishReply(reply: Value): PublishReply {
   const load = isDict(reply) ? reply.get("load") : undefined;
   const error = isDict(reply) ? reply.get("error") : undefined;
   if (error !== undefined || !isDict(load) || !load.has("jid")) throw refusal(error ?? reply);

@@ -10,7 +10,7 @@ import {
   type BatchOptions,
   batchFields,
   type JobRequest,
-  type Publication,
+  type PublishReply,
   publishLoad,
   readPublishReply,
 } from "./publish.js";
@@ -65,7 +65,7 @@ export class Session {
   }
 
   /** Publishes a job, and leaves its returns to the job cache. Resolves once the job has left the master. */
-  async send(request: JobRequest, batch?: BatchOptions): Promise<Publication> {
+  async send(request: JobRequest, batch?: BatchOptions): Promise<PublishReply> {
     const { config } = this;
     const fields = batch ? batchFields(config, request, batch) : { await_delivery: true };
     try {
@@ -82,7 +82,7 @@ export class Session {
 
   async #publish<Result extends Follower>(
     request: JobRequest,
-    follow: (publication: Publication, release: () => void) => Result,
+    follow: (publication: PublishReply, release: () => void) => Result,
   ): Promise<Result> {
     const early: (BusEvent | "gap")[] = [];
     this.#unclaimed.add(early);
@@ -106,7 +106,7 @@ export class Session {
     }
   }
 
-  async #request(request: JobRequest, unfollowed?: Unfollowed): Promise<Publication> {
+  async #request(request: JobRequest, unfollowed?: Unfollowed): Promise<PublishReply> {
     const [config, login] = [this.config, this.#login];
     const load = await publishLoad(config, request, login);
     // A user who may not read the key hears that first, whatever state the master is in.

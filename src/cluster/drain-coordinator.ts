@@ -1,11 +1,11 @@
 import type { Runtime } from "../observability/runtime.js";
 import type { PublishPort } from "../transport/publish/port.js";
 import type { RequestListener } from "../transport/request/listener.js";
-import type { Changes } from "../util/condition.js";
+import type { Condition } from "../util/condition.js";
 import { BrineError } from "../util/errors.js";
-import type { Duty } from "../util/leadership.js";
-import type { Holds } from "./membership/job-holds.js";
-import type { Membership } from "./session.js";
+import type { Leadership } from "../util/leadership.js";
+import type { JobHolds } from "./membership/job-holds.js";
+import type { Membership } from "./membership.js";
 
 const AGREE_MS = 3000;
 const FINISH_REQUESTS_MS = 10_000;
@@ -14,17 +14,17 @@ const SEND_WAITING_JOBS_MS = 8000;
 const PATIENCE_MS = { cutOff: 2000, connected: 11_000 };
 
 interface DrainingMember {
-  readonly host: Runtime & { publisher: PublishPort; duty: Duty; awaitedSubscribers: number };
+  readonly host: Runtime & { publisher: PublishPort; leadership: Leadership; awaitedSubscribers: number };
   readonly name: string;
-  readonly doubt: string | undefined;
+  readonly unreadyReason: string | undefined;
   readonly membership: Membership | undefined;
-  readonly holds: Holds;
-  readonly changes: Changes;
+  readonly holds: JobHolds;
+  readonly changes: Condition;
   readonly jobs: { readonly waiting: number };
 }
 
 /** Gets minions from one member to another, when it drains, stops or loses the cluster, while the jobs wait. */
-export class Moves {
+export class DrainCoordinator {
   /** It is draining or stopping. */
   out = false;
   /** The subscribers here are about to be dropped, and no longer count. */
@@ -57,19 +57,19 @@ export class Moves {
     this.#listener = listener;
     const member = this.#member;
     member.host.publisher.on("fault", () => {
-      if (member.doubt === undefined) this.#hold(this.#lastTotal);
+      if (member.unreadyReason === undefined) this.#hold(this.#lastTotal);
     });
   }
 
   review(): void {
-    const { membership, holds, host, doubt } = this.#member;
-    if (membership && doubt === undefined) this.#reviewInStep(membership.journal.members.all.length === 0);
-    else this.#reviewAway(doubt);
+    const { membership, holds, host, unreadyReason } = this.#member;
+    if (membership && unreadyReason === undefined) this.#reviewInStep(membership.journal.members.all.length === 0);
+    else this.#reviewAway(unreadyReason);
     if (membership && holds.review(membership.subscribers)) host.publisher.expectNoMore();
-    if (membership && doubt === undefined && !this.#leaving) {
+    if (membership && unreadyReason === undefined && !this.#leaving) {
       this.#lastTotal = Math.max(membership.subscribers, holds.awaited);
     }
-    host.duty.set((membership?.dutySince ?? 0) > 0 && !this.#evicted);
+    host.leadership.set((membership?.dutySince ?? 0) > 0 && !this.#evicted);
   }
 
   drain(force: boolean, failReadiness: () => void): Promise<void> {
@@ -108,7 +108,7 @@ export class Moves {
     this.#leaving = true;
     this.out = true;
     return this.#inTurn(async () => {
-      if (member.doubt !== undefined) return;
+      if (member.unreadyReason !== undefined) return;
       await member.changes.until(() => member.jobs.waiting === 0, SEND_WAITING_JOBS_MS);
       await this.#handOver(() => {});
     });
@@ -133,8 +133,8 @@ export class Moves {
   }
 
   #riskOfDraining(heard: boolean): string | undefined {
-    const { membership, doubt } = this.#member;
-    if (!membership || !heard) return `this member cannot see the others: ${doubt ?? "NATS does not answer"}`;
+    const { membership, unreadyReason } = this.#member;
+    if (!membership || !heard) return `this member cannot see the others: ${unreadyReason ?? "NATS does not answer"}`;
     const { all, gone } = membership.journal.members;
     const out = all.filter(({ report }) => report.out || !report.ready).map(({ report }) => report.name);
     const missing = new Set([...out, ...membership.journal.late, ...gone.filter((name) => name !== this.#member.name)]);
@@ -160,10 +160,11 @@ export class Moves {
     this.#evicted = false;
   }
 
-  #reviewAway(doubt: string | undefined): void {
+  #reviewAway(unreadyReason: string | undefined): void {
     const { host, membership } = this.#member;
     if (!this.#everInStep || this.#leaving) return;
-    if (this.#awayAt === undefined) host.log.error({ reason: doubt }, "out of step with the cluster, and not ready");
+    if (this.#awayAt === undefined)
+      host.log.error({ reason: unreadyReason }, "out of step with the cluster, and not ready");
     this.#awayAt ??= performance.now();
     const patienceMs = membership?.connection.link.connected ? PATIENCE_MS.connected : PATIENCE_MS.cutOff;
     if (this.#evicted || performance.now() - this.#awayAt < patienceMs) return;

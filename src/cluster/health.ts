@@ -1,10 +1,10 @@
 import type { Runtime } from "../observability/runtime.js";
-import type { Report } from "./membership/peers.js";
-import type { Membership } from "./session.js";
+import type { MemberState } from "./membership/peers.js";
+import type { Membership } from "./membership.js";
 
 interface ReportingMember {
   readonly name: string;
-  readonly doubt: string | undefined;
+  readonly unreadyReason: string | undefined;
   readonly membership: Membership | undefined;
   readonly jobs: { readonly waiting: number };
 }
@@ -18,9 +18,12 @@ export function reportClusterHealth({ checks, metrics, addStatus, config }: Runt
     name: "cluster",
     affects: "readiness",
     read() {
-      const { doubt } = member;
+      const { unreadyReason } = member;
       const hold = member.membership?.holdReason;
-      return { ok: !doubt, detail: doubt ?? `in step; ${hold ? `holding jobs: ${hold}` : "not holding jobs"}` };
+      return {
+        ok: !unreadyReason,
+        detail: unreadyReason ?? `in step; ${hold ? `holding jobs: ${hold}` : "not holding jobs"}`,
+      };
     },
   });
   checks.add({
@@ -48,13 +51,13 @@ export function reportClusterHealth({ checks, metrics, addStatus, config }: Runt
       name: config.brine.cluster.name,
       member: member.name,
       nats: membership?.connection.link.connected ? membership.connection.link.nats.getServer() : undefined,
-      state: member.doubt ?? "in step",
+      state: member.unreadyReason ?? "in step",
       holding: membership?.holdReason,
       members: members.sort((a, b) => a.name.localeCompare(b.name)),
     };
   });
 }
 
-function describe({ name, out, ready, subscribers, dutySince }: Report) {
+function describe({ name, out, ready, subscribers, dutySince }: MemberState) {
   return { name, state: out ? "draining" : ready ? "ready" : "not ready", subscribers, duty: dutySince > 0 };
 }

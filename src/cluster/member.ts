@@ -13,23 +13,23 @@ import type { SharedChange } from "../requests/commands.js";
 import type { ClusterGate } from "../requests/dispatch.js";
 import type { Peer } from "../transport/request/connection.js";
 import type { RequestListener } from "../transport/request/listener.js";
-import { Changes } from "../util/condition.js";
+import { Condition } from "../util/condition.js";
 import { BrineError, errorMessage } from "../util/errors.js";
 import type { Packable } from "../wire/codec.js";
 import { pack } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
-import { Moves } from "./drain-coordinator.js";
+import { DrainCoordinator } from "./drain-coordinator.js";
 import { reportClusterHealth } from "./health.js";
-import { Holds } from "./membership/job-holds.js";
+import { JobHolds } from "./membership/job-holds.js";
+import type { MemberContext, SessionHost } from "./membership.js";
+import { Membership } from "./membership.js";
 import { connectionOptions, describeFailure, Link } from "./nats/link.js";
 import { Vault } from "./nats/vault.js";
 import { ClusterJobs } from "./replication/jobs.js";
 import type { ReplicatorParts } from "./replication/replicator.js";
-import { Newsroom } from "./replication/replicator.js";
+import { Replicator } from "./replication/replicator.js";
 import { ClusterSecrets } from "./replication/secrets.js";
 import { SerialMark } from "./replication/serial-mark.js";
-import type { SessionHost } from "./session.js";
-import { Membership, type Standing } from "./session.js";
 
 const REJOIN_MS = 1000;
 const REVIEW_MS = 250;
@@ -46,18 +46,18 @@ interface MemberHost extends SessionHost, ReplicatorParts, PublicationParts {
 }
 
 /** A master that is one of several. It starts without NATS too, and is not ready until it is in step with the rest. */
-export class Member implements JobSender, ClusterGate, Standing {
+export class Member implements JobSender, ClusterGate, MemberContext {
   readonly name: string;
   readonly secrets: ClusterSecrets;
   readonly jobs: ClusterJobs;
-  readonly newsroom: Newsroom;
-  readonly holds = new Holds();
+  readonly replicator: Replicator;
+  readonly holds = new JobHolds();
   readonly serials: SerialMark;
   readonly minionsMaySubscribeElsewhere = true;
   membership: Membership | undefined;
   readonly #closed = new AbortController();
-  readonly changes = new Changes(this.#closed.signal);
-  readonly #moves: Moves;
+  readonly changes = new Condition(this.#closed.signal);
+  readonly #drainCoordinator: DrainCoordinator;
   readonly #vault: Vault;
   readonly #options: ConnectionOptions;
   #trouble = "connecting to NATS";
@@ -71,11 +71,11 @@ export class Member implements JobSender, ClusterGate, Standing {
     this.#options = { ...connectionOptions(config), name: `brine ${this.name}` };
     this.#vault = new Vault(masterKey.privateKey);
     this.secrets = new ClusterSecrets(this.#vault, host.algorithms.cipher, known, () => this.membership?.rotation);
-    const whyWaiting = () => this.doubt ?? this.holdReason ?? "jobs came faster than NATS took them";
+    const whyWaiting = () => this.unreadyReason ?? this.holdReason ?? "jobs came faster than NATS took them";
     this.jobs = new ClusterJobs(host, this.secrets, this.name, whyWaiting);
-    this.newsroom = new Newsroom(host, (news) => this.membership?.exchange.send(news));
+    this.replicator = new Replicator(host, (news) => this.membership?.exchange.send(news));
     this.serials = new SerialMark(cachedir, log);
-    this.#moves = new Moves(this);
+    this.#drainCoordinator = new DrainCoordinator(this);
 
     // Keys from its time alone would know nothing of later removals if this master ran alone again.
     new StateFile(cachedir, "shared-key").remove();
@@ -89,14 +89,14 @@ export class Member implements JobSender, ClusterGate, Standing {
     keys.on("revoked", ({ id }) => known.forget(id));
   }
 
-  get doubt(): string | undefined {
-    return this.membership ? this.membership.doubt : this.#trouble;
+  get unreadyReason(): string | undefined {
+    return this.membership ? this.membership.unreadyReason : this.#trouble;
   }
 
   get objection(): string | undefined {
     if (this.#stopping) return "this master is stopping; use another member of the cluster";
-    const { doubt } = this;
-    return doubt && `this master is not in step with its cluster: ${doubt}`;
+    const { unreadyReason } = this;
+    return unreadyReason && `this master is not in step with its cluster: ${unreadyReason}`;
   }
 
   get holdReason(): string | undefined {
@@ -104,30 +104,30 @@ export class Member implements JobSender, ClusterGate, Standing {
   }
 
   get expectedSubscribers(): number {
-    return this.#moves.expectedSubscribers;
+    return this.#drainCoordinator.expectedSubscribers;
   }
 
   get out(): boolean {
-    return this.#moves.out;
+    return this.#drainCoordinator.out;
   }
 
   get staying(): number {
-    return this.#moves.staying;
+    return this.#drainCoordinator.staying;
   }
 
   /** Rejects for what waiting cannot cure, such as another master key. */
   async start(listener: RequestListener): Promise<void> {
     const { signal } = this.#closed;
     reportClusterHealth(this.host, this);
-    this.newsroom.start(signal);
-    this.#moves.start(listener);
+    this.replicator.start(signal);
+    this.#drainCoordinator.start(listener);
     const timer = setInterval(() => this.review(), REVIEW_MS);
     signal.addEventListener("abort", () => clearInterval(timer));
     await new Promise<void>((resolve, reject) => void this.#keepJoining(resolve, reject));
   }
 
   review(): void {
-    this.#moves.review();
+    this.#drainCoordinator.review();
     this.changes.notify();
   }
 
@@ -148,7 +148,7 @@ export class Member implements JobSender, ClusterGate, Standing {
   }
 
   awaitSync(peer: Peer): Promise<void> | undefined {
-    return this.doubt === undefined ? undefined : this.#waitForStep(peer);
+    return this.unreadyReason === undefined ? undefined : this.#waitForStep(peer);
   }
 
   awaitShared(change: SharedChange, id: string, reply: Packable): Promise<unknown> | undefined {
@@ -158,7 +158,7 @@ export class Member implements JobSender, ClusterGate, Standing {
       const token = Fields.parse(pack(reply))?.text("token");
       if (token === undefined) return undefined;
       // Salt 3008 adds a suffix to the name of the file.
-      for (const name of [token, `${token}.p`]) this.newsroom.folders.tokens.look(name);
+      for (const name of [token, `${token}.p`]) this.replicator.folders.tokens.look(name);
     }
     return this.membership?.exchange.feed.flushed(SHARE_MS);
   }
@@ -166,27 +166,27 @@ export class Member implements JobSender, ClusterGate, Standing {
   async keysInForce(ids: string[]): Promise<void> {
     const { membership } = this;
     const mayWait = membership?.connection.link.connected === true;
-    if (mayWait && (await membership.keys.sent(ids, this.doubt ? AGREE_MS : KEYS_SENT_MS))) {
+    if (mayWait && (await membership.keys.sent(ids, this.unreadyReason ? AGREE_MS : KEYS_SENT_MS))) {
       await Promise.race([membership.rotation.settled(), sleep(AGREE_MS, undefined, { ref: false })]);
       if (!membership.keys.trouble && (await membership.journal.agreed(AGREE_MS))) return;
     }
-    const why = this.doubt ?? "NATS is slow";
+    const why = this.unreadyReason ?? "NATS is slow";
     throw new BrineError("CLUSTER_NOT_IN_STEP", `the keys are changed here, but other members may not know: ${why}`, {
       remedy: "They learn of it when this member is in step again. To act sooner, make the change on a ready member.",
     });
   }
 
   drain(force: boolean, failReadiness: () => void): Promise<void> {
-    return this.#moves.drain(force, failReadiness);
+    return this.#drainCoordinator.drain(force, failReadiness);
   }
 
   resume(): void {
-    this.#moves.resume();
+    this.#drainCoordinator.resume();
   }
 
   async leave(): Promise<void> {
     this.#stopping = true;
-    await this.#moves.leave();
+    await this.#drainCoordinator.leave();
     this.jobs.portIsClosed = true;
   }
 
@@ -208,15 +208,15 @@ export class Member implements JobSender, ClusterGate, Standing {
 
   /** Thousands of requests may wait, so they share one look at the state for each change. */
   async #waitForStep(peer: Peer): Promise<void> {
-    while (this.doubt !== undefined && !peer.closed && !this.#closed.signal.aborted) {
+    while (this.unreadyReason !== undefined && !peer.closed && !this.#closed.signal.aborted) {
       this.#nextLook ??= this.changes
-        .until(() => this.doubt === undefined, REJOIN_MS)
+        .until(() => this.unreadyReason === undefined, REJOIN_MS)
         .finally(() => {
           this.#nextLook = undefined;
         });
       await this.#nextLook;
     }
-    if (this.doubt !== undefined) peer.close("unavailable");
+    if (this.unreadyReason !== undefined) peer.close("unavailable");
   }
 
   async #keepJoining(firstTried: () => void, refused: (error: BrineError) => void): Promise<void> {
@@ -254,7 +254,7 @@ export class Member implements JobSender, ClusterGate, Standing {
       this.membership = await Membership.find({ link, vault: this.#vault, log, ended, abandon }, this);
       onFound();
       await this.membership.start();
-      await new Changes(ended).until(() => false);
+      await new Condition(ended).until(() => false);
       return String(ended.reason);
     } finally {
       end.abort("it could not start");

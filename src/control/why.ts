@@ -2,7 +2,7 @@
 
 import { statSync } from "node:fs";
 import type { EventBus } from "../events/bus.js";
-import type { Presence, Refusal, Sighting } from "../fleet/presence.js";
+import type { Presence, Sighting, SignInRefusal } from "../fleet/presence.js";
 import type { JobCache } from "../jobs/cache.js";
 import { isKeyFileName } from "../keys/folders.js";
 import type { MinionKeys } from "../keys/minion-keys.js";
@@ -36,7 +36,7 @@ export interface WhyParts extends Runtime {
   data: MinionDataCache;
   jobCache: Pick<JobCache, "job">;
   bus: EventBus;
-  publisher: Pick<PublishPort, "doubt" | "subscribers">;
+  publisher: Pick<PublishPort, "unreadyReason" | "subscribers">;
   role: { readonly holdReason: string | undefined; readonly minionsMaySubscribeElsewhere: boolean };
 }
 
@@ -50,7 +50,7 @@ interface UndeliveredJob {
 
 const timeOf = (epochMs: number): string => new Date(epochMs).toISOString().replace(/T(.*)\.\d+Z/, " $1 UTC");
 
-function refusalFinding({ reason, version, detail, at }: Refusal, parts: WhyParts): Finding {
+function refusalFinding({ reason, version, detail, at }: SignInRefusal, parts: WhyParts): Finding {
   const causes = {
     "protocol-version": `it speaks protocol ${version} and minimum_auth_version is ${parts.dialect.minimumAuthVersion}; upgrade it`,
     "protocol-downgrade": `it spoke protocol ${version} with a key that has used protocol 3; upgrade it, or delete and accept its key`,
@@ -136,7 +136,7 @@ class Inquiry {
       return { reason: "undelivered", detail: `job ${undelivered.jid} was undelivered (${undelivered.detail})` };
     }
     if (!sighting) return { reason: "not-seen", detail: `not seen since the master started at ${timeOf(startedAt)}` };
-    const delay = publisher.doubt ?? role.holdReason;
+    const delay = publisher.unreadyReason ?? role.holdReason;
     return delay
       ? { reason: "jobs-held", detail: `the master is not sending jobs just now: ${delay}` }
       : this.#subscription(sighting);

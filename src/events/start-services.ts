@@ -1,16 +1,16 @@
 import type { Runtime } from "../observability/runtime.js";
-import type { Duty } from "../util/leadership.js";
+import type { Leadership } from "../util/leadership.js";
 import type { SaltInstall } from "../workers/find-salt.js";
 import { Services, wantedServices } from "../workers/services.js";
 import { backlogParts } from "./backlog.js";
 import type { EventBus } from "./bus.js";
 import { EventFeeds } from "./service-feeds.js";
 
-const DUTY_REVIEW_MS = 1000;
+const LEADERSHIP_REVIEW_MS = 1000;
 
 interface Parts extends Runtime {
   bus: EventBus;
-  duty: Duty;
+  leadership: Leadership;
   role: { readonly objection: string | undefined };
   /** Runs first in a stop, while both ports still serve. It must not reject. */
   beforeStop(prepare: () => Promise<void>): void;
@@ -18,7 +18,7 @@ interface Parts extends Runtime {
 
 /** Runs the reactor and Salt's other long-running services, and feeds them events while this master is the leader. */
 export async function startServices(parts: Parts, salt: SaltInstall): Promise<Services | undefined> {
-  const { config, log, duty } = parts;
+  const { config, log, leadership } = parts;
   if (wantedServices(config, true).length === 0) return undefined;
   const feeds = new EventFeeds(config, backlogParts(parts));
   const services = new Services({ config, salt, log }, feeds, parts.metrics);
@@ -28,7 +28,7 @@ export async function startServices(parts: Parts, salt: SaltInstall): Promise<Se
   });
   await feeds.start();
   parts.bus.on("event", (event, scope) => {
-    if (duty.held && scope !== "handled") feeds.add(event);
+    if (leadership.held && scope !== "handled") feeds.add(event);
   });
 
   let isStopping = false;
@@ -36,13 +36,13 @@ export async function startServices(parts: Parts, salt: SaltInstall): Promise<Se
   const follow = (): void => {
     if (isStopping) return;
     // No other member has the events that came while this one was on duty, so it finishes them.
-    const left = duty.held || parts.role.objection ? [] : feeds.withWork;
+    const left = leadership.held || parts.role.objection ? [] : feeds.withWork;
     if (left.length === 0 || finishing.length === 0) finishing = left;
-    void services.run([...wantedServices(config, duty.held), ...finishing]);
+    void services.run([...wantedServices(config, leadership.held), ...finishing]);
   };
   follow();
-  duty.onChange(follow);
-  const review = setInterval(follow, DUTY_REVIEW_MS).unref();
+  leadership.onChange(follow);
+  const review = setInterval(follow, LEADERSHIP_REVIEW_MS).unref();
   // A reaction may publish a job, for which the ports must still be open.
   parts.beforeStop(() => {
     isStopping = true;

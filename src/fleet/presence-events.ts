@@ -1,18 +1,18 @@
 import type { EventBus } from "../events/bus.js";
 import type { Runtime } from "../observability/runtime.js";
 import { repeat } from "../observability/runtime.js";
-import type { Duty } from "../util/leadership.js";
+import type { Leadership } from "../util/leadership.js";
 import type { Presence } from "./presence.js";
 
 interface Parts extends Runtime {
   presence: Presence;
   bus: Pick<EventBus, "fire">;
-  duty: Duty;
+  leadership: Leadership;
 }
 
 /** Fires the events of `presence_events`. In a cluster, only the leader does. */
 export function firePresenceEvents(parts: Parts): void {
-  const { config, presence, bus, duty } = parts;
+  const { config, presence, bus, leadership } = parts;
   let before = new Set<string>();
   const run = (): void => {
     const present = new Set(presence.connectedIds());
@@ -21,7 +21,7 @@ export function firePresenceEvents(parts: Parts): void {
       lost: [...before].filter((id) => !present.has(id)),
     };
     before = present;
-    if (!duty.held) return;
+    if (!leadership.held) return;
     if (change.new.length + change.lost.length > 0) bus.fire("salt/presence/change", change);
     bus.fire("salt/presence/present", { present: [...present] });
   };

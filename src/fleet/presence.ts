@@ -12,7 +12,7 @@ export interface Sighting {
   disconnectedAt: number | undefined;
 }
 
-export interface Refusal {
+export interface SignInRefusal {
   reason: "protocol-version" | "protocol-downgrade" | "max-minions" | "algorithm" | "decryption";
   detail?: string;
   version?: number;
@@ -35,7 +35,7 @@ export class Presence extends EventEmitter<{ change: [] }> {
   readonly #linkCounts = new Map<string, number>();
   readonly #idOfLink = new Map<Link, string>();
   readonly #idsByAddress = new Map<string, Set<string>>();
-  readonly #refusals = new Map<string, Refusal>();
+  readonly #refusals = new Map<string, SignInRefusal>();
 
   /** What this master itself has seen of a minion. */
   get(id: string): Readonly<Sighting> | undefined {
@@ -69,11 +69,11 @@ export class Presence extends EventEmitter<{ change: [] }> {
   }
 
   /** Why a minion was last turned away, until a request of its gets through. */
-  lastRefusal(id: string): Refusal | undefined {
+  lastRefusal(id: string): SignInRefusal | undefined {
     return this.#refusals.get(id);
   }
 
-  noteRefusal(id: string, refusal: Omit<Refusal, "at">): void {
+  noteRefusal(id: string, refusal: Omit<SignInRefusal, "at">): void {
     if (id.length > 255) return;
     this.#refusals.delete(id);
     if (this.#refusals.size >= MAX_REFUSALS) this.#refusals.delete(this.#refusals.keys().next().value as string);

@@ -3,7 +3,7 @@ import type { PublisherAcl } from "../acl/publisher.js";
 import type { AccessKeys } from "../auth/access-keys.js";
 import { clipped } from "../observability/refusals.js";
 import { pyStr } from "../python-compat/builtins.js";
-import { Refusal } from "../python-compat/match-error.js";
+import { MatchError } from "../python-compat/match-error.js";
 import { withTimeLimit } from "../python-compat/time-limit.js";
 import { dict, toPlain } from "../python-compat/value.js";
 import { withoutNodegroups } from "../targeting/compound.js";
@@ -85,7 +85,7 @@ function authorizedOrder(parts: Parts, request: MinionRequest): JobOrder | undef
   try {
     outcome = orderOrObjection(parts, request);
   } catch (error) {
-    if (!(error instanceof Refusal)) throw error;
+    if (!(error instanceof MatchError)) throw error;
     outcome = error.message;
   }
   if (typeof outcome !== "string") {

@@ -18,7 +18,7 @@ import type { Runtime } from "../observability/runtime.js";
 import { Targets } from "../targeting/targets.js";
 import { Publisher } from "../transport/publish/publisher.js";
 import { recordedSubscribers } from "../transport/publish/subscriber-record.js";
-import { Duty } from "../util/leadership.js";
+import { Leadership } from "../util/leadership.js";
 import { saltDialect } from "../workers/dialect.js";
 import type { SaltInstall } from "../workers/find-salt.js";
 import { Lone } from "./lone.js";
@@ -72,7 +72,7 @@ export async function createCore(runtime: Runtime, salt: SaltInstall | undefined
     returnStore: new ReturnStore({ bus, jobCache, quota, managerOf }),
     publisherAcl: new PublisherAcl(config, permissions),
     accessKeys: new AccessKeys(config, userKeys),
-    duty: new Duty(!isClustered),
+    leadership: new Leadership(!isClustered),
   };
   const onRotation = () => void bus.fire("key", { rotate_aes_key: true });
   const role: Role = new OwnRole({ ...parts, awaitedSubscribers, onRotation });

@@ -2,7 +2,7 @@ import type { Permissions } from "../acl/permissions.js";
 import type { Config } from "../config/config.js";
 import { MAX_MINION_DATA_BYTES, type MinionDataCache } from "../minion-data/cache.js";
 import { decodeBounded } from "../minion-data/document.js";
-import { Refusal } from "../python-compat/match-error.js";
+import { MatchError } from "../python-compat/match-error.js";
 import type { Value } from "../python-compat/value.js";
 import type { Targets } from "../targeting/targets.js";
 import { type Packable, pack, Raw } from "../wire/codec.js";
@@ -26,9 +26,9 @@ export interface MineParts {
 /** The data that minions share with each other. Values pass through as the msgpack that their minion sent. */
 export class Mine {
   readonly #parts: MineParts;
-  readonly #onRefusal: (id: string, refusal: Refusal) => void;
+  readonly #onRefusal: (id: string, refusal: MatchError) => void;
 
-  constructor(parts: MineParts, onRefusal: (id: string, refusal: Refusal) => void) {
+  constructor(parts: MineParts, onRefusal: (id: string, refusal: MatchError) => void) {
     this.#parts = parts;
     this.#onRefusal = onRefusal;
   }
@@ -116,7 +116,10 @@ export class Mine {
       if (!verdicts.has(rule)) {
         const spent = spentMs.get(owner) ?? 0;
         if (spent > limitMs) {
-          this.#onRefusal(owner, new Refusal("TARGET_TOO_SLOW", `its allow_tgt rules took longer than ${limitMs} ms`));
+          this.#onRefusal(
+            owner,
+            new MatchError("TARGET_TOO_SLOW", `its allow_tgt rules took longer than ${limitMs} ms`),
+          );
           return undefined;
         }
         const before = process.cpuUsage().user;

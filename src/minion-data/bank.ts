@@ -3,7 +3,7 @@ import type { ThrottledLog } from "../observability/log.js";
 import { errorMessage } from "../util/errors.js";
 import { MsgpackError } from "../wire/scan.js";
 import { type Document, DocumentPool } from "./document.js";
-import type { BankName, CacheFiles, Stamp } from "./files.js";
+import type { BankName, BankStamp, CacheFiles } from "./files.js";
 import { CacheUnreadable } from "./folder.js";
 
 /** So many minions' files can be checked in a millisecond or two. */
@@ -50,7 +50,7 @@ export class Bank {
     if (!isValidId(id)) return undefined;
     const known = this.#entries.get(id);
     if (this.#unsaved.has(id)) return known?.document;
-    let stamp: Stamp;
+    let stamp: BankStamp;
     try {
       stamp = this.#files.stamp(this.#name, id);
       if (known?.version !== stamp.version) this.#files.verify(this.#name);
@@ -136,7 +136,7 @@ export class Bank {
     this.#entries.set(id, { document, files, version });
   }
 
-  #stamp(id: string): Stamp | undefined {
+  #stamp(id: string): BankStamp | undefined {
     try {
       return this.#files.stamp(this.#name, id);
     } catch (error) {
@@ -153,7 +153,7 @@ export class Bank {
     }
   }
 
-  #read(id: string, stamp: Stamp, known: Entry | undefined): Document | undefined {
+  #read(id: string, stamp: BankStamp, known: Entry | undefined): Document | undefined {
     try {
       const bytes = stamp.newest === undefined ? undefined : this.#files.read(this.#name, id, stamp.newest);
       const document = bytes && this.#pool.document(bytes);

@@ -14,7 +14,7 @@ export type BankName = "grains" | "pillar" | "mine";
 const FOLDER_NAMES = ["grains", "pillar", "mine", "minions"];
 
 /** The state of the files that can hold one minion's part of a bank. */
-export interface Stamp {
+export interface BankStamp {
   files: number;
   /** Changes when any of them is replaced. */
   version: number;
@@ -60,8 +60,8 @@ export class CacheFiles {
     return this.#folders.has(name) ? `${this.#cachedir}/${name}` : this.#cachedir;
   }
 
-  stamp(bank: BankName, id: string): Stamp {
-    const stamp: Stamp = { files: 0, version: 0, newestBytes: 0 };
+  stamp(bank: BankName, id: string): BankStamp {
+    const stamp: BankStamp = { files: 0, version: 0, newestBytes: 0 };
     let newestMs = -Infinity;
     for (const path of this.#paths(bank, id)) {
       const stats = unlessMissing(() => statSync(path, { throwIfNoEntry: false }));

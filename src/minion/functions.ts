@@ -5,7 +5,7 @@ import type { Packable } from "../wire/codec.js";
 import type { Minion } from "./minion.js";
 
 /** One call of a function. The function may set `retcode` and `out`. */
-export interface Call {
+export interface FunctionCall {
   minion: Minion;
   args: Value[];
   kwargs: Dict;
@@ -13,16 +13,16 @@ export interface Call {
   out?: string;
 }
 
-export type MinionFunction = (call: Call) => Packable | undefined | Promise<Packable | undefined>;
+export type MinionFunction = (call: FunctionCall) => Packable | undefined | Promise<Packable | undefined>;
 
 /** An argument given by position or by name. Without a `fallback` it is required. */
-function argument({ args, kwargs }: Call, position: number, name: string, fallback?: Value): Value {
+function argument({ args, kwargs }: FunctionCall, position: number, name: string, fallback?: Value): Value {
   const value = [args[position], kwargs.get(name), fallback].find((candidate) => candidate !== undefined);
   if (value === undefined) throw new Error(`the argument '${name}' is missing`);
   return value;
 }
 
-function numberArgument(call: Call, name: string, fallback?: number): number {
+function numberArgument(call: FunctionCall, name: string, fallback?: number): number {
   const number = Number(toPlain(argument(call, 0, name, fallback)));
   if (!Number.isFinite(number)) throw new Error(`the argument '${name}' must be a number`);
   return number;
@@ -38,7 +38,7 @@ function lookUp(data: Dict, path: Value): Value | undefined {
   return found;
 }
 
-function get(data: Dict, call: Call): Value {
+function get(data: Dict, call: FunctionCall): Value {
   const found = lookUp(data, argument(call, 0, "key"));
   return found === undefined ? argument(call, 1, "default", "") : found;
 }

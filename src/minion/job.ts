@@ -2,7 +2,7 @@ import { pyStr } from "../python-compat/builtins.js";
 import { type Dict, isDict, type Value } from "../python-compat/value.js";
 import { errorMessage } from "../util/errors.js";
 import type { Packable } from "../wire/codec.js";
-import type { Call } from "./functions.js";
+import type { FunctionCall } from "./functions.js";
 import type { Minion } from "./minion.js";
 import type { Load } from "./session.js";
 
@@ -31,7 +31,7 @@ async function runFunction(minion: Minion, fun: Value, arg: Value): Promise<Resu
   if (!run) {
     return { return: `'${name}' is not available.`, retcode: RETCODE_NO_SUCH_FUNCTION, success: false, out: "nested" };
   }
-  const call: Call = { minion, args: [], kwargs: new Map(), retcode: 0 };
+  const call: FunctionCall = { minion, args: [], kwargs: new Map(), retcode: 0 };
   for (const item of Array.isArray(arg) ? arg : [arg]) {
     if (isDict(item) && item.has(KEYWORDS_MARK)) call.kwargs = new Map([...call.kwargs, ...item]);
     else call.args.push(item);

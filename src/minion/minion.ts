@@ -8,7 +8,7 @@ import { unpack } from "../wire/codec.js";
 import { FUNCTIONS, type MinionFunction } from "./functions.js";
 import { runJob } from "./job.js";
 import { RequestSocket, RequestTimeout } from "./request-socket.js";
-import { type Load, Session, type SessionOptions } from "./session.js";
+import { type Load, MinionSession, type SessionOptions } from "./session.js";
 import type { Admission, MinionIdentity, Protocol, SignInOutcome } from "./sign-in.js";
 import { PublicationReader, Subscription, type SubscriptionOptions } from "./subscription.js";
 
@@ -47,7 +47,7 @@ const REMEMBERED_JIDS = 100;
 /** A small minion for demos, tests and load. It speaks the whole protocol and runs a handful of functions. */
 export class Minion {
   readonly id: string;
-  readonly session: Session;
+  readonly session: MinionSession;
   readonly grains: Dict;
   readonly running = new Map<Value, Dict>();
   /** As last fetched, for targeting. */
@@ -66,7 +66,7 @@ export class Minion {
     this.id = id;
     this.grains = new Map([...dict({ id }), ...(options.grains ?? [])]);
     const algorithms = { ...DEFAULT_ALGORITHMS, ...options.algorithms };
-    this.session = new Session({ id, keys, protocol, algorithms }, socket, options);
+    this.session = new MinionSession({ id, keys, protocol, algorithms }, socket, options);
     this.#reader = new PublicationReader(this.session, () => retried(SIGN_IN_TRIES, () => this.session.signIn()));
   }
 

@@ -32,7 +32,7 @@ export class RequestRefused extends Error {
 }
 
 /** The keys that a sign-in gave, and the encrypted requests made with them. */
-export class Session {
+export class MinionSession {
   masterKey: KeyObject | undefined;
   /** Opens publications. It stays the same object until the master rotates the key. */
   shared: Crypticle | undefined;

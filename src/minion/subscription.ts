@@ -4,7 +4,7 @@ import { type Dict, isDict } from "../python-compat/value.js";
 import { unpack } from "../wire/codec.js";
 import type { Crypticle } from "../wire/crypticle.js";
 import { Fields } from "../wire/fields.js";
-import type { Session } from "./session.js";
+import type { MinionSession } from "./session.js";
 
 export interface SubscriptionOptions {
   context?: Context;
@@ -59,10 +59,10 @@ export class Subscription {
 export class PublicationReader {
   #serialKey: Crypticle | undefined;
   #lastSerial: number | bigint = 0;
-  readonly #session: Session;
+  readonly #session: MinionSession;
   readonly #signInAgain: () => Promise<unknown>;
 
-  constructor(session: Session, signInAgain: () => Promise<unknown>) {
+  constructor(session: MinionSession, signInAgain: () => Promise<unknown>) {
     this.#session = session;
     this.#signInAgain = signInAgain;
   }

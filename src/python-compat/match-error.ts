@@ -9,7 +9,7 @@ const REMEDIES = {
 };
 
 /** A target or pattern that cannot be evaluated. It never counts as "no match", which a `not` would invert. */
-export class Refusal extends BrineError {
+export class MatchError extends BrineError {
   constructor(code: keyof typeof REMEDIES, message: string) {
     super(code, message, { remedy: REMEDIES[code] });
   }

@@ -1,4 +1,4 @@
-import { quoted, Refusal } from "./match-error.js";
+import { MatchError, quoted } from "./match-error.js";
 import { type CharacterClass, category, characterRange, unionSource } from "./regex-characters.js";
 
 const CONTROL_ESCAPES: Record<string, string> = { a: "\x07", b: "\b", f: "\f", n: "\n", r: "\r", t: "\t", v: "\v" };
@@ -29,11 +29,11 @@ export class RegexReader {
   }
 
   invalid(reason: string): never {
-    throw new Refusal("PATTERN_INVALID", `${quoted(this.#pattern)} is not a regular expression: ${reason}`);
+    throw new MatchError("PATTERN_INVALID", `${quoted(this.#pattern)} is not a regular expression: ${reason}`);
   }
 
   unsupported(construct: string): never {
-    throw new Refusal("PATTERN_UNSUPPORTED", `${quoted(this.#pattern)} uses ${construct}, which Brine cannot match`);
+    throw new MatchError("PATTERN_UNSUPPORTED", `${quoted(this.#pattern)} uses ${construct}, which Brine cannot match`);
   }
 
   /** After a backslash: the character or the class that it stands for. */

@@ -1,6 +1,6 @@
 import { memoize } from "../util/memoize.js";
 import { globMatches } from "./glob.js";
-import { quoted, Refusal } from "./match-error.js";
+import { MatchError, quoted } from "./match-error.js";
 import { foldTurkishI } from "./regex-characters.js";
 import { translateRegex } from "./regex-translate.js";
 import { withTimeLimit } from "./time-limit.js";
@@ -15,7 +15,7 @@ const HARMLESS_STEPS = 1_000_000;
 type Anchoring = "start" | "whole" | "anywhere";
 type Matcher = (text: string, limitMs: number) => boolean;
 
-const compilers: Record<Anchoring, (pattern: string) => Matcher | Refusal> = {
+const compilers: Record<Anchoring, (pattern: string) => Matcher | MatchError> = {
   start: compilerFor("start"),
   whole: compilerFor("whole"),
   anywhere: compilerFor("anywhere"),
@@ -24,14 +24,14 @@ const compilers: Record<Anchoring, (pattern: string) => Matcher | Refusal> = {
 /** Matches as Python does. Throws a `Refusal` if the pattern is invalid, cannot be translated, or is too slow. */
 export function regexMatches(pattern: string, text: string, where: Anchoring, limitMs = DEFAULT_REGEX_MS): boolean {
   const matcher = compilers[where](pattern);
-  if (matcher instanceof Refusal) throw matcher;
+  if (matcher instanceof MatchError) throw matcher;
   return matcher(text, limitMs);
 }
 
 /** Why `regexMatches` would refuse the pattern whatever the text, if it would. */
-export function regexRefusal(pattern: string): Refusal | undefined {
+export function regexRefusal(pattern: string): MatchError | undefined {
   const matcher = compilers.start(pattern);
-  return matcher instanceof Refusal ? matcher : undefined;
+  return matcher instanceof MatchError ? matcher : undefined;
 }
 
 /** `re.match` where Salt swallows Python's error: a pattern that Python rejects matches nothing. */
@@ -44,12 +44,12 @@ export function globOrRegexMatches(pattern: string, text: string, limitMs?: numb
   return globMatches(pattern, text) || validRegexMatches(`\\A${pattern}\\Z`, text, limitMs);
 }
 
-function compilerFor(where: Anchoring): (pattern: string) => Matcher | Refusal {
+function compilerFor(where: Anchoring): (pattern: string) => Matcher | MatchError {
   return memoize((pattern) => {
     try {
       return compile(pattern, where);
     } catch (error) {
-      if (error instanceof Refusal) return error;
+      if (error instanceof MatchError) return error;
       throw error;
     }
   });
@@ -57,7 +57,7 @@ function compilerFor(where: Anchoring): (pattern: string) => Matcher | Refusal {
 
 function compile(pattern: string, where: Anchoring): Matcher {
   if (pattern.length > MAX_PATTERN_LENGTH) {
-    throw new Refusal("PATTERN_UNSUPPORTED", `${quoted(pattern)} is longer than ${MAX_PATTERN_LENGTH} characters`);
+    throw new MatchError("PATTERN_UNSUPPORTED", `${quoted(pattern)} is longer than ${MAX_PATTERN_LENGTH} characters`);
   }
   const { source, ignoreCase, repeats, alternatives } = translateRegex(pattern);
   // V8's own search would also try the middle of a surrogate pair.
@@ -68,7 +68,7 @@ function compile(pattern: string, where: Anchoring): Matcher {
     try {
       return regex.test(ignoreCase ? foldTurkishI(text) : text);
     } catch {
-      throw new Refusal("PATTERN_UNSUPPORTED", `${quoted(pattern)} needs more memory than a match may use`);
+      throw new MatchError("PATTERN_UNSUPPORTED", `${quoted(pattern)} needs more memory than a match may use`);
     }
   };
   return (text, limitMs) => {

@@ -1,5 +1,5 @@
 import { type Context, createContext, Script } from "node:vm";
-import { Refusal } from "./match-error.js";
+import { MatchError } from "./match-error.js";
 
 const MAX_ATTEMPTS = 4;
 
@@ -27,7 +27,7 @@ export function withTimeLimit<Result>(limitMs: number, work: () => Result): Resu
       const { user, system } = process.cpuUsage(before);
       if ((user + system) / 1000 >= limitMs / 2) break;
     }
-    throw new Refusal("TARGET_TOO_SLOW", `matching took longer than ${limitMs} ms`);
+    throw new MatchError("TARGET_TOO_SLOW", `matching took longer than ${limitMs} ms`);
   } finally {
     limited = false;
     sandbox.context.work = undefined;

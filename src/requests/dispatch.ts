@@ -21,7 +21,7 @@ import type { AuthenticationParts } from "./authenticate.js";
 import { type Authenticated, authenticate, NOT_A_MAP } from "./authenticate.js";
 import type { Handlers, MinionPolicy, SharedChange } from "./commands.js";
 import { CLEAR_COMMANDS, MINION_COMMANDS } from "./commands.js";
-import { Turns } from "./fair-scheduler.js";
+import { FairScheduler } from "./fair-scheduler.js";
 import { LargeRequestGate, looksEncrypted } from "./large-requests.js";
 import { UnknownCommands } from "./unknown-commands.js";
 
@@ -59,7 +59,7 @@ type Answer = ReplyParts | Promise<ReplyParts>;
 export class Dispatcher implements RequestHandler {
   readonly #clearHandlers: Map<string, Handler<ClearRequest>>;
   readonly #minionHandlers: Map<string, Handler<MinionRequest>>;
-  readonly #turns = new Turns();
+  readonly #scheduler = new FairScheduler();
   readonly #accounts = new Accounts();
   readonly #unknown: UnknownCommands;
   readonly #gate: LargeRequestGate;
@@ -74,7 +74,9 @@ export class Dispatcher implements RequestHandler {
     this.#gate = new LargeRequestGate(parts);
     this.#logFailure = throttled(parts.log, "error");
     this.#latency = parts.metrics.histogram("brine_request_seconds", "Time to answer a request.", ["command"]);
-    parts.metrics.gauge("brine_request_queue", "Requests that wait for their turn.").collect(() => this.#turns.length);
+    parts.metrics
+      .gauge("brine_request_queue", "Requests that wait for their turn.")
+      .collect(() => this.#scheduler.length);
     this.#unknown = new UnknownCommands(parts, (id) =>
       parts.keys.accepted(id) ? parts.data.saltVersion(id) : undefined,
     );
@@ -104,7 +106,7 @@ export class Dispatcher implements RequestHandler {
   }
 
   opened(): void {
-    this.#turns.noteConnection();
+    this.#scheduler.noteConnection();
   }
 
   closed(peer: Peer): void {
@@ -151,9 +153,9 @@ export class Dispatcher implements RequestHandler {
   /** What waits holds memory, and one minion must leave some of that for the large requests of others. */
   #inTurn(account: string, bytes: number, run: () => Answer): Answer {
     const { config, refusals } = this.#parts;
-    const waiting = this.#turns.waitingBytes(account);
+    const waiting = this.#scheduler.waitingBytes(account);
     if (waiting === 0 || waiting + bytes <= config.brine.limits.buffered_bytes / 2 || !isOneMinion(account)) {
-      return this.#turns.run(account, bytes, run);
+      return this.#scheduler.run(account, bytes, run);
     }
     const what = "the waiting requests of one minion hold half of the memory for all";
     return plain(`${BAD_LOAD}: ${refusals.pastLimit("buffered_bytes", what, { id: account })}`);
@@ -164,7 +166,7 @@ export class Dispatcher implements RequestHandler {
     const waiting = this.#parts.role.awaitSync(peer);
     if (!waiting) return run();
     const again = () => this.#inStep(peer, account, run);
-    return waiting.then(() => (peer.closed ? plain(BAD_LOAD) : this.#turns.run(account, 0, again)));
+    return waiting.then(() => (peer.closed ? plain(BAD_LOAD) : this.#scheduler.run(account, 0, again)));
   }
 
   #runClear(load: Fields, version: number, peer: Peer): Answer {
@@ -213,7 +215,7 @@ export class Dispatcher implements RequestHandler {
     const { cmd, load, key } = request;
     const policy = MINION_COMMANDS.get(cmd) as MinionPolicy;
     const id = key?.id ?? "";
-    const each: MinionRequest["each"] = (items, visit) => this.#turns.each(account, items, visit);
+    const each: MinionRequest["each"] = (items, visit) => this.#scheduler.each(account, items, visit);
     const startedAt = performance.now();
     const seal = (reply: Packable): Answer =>
       policy.seal === "minion-key"
@@ -221,7 +223,7 @@ export class Dispatcher implements RequestHandler {
         : this.#timed(cmd, startedAt, sealed(reply, request));
     return settle(
       () => this.#shared(policy.shares, id, command({ id, load, peer, each })),
-      (reply) => (isLarge(reply) ? this.#turns.run(account, 0, () => seal(reply)) : seal(reply)),
+      (reply) => (isLarge(reply) ? this.#scheduler.run(account, 0, () => seal(reply)) : seal(reply)),
       (error) => {
         if (error instanceof MsgpackError) this.#unreadable(error, peer);
         else this.#logFailure(cmd, { err: error, cmd, id: key?.id }, "a minion's request failed");

@@ -23,7 +23,7 @@ interface Account {
  * of the loop short. Node reads every socket that is ready before it does anything else, so a fleet that asks all at
  * once would otherwise keep probes, timers and new connections waiting for seconds.
  */
-export class Turns {
+export class FairScheduler {
   /** Those that wait or are in debt, in the order of their next turns. */
   readonly #accounts = new Map<string, Account>();
   #length = 0;

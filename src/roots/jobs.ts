@@ -31,10 +31,10 @@ export interface ConfiguredRoot {
 
 export type JobName = Exclude<keyof RootJobs, "server">;
 export type JobArguments<N extends JobName> = Parameters<RootJobs[N]>;
-export type Job = { name: JobName; args: unknown[] };
+export type RootJob = { name: JobName; args: unknown[] };
 export type JobResult<N extends JobName> = Awaited<ReturnType<RootJobs[N]>>;
 
-export function runJob(jobs: RootJobs, { name, args }: Job): unknown {
+export function runJob(jobs: RootJobs, { name, args }: RootJob): unknown {
   return Reflect.apply(jobs[name], jobs, args);
 }
 

@@ -1,8 +1,8 @@
 import type { Failure } from "../files/disk/failures.js";
-import type { Fact, Facts } from "../files/disk/history.js";
+import type { Facts, RootFact } from "../files/disk/history.js";
 import type { Allowed } from "../files/disk/root-disk.js";
 import type { SentSettings } from "../pillar/settings.js";
-import type { Job, RootSettings } from "./jobs.js";
+import type { RootJob, RootSettings } from "./jobs.js";
 
 export interface ReaderSetup {
   settings: Omit<RootSettings, "pillar"> & { pillar: SentSettings };
@@ -12,13 +12,13 @@ export interface ReaderSetup {
 /** What a reader is sent after its setup. `facts` comes along if the history has changed. */
 export interface ToReader {
   id: number;
-  job: Job;
+  job: RootJob;
   facts: Facts | undefined;
 }
 
 /** Any message, also an empty one, shows that the reader is not stuck. */
 export interface FromReader {
-  fact?: Fact;
+  fact?: RootFact;
   id?: number;
   result?: unknown;
   failure?: Failure;

@@ -3,7 +3,7 @@ import { fileURLToPath } from "node:url";
 import { toError } from "../files/disk/failures.js";
 import type { RootHistory } from "../files/disk/history.js";
 import { spawnChild } from "../os/child-process.js";
-import type { Job } from "./jobs.js";
+import type { RootJob } from "./jobs.js";
 import type { FromReader, ReaderSetup, ToReader } from "./reader-protocol.js";
 
 const PROGRAM = fileURLToPath(new URL("./reader-main.js", import.meta.url));
@@ -28,7 +28,7 @@ export interface ReaderOptions {
 }
 
 interface Pending {
-  job: Job;
+  job: RootJob;
   resolve(result: unknown): void;
   reject(error: Error): void;
 }
@@ -54,7 +54,7 @@ export class Reader {
   }
 
   /** `limitSeconds` includes the time in the queue. */
-  run(job: Job, limitSeconds = ANSWER_SECONDS): Promise<unknown> {
+  run(job: RootJob, limitSeconds = ANSWER_SECONDS): Promise<unknown> {
     if (this.#stall) return Promise.reject(this.#stall);
     if (this.#waiting.size >= MAX_WAITING) return Promise.reject(new ReaderError("is too slow for the requests"));
     let deadline: NodeJS.Timeout;
@@ -88,7 +88,7 @@ export class Reader {
     }
   }
 
-  #send(id: number, job: Job): void {
+  #send(id: number, job: RootJob): void {
     const { facts, version } = this.#options.history;
     this.#child ??= this.#start();
     this.#child.send?.({ id, job, facts: version === this.#factsSent ? undefined : facts } satisfies ToReader);

@@ -1,5 +1,5 @@
 import { pyStr } from "../python-compat/builtins.js";
-import { quoted, Refusal } from "../python-compat/match-error.js";
+import { MatchError, quoted } from "../python-compat/match-error.js";
 import type { Value } from "../python-compat/value.js";
 import { expandNodegroup, type Nodegroups, OPERATORS, splitWords } from "./nodegroups.js";
 
@@ -116,7 +116,7 @@ export function withoutNodegroups(
 }
 
 function refuse(reason: string): never {
-  throw new Refusal("TARGET_INVALID", `the compound target ${reason}`);
+  throw new MatchError("TARGET_INVALID", `the compound target ${reason}`);
 }
 
 export function parseWord(word: string): Term & { pattern: string } {

@@ -4,7 +4,7 @@ import type { Value } from "../python-compat/value.js";
 import { parseWord, wordsOf } from "./compound.js";
 import { listedIds } from "./selection.js";
 
-export interface Target {
+export interface PublishedTarget {
   tgt: Value;
   tgtType: string;
   delimiter?: string | undefined;
@@ -25,25 +25,29 @@ const ENGINES = new Map([
 const SPARE_DELIMITER = "\x1f";
 
 /** What `target` means, but only among `ids`. */
-export function onlyAmong(target: Target, ids: readonly string[]): Target {
+export function onlyAmong(target: PublishedTarget, ids: readonly string[]): PublishedTarget {
   return { tgt: [...anyOf(ids), "and", "(", ...asWords(target), ")"], tgtType: "compound" };
 }
 
 /** What `target` means, without `excluded` and with `added`. Minions that are in neither list still decide. */
-export function allBut(target: Target, excluded: readonly string[], added: readonly string[]): Target {
+export function allBut(
+  target: PublishedTarget,
+  excluded: readonly string[],
+  added: readonly string[],
+): PublishedTarget {
   const words = ["(", ...asWords(target), ")", "and", "not", ...anyOf(excluded)];
   return { tgt: added.length > 0 ? [...words, "or", ...anyOf(added)] : words, tgtType: "compound" };
 }
 
 /** The pattern of a target that is one `T@` word and nothing else. */
-export function soleResourceTerm({ tgt, tgtType }: Target): string | undefined {
+export function soleResourceTerm({ tgt, tgtType }: PublishedTarget): string | undefined {
   const [word, ...others] = tgtType === "compound" ? wordsOf(tgt, new Map()) : [];
   const term = word !== undefined && others.length === 0 ? parseWord(word) : undefined;
   return term?.type === "resource" ? term.pattern : undefined;
 }
 
 /** As a list, the words of a compound target may hold spaces. */
-function asWords({ tgt, tgtType, delimiter = ":" }: Target): string[] {
+function asWords({ tgt, tgtType, delimiter = ":" }: PublishedTarget): string[] {
   if (tgtType === "compound") return wordsOf(tgt, new Map());
   if (tgtType === "list") return anyOf(listedIds(tgt));
   const text = typeof tgt === "string" ? tgt : "";

@@ -1,5 +1,5 @@
 import { globMatches } from "../python-compat/glob.js";
-import { quoted, Refusal } from "../python-compat/match-error.js";
+import { MatchError, quoted } from "../python-compat/match-error.js";
 import { regexMatches } from "../python-compat/regex.js";
 import type { Dict, Value } from "../python-compat/value.js";
 import { compileCompound, type Term } from "./compound.js";
@@ -45,7 +45,7 @@ export function minionMatches(
       closesBrackets: false,
     })(minion);
   } catch (error) {
-    if (error instanceof Refusal && error.code === "TARGET_INVALID") return false;
+    if (error instanceof MatchError && error.code === "TARGET_INVALID") return false;
     throw error;
   }
 }
@@ -75,6 +75,6 @@ function termMatches(minion: Minion, { type, pattern, delimiter }: Term, regexMs
     case "resource":
       return false; // Only a running Salt minion has resources of its own.
     default:
-      throw new Refusal("PATTERN_UNSUPPORTED", `Brine has no matcher named ${quoted(type)}`);
+      throw new MatchError("PATTERN_UNSUPPORTED", `Brine has no matcher named ${quoted(type)}`);
   }
 }

@@ -2,7 +2,7 @@
 // letter by letter, so it may only name whole values. No rule here looks at any data, so a refusal tells nothing.
 
 import { hasWildcard } from "../python-compat/glob.js";
-import { Refusal } from "../python-compat/match-error.js";
+import { MatchError } from "../python-compat/match-error.js";
 import type { Term } from "./compound.js";
 
 /** Each is one guess, so this bounds how many a request can make. */
@@ -15,13 +15,16 @@ const MAX_SPELLED_OUT_CHARS = 4096;
 export function requireWholeValues(terms: readonly Term[]): void {
   const own = terms.filter(({ type, fromNodegroup }) => type.startsWith("pillar") && !fromNodegroup);
   if (own.length > MAX_PILLAR_TERMS) {
-    throw new Refusal("TARGET_INVALID", `a minion's target may name at most ${MAX_PILLAR_TERMS} pillar values`);
+    throw new MatchError("TARGET_INVALID", `a minion's target may name at most ${MAX_PILLAR_TERMS} pillar values`);
   }
   if (own.some(isPattern)) throw patternRefusal();
 }
 
-export function patternRefusal(): Refusal {
-  return new Refusal("TARGET_INVALID", "a minion may match pillar values only exactly; put the pattern in a nodegroup");
+export function patternRefusal(): MatchError {
+  return new MatchError(
+    "TARGET_INVALID",
+    "a minion may match pillar values only exactly; put the pattern in a nodegroup",
+  );
 }
 
 /** A regular expression that only spells out a value, such as `role:^web$`, becomes a search for that value. */

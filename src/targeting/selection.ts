@@ -2,7 +2,7 @@ import { decodeDocument, type MinionDataCache } from "../minion-data/cache.js";
 import { type Document, decodeBounded, onceIfShared } from "../minion-data/document.js";
 import type { Resource } from "../minion-data/resources.js";
 import { globMatches, hasWildcard } from "../python-compat/glob.js";
-import { quoted, Refusal } from "../python-compat/match-error.js";
+import { MatchError, quoted } from "../python-compat/match-error.js";
 import { regexMatches, regexRefusal } from "../python-compat/regex.js";
 import type { Value } from "../python-compat/value.js";
 import { compileCompound, type Term } from "./compound.js";
@@ -107,7 +107,7 @@ export class Selection {
       case "resource":
         return this.#resource(expression);
       default:
-        throw new Refusal("TARGET_INVALID", `Brine has no target type named ${quoted(type)}`);
+        throw new MatchError("TARGET_INVALID", `Brine has no target type named ${quoted(type)}`);
     }
   }
 
@@ -144,7 +144,7 @@ export class Selection {
   #inData(type: string, expression: string, delimiter: string): Test {
     const { accepted, dataCacheIsOn, greedy } = this.#fleet;
     const search = DATA_TARGETS.get(type);
-    if (!search || delimiter === "") throw new Refusal("TARGET_INVALID", "the target's delimiter is empty");
+    if (!search || delimiter === "") throw new MatchError("TARGET_INVALID", "the target's delimiter is empty");
     if (!dataCacheIsOn) return (id) => greedy && accepted.has(id);
     this.usesRegex ||= type.endsWith("_pcre");
     const { source, compare } = search;
@@ -189,7 +189,7 @@ export function listedIds(pattern: Value): string[] {
 
 function text(pattern: Value): string {
   if (typeof pattern === "string" || pattern === null) return pattern ?? "";
-  throw new Refusal("TARGET_INVALID", "the target is not text");
+  throw new MatchError("TARGET_INVALID", "the target is not text");
 }
 
 /** Decodes no more of a document than the search needs. */

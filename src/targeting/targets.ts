@@ -3,11 +3,11 @@ import type { MinionDataCache } from "../minion-data/cache.js";
 import { decodeBounded } from "../minion-data/document.js";
 import { CacheUnreadable } from "../minion-data/folder.js";
 import { hasWildcard } from "../python-compat/glob.js";
-import { Refusal } from "../python-compat/match-error.js";
+import { MatchError } from "../python-compat/match-error.js";
 import { withTimeLimit } from "../python-compat/time-limit.js";
 import type { Value } from "../python-compat/value.js";
 import type { Term } from "./compound.js";
-import { allBut, onlyAmong, soleResourceTerm, type Target } from "./confine.js";
+import { allBut, onlyAmong, type PublishedTarget, soleResourceTerm } from "./confine.js";
 import { requireWholeValues, withPlainValue } from "./pillar-guesses.js";
 import { listedIds, Selection } from "./selection.js";
 
@@ -50,7 +50,7 @@ export interface Resolved {
   /** Minions that are not selected, but would run the job on themselves too because their resources are. */
   hosts: string[];
   /** Why nothing is selected, if the target is at fault. */
-  refusal?: Refusal;
+  refusal?: MatchError;
 }
 
 /** The master's view of which minions a target means, for publishing, the mine and permissions alike. */
@@ -72,11 +72,17 @@ export class Targets {
       return { minions, missing: selection.missing, hosts };
     } catch (error) {
       if (error instanceof CacheUnreadable) {
-        return { minions: [], missing: [], hosts: [], refusal: new Refusal("MINION_DATA_UNREADABLE", error.message) };
+        return {
+          minions: [],
+          missing: [],
+          hosts: [],
+          refusal: new MatchError("MINION_DATA_UNREADABLE", error.message),
+        };
       }
       // Data can be nested deeper than the stack lets a match follow.
-      const refusal = error instanceof RangeError ? new Refusal("TARGET_INVALID", "the target nests too deep") : error;
-      if (refusal instanceof Refusal) return { minions: [], missing: [], hosts: [], refusal };
+      const refusal =
+        error instanceof RangeError ? new MatchError("TARGET_INVALID", "the target nests too deep") : error;
+      if (refusal instanceof MatchError) return { minions: [], missing: [], hosts: [], refusal };
       throw error;
     }
   }
@@ -91,7 +97,7 @@ export class Targets {
    * A target that no minion known here takes to mean itself, or a resource of its own, unless that is one of `minions`.
    * It stays as it is wherever that is certain already. Its nodegroups must be written out.
    */
-  confine(target: Target, fun: Value, minions: readonly string[]): Target {
+  confine(target: PublishedTarget, fun: Value, minions: readonly string[]): PublishedTarget {
     const { config, data } = this.#parts;
     const { tgt, tgtType, delimiter = ":" } = target;
     // No minion has a matcher of this name.
@@ -117,7 +123,7 @@ export class Targets {
       : onlyAmong(target, minions);
   }
 
-  #hosts(target: Target, fun: Value, minions: readonly string[]): string[] {
+  #hosts(target: PublishedTarget, fun: Value, minions: readonly string[]): string[] {
     const accepted = this.#parts.accepted();
     if (!INLINE_FUNCTIONS.has(fun) || sparesHost(target, accepted)) return [];
     const { data } = this.#parts;
@@ -163,12 +169,12 @@ export class Targets {
     const factor = Math.max(1, Math.ceil(ids.length / IDS_PER_LIMIT)) * (selection.usesRegex ? 1 : PLAIN_LIMIT_FACTOR);
     const limitMs = this.#parts.config.brine.limits.regex_ms * factor;
     if (writtenBy !== undefined && performance.now() < (this.#pausedUntilMs.get(writtenBy) ?? 0)) {
-      throw new Refusal("TARGET_TOO_SLOW", "an earlier target of this minion took too long, so it has to wait");
+      throw new MatchError("TARGET_TOO_SLOW", "an earlier target of this minion took too long, so it has to wait");
     }
     try {
       return withTimeLimit(limitMs, () => selection.filter(ids));
     } catch (error) {
-      if (writtenBy !== undefined && error instanceof Refusal && error.code === "TARGET_TOO_SLOW") {
+      if (writtenBy !== undefined && error instanceof MatchError && error.code === "TARGET_TOO_SLOW") {
         this.#pausedUntilMs.set(writtenBy, performance.now() + limitMs * PAUSE_FACTOR);
       }
       throw error;
@@ -192,7 +198,7 @@ function followsOwners(data: MinionDataCache, id: string): boolean {
 }
 
 /** Before 3008.7, only these targets keep a minion from running a state on itself as well as on its resources. */
-function sparesHost(target: Target, accepted: ReadonlySet<string>): boolean {
+function sparesHost(target: PublishedTarget, accepted: ReadonlySet<string>): boolean {
   const { tgt, tgtType } = target;
   if (tgtType === "glob") return typeof tgt === "string" && !hasWildcard(tgt) && !accepted.has(tgt);
   return soleResourceTerm(target) !== undefined;

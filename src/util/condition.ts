@@ -1,5 +1,5 @@
 /** Lets any number of callers wait until something that they watch has changed in their favour. */
-export class Changes {
+export class Condition {
   readonly #waiting = new Set<() => void>();
   readonly #ended: AbortSignal;
 

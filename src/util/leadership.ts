@@ -1,5 +1,5 @@
 /** Whether this master does the work that must happen once, such as reactors. A lone master always does. */
-export class Duty {
+export class Leadership {
   readonly #listeners: (() => void)[] = [];
 
   #changedAt = performance.now();

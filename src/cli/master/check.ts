@@ -33,7 +33,7 @@ interface RunningMaster {
 }
 
 /** Prints one line for each finding, as it is made. */
-class Report {
+class CheckReport {
   failures = 0;
 
   line(state: "ok" | "warn" | "FAIL", name: string, detail: string): void {
@@ -59,7 +59,7 @@ class Report {
 
 /** Looks at all that a start needs, as the user that the master would run as. Returns the exit code. */
 export async function check(loadConfig: () => Config): Promise<number> {
-  const report = new Report();
+  const report = new CheckReport();
   let config: Config;
   try {
     config = loadConfig();
@@ -86,7 +86,7 @@ export async function check(loadConfig: () => Config): Promise<number> {
   return report.failures === 0 ? 0 : 1;
 }
 
-async function checkOptions(config: Config, report: Report): Promise<void> {
+async function checkOptions(config: Config, report: CheckReport): Promise<void> {
   const review = reviewOptions(config);
   await report.step("config", () => {
     requireSupportedOptions(review);
@@ -131,7 +131,7 @@ async function checkUser(config: Config): Promise<string> {
 }
 
 /** Gives the config as the master will see it, with the installed Salt's defaults. */
-function checkSalt(written: Config, report: Report): Config {
+function checkSalt(written: Config, report: CheckReport): Config {
   try {
     const salt = findSalt(written);
     const config = followSalt(written, salt, { remember: false, warn: (text) => report.line("warn", "salt", text) });
@@ -144,7 +144,7 @@ function checkSalt(written: Config, report: Report): Config {
   }
 }
 
-function checkMasterKeys(config: Config, report: Report): string {
+function checkMasterKeys(config: Config, report: CheckReport): string {
   const { key_type, keysize } = config.salt;
   const key = findMasterKey(config);
   const { pki_dir, master_sign_pubkey, master_use_pubkey_signature, master_sign_key_name } = config.salt;
@@ -168,7 +168,7 @@ function checkMasterKeys(config: Config, report: Report): string {
   return `the master's key is ${bits ? `RSA, of ${bits} bits` : key_type}`;
 }
 
-function checkFleet(config: Config, report: Report): void {
+function checkFleet(config: Config, report: CheckReport): void {
   const folders = checkKeyFolders(config.salt);
   const accepted = folders.list("accepted");
   const broken = accepted.filter((id) => !parsePublicKey(folders.read("accepted", id) ?? ""));

@@ -64,7 +64,7 @@ export class YamlPage {
   }
 }
 
-export interface Place {
+export interface ScalarPlace {
   /** Where continuation lines start. */
   indent: number;
   inFlow: boolean;
@@ -81,7 +81,7 @@ function escaped(character: string): string {
   return hex.length <= 4 ? `\\u${hex.padStart(4, "0")}` : `\\U${hex.padStart(8, "0")}`;
 }
 
-export function writeDoubleQuoted(page: YamlPage, text: string, place: Place): void {
+export function writeDoubleQuoted(page: YamlPage, text: string, place: ScalarPlace): void {
   const characters = [...text];
   page.token('"');
   for (const [at, character] of characters.entries()) {
@@ -97,7 +97,7 @@ export function writeDoubleQuoted(page: YamlPage, text: string, place: Place): v
 }
 
 /** Plain text, or with `quote` single-quoted: both fold at a lone space. */
-function writeFolded(page: YamlPage, text: string, place: Place, quote: "'" | ""): void {
+function writeFolded(page: YamlPage, text: string, place: ScalarPlace, quote: "'" | ""): void {
   page.token(quote);
   let afterBreak = false;
   for (let at = 0; at < text.length; at++) {
@@ -119,7 +119,7 @@ function writeFolded(page: YamlPage, text: string, place: Place, quote: "'" | ""
   page.put(quote);
 }
 
-export function writeText(page: YamlPage, text: string, place: Place): void {
+export function writeText(page: YamlPage, text: string, place: ScalarPlace): void {
   if (UNPRINTABLE.test(text) || SPACE_BESIDE_BREAK.test(text)) {
     writeDoubleQuoted(page, text, place);
     return;
@@ -133,7 +133,7 @@ export function writeText(page: YamlPage, text: string, place: Place): void {
 }
 
 /** In flow style its colons call for quotes, and the `!` keeps it from being read as text. */
-export function writeDate(page: YamlPage, text: string, place: Place): void {
+export function writeDate(page: YamlPage, text: string, place: ScalarPlace): void {
   if (place.inFlow) page.token("!");
   writeFolded(page, text, place, place.inFlow ? "'" : "");
 }

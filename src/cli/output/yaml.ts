@@ -1,7 +1,7 @@
 import { pyStr } from "../../python-compat/builtins.js";
 import { sortedEntries } from "../../python-compat/text.js";
 import { Ext, type Value } from "../../python-compat/value.js";
-import { hasLineBreak, type Place, writeDate, writeDoubleQuoted, writeText, YamlPage } from "./yaml-scalar.js";
+import { hasLineBreak, type ScalarPlace, writeDate, writeDoubleQuoted, writeText, YamlPage } from "./yaml-scalar.js";
 
 const MAX_SIMPLE_KEY_BYTES = 128;
 const SPELLINGS = new Map([
@@ -23,7 +23,7 @@ export function formatYaml(data: Value, indent = 2): string {
   const page = new YamlPage();
   const step = indent >= 2 && indent <= 9 ? indent : 2;
 
-  function writeBytes(bytes: Buffer, place: Place): void {
+  function writeBytes(bytes: Buffer, place: ScalarPlace): void {
     const lines = bytes.toString("base64").match(/.{1,76}/g) ?? [];
     page.token("!!binary");
     if (place.inFlow || lines.length === 0) {
@@ -39,7 +39,7 @@ export function formatYaml(data: Value, indent = 2): string {
     }
   }
 
-  function writeScalar(value: Value, place: Place): void {
+  function writeScalar(value: Value, place: ScalarPlace): void {
     if (typeof value === "string") writeText(page, value, place);
     else if (Buffer.isBuffer(value)) writeBytes(value, place);
     else if (value instanceof Ext) writeDate(page, pyStr(value), place);

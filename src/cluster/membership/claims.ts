@@ -1,10 +1,10 @@
 // What one member alone may have. All read the same journal and break ties alike, so no vote is needed.
-import type { Fellow, Report } from "./peers.js";
+import type { MemberState, PeerMember } from "./peers.js";
 
 /** A jid ends in its member's number, which has two digits. */
 const NUMBERS = Array.from({ length: 99 }, (_, index) => index + 1);
 
-type Claimant = Pick<Fellow, "boot"> & { report: Pick<Report, "number" | "dutySince" | "inStep" | "out"> };
+type Claimant = Pick<PeerMember, "boot"> & { report: Pick<MemberState, "number" | "dutySince" | "inStep" | "out"> };
 
 /** The number that `self` should report: its own unless a rival has the better claim, and 0 if all are taken. */
 export function pickNumber(self: Claimant, others: readonly Claimant[]): number {

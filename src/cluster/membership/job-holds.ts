@@ -9,7 +9,7 @@ const REMEMBER_ENDED_MS = 120_000;
  * The cluster's waits for minions that are changing members. Every member repeats those that it knows in its beats,
  * so one outlives the member that began it.
  */
-export class Holds {
+export class JobHolds {
   readonly #holds = new Map<string, { total: number; endsAt: number; settling: Settling; ended: boolean }>();
 
   get active(): Hold[] {

@@ -1,8 +1,8 @@
-import { Changes } from "../../util/condition.js";
+import { Condition } from "../../util/condition.js";
 import { Channel, type Origin } from "../nats/channel.js";
 import type { StreamPlace } from "../nats/layout.js";
-import type { Connection, Stream } from "../nats/stream.js";
-import { Members, type Report } from "./peers.js";
+import type { NatsSession, Stream } from "../nats/stream.js";
+import { type MemberState, PeerMembers } from "./peers.js";
 
 const BEAT_MS = 500;
 const WRITE_TIMEOUT_MS = 1000;
@@ -22,7 +22,7 @@ const ALONE_MS = 1200;
 const STATE_WAIT_MS = 15_000;
 
 interface Beat<Job> {
-  report: Report;
+  report: MemberState;
   heard: Record<string, number>;
   /** How far the writer had read the other two streams. */
   state: number;
@@ -35,7 +35,7 @@ export interface JournalHost<Job> {
   boot: string;
   state: Pick<Stream<unknown>, "cursor" | "reach">;
   feed: Pick<Stream<unknown>, "known" | "expect">;
-  report(): Report;
+  report(): MemberState;
   /** The jobs for the next beat. Not asked again before `settle` has told their fate. */
   takeJobs(): Job[];
   /** Jobs that are not `written` never will be. */
@@ -51,8 +51,8 @@ export interface JournalHost<Job> {
  * news. Ages are measured by a member's own beats on its own clock, so members' clocks need not agree.
  */
 export class Journal<Job> {
-  readonly members = new Members();
-  readonly changes: Changes;
+  readonly members = new PeerMembers();
+  readonly changes: Condition;
   readonly #channel: Channel<Beat<Job>>;
   readonly #sentAt = new Map<number, number>();
   #written = 0;
@@ -65,13 +65,13 @@ export class Journal<Job> {
   #wantsAnswer = false;
   /** The beat whose jobs have not been settled. */
   #carrying: number | undefined;
-  readonly #connection: Connection;
+  readonly #connection: NatsSession;
   readonly #host: JournalHost<Job>;
 
-  constructor(connection: Connection, place: StreamPlace, host: JournalHost<Job>) {
+  constructor(connection: NatsSession, place: StreamPlace, host: JournalHost<Job>) {
     this.#connection = connection;
     this.#host = host;
-    this.changes = new Changes(connection.ended);
+    this.changes = new Condition(connection.ended);
     this.#channel = new Channel(connection, place, { receive: (beat, origin) => this.#receive(beat, origin) });
     this.members.on("joined", () => this.announce());
   }
@@ -190,8 +190,8 @@ export class Journal<Job> {
     if (!this.hasLease) this.#leasedSince = performance.now();
     this.#leaseEnd = sentAt + LEASE_MS;
     // After NATS itself was away, the others get their time to come back.
-    for (const fellow of this.members.all) {
-      if (sentAt - Math.max(fellow.heardAt, this.#leasedSince) > LEASE_SURELY_OVER_MS) this.members.remove(fellow);
+    for (const peer of this.members.all) {
+      if (sentAt - Math.max(peer.heardAt, this.#leasedSince) > LEASE_SURELY_OVER_MS) this.members.remove(peer);
     }
   }
 

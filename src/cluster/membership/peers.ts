@@ -12,7 +12,7 @@ export interface Hold {
 }
 
 /** What a member says of itself in every beat. */
-export interface Report {
+export interface MemberState {
   name: string;
   /** Goes into its jids. 0 until it has picked one. */
   number: number;
@@ -30,9 +30,9 @@ export interface Report {
   key?: KeyReport;
 }
 
-export interface Fellow {
+export interface PeerMember {
   boot: string;
-  report: Report;
+  report: MemberState;
   /** Its last beat, and when that was read here. */
   beat: number;
   heardAt: number;
@@ -41,11 +41,11 @@ export interface Fellow {
 }
 
 /** The other members, as the journal has shown them. */
-export class Members extends EventEmitter<{ joined: [Fellow]; gone: [Fellow] }> {
-  readonly #present = new Map<string, Fellow>();
+export class PeerMembers extends EventEmitter<{ joined: [PeerMember]; gone: [PeerMember] }> {
+  readonly #present = new Map<string, PeerMember>();
   readonly #goneAt = new Map<string, number>();
 
-  get all(): Fellow[] {
+  get all(): PeerMember[] {
     return [...this.#present.values()];
   }
 
@@ -59,16 +59,16 @@ export class Members extends EventEmitter<{ joined: [Fellow]; gone: [Fellow] }> 
     return [...this.#goneAt.keys()].filter((name) => !this.all.some(({ report }) => report.name === name));
   }
 
-  note(fellow: Fellow): void {
-    const isNew = !this.#present.has(fellow.boot);
-    this.#present.set(fellow.boot, fellow);
-    if (fellow.report.left) this.remove(fellow);
-    else if (isNew) this.emit("joined", fellow);
+  note(peer: PeerMember): void {
+    const isNew = !this.#present.has(peer.boot);
+    this.#present.set(peer.boot, peer);
+    if (peer.report.left) this.remove(peer);
+    else if (isNew) this.emit("joined", peer);
   }
 
-  remove(fellow: Fellow): void {
-    this.#present.delete(fellow.boot);
-    this.#goneAt.set(fellow.report.name, performance.now());
-    this.emit("gone", fellow);
+  remove(peer: PeerMember): void {
+    this.#present.delete(peer.boot);
+    this.#goneAt.set(peer.report.name, performance.now());
+    this.emit("gone", peer);
   }
 }

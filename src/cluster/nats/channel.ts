@@ -1,6 +1,6 @@
 import type { StreamPlace } from "./layout.js";
 import { fromBytes, toBytes } from "./messages.js";
-import { type Connection, type Stored, Stream } from "./stream.js";
+import { type NatsSession, type Stored, Stream } from "./stream.js";
 
 /** Fits NATS's default limit of 1 MiB, also when a fetch returns it as base64. */
 const PIECE_BYTES = 512 * 1024;
@@ -44,10 +44,10 @@ export class Channel<T> {
   /** By boot, the last message received; the most recent writer comes last. */
   readonly received = new Map<string, number>();
   readonly #unfinished = new Map<string, Unfinished>();
-  readonly #connection: Connection;
+  readonly #connection: NatsSession;
   readonly #reader: ChannelReader<T>;
 
-  constructor(connection: Connection, place: StreamPlace, reader: ChannelReader<T>) {
+  constructor(connection: NatsSession, place: StreamPlace, reader: ChannelReader<T>) {
     this.#connection = connection;
     this.#reader = reader;
     this.stream = new Stream<Piece | "skipped">(connection, place, {

@@ -1,7 +1,7 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Msg } from "@nats-io/transport-node";
 import type { Logger } from "../../observability/log.js";
-import { Changes } from "../../util/condition.js";
+import { Condition } from "../../util/condition.js";
 import type { StreamPlace } from "./layout.js";
 import { describeFailure, type Link } from "./link.js";
 import type { Vault } from "./vault.js";
@@ -15,7 +15,7 @@ const RETRY_MS = 250;
 const SLICE_MS = 5;
 
 /** What the parts of one membership share. It ends with `ended`. */
-export interface Connection {
+export interface NatsSession {
   link: Link;
   vault: Vault;
   log: Logger;
@@ -51,22 +51,22 @@ export class Stream<T> {
   known = 0;
   /** Why the last write or fetch failed, if it did. */
   trouble: string | undefined;
-  readonly changes: Changes;
+  readonly changes: Condition;
   readonly #pushed = new Map<number, Stored>();
   #pushedBytes = 0;
   #mayHaveMore = false;
   #sliceEnd = 0;
-  readonly #connection: Connection;
+  readonly #connection: NatsSession;
   readonly #reader: StreamReader<T>;
 
   constructor(
-    connection: Connection,
+    connection: NatsSession,
     readonly place: StreamPlace,
     reader: StreamReader<T>,
   ) {
     this.#connection = connection;
     this.#reader = reader;
-    this.changes = new Changes(connection.ended);
+    this.changes = new Condition(connection.ended);
   }
 
   /** Applies every entry after `cursor`, from now on. */

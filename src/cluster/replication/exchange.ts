@@ -1,12 +1,12 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Presence } from "../../fleet/presence.js";
 import type { Runtime } from "../../observability/runtime.js";
-import type { Duty } from "../../util/leadership.js";
-import type { Fellow, Members } from "../membership/peers.js";
+import type { Leadership } from "../../util/leadership.js";
+import type { PeerMember, PeerMembers } from "../membership/peers.js";
 import type { StreamPlace } from "../nats/layout.js";
-import type { Connection } from "../nats/stream.js";
+import type { NatsSession } from "../nats/stream.js";
 import { Feed } from "./feed.js";
-import { contentBytes, type Fact, isFact, type News, type Newsroom, subjectOf } from "./replicator.js";
+import { contentBytes, type Fact, isFact, type Replicator, subjectOf, type Update } from "./replicator.js";
 import type { State } from "./state.js";
 
 const PRESENCE_MS = 200;
@@ -19,18 +19,18 @@ const COPY_FLUSH_MS = 30_000;
 const EVERYONE = "*";
 
 type Item =
-  | (News & { onDuty: boolean })
+  | (Update & { onDuty: boolean })
   | { kind: "presence"; whole: boolean; came: string[]; went: string[] }
   | { kind: "want"; from: string }
   | { kind: "copy"; for: string; fact: Fact }
   | { kind: "copied"; for: string };
 
 interface Parts {
-  host: Runtime & { presence: Presence; duty: Duty };
-  newsroom: Newsroom;
+  host: Runtime & { presence: Presence; leadership: Leadership };
+  replicator: Replicator;
   state: State;
   boot: string;
-  members(): Members;
+  members(): PeerMembers;
 }
 
 /** This member's end of the feed: news, presence, and copies of the minion data for a member that lacks them. */
@@ -42,10 +42,10 @@ export class Exchange {
   readonly #presenceOf = new Map<string, Set<string>>();
   #told = new Set<string>();
   #presenceNews: "none" | "some" | "whole" = "whole";
-  readonly #connection: Connection;
+  readonly #connection: NatsSession;
   readonly #parts: Parts;
 
-  constructor(connection: Connection, place: StreamPlace, parts: Parts) {
+  constructor(connection: NatsSession, place: StreamPlace, parts: Parts) {
     this.#connection = connection;
     this.#parts = parts;
     const { host, state, boot } = parts;
@@ -54,7 +54,7 @@ export class Exchange {
       boot,
       cachedir: host.config.salt.cachedir,
       state: state.stream,
-      listeners: () => parts.members().all.map((fellow) => fellow.boot),
+      listeners: () => parts.members().all.map((peer) => peer.boot),
       receive: (item, from) => this.#receive(item, from),
       missedSome: () => this.#wantCopy(),
       dropped: () => drops.inc(),
@@ -89,9 +89,9 @@ export class Exchange {
     });
   }
 
-  send(news: News): void {
+  send(news: Update): void {
     if (isFact(news)) this.#wanting?.changed.add(subjectOf(news));
-    this.feed.send({ ...news, onDuty: this.#parts.host.duty.held }, contentBytes(news));
+    this.feed.send({ ...news, onDuty: this.#parts.host.leadership.held }, contentBytes(news));
   }
 
   /** For members that may have given this one up. */
@@ -100,11 +100,11 @@ export class Exchange {
   }
 
   /** Asks a member for the data if that is due. With none that has it, what this member has is all there is. */
-  review(fellows: readonly Fellow[]): void {
+  review(peers: readonly PeerMember[]): void {
     const wanting = this.#wanting;
     const { cursor, place } = this.feed.stream;
-    if (!wanting || cursor < place.lastSeq || fellows.some(({ boot }) => boot === wanting.donor)) return;
-    wanting.donor = fellows.find(({ report }) => report.hasData)?.boot;
+    if (!wanting || cursor < place.lastSeq || peers.some(({ boot }) => boot === wanting.donor)) return;
+    wanting.donor = peers.find(({ report }) => report.hasData)?.boot;
     wanting.changed.clear();
     if (wanting.donor) this.feed.send({ kind: "want", from: wanting.donor });
     else this.#gotData();
@@ -121,22 +121,22 @@ export class Exchange {
   }
 
   #receive(item: Item, from: { boot: string; live: boolean }): void {
-    const { boot, newsroom } = this.#parts;
-    const { duty } = this.#parts.host;
+    const { boot, replicator } = this.#parts;
+    const { leadership } = this.#parts.host;
     if (item.kind === "presence") {
       if (from.live) this.#notePresence(from.boot, item);
     } else if (item.kind === "want") {
       if (item.from === boot) void this.#giveCopy(from.boot);
     } else if (item.kind === "copy") {
       const wanted = item.for === boot && this.#wanting?.changed.has(subjectOf(item.fact)) === false;
-      if (wanted || item.for === EVERYONE) newsroom.apply(item.fact, false);
+      if (wanted || item.for === EVERYONE) replicator.apply(item.fact, false);
     } else if (item.kind === "copied") {
       if (item.for === boot && from.boot === this.#wanting?.donor) this.#gotData();
     } else {
       if (isFact(item)) this.#wanting?.changed.add(subjectOf(item));
       // A member that lost the duty while it was cut off has already reacted to these itself.
-      const isStale = item.onDuty && duty.heldForMs > HANDOVER_MS;
-      newsroom.apply(item, from.live && !isStale);
+      const isStale = item.onDuty && leadership.heldForMs > HANDOVER_MS;
+      replicator.apply(item, from.live && !isStale);
     }
   }
 
@@ -144,7 +144,7 @@ export class Exchange {
     const { ended, log } = this.#connection;
     let step = { facts: 0, bytes: 0 };
     try {
-      for (const fact of this.#parts.newsroom.facts()) {
+      for (const fact of this.#parts.replicator.facts()) {
         const bytes = contentBytes(fact);
         // That the founder knows nothing of a minion is no reason for another to forget it.
         if (to === EVERYONE && fact.kind === "data" && bytes === 0) continue;

@@ -1,9 +1,9 @@
 import { type ThrottledLog, throttled } from "../../observability/log.js";
 import { StateFile } from "../../os/state-file.js";
-import { Changes } from "../../util/condition.js";
+import { Condition } from "../../util/condition.js";
 import { Channel } from "../nats/channel.js";
 import type { StreamPlace } from "../nats/layout.js";
-import type { Connection, Stream } from "../nats/stream.js";
+import type { NatsSession, Stream } from "../nats/stream.js";
 
 const BATCH = { items: 500, bytes: 384 * 1024 };
 const MAX_WAITING_BYTES = 256 * 1024 * 1024;
@@ -41,7 +41,7 @@ export interface FeedHost<Item> {
 /** The stream of all that members tell each other but jobs and keys. One that was away reads on where it stopped. */
 export class Feed<Item> {
   readonly #channel: Channel<Batch<Item>>;
-  readonly #changes: Changes;
+  readonly #changes: Condition;
   readonly #file: StateFile<Mark>;
   readonly #warn: ThrottledLog;
   #waiting: { item: Item; bytes: number }[] = [];
@@ -51,13 +51,13 @@ export class Feed<Item> {
   #savedCursor = -1;
   /** Those who wait for the items that are still queued share one wait. */
   #flush: { upTo: number; done: Promise<boolean> } | undefined;
-  readonly #connection: Connection;
+  readonly #connection: NatsSession;
   readonly #host: FeedHost<Item>;
 
-  constructor(connection: Connection, place: StreamPlace, host: FeedHost<Item>) {
+  constructor(connection: NatsSession, place: StreamPlace, host: FeedHost<Item>) {
     this.#connection = connection;
     this.#host = host;
-    this.#changes = new Changes(connection.ended);
+    this.#changes = new Condition(connection.ended);
     this.#file = new StateFile(host.cachedir, "cluster-feed");
     this.#warn = throttled(connection.log, "error");
     this.#channel = new Channel(connection, place, {

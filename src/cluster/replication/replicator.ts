@@ -20,7 +20,7 @@ export type Fact =
   | { kind: "pin"; id: string; digest: string }
   | { kind: "file"; folder: Folder; change: FileChange };
 
-export type News =
+export type Update =
   | Fact
   | { kind: "event"; tag: string; data: Buffer; sender?: string | undefined }
   | { kind: "job"; job: JobRecord }
@@ -36,13 +36,13 @@ export interface ReplicatorParts extends Runtime {
 }
 
 /** Turns what happens on this master into news for the other members, and their news into changes here. */
-export class Newsroom {
+export class Replicator {
   readonly folders: Record<Folder, SharedFolder>;
   #applying = false;
   readonly #parts: ReplicatorParts;
-  readonly #send: (news: News) => void;
+  readonly #send: (news: Update) => void;
 
-  constructor(parts: ReplicatorParts, send: (news: News) => void) {
+  constructor(parts: ReplicatorParts, send: (news: Update) => void) {
     this.#parts = parts;
     this.#send = send;
     const { cachedir } = parts.config.salt;
@@ -71,7 +71,7 @@ export class Newsroom {
   }
 
   /** News that is not `live` is only stored: its events were for those who listened at the time. */
-  apply(news: News & { onDuty?: boolean }, live: boolean): void {
+  apply(news: Update & { onDuty?: boolean }, live: boolean): void {
     const { bus, data, keys, jobCache, returnStore } = this.#parts;
     const scope = news.onDuty ? "handled" : "remote";
     if (news.kind === "event") {
@@ -125,11 +125,11 @@ export function subjectOf(fact: Fact): string {
   return fact.kind === "pin" ? `pin/${fact.id}` : `${fact.folder}/${fact.change.name}`;
 }
 
-export function isFact(news: News): news is Fact {
+export function isFact(news: Update): news is Fact {
   return news.kind === "data" || news.kind === "pin" || news.kind === "file";
 }
 
-export function contentBytes(news: News): number {
+export function contentBytes(news: Update): number {
   if (news.kind === "event") return news.data.length;
   if (news.kind === "return") return news.event.length;
   if (news.kind === "job") return news.job.record.length + news.job.minions.length * 32;

@@ -1,7 +1,7 @@
 import { KeyHolders } from "../../auth/key-holders.js";
 import type { Config } from "../../config/config.js";
 import { newKeyString } from "../../wire/crypticle.js";
-import type { Connection } from "../nats/stream.js";
+import type { NatsSession } from "../nats/stream.js";
 import type { KeyEntry, SecretEntry, State } from "./state.js";
 
 const REVIEW_MS = 100;
@@ -25,7 +25,7 @@ interface Parts {
   accepted(): ReadonlySet<string>;
   removing(): boolean;
   jobsWait(): boolean;
-  fellows(): KeyReport[];
+  peers(): KeyReport[];
   /** This member's report has changed. */
   announce(): void;
   /** This member was the one to rotate. */
@@ -34,7 +34,7 @@ interface Parts {
 
 /** Replaces the cluster's AES key. Every member watches for the need, and the first to write does it for all. */
 export class Rotation {
-  readonly #connection: Connection;
+  readonly #connection: NatsSession;
   readonly #parts: Parts;
   #holders: KeyHolders;
   /** A key from this entry or before must go. */
@@ -44,7 +44,7 @@ export class Rotation {
   #announced = "";
   #current: Promise<void> | undefined;
 
-  constructor(connection: Connection, parts: Parts) {
+  constructor(connection: NatsSession, parts: Parts) {
     this.#connection = connection;
     this.#parts = parts;
     const gapSeconds = parts.config.brine.keys.rotation_gap_seconds;
@@ -63,11 +63,11 @@ export class Rotation {
 
   /** A removed minion may hold the AES key, for all that this member can tell yet. */
   get holdsJobs(): boolean {
-    const { config, state, fellows } = this.#parts;
+    const { config, state, peers } = this.#parts;
     if (this.#isUnfit()) return true;
     if (!config.salt.rotate_aes_key) return false;
-    const unanswered = this.#hasOpenRemoval() && fellows().some(({ checked }) => checked < state.revokedAt);
-    return unanswered || [this.report, ...fellows()].some(({ removing }) => removing);
+    const unanswered = this.#hasOpenRemoval() && peers().some(({ checked }) => checked < state.revokedAt);
+    return unanswered || [this.report, ...peers()].some(({ removing }) => removing);
   }
 
   /** Resolves when the cluster has a key that is fit for use. */
@@ -109,14 +109,14 @@ export class Rotation {
   }
 
   review(): void {
-    const { state, fellows, jobsWait, announce } = this.#parts;
+    const { state, peers, jobsWait, announce } = this.#parts;
     const own = this.report;
     const text = JSON.stringify(own);
     if (text !== this.#announced) announce();
     this.#announced = text;
     const isUnfit = this.#isUnfit();
-    if (!isUnfit && fellows().every(({ checked }) => checked >= state.revokedAt)) this.#cleared = state.revokedAt;
-    if (this.#current || !this.#reason() || [own, ...fellows()].some(({ fetching }) => fetching)) return;
+    if (!isUnfit && peers().every(({ checked }) => checked >= state.revokedAt)) this.#cleared = state.revokedAt;
+    if (this.#current || !this.#reason() || [own, ...peers()].some(({ fetching }) => fetching)) return;
     if (isUnfit && this.#holders.inGap && !jobsWait()) return;
     this.#current = this.#rotate().finally(() => {
       this.#current = undefined;
@@ -141,8 +141,8 @@ export class Rotation {
   }
 
   #isUnfit(): boolean {
-    const { state, fellows } = this.#parts;
-    return this.#isUnfitHere() || fellows().some(({ unfit }) => unfit === state.secret?.seq);
+    const { state, peers } = this.#parts;
+    return this.#isUnfitHere() || peers().some(({ unfit }) => unfit === state.secret?.seq);
   }
 
   #reason(): string | undefined {

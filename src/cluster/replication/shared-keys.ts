@@ -3,9 +3,9 @@ import { join } from "node:path";
 import type { MinionKeys } from "../../keys/minion-keys.js";
 import { type ThrottledLog, throttled } from "../../observability/log.js";
 import { writeAtomic } from "../../os/atomic-write.js";
-import { Changes } from "../../util/condition.js";
+import { Condition } from "../../util/condition.js";
 import { inTimeSlices } from "../../util/time-slices.js";
-import type { Connection } from "../nats/stream.js";
+import type { NatsSession } from "../nats/stream.js";
 import { KeyMark } from "./key-mark.js";
 import { acceptedPem, type KeyRecord, merge, readRecord, sameKey, sameRecord, writeRecord } from "./key-record.js";
 import type { KeyEntry, Numbered, State } from "./state.js";
@@ -18,7 +18,7 @@ const NOTHING: KeyRecord = {};
 
 /** Keeps this member's key folders and the cluster's state equal, whichever of them changes. */
 export class SharedKeys {
-  readonly changes: Changes;
+  readonly changes: Condition;
   /** The shared record that each id's files were last brought up to. */
   readonly #base = new Map<string, KeyRecord>();
   /** Ids whose files may hold news for the cluster. */
@@ -32,19 +32,19 @@ export class SharedKeys {
   readonly #warn: ThrottledLog;
   #mark!: KeyMark;
   #sent: Numbered<KeyEntry> | undefined;
-  readonly #connection: Connection;
+  readonly #connection: NatsSession;
   readonly #state: State;
   readonly #keys: MinionKeys;
   readonly #pkiDir: string;
   readonly #onRemoving: () => void;
 
-  constructor(connection: Connection, state: State, keys: MinionKeys, pkiDir: string, onRemoving: () => void) {
+  constructor(connection: NatsSession, state: State, keys: MinionKeys, pkiDir: string, onRemoving: () => void) {
     this.#connection = connection;
     this.#state = state;
     this.#keys = keys;
     this.#pkiDir = pkiDir;
     this.#onRemoving = onRemoving;
-    this.changes = new Changes(connection.ended);
+    this.changes = new Condition(connection.ended);
     this.#warn = throttled(connection.log, "error");
   }
 

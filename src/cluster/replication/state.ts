@@ -1,7 +1,7 @@
 import { EventEmitter } from "node:events";
 import type { StreamPlace } from "../nats/layout.js";
 import { fromBytes, toBytes } from "../nats/messages.js";
-import { type Connection, type Stored, Stream } from "../nats/stream.js";
+import { type NatsSession, type Stored, Stream } from "../nats/stream.js";
 import type { KeyRecord } from "./key-record.js";
 
 const WRITE_TIMEOUT_MS = 2000;
@@ -44,9 +44,9 @@ export class State extends EventEmitter<{ key: [Numbered<KeyEntry>]; secret: [] 
   revokedAt = 0;
   readonly #byTopic = new Map<string, Numbered<StateEntry>>();
   #writing: Promise<unknown> = Promise.resolve();
-  readonly #connection: Connection;
+  readonly #connection: NatsSession;
 
-  constructor(connection: Connection, place: StreamPlace) {
+  constructor(connection: NatsSession, place: StreamPlace) {
     super();
     this.#connection = connection;
     this.stream = new Stream<Numbered<StateEntry>>(connection, place, {

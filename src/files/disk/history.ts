@@ -12,20 +12,20 @@ export interface Facts {
   globs: Map<string, string>;
 }
 
-export type Fact = [kind: keyof Facts, key: string, value: string];
+export type RootFact = [kind: keyof Facts, key: string, value: string];
 
 /** What has been seen of the roots. It tells a root that has gone from one that never was. */
 export class RootHistory {
   facts: Facts = { roots: new Map(), mounts: new Map(), globs: new Map() };
   /** Goes up with each change. */
   version = 0;
-  readonly #learned: (fact: Fact) => void;
+  readonly #learned: (fact: RootFact) => void;
 
-  constructor(learned: (fact: Fact) => void = () => {}) {
+  constructor(learned: (fact: RootFact) => void = () => {}) {
     this.#learned = learned;
   }
 
-  learn(...fact: Fact): void {
+  learn(...fact: RootFact): void {
     const [kind, key, value] = fact;
     const known = this.facts[kind];
     if (known.get(key) === value || (known.size >= MAX_FACTS_OF_A_KIND && !known.has(key))) return;

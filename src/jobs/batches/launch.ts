@@ -6,7 +6,7 @@ import { launchJob } from "../launch.js";
 import { BatchManager, type ListJob } from "./manager.js";
 
 interface Parts extends LaunchParts {
-  publisher: Pick<PublishPort, "doubt">;
+  publisher: Pick<PublishPort, "unreadyReason">;
   permissions: Permissions;
   publisherAcl: PublisherAcl;
   hasStarted(): boolean;
@@ -21,7 +21,7 @@ export function startBatches(parts: Parts): BatchManager {
     log,
     bus,
     newJid: () => role.newJid(),
-    canSend: () => parts.hasStarted() && !role.objection && !role.holdReason && !publisher.doubt,
+    canSend: () => parts.hasStarted() && !role.objection && !role.holdReason && !publisher.unreadyReason,
     permits: (job) => {
       // As for any job, the rights over minions below a syndic are checked below it.
       const { minions, hosts } = parts.targets.resolve(job.minions, "list", { fun: job.fun });

@@ -5,7 +5,7 @@ import { fileURLToPath } from "node:url";
 import type { Config } from "../../config/config.js";
 import { spawnChild } from "../../os/child-process.js";
 import { hostAndPort } from "../bind/bind.js";
-import { CLOSE_LINGER_MS, type DaemonOptions, type Order, type Report } from "./daemon-protocol.js";
+import { CLOSE_LINGER_MS, type DaemonCommand, type DaemonMessage, type DaemonOptions } from "./daemon-protocol.js";
 
 const PROGRAM = fileURLToPath(new URL("./publish-daemon.js", import.meta.url));
 /** A small heap and few threads. The binding warns each time that `noDrop` is switched. */
@@ -36,7 +36,7 @@ function daemonOptions({ salt }: Config, forLargeFleet: boolean): DaemonOptions 
 }
 
 /** The master's handle on one run of the publish daemon. */
-export class DaemonProcess extends EventEmitter<{ report: [Report]; ended: [how: string] }> {
+export class DaemonProcess extends EventEmitter<{ report: [DaemonMessage]; ended: [how: string] }> {
   readonly #child: ChildProcess;
   readonly #ended: Promise<void>;
   #stderr = "";
@@ -97,7 +97,7 @@ export class DaemonProcess extends EventEmitter<{ report: [Report]; ended: [how:
     await this.kill();
   }
 
-  #order(order: Order): void {
+  #order(order: DaemonCommand): void {
     // A write fails only when the daemon is gone, which the "ended" event reports.
     if (this.#child.connected) this.#child.send(order, () => {});
   }
@@ -105,7 +105,7 @@ export class DaemonProcess extends EventEmitter<{ report: [Report]; ended: [how:
   #hear(line: string): void {
     // NODE_OPTIONS can make Node itself, or an agent that it loads, print here.
     if (!line.startsWith('{"type":"')) return;
-    const report: Report = JSON.parse(line);
+    const report: DaemonMessage = JSON.parse(line);
     if (report.type === "taking") this.#lastTaken = report.parcel;
     this.emit("report", report);
   }

@@ -7,10 +7,10 @@ export interface DaemonOptions {
 }
 
 /** Master to daemon, over Node's IPC channel. Parcels are numbered from 1. */
-export type Order = { type: "publish"; parcel: number; messages: Buffer[][] } | { type: "close" };
+export type DaemonCommand = { type: "publish"; parcel: number; messages: Buffer[][] } | { type: "close" };
 
 /** Daemon to master, one JSON line each on its standard output. */
-export type Report =
+export type DaemonMessage =
   | { type: "bound"; endpoint: string; rssBytes: number }
   | { type: "bind-failed"; code: string; message: string }
   | { type: "taking"; parcel: number }

@@ -49,10 +49,10 @@ function addChecks({ checks, config, publisher }: Parts, reports: SubscriberRepo
     name: "publish_port",
     affects: "readiness",
     read() {
-      const { doubt, holdReason } = publisher;
+      const { unreadyReason, holdReason } = publisher;
       // Ready while holding, or a load balancer would keep away the very minions that are awaited.
       const state = holdReason ? `holding jobs: ${holdReason}` : `${publisher.subscriberCount} subscribers`;
-      return { ok: doubt === undefined, detail: doubt ?? `accepts and delivers; ${state}` };
+      return { ok: unreadyReason === undefined, detail: unreadyReason ?? `accepts and delivers; ${state}` };
     },
   });
   checks.add({

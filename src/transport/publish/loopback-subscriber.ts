@@ -1,10 +1,10 @@
 import { dict } from "../../python-compat/value.js";
 import { pack } from "../../wire/codec.js";
-import type { Debt, Patience } from "./stall-timer.js";
+import type { Deadline, StallTimer } from "./stall-timer.js";
 import type { WatchdogLink } from "./watchdog-link.js";
 
 const FIRST_BEACON_RETRY_MS = 10;
-const PROVING: Debt = { kind: "not-delivering", complaint: "delivered no beacon" };
+const PROVING: Deadline = { kind: "not-delivering", complaint: "delivered no beacon" };
 
 /** Minions drop this map in silence, which they do not for an empty frame or an empty map. */
 function beacon(n: number): Buffer {
@@ -12,10 +12,10 @@ function beacon(n: number): Buffer {
 }
 const BEACON_PREFIX = beacon(0).subarray(0, -1);
 
-interface WitnessOptions {
+interface LoopbackSubscriberOptions {
   /** Under `zmq_filtering` it takes only beacons: a copy of a job for each minion would overflow its queue. */
   beaconsOnly: boolean;
-  patience: Patience;
+  stallTimer: StallTimer;
   publish(beacon: Buffer): void;
   onProgress(): void;
   onAnswer(): void;
@@ -23,7 +23,7 @@ interface WitnessOptions {
 }
 
 /** The watchdog's standing subscriber, and the account of what it has yet to receive. */
-export class Witness {
+export class LoopbackSubscriber {
   link: WatchdogLink | undefined;
   /** A beacon has shown that its subscription is in force. */
   proven = false;
@@ -31,17 +31,17 @@ export class Witness {
   unseenMessages = 0;
   unansweredPings = 0;
 
-  readonly #options: WitnessOptions;
+  readonly #options: LoopbackSubscriberOptions;
   #beacons = 0;
   #retry: NodeJS.Timeout | undefined;
   #proving = false;
 
-  constructor(options: WitnessOptions) {
+  constructor(options: LoopbackSubscriberOptions) {
     this.#options = options;
   }
 
   adopt(link: WatchdogLink): void {
-    const { beaconsOnly, patience, onProgress, onAnswer, onProvenOrLost } = this.#options;
+    const { beaconsOnly, stallTimer, onProgress, onAnswer, onProvenOrLost } = this.#options;
     this.link = link;
     this.unansweredPings = 0;
     link.on("progress", onProgress);
@@ -57,7 +57,7 @@ export class Witness {
       if (wasProven) onProvenOrLost();
     });
     link.subscribe(beaconsOnly ? BEACON_PREFIX : Buffer.alloc(0));
-    if (!this.#proving) patience.expect(PROVING);
+    if (!this.#proving) stallTimer.expect(PROVING);
     this.#proving = true;
     this.#repeatBeacon(FIRST_BEACON_RETRY_MS);
   }
@@ -95,7 +95,7 @@ export class Witness {
       return;
     }
     clearTimeout(this.#retry);
-    this.#options.patience.settle(PROVING);
+    this.#options.stallTimer.settle(PROVING);
     this.#proving = false;
     this.proven = true;
     this.#options.onProvenOrLost();

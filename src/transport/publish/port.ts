@@ -4,7 +4,7 @@ import type { Subscriber } from "./roster.js";
 /** The publish port as the rest of the master sees it. Nothing outside this folder knows how it is served. */
 export interface PublishPort {
   /** Why the port cannot be called working just now, if it cannot. Holding jobs is no such reason. */
-  readonly doubt: string | undefined;
+  readonly unreadyReason: string | undefined;
   /** Why publications wait, if they do. */
   readonly holdReason: string | undefined;
   readonly subscriberCount: number;

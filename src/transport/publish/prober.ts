@@ -1,5 +1,5 @@
 import { errorCode } from "../../util/errors.js";
-import type { Debt, Patience } from "./stall-timer.js";
+import type { Deadline, StallTimer } from "./stall-timer.js";
 import { WatchdogLink } from "./watchdog-link.js";
 
 /** While the accept queue is full the kernel retries ever more slowly, so new attempts join the old ones. */
@@ -8,7 +8,7 @@ const MAX_ATTEMPTS = 8;
 const OWN_FAILURES = new Set(["EMFILE", "ENFILE", "EADDRNOTAVAIL", "ENOBUFS", "ENOMEM"]);
 const LOOPBACK_FOR_WILDCARD: Record<string, string> = { "0.0.0.0": "127.0.0.1", "::": "::1" };
 
-const ACCEPTING: Debt = { kind: "not-accepting", complaint: "accepted no connection" };
+const ACCEPTING: Deadline = { kind: "not-accepting", complaint: "accepted no connection" };
 
 /** Proves with fresh connections that the publish port still accepts. */
 export class Prober {
@@ -16,18 +16,18 @@ export class Prober {
   hindrance: string | undefined;
   readonly #host: string;
   readonly #port: number;
-  readonly #patience: Patience;
+  readonly #stallTimer: StallTimer;
   readonly #onAccepted: (link: WatchdogLink) => void;
   readonly #attempts = new Set<WatchdogLink>();
   #owed = false;
 
   /** `endpoint` is as libzmq bound it, such as `tcp://[::]:4505`. `onAccepted` takes the link over. */
-  constructor(endpoint: string, patience: Patience, onAccepted: (link: WatchdogLink) => void) {
+  constructor(endpoint: string, stallTimer: StallTimer, onAccepted: (link: WatchdogLink) => void) {
     const [, host = "", port] = /^tcp:\/\/\[?(.*?)\]?:(\d+)$/.exec(endpoint) ?? [];
     const plainHost = host.replace(/^::ffff:(?=\d+\.)/, "");
     this.#host = LOOPBACK_FOR_WILDCARD[plainHost] ?? plainHost;
     this.#port = Number(port);
-    this.#patience = patience;
+    this.#stallTimer = stallTimer;
     this.#onAccepted = onAccepted;
   }
 
@@ -36,7 +36,7 @@ export class Prober {
   }
 
   probe(): void {
-    if (!this.#owed) this.#patience.expect(ACCEPTING);
+    if (!this.#owed) this.#stallTimer.expect(ACCEPTING);
     this.#owed = true;
     const [oldest] = this.#attempts;
     if (oldest && this.#attempts.size >= MAX_ATTEMPTS) this.#abandon(oldest);
@@ -59,12 +59,12 @@ export class Prober {
 
   /** Others are getting in, or the failure is ours. */
   excuse(): void {
-    this.#patience.extend(ACCEPTING);
+    this.#stallTimer.extend(ACCEPTING);
   }
 
   stop(): void {
     this.#owed = false;
-    this.#patience.settle(ACCEPTING);
+    this.#stallTimer.settle(ACCEPTING);
     for (const link of this.#attempts) this.#abandon(link);
   }
 

@@ -2,7 +2,13 @@
 import { writeSync } from "node:fs";
 import { capability, XPublisher } from "zeromq";
 import { errorCode, errorMessage } from "../../util/errors.js";
-import { CLOSE_LINGER_MS, type DaemonOptions, type Order, type Report, VITALS_INTERVAL_MS } from "./daemon-protocol.js";
+import {
+  CLOSE_LINGER_MS,
+  type DaemonCommand,
+  type DaemonMessage,
+  type DaemonOptions,
+  VITALS_INTERVAL_MS,
+} from "./daemon-protocol.js";
 
 /** Room for a handshake or a topic, which is all that a subscriber has to say. */
 const MAX_INBOUND_FRAME_BYTES = 512;
@@ -48,7 +54,7 @@ let vitalsDue = false;
 let orders = Promise.resolve();
 
 /** Synchronous, so that the master can read the line even if this process freezes or dies right after. */
-function report(line: Report): void {
+function report(line: DaemonMessage): void {
   writeSync(1, `${JSON.stringify(line)}\n`);
 }
 
@@ -83,7 +89,7 @@ async function send(frames: Buffer[]): Promise<boolean> {
   return true;
 }
 
-async function obey(order: Order): Promise<void> {
+async function obey(order: DaemonCommand): Promise<void> {
   if (order.type === "close") {
     socket.linger = CLOSE_LINGER_MS;
     socket.close();
@@ -116,7 +122,7 @@ try {
   report({ type: "bind-failed", code: errorCode(error) ?? "EUNKNOWN", message: errorMessage(error) });
   process.exit(1);
 }
-process.on("message", (order: Order) => {
+process.on("message", (order: DaemonCommand) => {
   orders = orders.then(() => obey(order));
 });
 process.on("disconnect", () => socket.closed || socket.close());

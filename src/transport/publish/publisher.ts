@@ -7,7 +7,7 @@ import { gatherEvidence } from "./evidence.js";
 import { Fault } from "./fault.js";
 import type { PublishPort } from "./port.js";
 import { type Delivery, type Publication, PublicationQueue } from "./queue.js";
-import { type Run, releaseBatch } from "./release.js";
+import { releaseBatch, type WatchedDaemon } from "./release.js";
 import { Roster, type Subscriber } from "./roster.js";
 import { Settling } from "./settling.js";
 import { Watchdog } from "./watchdog.js";
@@ -35,7 +35,7 @@ export class Publisher
   readonly #options: PublisherOptions;
   readonly #queue: PublicationQueue;
   readonly #logUndelivered;
-  #run: Run | undefined;
+  #run: WatchedDaemon | undefined;
   #holding = true;
   #expected: number;
   #settling = new Settling();
@@ -57,7 +57,7 @@ export class Publisher
       maxLength: brine.publish.queue_length,
       maxBytes: brine.publish.backlog_bytes,
       maxWaitMs: brine.publish.expire_seconds * 1000,
-      whyWaiting: () => this.doubt ?? this.holdReason ?? "publications came faster than they could be sent",
+      whyWaiting: () => this.unreadyReason ?? this.holdReason ?? "publications came faster than they could be sent",
     });
     this.roster = new Roster({
       port: salt.publish_port,
@@ -77,8 +77,8 @@ export class Publisher
     return this.#holding ? `${this.#counted} of ${this.#expected} subscribers are back` : undefined;
   }
 
-  get doubt(): string | undefined {
-    return this.#run ? this.#run.watchdog.doubt : "the publish daemon has not been started";
+  get unreadyReason(): string | undefined {
+    return this.#run ? this.#run.watchdog.unreadyReason : "the publish daemon has not been started";
   }
 
   /** For how long one daemon after another has failed before its subscribers were back. */
@@ -192,7 +192,7 @@ export class Publisher
   }
 
   /** Ends the current daemon without blaming it. */
-  async #retire(): Promise<Run | undefined> {
+  async #retire(): Promise<WatchedDaemon | undefined> {
     const lastBatch = setTimeout(() => this.#hold(), FLUSH_MS);
     const giveUp = setTimeout(() => this.#run?.watchdog.stop(), 2 * FLUSH_MS);
     await this.#releasing;
@@ -210,7 +210,7 @@ export class Publisher
     return !this.#run || this.#run.watchdog.fault ? 0 : this.#run.watchdog.subscribers;
   }
 
-  #launch({ replaceIfUnbound }: { replaceIfUnbound: boolean }): Run {
+  #launch({ replaceIfUnbound }: { replaceIfUnbound: boolean }): WatchedDaemon {
     this.#fleetBecameLarge();
     const daemon = new DaemonProcess(this.#options.config, { forLargeFleet: this.#largeFleet });
     const watchdog = new Watchdog(daemon, this.#options.config);
@@ -287,7 +287,7 @@ export class Publisher
   }
 
   async #releaseAll(): Promise<void> {
-    do await releaseBatch(this.#queue, this.#run as Run, this.#options.config);
+    do await releaseBatch(this.#queue, this.#run as WatchedDaemon, this.#options.config);
     while (!this.#holding && this.#queue.length > 0);
     this.#releasing = undefined;
   }

@@ -9,7 +9,7 @@ import type { Watchdog } from "./watchdog.js";
 /** One batch is in the daemon's hands at a time, so this is the most that one fault can leave uncertain. */
 const BATCH = { publications: 64, bytes: 4 * 1024 * 1024 };
 
-export interface Run {
+export interface WatchedDaemon {
   daemon: DaemonProcess;
   watchdog: Watchdog;
   /** Resolves when the daemon has failed and has been killed. */
@@ -17,7 +17,7 @@ export interface Run {
 }
 
 /** Sends the oldest publications, and settles each or puts it back. Nothing that may have left is sent again. */
-export async function releaseBatch(queue: PublicationQueue, run: Run, config: Config): Promise<void> {
+export async function releaseBatch(queue: PublicationQueue, run: WatchedDaemon, config: Config): Promise<void> {
   const highWaterMark = config.salt.pub_hwm;
   // The watchdog's subscriber has a queue of `pub_hwm` too, of which libzmq guarantees half.
   const most = Math.min(BATCH.publications, highWaterMark > 0 ? Math.max(1, highWaterMark >> 1) : Infinity);

@@ -8,7 +8,7 @@ const BUSY_MS_PER_CONNECTION = 3;
 const TICKS_PER_LIMIT = 12;
 
 /** Something that the daemon owes. `complaint` is what it "has" done if it never comes. */
-export interface Debt {
+export interface Deadline {
   kind: FaultKind;
   complaint: string;
   /** Time that it may take before the limit starts to run. */
@@ -16,12 +16,12 @@ export interface Debt {
 }
 
 interface Clock {
-  debt: Debt;
+  deadline: Deadline;
   waitedMs: number;
   excusedMs: number;
 }
 
-interface PatienceOptions {
+interface StallTimerOptions {
   limitMs: number;
   pid: number | undefined;
   /** The daemon has more descriptors open than a moment ago. */
@@ -34,36 +34,36 @@ interface PatienceOptions {
  * Deadlines that blame the daemon only for its own delay. Time is counted in turns of a timer, not by the clock:
  * a master that is busy or suspended counts fewer turns, and reads its sockets between any two.
  */
-export class Patience {
-  readonly #options: PatienceOptions;
-  readonly #clocks = new Map<Debt, Clock>();
+export class StallTimer {
+  readonly #options: StallTimerOptions;
+  readonly #clocks = new Map<Deadline, Clock>();
   readonly #tickMs: number;
   readonly #timer: NodeJS.Timeout;
   #lastSeen: Inspection | undefined;
 
-  constructor(options: PatienceOptions) {
+  constructor(options: StallTimerOptions) {
     this.#options = options;
     this.#tickMs = Math.min(250, options.limitMs / TICKS_PER_LIMIT);
     this.#timer = setInterval(() => this.#tick(), this.#tickMs);
   }
 
   /** Starts the debt's clock, or starts it again. */
-  expect(debt: Debt): void {
-    this.#clocks.set(debt, { debt, waitedMs: -(debt.graceMs ?? 0), excusedMs: 0 });
+  expect(deadline: Deadline): void {
+    this.#clocks.set(deadline, { deadline, waitedMs: -(deadline.graceMs ?? 0), excusedMs: 0 });
   }
 
   /** There is progress on this debt, if it is open. */
-  extend(debt: Debt): void {
-    if (this.#clocks.has(debt)) this.expect(debt);
+  extend(deadline: Deadline): void {
+    if (this.#clocks.has(deadline)) this.expect(deadline);
   }
 
-  settle(debt: Debt): void {
-    this.#clocks.delete(debt);
+  settle(deadline: Deadline): void {
+    this.#clocks.delete(deadline);
   }
 
   /** A debt that has used half of its time: enough to fail readiness, not yet to kill. */
-  get late(): Debt | undefined {
-    return [...this.#clocks.values()].find(({ waitedMs }) => waitedMs > this.#options.limitMs / 2)?.debt;
+  get late(): Deadline | undefined {
+    return [...this.#clocks.values()].find(({ waitedMs }) => waitedMs > this.#options.limitMs / 2)?.deadline;
   }
 
   stop(): void {
@@ -78,8 +78,8 @@ export class Patience {
       if (clock.excusedMs + this.#tickMs <= allowanceMs) clock.excusedMs += this.#tickMs;
       else clock.waitedMs += this.#tickMs;
       if (clock.waitedMs <= limitMs) continue;
-      const { kind, complaint, graceMs = 0 } = clock.debt;
-      this.expect(clock.debt);
+      const { kind, complaint, graceMs = 0 } = clock.deadline;
+      this.expect(clock.deadline);
       onOverdue(new Fault(kind, `has ${complaint} for ${Math.round(limitMs + graceMs + clock.excusedMs) / 1000} s`));
     }
     onTick(this.#tickMs);

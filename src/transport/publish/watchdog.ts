@@ -2,21 +2,21 @@ import { EventEmitter } from "node:events";
 import type { Config } from "../../config/config.js";
 import { connectionLimit, descriptorLimit } from "../../os/descriptors.js";
 import type { DaemonProcess } from "./daemon-process.js";
-import { type Report, VITALS_INTERVAL_MS } from "./daemon-protocol.js";
+import { type DaemonMessage, VITALS_INTERVAL_MS } from "./daemon-protocol.js";
 import { Fault } from "./fault.js";
-import { Witness } from "./loopback-subscriber.js";
+import { LoopbackSubscriber } from "./loopback-subscriber.js";
 import { MemoryCeiling } from "./memory-ceiling.js";
 import { Prober } from "./prober.js";
-import { type Debt, Patience } from "./stall-timer.js";
+import { type Deadline, StallTimer } from "./stall-timer.js";
 import type { WatchdogLink } from "./watchdog-link.js";
 
 const PROBE_INTERVAL_MS = 1000;
 const SILENT_AFTER_MS = 1.5 * VITALS_INTERVAL_MS;
 
-const BINDING: Debt = { kind: "not-started", complaint: "not bound its port", graceMs: 12_000 };
-const REPORTING: Debt = { kind: "frozen", complaint: "said nothing", graceMs: VITALS_INTERVAL_MS };
-const ANSWERING: Debt = { kind: "frozen", complaint: "not answered on its port" };
-const DELIVERING: Debt = { kind: "not-delivering", complaint: "delivered nothing of what it was given" };
+const BINDING: Deadline = { kind: "not-started", complaint: "not bound its port", graceMs: 12_000 };
+const REPORTING: Deadline = { kind: "frozen", complaint: "said nothing", graceMs: VITALS_INTERVAL_MS };
+const ANSWERING: Deadline = { kind: "frozen", complaint: "not answered on its port" };
+const DELIVERING: Deadline = { kind: "not-delivering", complaint: "delivered nothing of what it was given" };
 
 /** Gives messages to the daemon, and returns the parcel's number. */
 export type Hand = (messages: Buffer[][]) => number;
@@ -36,8 +36,8 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
 
   readonly #daemon: DaemonProcess;
   readonly #config: Config;
-  readonly #patience: Patience;
-  readonly #witness: Witness;
+  readonly #stallTimer: StallTimer;
+  readonly #loopback: LoopbackSubscriber;
   #prober: Prober | undefined;
   #fault: Fault | undefined;
   #full = false;
@@ -54,18 +54,18 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
     this.#daemon = daemon;
     this.#config = config;
     this.ceiling = new MemoryCeiling(daemon.pid, config.brine.publish.backlog_bytes);
-    this.#patience = new Patience({
+    this.#stallTimer = new StallTimer({
       limitMs: config.brine.publish.stall_seconds * 1000,
       pid: daemon.pid,
       onGrowth: () => this.#prober?.excuse(),
       onTick: (tickMs) => this.#tick(tickMs),
       onOverdue: (fault) => this.#overdue(fault),
     });
-    this.#witness = new Witness({
+    this.#loopback = new LoopbackSubscriber({
       beaconsOnly: config.salt.zmq_filtering,
-      patience: this.#patience,
+      stallTimer: this.#stallTimer,
       publish: (beacon) => this.#hand([[beacon]], { isBeacon: true }),
-      onProgress: () => this.#patience.extend(DELIVERING),
+      onProgress: () => this.#stallTimer.extend(DELIVERING),
       onAnswer: () => this.#wake(),
       onProvenOrLost: () => {
         if (!this.proven) this.#prober?.probe();
@@ -78,11 +78,11 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
   }
 
   get proven(): boolean {
-    return this.#witness.proven;
+    return this.#loopback.proven;
   }
 
   get lastDeliveryAt(): number | undefined {
-    return this.#witness.lastMessageAt;
+    return this.#loopback.lastMessageAt;
   }
 
   get fault(): Fault | undefined {
@@ -95,14 +95,14 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
   }
 
   get ownPorts(): (number | undefined)[] {
-    return [this.#witness.link?.localPort, ...(this.#prober?.localPorts ?? [])];
+    return [this.#loopback.link?.localPort, ...(this.#prober?.localPorts ?? [])];
   }
 
   /** Why the port cannot be called working just now, if it cannot. */
-  get doubt(): string | undefined {
+  get unreadyReason(): string | undefined {
     if (this.#fault) return `the publish daemon ${this.#fault.message}`;
     if (this.#full) return `the publish port is full: ${descriptorLimit()} open files is the limit (LimitNOFILE)`;
-    const late = this.#patience.late;
+    const late = this.#stallTimer.late;
     if (late) return `the publish daemon has ${late.complaint} for too long`;
     if (this.proven) return undefined;
     const hindrance = this.#prober?.hindrance;
@@ -118,14 +118,14 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
   carry(load: (hand: Hand) => Promise<void>): Promise<void> {
     return this.#inTurn(async () => {
       // What a daemon with a stuck I/O thread takes is neither sent nor provably unsent, so ask that thread first.
-      do await this.#until(() => this.#witness.proven);
+      do await this.#until(() => this.#loopback.proven);
       while (!(await this.#roundTrip()));
       const filtering = this.#config.salt.zmq_filtering;
       await load((messages) => {
-        if (!filtering) this.#witness.unseenMessages += messages.length;
+        if (!filtering) this.#loopback.unseenMessages += messages.length;
         return this.#hand(messages, { isBeacon: false });
       });
-      if (filtering) this.#witness.sendBeacon();
+      if (filtering) this.#loopback.sendBeacon();
       await this.#allSeen();
       // The witness may be the first of thousands. The thread that answers has written to the others by then.
       await this.#roundTrip();
@@ -139,9 +139,9 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
   #fail(fault: Fault | undefined): void {
     if (this.#fault) return;
     this.#fault = fault ?? new Fault("exited", "was stopped with the master");
-    this.#patience.stop();
+    this.#stallTimer.stop();
     this.#prober?.stop();
-    this.#witness.close();
+    this.#loopback.close();
     this.#wake();
     this.emit("end", fault);
   }
@@ -160,7 +160,7 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
     }
   }
 
-  #hear(report: Report): void {
+  #hear(report: DaemonMessage): void {
     if (this.#fault) return;
     if (report.type === "bind-failed") {
       const cause = Object.assign(new Error(report.message), { code: report.code });
@@ -168,12 +168,12 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
       return;
     }
     this.#heardAt = performance.now();
-    this.#patience.expect(REPORTING);
+    this.#stallTimer.expect(REPORTING);
     if (report.type === "bound") {
       this.boundAt = performance.now();
       this.rssBytes = report.rssBytes;
       this.ceiling.startAt(report.rssBytes);
-      this.#prober = new Prober(report.endpoint, this.#patience, (link) => this.#accepted(link));
+      this.#prober = new Prober(report.endpoint, this.#stallTimer, (link) => this.#accepted(link));
       this.#prober.probe();
     } else if (report.type === "queued") {
       this.emit("queued", { isBeacon: this.#unqueued.shift()?.isBeacon === true, overflowed: report.overflowed });
@@ -183,7 +183,7 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
     this.#wake();
   }
 
-  #takeVitals(vitals: Report & { type: "vitals" }): void {
+  #takeVitals(vitals: DaemonMessage & { type: "vitals" }): void {
     const before = this.#vitals;
     this.#vitals = vitals;
     this.rssBytes = vitals.rssBytes;
@@ -203,7 +203,7 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
     const quietMs = performance.now() - (this.lastDeliveryAt ?? 0);
     if (this.proven && this.#turnsPending === 0 && quietMs >= this.#config.brine.publish.beacon_seconds * 1000) {
       this.#inBackground(async () => {
-        this.#witness.sendBeacon();
+        this.#loopback.sendBeacon();
         await this.#allSeen();
       });
     }
@@ -211,8 +211,8 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
 
   #accepted(link: WatchdogLink): void {
     this.#full = false;
-    if (this.#witness.link) link.close();
-    else this.#witness.adopt(link);
+    if (this.#loopback.link) link.close();
+    else this.#loopback.adopt(link);
   }
 
   #hand(messages: Buffer[][], parcel: { isBeacon: boolean }): number {
@@ -222,22 +222,22 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
 
   /** If the witness has to connect again meanwhile, its new beacon vouches for what was queued before. */
   #allSeen(): Promise<void> {
-    const witness = this.#witness;
-    return this.#until(() => witness.proven && witness.unseenMessages + this.#unqueued.length === 0, DELIVERING);
+    const loopback = this.#loopback;
+    return this.#until(() => loopback.proven && loopback.unseenMessages + this.#unqueued.length === 0, DELIVERING);
   }
 
   /** False if the witness lost its connection meanwhile. */
   async #roundTrip(): Promise<boolean> {
-    const witness = this.#witness;
-    witness.ping();
-    await this.#until(() => !witness.proven || witness.unansweredPings === 0, ANSWERING);
-    return witness.proven;
+    const loopback = this.#loopback;
+    loopback.ping();
+    await this.#until(() => !loopback.proven || loopback.unansweredPings === 0, ANSWERING);
+    return loopback.proven;
   }
 
-  async #until(condition: () => boolean, debt?: Debt): Promise<void> {
-    if (debt && !this.#fault) this.#patience.expect(debt);
+  async #until(condition: () => boolean, deadline?: Deadline): Promise<void> {
+    if (deadline && !this.#fault) this.#stallTimer.expect(deadline);
     while (!this.#fault && !condition()) await new Promise<void>((resolve) => this.#sleepers.add(resolve));
-    if (debt) this.#patience.settle(debt);
+    if (deadline) this.#stallTimer.settle(deadline);
     if (this.#fault) throw this.#fault;
   }
 

@@ -4,16 +4,16 @@ import type { Presence } from "../fleet/presence.js";
 import type { OutgoingJob } from "../jobs/publication.js";
 import type { MinionKeys } from "../keys/minion-keys.js";
 import type { Runtime } from "../observability/runtime.js";
-import type { Duty } from "../util/leadership.js";
+import type { Leadership } from "../util/leadership.js";
 import { pickNumber, reviewDuty } from "./membership/claims.js";
-import type { Holds } from "./membership/job-holds.js";
+import type { JobHolds } from "./membership/job-holds.js";
 import { Journal } from "./membership/journal.js";
-import type { Report } from "./membership/peers.js";
+import type { MemberState } from "./membership/peers.js";
 import { placeStream, type StreamPlace, stillStands } from "./nats/layout.js";
-import type { Connection } from "./nats/stream.js";
+import type { NatsSession } from "./nats/stream.js";
 import { Exchange } from "./replication/exchange.js";
 import type { ClusterJobs } from "./replication/jobs.js";
-import type { Newsroom } from "./replication/replicator.js";
+import type { Replicator } from "./replication/replicator.js";
 import { Rotation } from "./replication/rotation.js";
 import type { ClusterSecrets } from "./replication/secrets.js";
 import type { SerialMark } from "./replication/serial-mark.js";
@@ -31,18 +31,18 @@ type Places = Record<"state" | "journal" | "feed", StreamPlace>;
 export interface SessionHost extends Runtime {
   keys: MinionKeys;
   presence: Presence;
-  duty: Duty;
+  leadership: Leadership;
   onRotation(): void;
 }
 
 /** What outlasts a membership. */
-export interface Standing {
+export interface MemberContext {
   readonly host: SessionHost;
   readonly name: string;
   readonly secrets: ClusterSecrets;
   readonly jobs: ClusterJobs;
-  readonly newsroom: Newsroom;
-  readonly holds: Holds;
+  readonly replicator: Replicator;
+  readonly holds: JobHolds;
   readonly serials: SerialMark;
   readonly out: boolean;
   /** The subscribers that will stay on this member. */
@@ -66,9 +66,9 @@ export class Membership {
   #feedGoal: { seq: number; dueAt: number } | undefined;
   #wasInStep = false;
   readonly #places: Places;
-  readonly #standing: Standing;
+  readonly #standing: MemberContext;
 
-  static async find(connection: Connection, standing: Standing): Promise<Membership> {
+  static async find(connection: NatsSession, standing: MemberContext): Promise<Membership> {
     const { link, vault } = connection;
     const place = (kind: keyof Places) => placeStream(link, vault, standing.host.config.brine.cluster, kind);
     const places = { state: await place("state"), journal: await place("journal"), feed: await place("feed") };
@@ -76,13 +76,13 @@ export class Membership {
   }
 
   private constructor(
-    readonly connection: Connection,
+    readonly connection: NatsSession,
     places: Places,
-    standing: Standing,
+    standing: MemberContext,
   ) {
     this.#places = places;
     this.#standing = standing;
-    const { host, jobs, newsroom } = standing;
+    const { host, jobs, replicator } = standing;
     const { config } = host;
     const { boot } = this;
     const state = new State(connection, places.state);
@@ -96,12 +96,12 @@ export class Membership {
       accepted: () => host.keys.acceptedIds,
       removing: () => this.keys.removing,
       jobsWait: () => jobs.waiting > 0,
-      fellows: () => this.journal.members.all.map(({ report }) => report.key ?? NO_KEY_REPORT),
+      peers: () => this.journal.members.all.map(({ report }) => report.key ?? NO_KEY_REPORT),
       announce,
       onRotation: host.onRotation,
     });
     const members = () => this.journal.members;
-    this.exchange = new Exchange(connection, places.feed, { host, newsroom, state, boot, members });
+    this.exchange = new Exchange(connection, places.feed, { host, replicator, state, boot, members });
     this.journal = new Journal(connection, places.journal, {
       boot,
       state: state.stream,
@@ -119,7 +119,7 @@ export class Membership {
   }
 
   /** Why this member cannot be sure that it knows what the others know, if it cannot. */
-  get doubt(): string | undefined {
+  get unreadyReason(): string | undefined {
     const { journal, exchange } = this;
     if (this.#standing.host.keys.trouble) return this.keys.trouble;
     if (this.#stage || !journal.hasLease) {
@@ -148,7 +148,7 @@ export class Membership {
     return this.journal.members.all.reduce((sum, { report }) => sum + report.subscribers, this.#standing.staying);
   }
 
-  get report(): Report {
+  get report(): MemberState {
     const { name, host, out, staying, holds } = this.#standing;
     const { number, dutySince, left } = this;
     const own = {
@@ -161,7 +161,7 @@ export class Membership {
       holds: holds.active,
       key: this.rotation.report,
     };
-    return { ...own, inStep: !this.doubt, ready: host.checks.readiness().ok, hasData: this.exchange.hasData };
+    return { ...own, inStep: !this.unreadyReason, ready: host.checks.readiness().ok, hasData: this.exchange.hasData };
   }
 
   async start(): Promise<void> {
@@ -198,25 +198,25 @@ export class Membership {
   }
 
   get #mayWriteJobs(): boolean {
-    return !this.doubt && !this.holdReason;
+    return !this.unreadyReason && !this.holdReason;
   }
 
   #review(): void {
     const [journal, exchange, standing] = [this.journal, this.exchange, this.#standing];
-    const fellows = journal.members.all;
-    for (const { report } of fellows) standing.holds.adopt(report.holds);
+    const peers = journal.members.all;
+    for (const { report } of peers) standing.holds.adopt(report.holds);
     if (!journal.introduced) return;
-    exchange.review(fellows);
+    exchange.review(peers);
     this.#followFeed();
     const before = { number: this.number, dutySince: this.dutySince };
     const self = () => {
       const { number, dutySince } = this;
-      return { boot: this.boot, report: { number, dutySince, inStep: !this.doubt, out: standing.out } };
+      return { boot: this.boot, report: { number, dutySince, inStep: !this.unreadyReason, out: standing.out } };
     };
-    this.number = pickNumber(self(), fellows);
-    this.dutySince = reviewDuty(self(), fellows, journal.stream.cursor + 1);
+    this.number = pickNumber(self(), peers);
+    this.dutySince = reviewDuty(self(), peers, journal.stream.cursor + 1);
     standing.review();
-    const inStep = !this.doubt;
+    const inStep = !this.unreadyReason;
     if (inStep && !this.#wasInStep) exchange.retellPresence();
     if (this.number !== before.number || this.dutySince !== before.dutySince || inStep !== this.#wasInStep) {
       journal.announce();
