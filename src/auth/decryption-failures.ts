@@ -67,9 +67,11 @@ export class DecryptionFailures {
       if (this.#unused.size > 0 && tag.endsWith("/new") && tag.startsWith("salt/job/")) this.#noteJob(data);
     });
     checks.add({ name: "decryption", affects: "nothing", read: () => this.#judge() });
-    metrics
-      .gauge("brine_minions_failing_decryption", "Accepted minions whose sign-ins or requests keep failing to decrypt.")
-      .collect(() => this.#lasting().length);
+    metrics.sampleGauge(
+      "brine_minions_failing_decryption",
+      "Accepted minions whose sign-ins or requests keep failing to decrypt.",
+      () => this.#lasting().length,
+    );
   }
 
   /** A request has got through, or the minion's key is gone. */

@@ -75,7 +75,7 @@ export class SignInService {
     parts.keys.on("revoked", ({ id }) => parts.decryptionFailures.clear(id));
     this.#autosign = new Autosign(config, log, refusals);
     this.#results = metrics.counter("brine_sign_ins_total", "Sign-in requests, by outcome.", ["result"]);
-    metrics.gauge("brine_sign_in_queue", "Sign-ins waiting for their turn.").collect(() => this.#queue.length);
+    metrics.sampleGauge("brine_sign_in_queue", "Sign-ins waiting for their turn.", () => this.#queue.length);
   }
 
   async receive(request: ClearRequest): Promise<Packable> {

@@ -35,12 +35,16 @@ export function reportClusterHealth({ checks, metrics, addStatus, config }: Runt
       return { ok: out === 0 && ready > 0, detail: `${ready} other members ready, ${out} out` };
     },
   });
-  metrics
-    .gauge("brine_cluster_members_ready", "Other members that are ready.")
-    .collect(() => others().filter((report) => report.ready).length);
-  metrics
-    .gauge("brine_cluster_jobs_waiting", "Jobs accepted here that NATS does not have yet.")
-    .collect(() => member.jobs.waiting);
+  metrics.sampleGauge(
+    "brine_cluster_members_ready",
+    "Other members that are ready.",
+    () => others().filter((report) => report.ready).length,
+  );
+  metrics.sampleGauge(
+    "brine_cluster_jobs_waiting",
+    "Jobs accepted here that NATS does not have yet.",
+    () => member.jobs.waiting,
+  );
   metrics.counter("brine_cluster_drops_total", "Returns and events that other members missed.");
 
   addStatus("cluster", () => {

@@ -68,11 +68,13 @@ export class Backlog {
     this.#logLoss = throttled(log, "error");
     const help = "Events that one of Salt's services did not get, or did not finish with.";
     this.#lost = metrics.counter("brine_service_events_lost_total", help, ["service", "reason"]);
-    for (const reason of Object.keys(LOSSES)) this.#lost.labels(service, reason);
-    metrics
-      .gauge("brine_service_events_waiting", "Events that wait for one of Salt's services.", ["service"])
-      .labels(service)
-      .collect(() => this.#size);
+    for (const reason of Object.keys(LOSSES)) this.#lost.labels(service, reason).inc(0);
+    metrics.sampleGauge(
+      "brine_service_events_waiting",
+      "Events that wait for one of Salt's services.",
+      () => this.#size,
+      { service },
+    );
   }
 
   /** Counts those that are taken and not yet settled. */

@@ -58,8 +58,8 @@ export class EventSockets {
       Number(config.salt.ipc_write_buffer) || 0,
     );
     this.#closes = metrics.counter("brine_event_listener_closes_total", "Closed event listeners.", ["reason"]);
-    this.#closes.labels("slow-consumer"); // A series that first appears at 1 shows no increase.
-    metrics.gauge("brine_event_listeners", "Programs reading the event bus.").collect(() => this.#listeners.size);
+    this.#closes.labels("slow-consumer").inc(0); // A series that first appears at 1 shows no increase.
+    metrics.sampleGauge("brine_event_listeners", "Programs reading the event bus.", () => this.#listeners.size);
     bus.on("event", (event) => this.#queue(event));
   }
 

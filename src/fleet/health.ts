@@ -17,11 +17,13 @@ export function countMinions({ keys, presence, metrics, checks, addStatus, log }
     connected: presence.connectedCount,
   });
   addStatus("minions", counts);
-  metrics.gauge("brine_minions_accepted", "Accepted keys.").collect(() => keys.acceptedIds.size);
-  metrics.gauge("brine_minions_pending", "Keys that wait to be accepted.").collect(() => keys.pendingIds.size);
-  metrics
-    .gauge("brine_minions_connected", "Minions with an authenticated connection to the request port.")
-    .collect(() => presence.connectedCount);
+  metrics.sampleGauge("brine_minions_accepted", "Accepted keys.", () => keys.acceptedIds.size);
+  metrics.sampleGauge("brine_minions_pending", "Keys that wait to be accepted.", () => keys.pendingIds.size);
+  metrics.sampleGauge(
+    "brine_minions_connected",
+    "Minions with an authenticated connection to the request port.",
+    () => presence.connectedCount,
+  );
 
   const limit = descriptorLimit();
   const read = () => judgeLimitForFleet(keys.acceptedIds.size, limit);

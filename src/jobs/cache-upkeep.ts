@@ -44,15 +44,19 @@ function watchDisk(parts: Parts): void {
     },
   });
   checks.add({ name: "job_cache_quota", affects: "nothing", read: () => quota.check() });
-  metrics
-    .counter("brine_job_cache_refusals_total", "Returns and peers' jobs refused for a minion past its share.")
-    .collect(() => quota.refusals);
+  metrics.sampleCounter(
+    "brine_job_cache_refusals_total",
+    "Returns and peers' jobs refused for a minion past its share.",
+    () => quota.refusals,
+  );
   checks.add({ name: "job_cache_space", affects: "nothing", read: () => disk.space });
-  metrics
-    .counter("brine_job_cache_write_failures_total", "Jobs and returns that could not be written to the job cache.")
-    .collect(() => jobCache.failedWrites);
-  metrics.gauge("brine_job_cache_free_bytes", "Space left on the job cache's disk.").collect(() => disk.freeBytes);
-  metrics.gauge("brine_job_cache_free_inodes", "Inodes left on the job cache's disk.").collect(() => disk.freeInodes);
+  metrics.sampleCounter(
+    "brine_job_cache_write_failures_total",
+    "Jobs and returns that could not be written to the job cache.",
+    () => jobCache.failedWrites,
+  );
+  metrics.sampleGauge("brine_job_cache_free_bytes", "Space left on the job cache's disk.", () => disk.freeBytes);
+  metrics.sampleGauge("brine_job_cache_free_inodes", "Inodes left on the job cache's disk.", () => disk.freeInodes);
   repeat(parts, {
     what: "check the job cache's disk",
     firstAfterMs: 0,

@@ -77,9 +77,11 @@ export function checkLines(verdict: Verdict): string[] {
 
 /** Lets an alert rule see what a probe sees. Call it once every check has been added. */
 export function exportChecks(checks: Checks, metrics: Metrics): void {
-  metrics.gauge("brine_ready", "1 while /readyz gives 200.").collect(() => Number(checks.readiness().ok));
-  const passing = metrics.gauge("brine_check_ok", "1 while a health check passes.", ["check", "affects"]);
+  metrics.sampleGauge("brine_ready", "1 while /readyz gives 200.", () => Number(checks.readiness().ok));
   for (const { name, affects } of checks.readiness().checks) {
-    passing.labels(name, affects).collect(() => Number(checks.passes(name)));
+    metrics.sampleGauge("brine_check_ok", "1 while a health check passes.", () => Number(checks.passes(name)), {
+      check: name,
+      affects,
+    });
   }
 }

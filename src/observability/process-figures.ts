@@ -12,19 +12,17 @@ export const RAISE_DESCRIPTOR_LIMIT = 'raise LimitNOFILE in the unit, or "ulimit
 /** Watches this process's descriptors and event loop. The `process_` names are Prometheus's standard ones. */
 export function watchProcess(metrics: Metrics, checks: Checks, log: Logger): void {
   const limit = descriptorLimit();
-  metrics.counter("process_cpu_seconds_total", "CPU time of the main process.").collect(() => {
+  metrics.sampleCounter("process_cpu_seconds_total", "CPU time of the main process.", () => {
     const { user, system } = process.cpuUsage();
     return (user + system) / 1e6;
   });
-  metrics
-    .gauge("process_resident_memory_bytes", "Resident memory of the main process.")
-    .collect(process.memoryUsage.rss);
+  metrics.sampleGauge("process_resident_memory_bytes", "Resident memory of the main process.", process.memoryUsage.rss);
   metrics
     .gauge("process_start_time_seconds", "When the master started.")
     .set(Math.round(performance.timeOrigin / 1000));
-  metrics.gauge("process_open_fds", "Open descriptors of the main process.").collect(openDescriptors);
+  metrics.sampleGauge("process_open_fds", "Open descriptors of the main process.", openDescriptors);
   metrics.gauge("process_max_fds", "The limit on open descriptors.").set(limit);
-  metrics.gauge("nodejs_heap_size_used_bytes", "JavaScript heap in use.").collect(() => process.memoryUsage().heapUsed);
+  metrics.sampleGauge("nodejs_heap_size_used_bytes", "JavaScript heap in use.", () => process.memoryUsage().heapUsed);
   const delay = metrics.histogram("brine_event_loop_delay_seconds", `How late a ${TICK_MS} ms timer fires.`);
 
   let descriptors = judgeDescriptors(limit);

@@ -74,9 +74,11 @@ export class Dispatcher implements RequestHandler {
     this.#gate = new LargeRequestGate(parts);
     this.#logFailure = throttled(parts.log, "error");
     this.#latency = parts.metrics.histogram("brine_request_seconds", "Time to answer a request.", ["command"]);
-    parts.metrics
-      .gauge("brine_request_queue", "Requests that wait for their turn.")
-      .collect(() => this.#scheduler.length);
+    parts.metrics.sampleGauge(
+      "brine_request_queue",
+      "Requests that wait for their turn.",
+      () => this.#scheduler.length,
+    );
     this.#unknown = new UnknownCommands(parts, (id) =>
       parts.keys.accepted(id) ? parts.data.saltVersion(id) : undefined,
     );

@@ -7,11 +7,13 @@ const LOG_INTERVAL_MS = 60_000;
 const MAX_LINES_PER_INTERVAL = { clear: 10, aes: 20 };
 /** The grain is the minion's own text, so no more than this of it becomes a label. */
 const RELEASE = /^\d{4}\.\d{1,2}(?!\d)/;
+const MAX_RELEASES = 200;
 
 /** Makes it visible when minions ask for something that Brine lacks, as those of a newer Salt may. */
 export class UnknownCommands {
   readonly #log: Logger;
   readonly #total: Counter;
+  readonly #releases = new Set<string>();
   readonly #saltVersionOf: (id: string) => unknown;
   #logged = { since: 0, subjects: new Set<string>() };
 
@@ -36,7 +38,8 @@ export class UnknownCommands {
   }): void {
     const version = id === undefined ? undefined : this.#saltVersionOf(id);
     const release = (typeof version === "string" && RELEASE.exec(version)?.[0]) || "unknown";
-    this.#total.labels(release).inc();
+    if (this.#releases.size < MAX_RELEASES) this.#releases.add(release);
+    this.#total.labels(this.#releases.has(release) ? release : "other").inc();
 
     const now = performance.now();
     if (now - this.#logged.since > LOG_INTERVAL_MS) this.#logged = { since: now, subjects: new Set() };

@@ -71,7 +71,7 @@ export class WorkerPool {
       ends: metrics.counter("brine_worker_ends_total", "Salt workers that ended.", ["reason"]),
     };
     const gauge = (name: string, help: string, read: () => number) =>
-      metrics.gauge(name, help, ["pool"]).labels(options.name).collect(read);
+      metrics.sampleGauge(name, help, read, { pool: options.name });
     gauge("brine_workers", "Salt workers that are running.", () => this.#workers.size);
     gauge("brine_workers_busy", "Salt workers in the middle of a call.", () => this.#inState("busy").length);
     gauge("brine_worker_queue", "Calls waiting for a Salt worker.", () => this.#queue.size);

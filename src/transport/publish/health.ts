@@ -78,27 +78,34 @@ function addChecks({ checks, config, publisher }: Parts, reports: SubscriberRepo
 }
 
 function addMetrics({ metrics, publisher }: Parts, reports: SubscriberReports): void {
-  const gauge = (name: string, help: string, read: () => number) => metrics.gauge(name, help).collect(read);
-  gauge("brine_subscribers", "Subscribers on the publish port.", () => publisher.subscriberCount);
-  gauge("brine_subscribers_slow", "Subscribers that are not keeping up.", () => reports.slow.length);
-  gauge("brine_subscribers_missing", "Addresses with minions but no subscriber.", () => reports.unsubscribed.length);
-  gauge("brine_publish_holding", "1 while jobs wait for a daemon or its subscribers.", () => Number(publisher.holding));
-  gauge("brine_publish_queue_length", "Publications that wait to be sent.", () => publisher.queueLength);
-  gauge(
+  metrics.sampleGauge("brine_subscribers", "Subscribers on the publish port.", () => publisher.subscriberCount);
+  metrics.sampleGauge("brine_subscribers_slow", "Subscribers that are not keeping up.", () => reports.slow.length);
+  metrics.sampleGauge(
+    "brine_subscribers_missing",
+    "Addresses with minions but no subscriber.",
+    () => reports.unsubscribed.length,
+  );
+  metrics.sampleGauge("brine_publish_holding", "1 while jobs wait for a daemon or its subscribers.", () =>
+    Number(publisher.holding),
+  );
+  metrics.sampleGauge("brine_publish_queue_length", "Publications that wait to be sent.", () => publisher.queueLength);
+  metrics.sampleGauge(
     "brine_publish_daemon_memory_bytes",
     "Resident memory of the publish daemon.",
     () => publisher.daemon?.rssBytes ?? 0,
   );
-  metrics
-    .counter("brine_publish_drops_total", "Publications lost to slow subscribers, once for each; an estimate.")
-    .collect(() => publisher.roster.droppedTotal);
+  metrics.sampleCounter(
+    "brine_publish_drops_total",
+    "Publications lost to slow subscribers, once for each; an estimate.",
+    () => publisher.roster.droppedTotal,
+  );
 
   const restarts = metrics.counter("brine_watchdog_restarts_total", "Publish daemons replaced.", ["reason"]);
   const outcomes = metrics.counter("brine_publications_total", "Publications, sent or why not.", ["outcome"]);
   const latency = metrics.histogram("brine_publish_seconds", "From accepting a publication to seeing it leave.");
   // A series that first appears at 1 shows no increase, and would raise no alert.
-  for (const kind of FAULT_KINDS) restarts.labels(kind);
-  for (const outcome of ["sent", ...UNDELIVERED_REASONS]) outcomes.labels(outcome);
+  for (const kind of FAULT_KINDS) restarts.labels(kind).inc(0);
+  for (const outcome of ["sent", ...UNDELIVERED_REASONS]) outcomes.labels(outcome).inc(0);
   publisher.on("fault", ({ kind }) => restarts.labels(kind).inc());
   publisher.on("delivery", (delivery, waitedMs) => {
     outcomes.labels(delivery.sent ? "sent" : delivery.reason).inc();

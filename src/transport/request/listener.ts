@@ -69,7 +69,7 @@ export class RequestListener {
     this.#warn = throttled(log);
     this.maxConnections = Math.min(config.brine.limits.connections || Infinity, connectionLimit());
     this.#closes = metrics.counter("brine_request_closes_total", "Closed request connections.", ["reason"]);
-    metrics.gauge("brine_request_connections", "Open connections on the request port.").collect(() => this.size);
+    metrics.sampleGauge("brine_request_connections", "Open connections on the request port.", () => this.size);
     this.#host = {
       admit: (connection, bytes, preview) => this.#admit(connection, bytes, preview),
       request: (body, connection) => this.#serve(body, connection),
