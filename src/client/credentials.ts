@@ -35,8 +35,5 @@ export function readUserKey(config: Config): string | undefined {
 }
 
 export function keyError(message: string, cause?: unknown): BrineError {
-  return new BrineError("KEY_NOT_READABLE", message, {
-    remedy: "Run the command as root or the master's user, list this user in publisher_acl, or sign in with -a.",
-    cause,
-  });
+  return new BrineError("KEY_NOT_READABLE", message, { cause });
 }

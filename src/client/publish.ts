@@ -103,16 +103,10 @@ function refusal(error: Value): BrineError {
   const name = isDict(error) ? pyStr(error.get("name") ?? "") : "";
   const message = pyStr((isDict(error) && error.get("message")) || error);
   if (/Authentication|Authorization/.test(name)) {
-    return new BrineError("JOB_NOT_PERMITTED", message, {
-      remedy: "No job was sent. Check the login, and publisher_acl or external_auth in the master's config.",
-    });
+    return new BrineError("JOB_NOT_PERMITTED", message);
   }
   if (name === "Uncertain") {
-    return new BrineError("JOB_UNCERTAIN", message, {
-      remedy: 'Some minions may have it. Look with "brine-run jobs.lookup_jid" before you run it again.',
-    });
+    return new BrineError("JOB_UNCERTAIN", message);
   }
-  return new BrineError("JOB_REFUSED", `the master refused the job: ${message}`, {
-    remedy: "No job was sent. The master's log may say more.",
-  });
+  return new BrineError("JOB_REFUSED", `the master refused the job: ${message}`);
 }

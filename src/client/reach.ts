@@ -55,10 +55,7 @@ function explain(config: Config, cause: unknown, isRunning: boolean): BrineError
     return new BrineError(
       "EVENT_BUS_DENIED",
       `this user has no permission to open the sockets in ${config.salt.sock_dir}`,
-      {
-        remedy: "Run the command as root or the master's user, or add this publisher_acl user to the master's group.",
-        cause,
-      },
+      { cause },
     );
   }
   if (!isRunning && NOBODY_LISTENS.includes(errorCode(cause) ?? "")) {
@@ -86,10 +83,7 @@ export async function reachMaster<T>(config: Config, attempt: () => Promise<T>, 
       if (phase !== "starting" && !hasJustStarted) throw explain(config, cause, phase === "ready");
       const seconds = START_WAIT_MS / 1000;
       if (phase === "starting" && performance.now() > giveUpAt) {
-        throw new BrineError("MASTER_STILL_STARTING", `the master is still starting after ${seconds} s`, {
-          remedy: "Nothing was sent. Its log says what it is waiting for.",
-          cause,
-        });
+        throw new BrineError("MASTER_STILL_STARTING", `the master is still starting after ${seconds} s`, { cause });
       }
       if (phase === "starting" && !lastPhase) notify(`the master is still starting; waiting up to ${seconds} s for it`);
       lastPhase = phase;

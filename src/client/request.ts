@@ -21,10 +21,7 @@ export async function askRequestPort(endpoint: string, load: Packable, extraWait
     return reply ? unpack(reply) : null;
   } catch (cause) {
     if (errorCode(cause) !== "EAGAIN") throw cause;
-    throw new BrineError("REQUEST_UNANSWERED", `the master did not answer within ${timeoutMs / 1000} s`, {
-      remedy: 'The job may have been sent. Look for it with "brine-run jobs.list_jobs" before you run it again.',
-      cause,
-    });
+    throw new BrineError("REQUEST_UNANSWERED", `the master did not answer within ${timeoutMs / 1000} s`, { cause });
   } finally {
     socket.close();
   }

@@ -14,9 +14,7 @@ export async function expandTarget(config: Config, { tgt, tgtType, delimiter }: 
   const { nodegroups } = config.salt;
   const wordsOf = (name: string) => {
     if (nodegroups.has(name)) return expandNodegroup(name, nodegroups);
-    throw new BrineError("UNKNOWN_NODEGROUP", `Node group ${name} unavailable in ${config.file}`, {
-      remedy: "No job was sent. Check its spelling, or define it under nodegroups.",
-    });
+    throw new BrineError("UNKNOWN_NODEGROUP", `Node group ${name} unavailable in ${config.file}`);
   };
   const typed = Array.isArray(tgt) ? tgt : splitWords(tgt);
   const words =

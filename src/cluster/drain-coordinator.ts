@@ -82,9 +82,7 @@ export class DrainCoordinator {
       const risk = force ? undefined : this.#riskOfDraining(heard === true);
       if (risk) {
         this.resume();
-        throw new BrineError("CLUSTER_DRAIN_REFUSED", `not draining: ${risk}`, {
-          remedy: 'Bring the other members back first, or run "brine-master drain --force".',
-        });
+        throw new BrineError("CLUSTER_DRAIN_REFUSED", `not draining: ${risk}`);
       }
       await this.#handOver(failReadiness);
       await Promise.all([

@@ -171,9 +171,7 @@ export class Member implements JobSender, ClusterGate, MemberContext {
       if (!membership.keys.trouble && (await membership.journal.agreed(AGREE_MS))) return;
     }
     const why = this.unreadyReason ?? "NATS is slow";
-    throw new BrineError("CLUSTER_NOT_IN_STEP", `the keys are changed here, but other members may not know: ${why}`, {
-      remedy: "They learn of it when this member is in step again. To act sooner, make the change on a ready member.",
-    });
+    throw new BrineError("CLUSTER_NOT_IN_STEP", `the keys are changed here, but other members may not know: ${why}`);
   }
 
   drain(force: boolean, failReadiness: () => void): Promise<void> {

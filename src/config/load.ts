@@ -49,9 +49,7 @@ function mainFile(dir: string): string {
   } else if (isThere(file) || isThere(join(dir, "master.d"))) return file;
   // Salt would go on with its defaults, and so with other keys than were meant.
   const problem = dir === DEFAULT_DIR ? "SALT_MASTER_CONFIG names no file" : `${dir} holds neither master nor master.d`;
-  throw new BrineError("CONFIG_MISSING", problem, {
-    remedy: "Name the directory that holds the master's config with -c. An empty file called master will do.",
-  });
+  throw new BrineError("CONFIG_MISSING", problem);
 }
 
 function resolveSdb(raw: Dict, file: string, lookUp: LookUpSdb): void {

@@ -57,9 +57,7 @@ export class ConfigFiles {
       for (const file of files) {
         const realPath = readable(file, () => realpathSync(file));
         if (chain.includes(realPath)) {
-          throw new BrineError("CONFIG_INVALID", `${this.locate("include")}: include leads back to ${file}`, {
-            remedy: "Take that file out of the include.",
-          });
+          throw new BrineError("CONFIG_INVALID", `${this.locate("include")}: include leads back to ${file}`);
         }
         const own = this.#readOne(file);
         const included = this.#readIncluded(this.#patterns(own, "include"), dirname(file), [...chain, realPath], true);
@@ -162,9 +160,6 @@ function readable<T>(path: string, read: () => T): T {
   try {
     return read();
   } catch (cause) {
-    throw new BrineError("CONFIG_UNREADABLE", `cannot read ${path}: ${errorMessage(cause)}`, {
-      remedy: "Run as a user who may read the config, mend the link or mount, or name another directory with -c.",
-      cause,
-    });
+    throw new BrineError("CONFIG_UNREADABLE", `cannot read ${path}: ${errorMessage(cause)}`, { cause });
   }
 }

@@ -46,7 +46,5 @@ export function reviewOptions(config: Config): OptionReview {
 export function requireSupportedOptions({ refused }: Pick<OptionReview, "refused">): void {
   if (refused.length === 0) return;
   const named = refused.map(({ option, origin, reason }) => `${origin}: ${option} is not supported: ${reason}`);
-  throw new BrineError("OPTION_REFUSED", named.join("; "), {
-    remedy: "Remove the option if the site can do without it, or stay on Salt's master. See docs/compatibility.md.",
-  });
+  throw new BrineError("OPTION_REFUSED", named.join("; "));
 }

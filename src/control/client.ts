@@ -2,13 +2,14 @@ import { connect } from "node:net";
 import { join } from "node:path";
 import { json } from "node:stream/consumers";
 import type { Config } from "../config/config.js";
+import type { ErrorCode } from "../util/error-codes.js";
 import { BrineError } from "../util/errors.js";
 
 export const CONTROL_FORMAT = 1;
 const DEFAULT_TIMEOUT_MS = 15_000;
 
 export type ControlArgs = Record<string, unknown>;
-export type ControlReply = { result: unknown } | { error: { code: string; message: string; remedy: string } };
+export type ControlReply = { result: unknown } | { error: { code: ErrorCode; message: string; remedy: string } };
 
 export function controlSocketPath(config: Config): string {
   // No longer than Salt's own socket names, so it fits wherever they do.
@@ -43,14 +44,8 @@ function explainSilence(cause: NodeJS.ErrnoException, path: string, config: Conf
     });
   }
   if (cause.code === "EACCES") {
-    return new BrineError("CONTROL_DENIED", `this user may not open ${path}`, {
-      remedy: "Run the command as root, or as the master's user.",
-      cause,
-    });
+    return new BrineError("CONTROL_DENIED", `this user may not open ${path}`, { cause });
   }
   const what = cause.name === "AbortError" ? "did not answer in time" : "closed the connection without an answer";
-  return new BrineError("MASTER_NOT_ANSWERING", `the master ${what} on ${path}`, {
-    remedy: "It may be stopping, frozen or overloaded. Read its log, and restart it if this lasts.",
-    cause,
-  });
+  return new BrineError("MASTER_NOT_ANSWERING", `the master ${what} on ${path}`, { cause });
 }

@@ -55,9 +55,7 @@ export function addDrainCommands(control: Control, master: Drainable, log: Logge
   control.handle("resume", () => {
     master.resume();
     if (master.phase !== "ready") {
-      throw new BrineError("MASTER_STOPPING", "the master is stopping, and cannot resume", {
-        remedy: "Start it again once it has stopped.",
-      });
+      throw new BrineError("MASTER_STOPPING", "the master is stopping, and cannot resume");
     }
     log.warn("resumed");
     return { phase: master.phase };

@@ -54,9 +54,7 @@ export class Control {
       const { format, command, args } = JSON.parse(request);
       const handler = format === CONTROL_FORMAT ? this.#handlers.get(command) : undefined;
       if (!handler) {
-        throw new BrineError("CONTROL_UNKNOWN_COMMAND", `the running master does not take the command "${command}"`, {
-          remedy: "If it is starting, try again. If Brine was upgraded since it started, restart it.",
-        });
+        throw new BrineError("CONTROL_UNKNOWN_COMMAND", `the running master does not take the command "${command}"`);
       }
       return JSON.stringify({ result: (await handler(args ?? {})) ?? null } satisfies ControlReply);
     } catch (error) {
@@ -81,7 +79,5 @@ export class Control {
 
 function unexpected(error: unknown, log: Logger): BrineError {
   log.error({ err: error }, "a control command failed");
-  return new BrineError("CONTROL_FAILED", `the master could not carry out the command: ${error}`, {
-    remedy: "The master's log has the details.",
-  });
+  return new BrineError("CONTROL_FAILED", `the master could not carry out the command: ${error}`);
 }

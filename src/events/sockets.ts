@@ -94,9 +94,6 @@ export class EventSockets {
       throw new BrineError(
         "SOCK_DIR_TOO_LONG",
         `${path} is longer than the ${MAX_SOCKET_PATH_BYTES} bytes of a socket`,
-        {
-          remedy: "Set sock_dir to a shorter path.",
-        },
       );
     }
     const server = createServer(accept);

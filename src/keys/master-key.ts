@@ -41,9 +41,7 @@ export function findMasterKey(config: Config): KeyObject | undefined {
 export function readOwnKey({ salt }: Config, path: string, passphrase: "key_pass" | "signing_key_pass"): KeyObject {
   const key = readPrivateKey(path, salt[passphrase], passphrase);
   if (keyTypeOf(key) === salt.key_type) return key;
-  throw new BrineError("ALGORITHMS_CONFLICT", `key_type is ${salt.key_type}, but ${path} is ${keyTypeOf(key)}`, {
-    remedy: "Correct key_type, or replace the keys of the master and of every minion: see docs/crypto.md.",
-  });
+  throw new BrineError("ALGORITHMS_CONFLICT", `key_type is ${salt.key_type}, but ${path} is ${keyTypeOf(key)}`);
 }
 
 function signsOfAnEarlierKey({ dir, salt }: Config): string[] {
@@ -87,9 +85,7 @@ function refuseNewSigningKey(config: Config, path: string): void {
   const names = ["master_sign.pem", "master_sign.pub", `${master_sign_key_name}.pub`];
   const evidence = names.map((name) => join(pki_dir, name)).find(existsSync);
   if (!evidence) return;
-  throw new BrineError("MASTER_KEY_MISSING", `${path} is missing, yet ${evidence} exists`, {
-    remedy: "Minions refuse a new signing key, so none was made. Correct master_sign_key_name or restore the file.",
-  });
+  throw new BrineError("MASTER_KEY_MISSING", `${path} is missing, yet ${evidence} exists`);
 }
 
 function signatureSource(config: Config, pem: string, log: Logger): MasterKey["publicPemSignature"] {
@@ -99,9 +95,7 @@ function signatureSource(config: Config, pem: string, log: Logger): MasterKey["p
     const path = join(salt.pki_dir, salt.master_pubkey_signature);
     const stored = unlessMissing(() => readFileSync(path, "utf8"));
     if (stored !== undefined) return () => Promise.resolve(cleanPem(stored));
-    throw new BrineError("PUBKEY_SIGNATURE_MISSING", `master_use_pubkey_signature is on, but ${path} is missing`, {
-      remedy: "Make it with `salt-key --gen-signature`, or turn master_use_pubkey_signature off.",
-    });
+    throw new BrineError("PUBKEY_SIGNATURE_MISSING", `master_use_pubkey_signature is on, but ${path} is missing`);
   }
   const path = join(salt.pki_dir, `${salt.master_sign_key_name}.pem`);
   const isNew = !lstatSync(path, { throwIfNoEntry: false });

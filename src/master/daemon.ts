@@ -11,7 +11,8 @@ import { SystemdNotifier } from "../observability/systemd.js";
 import { STOPPING_TITLE } from "../os/processes.js";
 import { bareHost, bindOrExplain, endpointsOf, hostAndPort, requireUsablePort } from "../transport/bind/bind.js";
 import { STOP_LIMIT_MS } from "../transport/bind/retry.js";
-import { BrineError, errorCode } from "../util/errors.js";
+import { OCCUPIED } from "../util/error-codes.js";
+import { BrineError } from "../util/errors.js";
 import { VERSION } from "../util/version.js";
 import type { Master } from "./master.js";
 import { startMaster } from "./master.js";
@@ -66,7 +67,7 @@ export class Daemon {
       await this.#start();
     } catch (error) {
       this.#logging.fatal(error);
-      await this.#stop("a failed start", /^(PORT_H|SOCK_DIR_IN_USE)/.test(errorCode(error) ?? "") ? EXIT_OCCUPIED : 1);
+      await this.#stop("a failed start", error instanceof BrineError && OCCUPIED.has(error.code) ? EXIT_OCCUPIED : 1);
     }
   }
 
@@ -166,9 +167,7 @@ export class Daemon {
     log.info(`stopping after ${reason}`);
     setTimeout(() => {
       this.#logging.fatal(
-        new BrineError("STOP_OVERDUE", `the master did not stop within ${STOP_LIMIT_MS / 1000} s, and ends now`, {
-          remedy: "Look for a hung disk or network file system.",
-        }),
+        new BrineError("STOP_OVERDUE", `the master did not stop within ${STOP_LIMIT_MS / 1000} s, and ends now`),
       );
       process.exit(1);
     }, STOP_LIMIT_MS);

@@ -32,7 +32,7 @@ const isSeconds = (value: Value): value is number | PyFloat =>
   (typeof value === "number" && value > 0) || (value instanceof PyFloat && value.value > 0);
 
 function invalid(file: string, problem: string, cause?: unknown): BrineError {
-  return new BrineError("MINION_CONFIG_INVALID", `${file}: ${problem}`, { remedy: "Correct the file.", cause });
+  return new BrineError("MINION_CONFIG_INVALID", `${file}: ${problem}`, { cause });
 }
 
 function readOptions(file: string): Dict {

@@ -77,9 +77,7 @@ export class SignIn {
     const [signed, signature] = [envelope?.bytes("load"), envelope?.bytes("sig")];
     const body = signed && Fields.parse(signed);
     if (!body || !signature) {
-      throw new BrineError("SIGN_IN_FAILED", `the master answered the sign-in with ${pyRepr(unpack(reply))}`, {
-        remedy: "The master's log has the reason.",
-      });
+      throw new BrineError("SIGN_IN_FAILED", `the master answered the sign-in with ${pyRepr(unpack(reply))}`);
     }
     if (body.text("nonce") !== this.#nonce) throw untrusted("it answers another request");
     const masterPem = body.text("pub_key");
@@ -151,7 +149,5 @@ function required(body: Fields, name: string): Buffer {
 }
 
 export function untrusted(reason: string): BrineError {
-  return new BrineError("MASTER_NOT_TRUSTED", `the master's reply cannot be trusted: ${reason}`, {
-    remedy: "If the master's key was replaced on purpose, delete minion_master.pub in the minion's pki_dir.",
-  });
+  return new BrineError("MASTER_NOT_TRUSTED", `the master's reply cannot be trusted: ${reason}`);
 }

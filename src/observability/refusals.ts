@@ -1,4 +1,5 @@
 import type { Config } from "../config/config.js";
+import type { BrineError } from "../util/errors.js";
 import { type Logger, type ThrottledLog, throttled } from "./log.js";
 import type { Counter, Metrics } from "./metrics.js";
 
@@ -31,7 +32,7 @@ export class Refusals {
   }
 
   /** For a target that could not be resolved. Returns a sentence for the reply. */
-  target({ code, message }: { code: string; message: string }, whose: string, facts: object): string {
+  target({ code, message }: BrineError, whose: string, facts: object): string {
     if (code === "TARGET_TOO_SLOW") return this.pastLimit("regex_ms", message, facts);
     this.refused("target", `refused ${whose}: ${message}`, facts);
     return message;

@@ -15,9 +15,7 @@ export function statePath(cachedir: string, name: string): string {
 
 export function refuseNewerFormat(path: string, format: unknown): void {
   if (typeof format !== "number" || format <= STATE_FORMAT) return;
-  throw new BrineError("STATE_TOO_NEW", `${path} has format ${format}, written by a newer Brine`, {
-    remedy: "Run the newer Brine, or delete the file: minions then sign in once more.",
-  });
+  throw new BrineError("STATE_TOO_NEW", `${path} has format ${format}, written by a newer Brine`);
 }
 
 /** A small JSON file with a format version and a checksum, so that damage is never taken for data. */

@@ -40,9 +40,7 @@ export function startRoots(parts: Runtime & { salt: SaltInstall | undefined }) {
   const forget = (path: string): string[] => {
     const forgotten = history.forget(path);
     if (forgotten.length === 0) {
-      throw new BrineError("ROOT_UNKNOWN", `the master remembers no root or mount at or below ${path}`, {
-        remedy: 'Give the path that "brine-master check" names.',
-      });
+      throw new BrineError("ROOT_UNKNOWN", `the master remembers no root or mount at or below ${path}`);
     }
     saveHistory(cachedir, history);
     log.warn({ forgotten }, "forgot that these roots and mounts have existed");

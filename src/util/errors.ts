@@ -1,13 +1,15 @@
+import { type ErrorCode, REMEDIES } from "./error-codes.js";
+
 /** A failure that an operator can act on: a stable code, the facts, and a next step. */
 export class BrineError extends Error {
   override readonly name = "BrineError";
-  readonly code: string;
+  readonly code: ErrorCode;
   readonly remedy: string | undefined;
 
-  constructor(code: string, message: string, options: { remedy?: string; cause?: unknown } = {}) {
+  constructor(code: ErrorCode, message: string, options: { remedy?: string; cause?: unknown } = {}) {
     super(message, { cause: options.cause });
     this.code = code;
-    this.remedy = options.remedy;
+    this.remedy = options.remedy ?? REMEDIES[code] ?? undefined;
   }
 }
 

@@ -34,7 +34,6 @@ export function findSalt(config: { brine: { salt_python: string | false | null }
       // Taken for no Salt, it would change the layout of the caches without a word.
       if (UNREADABLE.includes(errorCode(cause) ?? "")) {
         throw new BrineError("SALT_PYTHON_UNUSABLE", `cannot read the Salt at ${python}: ${errorMessage(cause)}`, {
-          remedy: 'Mend its permissions or its disk, or set brine.salt_python to "none" to run without Salt.',
           cause,
         });
       }

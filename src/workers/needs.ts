@@ -61,7 +61,7 @@ export function requireSalt(config: Config, salt: SaltInstall | undefined): void
   const logins = config.raw.get("external_auth");
   if (isDict(logins) && logins.has("pki")) {
     const message = `external_auth (${config.origin("external_auth")}) uses pki, which admits anyone who has seen a certificate`;
-    throw new BrineError("EAUTH_PKI", message, { remedy: "Use another module, such as pam or ldap (CVE-2024-38825)." });
+    throw new BrineError("EAUTH_PKI", message);
   }
   const needs = saltNeeds(config);
   if (needs.length === 0 || isSupported(salt)) return;

@@ -102,10 +102,7 @@ function askForRotation(config: Config, isMasterRunning: boolean): void {
   } catch (cause) {
     if (!isMasterRunning && config.salt.rotate_aes_key) return;
     const message = `the keys are changed, but ${config.salt.cachedir} takes no request for a new AES key`;
-    throw new BrineError("ROTATION_NOT_REQUESTED", `${message} (${errorCode(cause)})`, {
-      remedy: "Until the key rotates, a removed minion can read jobs. Make cachedir writable, and restart the master.",
-      cause,
-    });
+    throw new BrineError("ROTATION_NOT_REQUESTED", `${message} (${errorCode(cause)})`, { cause });
   }
 }
 

@@ -56,9 +56,7 @@ export async function waitUntilReady(config: Config, timeoutSeconds: number): Pr
     }
     await sleep(WAIT_POLL_MS);
   } while (performance.now() < deadline);
-  throw new BrineError("MASTER_NOT_READY", `the master is not ready after ${timeoutSeconds} s: ${reason}`, {
-    remedy: 'Run "brine-master status", and read the log.',
-  });
+  throw new BrineError("MASTER_NOT_READY", `the master is not ready after ${timeoutSeconds} s: ${reason}`);
 }
 
 export async function forgetRoot(config: Config, path: string): Promise<void> {

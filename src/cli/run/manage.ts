@@ -28,9 +28,7 @@ function targetOf(args: RunnerArguments): Target {
 function requireDelivered({ undelivered, interrupted, silent }: Job): void {
   const why = undelivered?.detail ?? (interrupted ? "it went away meanwhile" : undefined);
   if (why === undefined || silent.length === 0) return;
-  throw new BrineError("PING_UNDELIVERED", `the master could not deliver the ping (${why})`, {
-    remedy: 'Run "brine-master status", and try again when it is ready.',
-  });
+  throw new BrineError("PING_UNDELIVERED", `the master could not deliver the ping (${why})`);
 }
 
 /** A silent minion is what the caller asked about. The result is incomplete only for targets that are in neither list. */

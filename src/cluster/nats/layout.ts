@@ -63,14 +63,10 @@ export async function placeStream(
   const { config, state } = (await findStream(link, name)) ?? (await create().catch(madeByAnother));
   const [, format, key, id = ""] = MARK.exec(config.description ?? "") ?? [];
   if (Number(format) !== FORMAT) {
-    throw new BrineError("CLUSTER_FORMAT_UNKNOWN", `the NATS stream ${name} is not of this Brine's format ${FORMAT}`, {
-      remedy: "Run the Brine that the other members run, or choose another brine.cluster.name.",
-    });
+    throw new BrineError("CLUSTER_FORMAT_UNKNOWN", `the NATS stream ${name} is not of this Brine's format ${FORMAT}`);
   }
   if (key !== vault.fingerprint) {
-    throw new BrineError("CLUSTER_KEY_MISMATCH", `the cluster "${settings.name}" has another master key (master.pem)`, {
-      remedy: "Copy master.pem and master.pub from a member, or choose another brine.cluster.name for a new cluster.",
-    });
+    throw new BrineError("CLUSTER_KEY_MISMATCH", `the cluster "${settings.name}" has another master key (master.pem)`);
   }
   return { name, id, subjects, pushes, firstSeq: state.first_seq, lastSeq: state.last_seq };
 }

@@ -22,9 +22,7 @@ export function connectionOptions({ brine }: Config): ConnectionOptions {
     try {
       return path === null ? undefined : readFileSync(path, "utf8");
     } catch (cause) {
-      throw new BrineError("CLUSTER_FILE_UNREADABLE", `brine.cluster.${option}: ${errorMessage(cause)}`, {
-        remedy: "Correct the path, and let the master's user read the file.",
-      });
+      throw new BrineError("CLUSTER_FILE_UNREADABLE", `brine.cluster.${option}: ${errorMessage(cause)}`);
     }
   };
   const credentials = read("credentials_file", credentials_file);
@@ -73,9 +71,7 @@ export class Link {
   static async open(options: ConnectionOptions, log: Logger): Promise<Link> {
     const nats = await connect(options).catch((cause: unknown) => {
       if (!(cause instanceof AuthorizationError)) throw cause;
-      throw new BrineError("CLUSTER_LOGIN_REFUSED", "NATS refused this master's credentials", {
-        remedy: "Check user, password, token or credentials_file under brine.cluster.",
-      });
+      throw new BrineError("CLUSTER_LOGIN_REFUSED", "NATS refused this master's credentials");
     });
     const link = new Link(nats, await jetstreamManager(nats, { checkAPI: false, timeout: TIMEOUT_MS }));
     void link.#follow(log);

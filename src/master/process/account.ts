@@ -54,9 +54,7 @@ export function become(account: Account): void {
   // The publish daemon is started, and much of Brine loaded, after this point.
   for (const path of [process.execPath, fileURLToPath(import.meta.url)]) {
     if (mayAccess(path, constants.R_OK)) continue;
-    throw new BrineError("PROGRAM_UNREADABLE", `user ${account.username} may not read ${path}`, {
-      remedy: "Install Node and Brine where that user can read them, such as under /usr/local.",
-    });
+    throw new BrineError("PROGRAM_UNREADABLE", `user ${account.username} may not read ${path}`);
   }
 }
 

@@ -37,10 +37,7 @@ export async function bindOrExplain(endpoint: Endpoint & { log: Logger }, bind: 
 
 /** No bind reports these faults well: libzmq takes 99999 for 34463, and a port used twice looks like a rival's. */
 export function requireUsablePort({ option, port, config }: Endpoint): void {
-  const refuse = (fault: string) =>
-    new BrineError("PORT_INVALID", `${settingOf(config, option)} is ${port}, ${fault}`, {
-      remedy: "Give publish_port, ret_port and brine.health.port three different numbers from 1 to 65535.",
-    });
+  const refuse = (fault: string) => new BrineError("PORT_INVALID", `${settingOf(config, option)} is ${port}, ${fault}`);
   if (!Number.isInteger(port) || port < 1 || port > 65_535) throw refuse("which is not a port number");
   const twin = Object.values(endpointsOf(config)).find((other) => other.option !== option && other.port === port);
   if (twin) throw refuse(`and so is ${settingOf(config, twin.option)}`);

@@ -26,10 +26,7 @@ export async function diagnose(endpoint: Endpoint, cause: unknown): Promise<Obst
   if (code === "EADDRINUSE") return explainTakenPort(endpoint, cause);
   if (code === "EACCES" || code === "EPERM") throw noPermission(endpoint, cause);
   if (ADDRESS_ERRORS.has(code)) throw foreignAddress(endpoint, cause);
-  throw new BrineError("BIND_FAILED", `${cannotBind(endpoint)}: ${errorMessage(cause)}`, {
-    remedy: "Check the host's limits on open files and memory, and any security policy that covers sockets.",
-    cause,
-  });
+  throw new BrineError("BIND_FAILED", `${cannotBind(endpoint)}: ${errorMessage(cause)}`, { cause });
 }
 
 /** The sockets that stop a bind to this endpoint, listeners first. */
@@ -121,10 +118,7 @@ function noPermission(endpoint: Endpoint, cause: unknown): BrineError {
   const firstFree = firstUnprivilegedPort();
   const denied = `${cannotBind(endpoint)}: user ${userName(process.geteuid?.() ?? 0)} has no permission`;
   if (endpoint.port >= firstFree) {
-    return new BrineError("PORT_NOT_PERMITTED", `${denied}, although the port is not a privileged one`, {
-      remedy: "Look for a refusal by SELinux, AppArmor or systemd's SocketBindDeny in the system log.",
-      cause,
-    });
+    return new BrineError("PORT_NOT_PERMITTED", `${denied}, although the port is not a privileged one`, { cause });
   }
   return new BrineError("PORT_NOT_PERMITTED", `${denied} for ports below ${firstFree}`, {
     remedy: `Use a port from ${firstFree} up, or start the master as its user with CAP_NET_BIND_SERVICE (in the unit: User= and AmbientCapabilities=).`,

@@ -118,9 +118,7 @@ export class Publisher
       await over;
       if (!(error instanceof Fault)) throw error;
       if (error.cause) throw error.cause;
-      throw new BrineError("PUBLISH_DAEMON_FAILED", `the publish daemon ${error.message}\n${daemon.stderr}`.trim(), {
-        remedy: "Check that the master's user can run Node and read Brine's files, and that zeromq is installed whole.",
-      });
+      throw new BrineError("PUBLISH_DAEMON_FAILED", `the publish daemon ${error.message}\n${daemon.stderr}`.trim());
     }
   }
 
