@@ -23,3 +23,19 @@ export function throttled(log: Logger, level: "info" | "warn" | "error" = "warn"
     log[level](last?.suppressed ? { ...facts, suppressed: last.suppressed } : facts, message);
   };
 }
+
+/** Gives the result of `operation`, or `undefined` if it threw. */
+export type Attempt = <T>(operation: () => T, facts?: object) => T | undefined;
+
+/** For work that the master can go on without: a failure is logged as `message`, at most once a minute. */
+export function attempting(log: Logger, message: string, level: "warn" | "error" = "error"): Attempt {
+  const report = throttled(log, level);
+  return (operation, facts) => {
+    try {
+      return operation();
+    } catch (error) {
+      report("failure", { ...facts, err: error }, message);
+      return undefined;
+    }
+  };
+}

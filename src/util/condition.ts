@@ -1,11 +1,11 @@
 /** Lets any number of callers wait until something that they watch has changed in their favour. */
 export class Condition {
   readonly #waiting = new Set<() => void>();
-  readonly #ended: AbortSignal;
+  readonly #ended: AbortSignal | undefined;
 
-  constructor(ended: AbortSignal) {
+  constructor(ended?: AbortSignal) {
     this.#ended = ended;
-    ended.addEventListener("abort", () => this.notify(), { once: true });
+    ended?.addEventListener("abort", () => this.notify(), { once: true });
   }
 
   notify(): void {
@@ -15,7 +15,7 @@ export class Condition {
   /** Resolves with whether `condition` came true before the time was up or the signal ended all waits. */
   until(condition: () => boolean, timeoutMs?: number): Promise<boolean> {
     if (condition()) return Promise.resolve(true);
-    if (this.#ended.aborted) return Promise.resolve(false);
+    if (this.#ended?.aborted) return Promise.resolve(false);
     return new Promise((resolve) => {
       const finish = (met: boolean): void => {
         clearTimeout(timer);
@@ -24,7 +24,7 @@ export class Condition {
       };
       const look = (): void => {
         if (condition()) finish(true);
-        else if (this.#ended.aborted) finish(false);
+        else if (this.#ended?.aborted) finish(false);
       };
       const timer = timeoutMs === undefined ? undefined : setTimeout(() => finish(condition()), timeoutMs);
       this.#waiting.add(look);

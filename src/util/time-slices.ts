@@ -2,17 +2,35 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 
 const SLICE_MS = 3;
 
+/** The one way for long work on the main thread to let requests in: `if (slice.isOver) await slice.next()`. */
+export class TimeSlice {
+  readonly #lengthMs: number;
+  #end: number;
+
+  constructor(lengthMs = SLICE_MS) {
+    this.#lengthMs = lengthMs;
+    this.#end = performance.now() + lengthMs;
+  }
+
+  get isOver(): boolean {
+    return performance.now() >= this.#end;
+  }
+
+  /** Lets the event loop take a turn, and starts a new slice. */
+  async next(signal?: AbortSignal): Promise<void> {
+    await nextTurn(undefined, { signal });
+    this.#end = performance.now() + this.#lengthMs;
+  }
+}
+
 /**
  * Runs long synchronous work, which yields between its steps, a few milliseconds at a time so that requests are served
  * meanwhile. For many small file operations this is several times cheaper than the thread pool, and leaves that to RSA.
  */
 export async function inTimeSlices<T>(steps: Generator<void, T>, signal?: AbortSignal): Promise<T> {
-  let sliceEnd = performance.now() + SLICE_MS;
-  for (;;) {
+  for (const slice = new TimeSlice(); ; ) {
     const step = steps.next();
     if (step.done) return step.value;
-    if (performance.now() < sliceEnd) continue;
-    await nextTurn(undefined, { signal });
-    sliceEnd = performance.now() + SLICE_MS;
+    if (slice.isOver) await slice.next(signal);
   }
 }
