@@ -53,7 +53,7 @@ export class Roots implements ListRules {
     if (index !== undefined) folders = /^-?\d+$/.test(index) ? folders.slice(Number(index)).slice(0, 1) : [];
     for (const folder of folders) {
       const path = join(folder, relativePath);
-      const stats = this.disk.stat(path);
+      const stats = this.disk.statBusy(path);
       // A root that has gone must not give way to the next, whose file may be an old one or a default.
       if (!stats || !this.disk.history.facts.roots.get(folder)) requireRoot(this.disk, folder);
       if (!stats?.isFile() || this.ignores(path)) continue;

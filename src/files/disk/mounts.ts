@@ -3,9 +3,12 @@ import { unlessMissing } from "../../util/errors.js";
 
 const IN_MEMORY = new Set(["tmpfs", "ramfs", "devtmpfs", "proc", "sysfs"]);
 const ON_DISK = new Set(["ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "overlay"]);
-/** The table is read again after this long, or after 1 ms for each kB, so that it takes about 1% of a busy thread. */
+/** The table is good for this long, or for 1 ms for each kB, since a long one is slow to read. */
 const MIN_AGE_MS = 2;
 const BYTES_PER_MS = 1000;
+/** How much longer it may do in a burst. Reading it every 2 ms would add a tenth to the cost of a small file. */
+const BURST_MS = 50;
+const BURST_GAP_MS = 5;
 
 export interface Mount {
   readonly point: string;
@@ -23,15 +26,19 @@ export class MountTable {
   readonly #cachedir: string;
   #byPoint = new Map<string, Mount>();
   #text = "";
-  #goodUntil = 0;
+  #goodUntil = -Infinity;
+  #usedAt = 0;
 
   constructor(cachedir: string) {
     this.#cachedir = cachedir;
   }
 
   /** Returns whether the table was due, and has been read. */
-  refresh(): boolean {
-    if (performance.now() < this.#goodUntil) return false;
+  refresh(allowsForBursts: boolean): boolean {
+    const now = performance.now();
+    const isInBurst = allowsForBursts && now - this.#usedAt < BURST_GAP_MS;
+    this.#usedAt = now;
+    if (now < this.#goodUntil + (isInBurst ? BURST_MS : 0)) return false;
     const text = unlessMissing(() => readFileSync("/proc/self/mountinfo", "utf8")) ?? "";
     if (text !== this.#text) this.#byPoint = parse(text, this.#cachedir);
     this.#text = text;

@@ -42,6 +42,17 @@ export class RootDisk {
 
   /** Follows links. */
   stat(path: string): fs.Stats | undefined {
+    this.#refresh();
+    return this.#stat(path);
+  }
+
+  /** Like `stat`, for a file that a whole fleet may be fetching. An older table will do, but never to call it absent. */
+  statBusy(path: string): fs.Stats | undefined {
+    this.#refresh(true);
+    return this.#stat(path) ?? this.stat(path);
+  }
+
+  #stat(path: string): fs.Stats | undefined {
     try {
       const slash = path.lastIndexOf("/");
       const plain = `${this.#folder(path.slice(0, slash), path)}${path.slice(slash)}`;
@@ -119,6 +130,7 @@ export class RootDisk {
   }
 
   #at<T>(folder: string, read: () => T): T | undefined {
+    this.#refresh();
     try {
       this.#folder(folder, folder);
       return read();
@@ -127,12 +139,11 @@ export class RootDisk {
     }
   }
 
-  #refresh(): void {
-    if (this.mounts.refresh()) this.#followed.clear();
+  #refresh(allowsForBursts = false): void {
+    if (this.mounts.refresh(allowsForBursts)) this.#followed.clear();
   }
 
   #folder(folder: string, asked: string): string {
-    this.#refresh();
     let plain = this.#followed.get(folder);
     if (plain === undefined) {
       plain = this.#follow(folder, asked);
