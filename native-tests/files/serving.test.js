@@ -36,6 +36,23 @@ t.test("a minion asks for files", async (t) => {
     }
   });
 
+  await t.test("minions that fetch different large files at once each get their own bytes", async (t) => {
+    const ids = Array.from({ length: 16 }, (_, index) => `fetcher${index}`);
+    const fetchers = await Promise.all(ids.map((id) => site.startSimulated(id)));
+    const contents = ids.map((id) => `${id} `.repeat(100_000).slice(0, 1_000_000));
+    for (const [index, id] of ids.entries()) site.write(`envs/large/${id}`, contents[index]);
+    const fetchOwn = async (fetcher, index) => {
+      const load = { cmd: "_serve_file", saltenv: "large", path: ids[index], loc: 0 };
+      let wrong = 0;
+      for (let round = 0; round < 6; round++) {
+        const { data, dest } = await fetcher.ask(load);
+        if (data !== contents[index] || dest !== ids[index]) wrong++;
+      }
+      return wrong;
+    };
+    t.same(await Promise.all(fetchers.map(fetchOwn)), Array(ids.length).fill(0));
+  });
+
   await t.test("cached lists follow each change at once", async (t) => {
     const after = async (change, cmd, saltenv = "base") => {
       await sleep(SETTLE_MS);

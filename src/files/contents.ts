@@ -2,7 +2,7 @@ import { closeSync } from "node:fs";
 import { promisify } from "node:util";
 import { gzip } from "node:zlib";
 import { inTimeSlices } from "../util/time-slices.js";
-import { type Packable, pack, Raw } from "../wire/codec.js";
+import { type Packable, PooledRaw, pack, Raw } from "../wire/codec.js";
 import { startHash } from "../wire/hash-type.js";
 import { orFault, type RootDisk, readFully } from "./disk/root-disk.js";
 import type { FoundFile } from "./roots.js";
@@ -83,14 +83,11 @@ function borrowBuffer(bytes: number): Buffer {
   return spare && spare.length >= bytes ? spare : Buffer.allocUnsafeSlow(bytes);
 }
 
-function giveBackSoon(buffer: Buffer): void {
-  setImmediate(() => spareBuffers.length < MAX_SPARE_BUFFERS && spareBuffers.push(buffer));
+function giveBack(buffer: Buffer): void {
+  if (spareBuffers.length < MAX_SPARE_BUFFERS) spareBuffers.push(buffer);
 }
 
-/**
- * The reply to `_serve_file`. Empty data with a `dest` marks the end of the file.
- * It must be encrypted in the turn of the loop in which it arrives, since its bytes are then overwritten.
- */
+/** The reply to `_serve_file`. Empty data with a `dest` marks the end of the file. */
 export function serveChunk(disk: RootDisk, file: FoundFile, request: ChunkRequest): Packable | Promise<Packable> {
   const { offset, maxBytes, gzipLevel } = request;
   const dest = file.relativePath;
@@ -104,16 +101,14 @@ export function serveChunk(disk: RootDisk, file: FoundFile, request: ChunkReques
   const reply = isLarge ? borrowBuffer(dataAt + wanted) : Buffer.allocUnsafe(dataAt + wanted);
   const room = reply.subarray(dataAt, dataAt + wanted);
   const finish = (length: number): Packable | Promise<Packable> => {
-    if (gzipLevel !== 0 && length > 0) return compress(room.subarray(0, length), dest, gzipLevel);
+    const release = isLarge ? () => giveBack(reply) : undefined;
+    if (gzipLevel !== 0 && length > 0) return compress(room.subarray(0, length), dest, gzipLevel).finally(release);
     head.copy(reply);
     reply.writeUInt32BE(length, reply.writeUInt8(STR32, head.length));
-    return new Raw(reply.subarray(0, dataAt + length));
+    const bytes = reply.subarray(0, dataAt + length);
+    return release ? new PooledRaw(bytes, release) : new Raw(bytes);
   };
-  if (!isLarge) return finish(disk.read(file.path, room, offset));
-  return disk
-    .readLarge(file.path, room, offset)
-    .then(finish)
-    .finally(() => giveBackSoon(reply));
+  return isLarge ? disk.readLarge(file.path, room, offset).then(finish) : finish(disk.read(file.path, room, offset));
 }
 
 async function compress(data: Buffer, dest: string, level: number): Promise<Packable> {

@@ -12,7 +12,7 @@ import { PillarCompiler } from "../pillar/compiler.js";
 import { type Environments, PillarRoots } from "../pillar/roots.js";
 import type { PillarOutcome, PillarRequest, PillarSettings } from "../pillar/types.js";
 import { inTimeSlices } from "../util/time-slices.js";
-import { type Packable, pack } from "../wire/codec.js";
+import { type Packable, PooledRaw, pack } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
 
 /** A pillar whose files come to more than this is compiled apart, so that parsing holds up no other request. */
@@ -67,7 +67,10 @@ export class RootJobs {
 
   /** The request and the reply are msgpack. */
   async file(cmd: FileCommand, load: Buffer): Promise<Buffer> {
-    return pack(await FILE_CALLS[cmd].serve(this.server, Fields.parse(load) as Fields));
+    const reply = await FILE_CALLS[cmd].serve(this.server, Fields.parse(load) as Fields);
+    const copy = pack(reply);
+    if (reply instanceof PooledRaw) reply.release();
+    return copy;
   }
 
   changes(): Promise<Record<string, Packable>> {

@@ -7,6 +7,21 @@ export class Raw {
   constructor(readonly bytes: Buffer) {}
 }
 
+/** Bytes in a reusable buffer. Only the consumer that has copied them releases it; if none does, it is collected. */
+export class PooledRaw extends Raw {
+  #giveBack: (() => void) | undefined;
+
+  constructor(bytes: Buffer, giveBack: () => void) {
+    super(bytes);
+    this.#giveBack = giveBack;
+  }
+
+  release(): void {
+    this.#giveBack?.();
+    this.#giveBack = undefined;
+  }
+}
+
 /** In a plain object, entries that are `undefined` are left out. A `number` with a fraction is a float. */
 export type Packable =
   | Value
