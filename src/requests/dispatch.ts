@@ -11,7 +11,7 @@ import type { RequestHandler } from "../transport/request/listener.js";
 import type { ClearRequest, Handler, MinionRequest } from "../transport/request/request.js";
 import { BAD_LOAD } from "../transport/request/request.js";
 import type { Packable } from "../wire/codec.js";
-import { pack, Raw, strHeader } from "../wire/codec.js";
+import { PooledRaw, pack, Raw, strHeader } from "../wire/codec.js";
 import { totalLength } from "../wire/crypticle.js";
 import { Fields } from "../wire/fields.js";
 import { MsgpackError } from "../wire/scan.js";
@@ -282,6 +282,7 @@ function isLarge(reply: Packable): boolean {
 
 function sealed(reply: Packable, { crypticle, nonce }: Authenticated): ReplyParts {
   const blob = crypticle.sealParts([packed(reply)], nonce);
+  if (reply instanceof PooledRaw) reply.release();
   return [strHeader(totalLength(blob)), ...blob];
 }
 
