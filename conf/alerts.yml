@@ -38,7 +38,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} dropped jobs for slow minions"
-          description: The log names them.
+          description: The log names the minions.
 
       - alert: BrineMinionsNotReceiving
         expr: brine_subscribers_missing > 0
@@ -92,7 +92,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "A minion of {{ $labels.instance }} is past its share of the job cache"
-          description: The log names it. Its returns reach their callers, but are not stored.
+          description: The log names the minion. Its returns reach their callers, but are not stored.
 
       - alert: BrineServiceEventsLost
         expr: increase(brine_service_events_lost_total[10m]) > 0
