@@ -1,4 +1,5 @@
 import { spawn } from "node:child_process";
+import { bareHost } from "../util/hosts.js";
 
 const MAX_PENDING_BYTES = 1024 * 1024;
 const MAX_MESSAGE_BYTES = 8192;
@@ -17,7 +18,7 @@ export function openSyslog(address: string, complain: (reason: string) => void):
   const url = new URL(address);
   const [, socketPath = "", facility = "user"] = /^(.*?)(?:\/LOG_(\w+))?$/i.exec(url.pathname) ?? [];
   const transport = url.protocol === "tcp:" ? "--tcp" : "--udp";
-  const host = url.hostname.replace(/^\[|\]$/g, "");
+  const host = bareHost(url.hostname);
   const target = host ? [transport, "--server", host, "--port", url.port || "514"] : ["--socket", socketPath];
   const format = ["--tag", "brine-master", "--size", `${MAX_MESSAGE_BYTES}`, "--prio-prefix"];
   const logger = spawn("logger", [...target, ...format, "--priority", `${facility.toLowerCase()}.notice`], {

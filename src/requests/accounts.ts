@@ -1,4 +1,4 @@
-import type { Peer } from "../transport/request/connection.js";
+import type { Requester } from "../transport/request/connection.js";
 
 /** No minion's id holds this. */
 const SEPARATOR = "/";
@@ -6,17 +6,17 @@ const SMALLEST_CLASS_BITS = 12;
 
 /** Names the account that a request takes its turn under. Only a proof puts it on a minion's own. */
 export class Accounts {
-  readonly #owners = new WeakMap<Peer, string>();
+  readonly #owners = new WeakMap<Requester, string>();
 
   /**
    * That of the minion that the connection has proved to be. Otherwise the sender is unknown, and a whole fleet may share
    * its address, so requests of another size, or with another `claim`, at least do not wait in one line.
    */
-  of(peer: Peer, bytes: number, claim = ""): string {
+  of(peer: Requester, bytes: number, claim = ""): string {
     return this.#owners.get(peer) ?? [peer.address, Math.clz32(bytes >> SMALLEST_CLASS_BITS), claim].join(SEPARATOR);
   }
 
-  prove(peer: Peer, id: string): string {
+  prove(peer: Requester, id: string): string {
     this.#owners.set(peer, id);
     return id;
   }

@@ -5,7 +5,7 @@ import type { Presence } from "../fleet/presence.js";
 import type { AcceptedKey, MinionKeys } from "../keys/minion-keys.js";
 import { clipped } from "../observability/refusals.js";
 import type { Runtime } from "../observability/runtime.js";
-import type { Peer } from "../transport/request/connection.js";
+import type { Requester } from "../transport/request/connection.js";
 import { BAD_LOAD } from "../transport/request/request.js";
 import { type Crypticle, NONCE_BYTES } from "../wire/crypticle.js";
 import { Fields } from "../wire/fields.js";
@@ -37,7 +37,7 @@ export function authenticate(
   parts: AuthenticationParts,
   envelope: Fields,
   version: number,
-  peer: Peer,
+  peer: Requester,
 ): Authenticated | string {
   const outerId = version >= 3 ? (envelope.text("id") ?? "") : undefined;
   const refuse = (reason: string, why: string, id = outerId): string => {

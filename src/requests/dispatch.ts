@@ -6,7 +6,7 @@ import type { MinionDataCache } from "../minion-data/cache.js";
 import { type ThrottledLog, throttled } from "../observability/log.js";
 import type { Histogram } from "../observability/metrics.js";
 import { clipped } from "../observability/refusals.js";
-import type { Peer, ReplyParts } from "../transport/request/connection.js";
+import type { ReplyParts, Requester } from "../transport/request/connection.js";
 import type { RequestHandler } from "../transport/request/listener.js";
 import type { ClearRequest, Handler, MinionRequest } from "../transport/request/request.js";
 import { BAD_LOAD } from "../transport/request/request.js";
@@ -40,7 +40,7 @@ const PILLAR_FAILED = { _errors: ["The master could not compile this pillar. Ple
 /** What requests wait for in a cluster. A lone master answers `undefined` to both, which costs no promise. */
 export interface ClusterGate {
   /** Resolves when this member knows the cluster's keys, or the peer has gone. */
-  awaitSync(peer: Peer): Promise<void> | undefined;
+  awaitSync(peer: Requester): Promise<void> | undefined;
   /** Resolves when the other members can know of the change that minion `id`'s request made. */
   awaitShared(change: SharedChange, id: string, reply: Packable): Promise<unknown> | undefined;
 }
@@ -84,7 +84,7 @@ export class Dispatcher implements RequestHandler {
     );
   }
 
-  request(body: Buffer, peer: Peer): Answer {
+  request(body: Buffer, peer: Requester): Answer {
     const failed = (error: unknown): ReplyParts => {
       if (error instanceof MsgpackError) return plain(this.#unreadable(error, peer));
       this.#logFailure("request", { err: error, address: peer.address }, "a request failed");
@@ -98,7 +98,7 @@ export class Dispatcher implements RequestHandler {
     );
   }
 
-  vouches(preview: Buffer, peer: Peer): boolean {
+  vouches(preview: Buffer, peer: Requester): boolean {
     return this.#gate.vouches(preview, peer);
   }
 
@@ -111,11 +111,11 @@ export class Dispatcher implements RequestHandler {
     this.#scheduler.noteConnection();
   }
 
-  closed(peer: Peer): void {
+  closed(peer: Requester): void {
     this.#parts.presence.noteClose(peer);
   }
 
-  #route(body: Buffer, peer: Peer): Answer {
+  #route(body: Buffer, peer: Requester): Answer {
     const { config, dialect, refusals, presence } = this.#parts;
     const envelope = Fields.parseRequest(body, config.brine.limits.nesting, MAX_OPEN_FIELDS);
     const enc = envelope?.text("enc");
@@ -164,14 +164,14 @@ export class Dispatcher implements RequestHandler {
   }
 
   /** Keys that may be out of date must not judge a minion. */
-  #inStep(peer: Peer, account: string, run: () => Answer): Answer {
+  #inStep(peer: Requester, account: string, run: () => Answer): Answer {
     const waiting = this.#parts.role.awaitSync(peer);
     if (!waiting) return run();
     const again = () => this.#inStep(peer, account, run);
     return waiting.then(() => (peer.closed ? plain(BAD_LOAD) : this.#scheduler.run(account, 0, again)));
   }
 
-  #runClear(load: Fields, version: number, peer: Peer): Answer {
+  #runClear(load: Fields, version: number, peer: Requester): Answer {
     const cmd = load.text("cmd") ?? "";
     const command = this.#clearHandlers.get(cmd);
     if (!command) {
@@ -188,7 +188,7 @@ export class Dispatcher implements RequestHandler {
     );
   }
 
-  #runEncrypted(envelope: Fields, version: number, peer: Peer, openedBy: string): Answer {
+  #runEncrypted(envelope: Fields, version: number, peer: Requester, openedBy: string): Answer {
     const request = authenticate(this.#parts, envelope, version, peer);
     if (typeof request === "string") return plain(request);
     const { cmd, key, idIsProven } = request;
@@ -212,7 +212,7 @@ export class Dispatcher implements RequestHandler {
   #runCommand(
     command: Handler<MinionRequest>,
     request: Authenticated,
-    { envelope, peer, account }: { envelope: Fields; peer: Peer; account: string },
+    { envelope, peer, account }: { envelope: Fields; peer: Requester; account: string },
   ): Answer {
     const { cmd, load, key } = request;
     const policy = MINION_COMMANDS.get(cmd) as MinionPolicy;
@@ -255,7 +255,7 @@ export class Dispatcher implements RequestHandler {
     return sealedPillar ? [sealedPillar] : plain(BAD_LOAD);
   }
 
-  #unreadable(error: MsgpackError, { address }: Peer): string {
+  #unreadable(error: MsgpackError, { address }: Requester): string {
     const { refusals } = this.#parts;
     if (error.limit) return `${BAD_LOAD}: ${refusals.pastLimit(error.limit, error.message, { address })}`;
     refusals.refused("malformed", `refused a request: ${error.message}`, { address });

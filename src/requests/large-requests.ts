@@ -1,4 +1,4 @@
-import type { Peer } from "../transport/request/connection.js";
+import type { Requester } from "../transport/request/connection.js";
 import type { SaltDialect } from "../workers/dialect.js";
 import type { AuthenticationParts } from "./authenticate.js";
 
@@ -30,7 +30,7 @@ export class LargeRequestGate {
     this.#parts = parts;
   }
 
-  vouches(preview: Buffer, peer: Peer): boolean {
+  vouches(preview: Buffer, peer: Requester): boolean {
     const { secrets, keys, presence, dialect } = this.#parts;
     const headerAt = 1 + ENCRYPTED_START.length;
     const headerBytes = looksEncrypted(preview) ? BLOB_HEADER_BYTES.get(preview[headerAt] ?? 0) : undefined;

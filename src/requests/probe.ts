@@ -5,9 +5,9 @@ import type { Config } from "../config/config.js";
 import type { CheckResult } from "../observability/checks.js";
 import type { Logger } from "../observability/log.js";
 import { dict } from "../python-compat/value.js";
-import { bareHost, hostAndPort, isWildcard } from "../transport/bind/bind.js";
 import type { ClearRequest } from "../transport/request/request.js";
 import { errorCode, errorMessage } from "../util/errors.js";
+import { hostAndPort, localAddressFor } from "../util/hosts.js";
 import type { Packable } from "../wire/codec.js";
 import { pack } from "../wire/codec.js";
 
@@ -39,9 +39,7 @@ export class RequestProbe {
   constructor(config: Config, log: Logger) {
     this.#config = config;
     this.#log = log;
-    const host = bareHost(config.salt.interface);
-    const loopback = host === "::" ? "::1" : "127.0.0.1";
-    this.#address = hostAndPort(isWildcard(host) ? loopback : host, config.salt.ret_port);
+    this.#address = hostAndPort(localAddressFor(config.salt.interface), config.salt.ret_port);
   }
 
   read(): CheckResult {

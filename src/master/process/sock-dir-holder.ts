@@ -1,8 +1,8 @@
 import { readFileSync } from "node:fs";
 import type { Config } from "../../config/config.js";
 import { findSocketOwner, type ProcessInfo, readProcess } from "../../os/processes.js";
-import { endpointsOf } from "../../transport/bind/bind.js";
 import { socketsInTheWay } from "../../transport/bind/diagnosis.js";
+import { endpointsOf } from "../../transport/bind/endpoints.js";
 import { identifyHolder } from "../../transport/bind/holder.js";
 import type { Obstacle } from "../../transport/bind/retry.js";
 import { BrineError } from "../../util/errors.js";

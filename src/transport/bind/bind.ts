@@ -1,24 +1,7 @@
-import type { Config } from "../../config/config.js";
 import type { Logger } from "../../observability/log.js";
 import { BrineError, errorCode } from "../../util/errors.js";
+import { type Endpoint, requireUsablePort } from "./endpoints.js";
 import { outwait } from "./retry.js";
-
-export interface Endpoint {
-  /** The option that sets the port: `publish_port`, `ret_port` or `brine.health.port`. */
-  option: string;
-  host: string;
-  port: number;
-  config: Config;
-}
-
-export function endpointsOf(config: Config): Record<"publish" | "request" | "health", Endpoint> {
-  const { salt, brine } = config;
-  return {
-    publish: { option: "publish_port", host: salt.interface, port: salt.publish_port, config },
-    request: { option: "ret_port", host: salt.interface, port: salt.ret_port, config },
-    health: { option: "brine.health.port", host: brine.health.interface, port: brine.health.port, config },
-  };
-}
 
 /** Runs `bind`, again for as long as a stopping master is in the way, and turns its error into a cause and a remedy. */
 export async function bindOrExplain(endpoint: Endpoint & { log: Logger }, bind: () => Promise<void>): Promise<void> {
@@ -33,30 +16,4 @@ export async function bindOrExplain(endpoint: Endpoint & { log: Logger }, bind: 
       return diagnose(endpoint, error);
     }
   }, endpoint.log);
-}
-
-/** No bind reports these faults well: libzmq takes 99999 for 34463, and a port used twice looks like a rival's. */
-export function requireUsablePort({ option, port, config }: Endpoint): void {
-  const refuse = (fault: string) => new BrineError("PORT_INVALID", `${settingOf(config, option)} is ${port}, ${fault}`);
-  if (!Number.isInteger(port) || port < 1 || port > 65_535) throw refuse("which is not a port number");
-  const twin = Object.values(endpointsOf(config)).find((other) => other.option !== option && other.port === port);
-  if (twin) throw refuse(`and so is ${settingOf(config, twin.option)}`);
-}
-
-/** An option with the place to change it: `ret_port (/etc/salt/master:12)`. */
-export function settingOf(config: Config, option: string): string {
-  return `${option} (${config.origin(option) ?? `not set in ${config.file}`})`;
-}
-
-/** `[::]`, as Salt writes it, in the form that `node:net` takes. */
-export function bareHost(host: string): string {
-  return host.replace(/^\[(.*)\]$/, "$1");
-}
-
-export function isWildcard(host: string): boolean {
-  return ["0.0.0.0", "::", "*"].includes(bareHost(host));
-}
-
-export function hostAndPort(host: string, port: number): string {
-  return host.includes(":") ? `[${bareHost(host)}]:${port}` : `${host}:${port}`;
 }

@@ -5,7 +5,9 @@ import type { Config } from "../../config/config.js";
 import { describeProcess, findSocketOwner, userName } from "../../os/processes.js";
 import { socketsOnPort, type TcpSocket } from "../../os/socket-table.js";
 import { BrineError, errorCode, errorMessage } from "../../util/errors.js";
-import { bareHost, type Endpoint, endpointsOf, hostAndPort, isWildcard, settingOf } from "./bind.js";
+import { bareHost, hostAndPort, isWildcard } from "../../util/hosts.js";
+import type { Endpoint } from "./endpoints.js";
+import { endpointsOf, settingOf } from "./endpoints.js";
 import { identifyHolder } from "./holder.js";
 import type { Obstacle } from "./retry.js";
 

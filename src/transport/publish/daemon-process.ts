@@ -4,7 +4,7 @@ import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
 import type { Config } from "../../config/config.js";
 import { spawnChild } from "../../os/child-process.js";
-import { hostAndPort } from "../bind/bind.js";
+import { hostAndPort } from "../../util/hosts.js";
 import { CLOSE_LINGER_MS, type DaemonCommand, type DaemonMessage, type DaemonOptions } from "./daemon-protocol.js";
 
 const PROGRAM = fileURLToPath(new URL("./publish-daemon.js", import.meta.url));

@@ -1,4 +1,5 @@
 import { errorCode } from "../../util/errors.js";
+import { localAddressFor, unmapped } from "../../util/hosts.js";
 import type { Deadline, StallTimer } from "./stall-timer.js";
 import { WatchdogLink } from "./watchdog-link.js";
 
@@ -6,7 +7,6 @@ import { WatchdogLink } from "./watchdog-link.js";
 const MAX_ATTEMPTS = 8;
 /** The master's own shortages, which say nothing about the daemon. */
 const OWN_FAILURES = new Set(["EMFILE", "ENFILE", "EADDRNOTAVAIL", "ENOBUFS", "ENOMEM"]);
-const LOOPBACK_FOR_WILDCARD: Record<string, string> = { "0.0.0.0": "127.0.0.1", "::": "::1" };
 
 const ACCEPTING: Deadline = { kind: "not-accepting", complaint: "accepted no connection" };
 
@@ -24,8 +24,7 @@ export class Prober {
   /** `endpoint` is as libzmq bound it, such as `tcp://[::]:4505`. `onAccepted` takes the link over. */
   constructor(endpoint: string, stallTimer: StallTimer, onAccepted: (link: WatchdogLink) => void) {
     const [, host = "", port] = /^tcp:\/\/\[?(.*?)\]?:(\d+)$/.exec(endpoint) ?? [];
-    const plainHost = host.replace(/^::ffff:(?=\d+\.)/, "");
-    this.#host = LOOPBACK_FOR_WILDCARD[plainHost] ?? plainHost;
+    this.#host = localAddressFor(unmapped(host));
     this.#port = Number(port);
     this.#stallTimer = stallTimer;
     this.#onAccepted = onAccepted;

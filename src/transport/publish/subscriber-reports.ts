@@ -47,7 +47,7 @@ export class SubscriberReports {
   }
 
   /** The first few, each with the ids at its address. */
-  named<Peer extends { address: string }>(peers: Peer[]): (Peer & { ids: string[] })[] {
+  named<T extends { address: string }>(peers: T[]): (T & { ids: string[] })[] {
     return peers.slice(0, MOST_NAMED).map((peer) => ({
       ...peer,
       ids: this.#options.idsAt(peer.address).slice(0, MOST_NAMED),

@@ -25,7 +25,7 @@ export type CloseReason =
   | "shutdown";
 
 /** What the layers above know of a connection. */
-export interface Peer {
+export interface Requester {
   readonly address: string;
   readonly closed: boolean;
   /** Says that the peer has shown a key, which lifts the limits on strangers. */
@@ -47,7 +47,7 @@ export interface ConnectionHost {
 }
 
 /** One peer of the request port. Replies go to the connection that asked, whatever identity it claims. */
-export class Connection implements Peer, ZmtpEvents {
+export class Connection implements Requester, ZmtpEvents {
   closed = false;
   proven = false;
   openRequests = 0;

@@ -7,7 +7,8 @@ import type { Counter, Metrics } from "../../observability/metrics.js";
 import type { LimitName, Refusals } from "../../observability/refusals.js";
 import { connectionLimit, descriptorLimit } from "../../os/descriptors.js";
 import { listenOnPath } from "../../os/unix-socket.js";
-import { type CloseReason, Connection, type ConnectionHost, type Peer, type ReplyParts } from "./connection.js";
+import { unmapped } from "../../util/hosts.js";
+import { type CloseReason, Connection, type ConnectionHost, type ReplyParts, type Requester } from "./connection.js";
 import { localRequestPath } from "./local-socket.js";
 
 const TICK_MS = 250;
@@ -15,13 +16,13 @@ const PACKET_BYTES = 1400;
 
 export interface RequestHandler {
   /** Never throws or rejects. */
-  request(body: Buffer, peer: Peer): ReplyParts | Promise<ReplyParts>;
+  request(body: Buffer, peer: Requester): ReplyParts | Promise<ReplyParts>;
   /** Whether a large request from a stranger starts as only a signed-in minion's can. */
-  vouches(preview: Buffer, peer: Peer): boolean;
+  vouches(preview: Buffer, peer: Requester): boolean;
   /** The reply to a request that is past a limit. */
   refusal(preview: Buffer, message: string): ReplyParts;
   opened(): void;
-  closed(peer: Peer): void;
+  closed(peer: Requester): void;
 }
 
 /** Memory set aside for unfinished requests, oldest holder first. */
@@ -90,7 +91,7 @@ export class RequestListener {
     const { ret_port, zmq_backlog, tcp_keepalive, tcp_keepalive_idle } = this.#config.salt;
     const keepAliveInitialDelay = Math.max(0, tcp_keepalive_idle) * 1000;
     const server = createServer({ noDelay: true, keepAlive: tcp_keepalive, keepAliveInitialDelay }, (socket) =>
-      this.#accept(socket, (socket.remoteAddress ?? "").replace(/^::ffff:(?=\d+\.)/, "")),
+      this.#accept(socket, unmapped(socket.remoteAddress ?? "")),
     );
     // A fleet reconnects all at once, and a connection that does not fit the queue waits seconds for its next try.
     await once(server.listen({ host, port: ret_port, backlog: Math.max(zmq_backlog, 65_535) }), "listening");

@@ -2,7 +2,7 @@
 
 import type { Packable } from "../../wire/codec.js";
 import type { Fields } from "../../wire/fields.js";
-import type { Peer } from "./connection.js";
+import type { Requester } from "./connection.js";
 
 /** Salt's word for "sign in again". */
 export const BAD_LOAD = "bad load";
@@ -10,13 +10,13 @@ export const BAD_LOAD = "bad load";
 export interface ClearRequest {
   readonly load: Fields;
   readonly version: number;
-  readonly peer: Peer;
+  readonly peer: Requester;
 }
 
 export interface MinionRequest {
   /** Decrypted, and without `nonce` and `tok`. */
   readonly load: Fields;
-  readonly peer: Peer;
+  readonly peer: Requester;
   /** An accepted minion, already authenticated. Empty only for the commands that protocol 2 sends anonymously. */
   readonly id: string;
   /** Goes through a list that may be long, and lets other minions' requests in between. */
