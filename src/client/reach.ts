@@ -5,16 +5,13 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Config } from "../config/config.js";
 import { localRequestPath } from "../transport/request/local-socket.js";
 import { BrineError, errorCode, errorMessage } from "../util/errors.js";
+import { hostAndPort, localAddressFor } from "../util/hosts.js";
 
 const START_WAIT_MS = 10_000;
 const FIRST_PAUSE_MS = 25;
 const LAST_PAUSE_MS = 500;
 const CONNECT_TIMEOUT_MS = 5000;
 const NOBODY_LISTENS = ["ENOENT", "ECONNREFUSED", "ECONNRESET"];
-const LOOPBACK_FOR = new Map([
-  ["0.0.0.0", "127.0.0.1"],
-  ["::", "::1"],
-]);
 
 /** Receives one-line news for whoever waits, such as that the master is still starting. */
 export type Notify = (message: string) => void;
@@ -26,10 +23,9 @@ export async function findEndpoint(config: Config): Promise<string> {
     await knock({ path });
     return `ipc://${path}`;
   } catch {
-    const bound = config.salt.interface.replace(/^\[|\]$/g, "");
-    const [host, port] = [LOOPBACK_FOR.get(bound) ?? bound, config.salt.ret_port];
+    const [host, port] = [localAddressFor(config.salt.interface), config.salt.ret_port];
     await knock({ host, port });
-    return `tcp://${host.includes(":") ? `[${host}]` : host}:${port}`;
+    return `tcp://${hostAndPort(host, port)}`;
   }
 }
 

@@ -11,7 +11,7 @@ import { throttled } from "../observability/log.js";
 import { StateFile } from "../os/state-file.js";
 import type { SharedChange } from "../requests/commands.js";
 import type { ClusterGate } from "../requests/dispatch.js";
-import type { Peer } from "../transport/request/connection.js";
+import type { Requester } from "../transport/request/connection.js";
 import type { RequestListener } from "../transport/request/listener.js";
 import { Condition } from "../util/condition.js";
 import { BrineError, errorMessage } from "../util/errors.js";
@@ -147,7 +147,7 @@ export class Member implements JobSender, ClusterGate, MemberContext {
     this.membership?.exchange.send({ kind: "return", jid, id, event });
   }
 
-  awaitSync(peer: Peer): Promise<void> | undefined {
+  awaitSync(peer: Requester): Promise<void> | undefined {
     return this.unreadyReason === undefined ? undefined : this.#waitForStep(peer);
   }
 
@@ -205,7 +205,7 @@ export class Member implements JobSender, ClusterGate, MemberContext {
   }
 
   /** Thousands of requests may wait, so they share one look at the state for each change. */
-  async #waitForStep(peer: Peer): Promise<void> {
+  async #waitForStep(peer: Requester): Promise<void> {
     while (this.unreadyReason !== undefined && !peer.closed && !this.#closed.signal.aborted) {
       this.#nextLook ??= this.changes
         .until(() => this.unreadyReason === undefined, REJOIN_MS)
