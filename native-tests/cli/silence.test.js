@@ -150,3 +150,25 @@ t.test("a master that is not there gets one line, whatever the reason", async (t
     stderr: oneLine("no master is running"),
   });
 });
+
+t.test("a resource is waited for while its manager runs the job", async (t) => {
+  const site = await createSite(t, { timeout: 0.1, gather_job_timeout: 1 });
+  await site.startBrine();
+  const bus = await site.listen();
+  const returnForResource = (jid, fun) => manager.ask({ cmd: "_return", jid, fun, return: "done", resource_id: "sw1" });
+  // The job ends only at the second question, which comes only if the answer to the first was counted.
+  const asked = new Set();
+  const findJob = async ({ args: [jid] }) => {
+    if (asked.has(jid)) await returnForResource(jid, "work.do");
+    asked.add(jid);
+    return { jid };
+  };
+  const manager = await site.startSimulated("manager", { functions: { "saltutil.find_job": findJob } });
+  await manager.ask({ cmd: "_register_resources", resources: { switch: ["sw1"] }, resource_grains: {} });
+
+  t.match(await site.run("brine", ["sw1", "work.do", "--out=json"]), { code: 0, json: { sw1: "done" } });
+  const { stdout } = await site.run("brine", ["sw1", "work.do", "--async", "-b", "1"]);
+  const batch = await bus.waitFor(`salt/batch/${/\d{20}/.exec(stdout)}/complete`);
+  t.match(batch.data, { completed: 1, failed: 0 }, "also in a batch that the master runs");
+  t.match((await why(site, "sw1")).sw1, { reason: "connected", detail: /a resource of the minion manager/ });
+});

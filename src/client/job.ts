@@ -71,7 +71,7 @@ export class Job implements AsyncIterable<JobReturn> {
     this.syndics = new SyndicReports(publication.syndics);
     this.#link = link;
     this.#awaited = new Set(publication.minions);
-    this.#watch(request, publication.held)
+    this.#watch(request, publication)
       .catch((error) => {
         this.#failure = error;
       })
@@ -152,7 +152,7 @@ export class Job implements AsyncIterable<JobReturn> {
     };
   }
 
-  async #watch(request: JobRequest, held: boolean): Promise<void> {
+  async #watch(request: JobRequest, { held, managers }: PublishReply): Promise<void> {
     const { jid } = this;
     if (jid === undefined) return;
     const { salt, brine } = this.#link.config;
@@ -179,7 +179,9 @@ export class Job implements AsyncIterable<JobReturn> {
         someoneRuns = true;
         patientUntil = performance.now() + timeoutMs;
       };
-      const question = await this.#link.askWhoRuns([...this.#awaited], jid, onAnswer).catch((cause) => {
+      // Salt never runs `saltutil.find_job` on a resource, so the minion that manages it is asked.
+      const asked = new Set([...this.#awaited].map((id) => String(managers.get(id) ?? id)));
+      const question = await this.#link.askWhoRuns([...asked], jid, onAnswer).catch((cause) => {
         // One round of grace lets a job outlive a restart of the master.
         if (masterWasAway) throw lostMaster(jid, cause);
       });

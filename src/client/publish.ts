@@ -1,7 +1,7 @@
 // The `publish` command: what goes in the request, and what the reply means.
 import type { Config } from "../config/config.js";
 import { pyStr, pyTruthy } from "../python-compat/builtins.js";
-import { isDict, type Value } from "../python-compat/value.js";
+import { type Dict, isDict, type Value } from "../python-compat/value.js";
 import { BrineError } from "../util/errors.js";
 import type { Packable } from "../wire/codec.js";
 import { callerName, type Login } from "./credentials.js";
@@ -30,6 +30,8 @@ export interface PublishReply {
   minions: string[];
   /** Named in a list target, but without an accepted key. */
   missing: string[];
+  /** For each resource among `minions`, the minion that runs its jobs. */
+  managers: Dict;
   /** The master keeps the job until its minions have subscribed again. */
   held: boolean;
   /** The syndics that get the job, each with a few of the minions below it, if the master knows any. */
@@ -89,11 +91,12 @@ export function readPublishReply(reply: Value): PublishReply {
   const load = isDict(reply) ? reply.get("load") : undefined;
   const error = isDict(reply) ? reply.get("error") : undefined;
   if (error !== undefined || !isDict(load) || !load.has("jid")) throw refusal(error ?? reply);
-  const [jid, syndics] = [load.get("jid"), load.get("syndics")];
+  const [jid, syndics, managers] = [load.get("jid"), load.get("syndics"), load.get("managers")];
   return {
     jid: typeof jid === "string" ? jid : undefined,
     minions: textsIn(load.get("minions")),
     missing: textsIn(load.get("missing")),
+    managers: isDict(managers) ? managers : new Map(),
     held: pyTruthy(load.get("held")),
     syndics: new Map(isDict(syndics) ? [...syndics].map(([id, below]) => [pyStr(id), textsIn(below)]) : []),
   };

@@ -36,6 +36,7 @@ export interface WhyParts extends Runtime {
   data: MinionDataCache;
   jobCache: Pick<JobCache, "job">;
   bus: EventBus;
+  managerOf(id: string): string | undefined;
   publisher: Pick<PublishPort, "unreadyReason" | "subscribers">;
   role: { readonly holdReason: string | undefined; readonly minionsMaySubscribeElsewhere: boolean };
 }
@@ -88,7 +89,12 @@ class Inquiry {
   }
 
   *diagnose(ids: string[], into: Diagnosis[]): Generator<void> {
-    for (const id of ids) yield void into.push({ id, ...(this.#admission(id) ?? this.#connections(id)) });
+    for (const id of ids) {
+      const manager = this.#parts.managerOf(id);
+      const finding = this.#admission(manager ?? id) ?? this.#connections(manager ?? id);
+      if (manager !== undefined) finding.detail = `a resource of the minion ${manager}: ${finding.detail}`;
+      yield void into.push({ id, ...finding });
+    }
   }
 
   #admission(id: string): Finding | undefined {
