@@ -4,7 +4,7 @@ import { createSite, eventually, saltProgram, withoutSalt } from "../support/ind
 
 for (const release of ["3006", "3007", "3008"]) {
   t.test(`the commands of Salt ${release} work against Brine`, { skip: withoutSalt }, async (t) => {
-    const site = await createSite(t, { timeout: 30 });
+    const site = await createSite(t, { timeout: 30, presence_id_tracking: true });
     site.write("files/hello.sls", "{{ pillar.greeting }}:\n  test.succeed_without_changes: []\n");
     site.write("pillar/top.sls", "base:\n  '*': [greeting]\n");
     site.write("pillar/greeting.sls", "greeting: hello\n");
@@ -34,6 +34,11 @@ for (const release of ["3006", "3007", "3008"]) {
     const listed = (await stock("salt-run", "jobs.list_job", jid)).json;
     t.match(listed, { ...job, Minions: ["web1", "web2"], Result: { web2: { return: "hi", retcode: 0 } } });
     t.same((await stock("salt-run", "manage.status")).json, { up: ["web1", "web2"], down: [] });
+    if (release === "3008") {
+      // As behind NAT, these minions' grains do not hold the address that they connect from.
+      await eventually(() => ["web1", "web2"].every((id) => existsSync(site.path(`cache/presence/${id}.p`))));
+      t.same((await stock("salt-run", "manage.present")).json, ["web1", "web2"], "presence_id_tracking");
+    }
 
     // The watcher says nothing when it has connected, so jobs go on until it has seen one.
     const hasSeenOne = async () => (await site.publish({ tgt: "web1" })) && watcher.exit !== undefined;

@@ -51,7 +51,7 @@ export const OPTION_TABLE: readonly OptionGroup[] = [
   honoured(
     "Jobs and events",
     `timeout gather_job_timeout loop_interval job_cache job_cache_store_endtime keep_jobs keep_jobs_seconds unique_jid
-     max_event_size ipc_write_buffer presence_events order_masters syndic_wait master_id`,
+     max_event_size ipc_write_buffer presence_events presence_id_tracking presence_id_ttl order_masters syndic_wait master_id`,
   ),
   honoured("Who may do what", "publisher_acl publisher_acl_blacklist sudo_acl peer mine_get nodegroups"),
   honoured("Minion data", "minion_data_cache minion_data_cache_events enforce_mine_cache preserve_minion_cache"),
@@ -127,10 +127,6 @@ export const OPTION_TABLE: readonly OptionGroup[] = [
     "master_stats master_stats_event_iter metrics tracing",
   ),
   withoutEffect(
-    "Presence comes from each minion's own connection",
-    "detect_remote_minions remote_minions_port presence_id_tracking presence_id_ttl",
-  ),
-  withoutEffect(
     "Brine's log has one format, and is rotated from outside",
     "log_datefmt log_datefmt_logfile log_fmt_* log_granular_levels log_rotate_backup_count log_rotate_max_bytes",
   ),
@@ -140,7 +136,7 @@ export const OPTION_TABLE: readonly OptionGroup[] = [
   ),
   withoutEffect(
     "Read by Salt's other programs, such as `salt`, `salt-api`, `salt-ssh` and `salt-syndic`",
-    `show_timeout publish_timeout state_compress_ids key_logfile
+    `show_timeout publish_timeout state_compress_ids key_logfile detect_remote_minions remote_minions_port
      salt_cp_chunk_size api_logfile api_pidfile rest_* netapi_* events_insecure_auth ssh_* roster* regen_thin
      thin_* min_extra_mods syndic_*`,
   ),

@@ -110,6 +110,8 @@ export const saltOptions = {
   max_event_size: count(1_048_576),
   ipc_write_buffer: anything(0),
   presence_events: flag(false),
+  presence_id_tracking: flag(false),
+  presence_id_ttl: seconds(600),
   order_masters: flag(false),
   syndic_wait: seconds(5),
   master_id: optionalName,
