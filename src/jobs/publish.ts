@@ -33,6 +33,7 @@ interface Parts extends LaunchParts {
   saltCalls: Pick<SaltCalls, "permissions">;
   batches: BatchManager;
   syndics: Syndics;
+  managerOf(id: string): string | undefined;
 }
 
 /** Answers `publish` and `brine_batch`: checks the caller and its rights, resolves the target, and launches the job. */
@@ -123,7 +124,9 @@ export async function publish(parts: Parts, request: ClearRequest): Promise<Pack
   if (failure && failure.reason !== "uncertain")
     return { error: `job ${sentAs} never left the master (${failure.detail})` };
   const held = (!awaits && parts.role.holdReason !== undefined) || undefined;
-  return { enc: "clear", load: { jid: sentAs, minions, missing, held, syndics: syndics.describe() } };
+  const resources = minions.filter((id) => parts.managerOf(id) !== undefined);
+  const managers = resources.length > 0 ? new Map(resources.map((id) => [id, parts.managerOf(id) ?? id])) : undefined;
+  return { enc: "clear", load: { jid: sentAs, minions, missing, managers, held, syndics: syndics.describe() } };
 }
 
 /** By token, then by password, then by key file, as in Salt. */

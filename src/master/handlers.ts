@@ -6,6 +6,7 @@ import { receiveEvents } from "../events/commands.js";
 import { startServices } from "../events/start-services.js";
 import { fileCommands } from "../files/commands.js";
 import { firePresenceEvents } from "../fleet/presence-events.js";
+import { recordPresence } from "../fleet/presence-records.js";
 import { startBatches } from "../jobs/batches/launch.js";
 import { maintainJobCache } from "../jobs/cache-upkeep.js";
 import type { ExternalJobCache } from "../jobs/external-job-cache.js";
@@ -55,6 +56,7 @@ export async function startHandlers(core: Core & Lifecycle, control: Control): P
   reportPublishHealth(parts);
   if (parts.config.salt.ping_on_rotate) pingOnRotation(parts);
   if (parts.config.salt.presence_events) firePresenceEvents(parts);
+  if (parts.config.salt.presence_id_tracking) recordPresence(parts);
   addControlCommands(control, { ...parts, forgetRoot: roots.forget });
 
   return {

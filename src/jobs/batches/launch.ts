@@ -10,6 +10,7 @@ interface Parts extends LaunchParts {
   permissions: Permissions;
   publisherAcl: PublisherAcl;
   hasStarted(): boolean;
+  managerOf(id: string): string | undefined;
 }
 
 export function startBatches(parts: Parts): BatchManager {
@@ -20,6 +21,7 @@ export function startBatches(parts: Parts): BatchManager {
     config,
     log,
     bus,
+    managerOf: parts.managerOf,
     newJid: () => role.newJid(),
     canSend: () => parts.hasStarted() && !role.objection && !role.holdReason && !publisher.unreadyReason,
     permits: (job) => {

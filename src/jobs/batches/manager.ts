@@ -46,6 +46,7 @@ interface Parts {
   log: Logger;
   bus: EventBus;
   newJid(): string;
+  managerOf(id: string): string | undefined;
   /** False while a job that is sent now would wait, or be refused. */
   canSend(): boolean;
   permits(job: ListJob): boolean;
@@ -225,11 +226,19 @@ export class BatchManager {
       canSend: () => !this.#stopped && parts.canSend(),
       permits: (ids) => parts.permits(jobFor(ids)),
       send: (ids) => parts.send(jobFor(ids)),
-      askWhoRuns: (minions) => {
+      askWhoRuns: (ids) => {
+        // Salt never runs `saltutil.find_job` on a resource, so the minion that manages it is asked.
+        const answersFor = new Map<string, string[]>();
+        for (const id of ids) {
+          const asked = parts.managerOf(id) ?? id;
+          answersFor.set(asked, [...(answersFor.get(asked) ?? []), id]);
+        }
+        const minions = [...answersFor.keys()];
         const question = parts.newJid();
         questions.set(question, nowSeconds() + state.gatherSeconds);
         this.#readers.set(question, (id, data) => {
-          if (data.fields("return")?.names().length) this.#running.get(jid)?.batch.noteRunning(id);
+          if (!data.fields("return")?.names().length) return;
+          for (const each of answersFor.get(id) ?? []) this.#running.get(jid)?.batch.noteRunning(each);
         });
         void parts.send({ ...caller, jid: question, minions, fun: "saltutil.find_job", arg: [jid] });
       },
