@@ -64,6 +64,25 @@ t.test("a member whose key folders go takes no key with it", { skip: withoutNats
     renameSync(second.path("pki/minions"), second.path("away"));
     renameSync(second.path("backup"), second.path("pki/minions"));
     await allHaveEveryKey(t);
+    t.match(await second.master.waitForLog(/wrote back accepted keys/), { ids: ["newer"] });
+  });
+
+  await t.test("the folder of pending keys is removed under the running member", async (t) => {
+    first.write("pki/minions_pre/flood", publicKey);
+    await eventually(() => hasKey(second, "flood", "minions_pre"));
+    renameSync(second.path("pki/minions_pre"), second.path("flood"));
+    await acceptOnFirst("during");
+    await allHaveEveryKey(t);
+  });
+
+  await t.test("a deletion on a stopped member counts, although its folder of pending keys is new", async (t) => {
+    await second.master.stop();
+    await second.run("brine-key", ["-y", "-d", "old"]);
+    ids.delete("old");
+    rmSync(second.path("pki/minions_pre"), { recursive: true });
+    await second.startBrine();
+    await eventually(() => !hasKey(first, "old"));
+    await allHaveEveryKey(t);
   });
 
   await t.test("deleting every key on one member deletes it on all", async (t) => {

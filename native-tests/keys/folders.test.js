@@ -1,4 +1,14 @@
-import { chmodSync, cpSync, existsSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync } from "node:fs";
+import {
+  chmodSync,
+  cpSync,
+  existsSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  renameSync,
+  rmSync,
+  symlinkSync,
+} from "node:fs";
 import t from "tap";
 import { checks, failedStart, withoutNamespaces, withoutOtherUser } from "../health/helpers.js";
 import { createSite, eventually, newKeyPair } from "../support/index.js";
@@ -61,6 +71,8 @@ t.test("a lone master whose key folders go", async (t) => {
   });
 
   await t.test("a start on an empty mount point", async (t) => {
+    // A key that vanished for a moment in an earlier step has lost its session.
+    for (const minion of fleet) await minion.ask({ cmd: "_file_envs" });
     await site.master.stop();
     renameSync(site.path("pki/minions"), site.path("away"));
     mkdirSync(site.path("pki/minions"));
@@ -91,16 +103,39 @@ t.test("a lone master whose key folders go", async (t) => {
     t.equal(await signInAt(site, "banned1"), "refused");
   });
 
+  await t.test("the folders of pending and denied keys are expendable", async (t) => {
+    site.write("pki/minions_pre/flood", thief.publicKey);
+    await eventually(async () => (await site.metric("brine_minions_pending")) === 1);
+    renameSync(site.path("pki/minions_pre"), site.path("old"));
+    mkdirSync(site.path("pki/minions_pre"), { recursive: true });
+    rmSync(site.path("pki/minions_denied"), { recursive: true });
+    t.match(await site.run("brine-key", ["-L"]), { code: 0, stdout: /m1/ });
+    await eventually(async () => (await site.metric("brine_minions_pending")) === 0);
+    await eventually(() => existsSync(site.path("pki/minions_denied")));
+    t.equal((await site.health("/readyz")).status, 200);
+    t.equal(await signInAt(site, "m2", { keys: thief }), "refused");
+    t.same(readdirSync(site.path("pki/minions_denied")), ["m2"]);
+  });
+
+  await t.test("as in Salt, a key folder may be a symbolic link, and a key may not", async (t) => {
+    renameSync(site.path("pki/minions"), site.path("elsewhere"));
+    symlinkSync(site.path("elsewhere"), site.path("pki/minions"));
+    symlinkSync(site.path("elsewhere/m1"), site.path("elsewhere/link"));
+    t.match(await site.run("brine-key", ["-l", "acc"]), { code: 0, stdout: /Keys:\nm1\nm2\nm3\n$/ });
+    rmSync(site.path("elsewhere/link"));
+    await nothingIsLost(t);
+  });
+
   await t.test("a key that is deleted while another folder is away loses its access", async (t) => {
     const leaving = await site.startSimulated("leaving", { subscribe: false });
     await leaving.ask({ cmd: "_mine", data: { name: "leaving" } });
-    renameSync(site.path("pki/minions_pre"), site.path("away"));
-    await unready(site, site.path("pki/minions_pre"));
+    renameSync(site.path("pki/minions_rejected"), site.path("away"));
+    await unready(site, site.path("pki/minions_rejected"));
     rmSync(site.path("pki/minions/leaving"));
     await answeredBy(site, [m1]);
     await t.rejects(leaving.ask({ cmd: "_file_envs" }));
     t.not(leaving.session.shared.keyString, m1.session.shared.keyString);
-    renameSync(site.path("away"), site.path("pki/minions_pre"));
+    renameSync(site.path("away"), site.path("pki/minions_rejected"));
     await eventually(() => !existsSync(site.path("cache/mine/leaving.p")));
   });
 
@@ -111,6 +146,23 @@ t.test("a lone master whose key folders go", async (t) => {
     t.equal((await site.health("/readyz")).status, 200);
     await site.restartBrine();
   });
+});
+
+t.test("a site on which no master has run", async (t) => {
+  const site = await createSite(t, { master_sign_pubkey: true });
+  site.write("pki/minions_pre/web1", (await newKeyPair()).publicKey);
+  rmSync(site.path("pki/minions"), { recursive: true, force: true });
+  t.equal((await site.run("brine-key", ["-y", "-a", "web1"])).code, 0, "accepting makes the missing folder");
+  t.same(readdirSync(site.path("pki/minions")), ["web1"]);
+
+  const complains = ({ log }) => log.some(({ msg }) => /stored signature .* does not verify/.test(msg));
+  await (await site.startBrine()).stop();
+  await site.run("brine-key", ["--gen-signature"]);
+  site.configure({ master_use_pubkey_signature: true });
+  t.notOk(complains(await site.startBrine()));
+  site.configure({ signing_algorithm: "PKCS1v15-SHA224" });
+  await site.restartBrine();
+  t.ok(complains(site.master), "a signature that was made with another algorithm is reported");
 });
 
 t.test("key folders that the master's user may not read", { skip: withoutOtherUser() }, async (t) => {

@@ -1,6 +1,6 @@
-import { chmodSync, type FSWatcher, statSync, watch } from "node:fs";
-import { FolderRecord, type FolderStamps, stampOf, stampsOf, unusableFolder } from "./folder-identity.js";
-import { isKeyFileName, KEY_STATES, type KeyFolders, type KeyState } from "./folders.js";
+import { chmodSync, existsSync, type FSWatcher, mkdirSync, statSync, watch } from "node:fs";
+import { FolderRecord, type FolderStamps, stampOf, unusableFolder } from "./folder-identity.js";
+import { DECIDED_STATES, isKeyFileName, KEY_STATES, type KeyFolders, type KeyState } from "./folders.js";
 
 /** A folder that has not changed for this long is no longer being copied. */
 const COPY_OVER_MS = 1000;
@@ -10,7 +10,7 @@ export interface GuardedKeys {
   known(state: KeyState): ReadonlySet<string>;
   /** Whether the file of a known id holds the key that the master knows. */
   matches(state: KeyState, id: string): boolean;
-  notified(state: KeyState, id: string): void;
+  notified(id: string): void;
 }
 
 /** Watches a running master's key folders, and tells a change in them from a change of them. */
@@ -30,32 +30,42 @@ export class FolderGuard {
     this.#keys = keys;
   }
 
-  /** Changes when any of the folders is replaced. */
+  /** Changes when the folder of accepted or of rejected keys is replaced. */
   get identity(): string {
-    return KEY_STATES.map((state) => this.#stamps?.[state].identity).join();
+    return DECIDED_STATES.map((state) => this.#stamps?.[state].identity).join();
   }
 
-  /** Throws unless the folders are still those of the last inspection. */
+  /** Throws unless the folders of accepted and rejected keys are still those of the last inspection. */
   verify(): void {
-    const now = stampsOf(this.#folders);
-    const replaced = KEY_STATES.find((state) => now[state].identity !== this.#stamps?.[state].identity);
-    if (replaced) throw unusableFolder(this.#folders.folder(replaced), "has been replaced");
+    for (const state of DECIDED_STATES) {
+      const folder = this.#folders.folder(state);
+      if (stampOf(folder).identity !== this.#stamps?.[state].identity)
+        throw unusableFolder(folder, "has been replaced");
+    }
   }
 
   /**
-   * Throws unless the folders can be trusted, and otherwise says which have changed. One that took another's place is
-   * trusted if it has all of that one's keys, apart from those of `changedIds`.
+   * Throws unless the folders can be trusted, and otherwise says which have changed. A replaced folder of accepted or
+   * rejected keys is trusted if it has all the known keys, apart from those of `changedIds`. The other two folders may
+   * be replaced at will, and are made again if they are missing.
    */
-  inspect(changedIds: readonly string[]): { modified: KeyState[]; replaced: boolean } {
+  inspect(changedIds: readonly string[]): { modified: KeyState[]; replaced: KeyState[] } {
     const before = this.#stamps;
     if (!before) this.#open();
-    const now = stampsOf(this.#folders);
-    const replaced = KEY_STATES.filter((state) => before && now[state].identity !== before[state].identity);
-    for (const state of replaced) this.#judgeCopy(state, now[state].modifiedAt, new Set(changedIds));
+    const now = {} as FolderStamps;
+    for (const state of DECIDED_STATES) {
+      now[state] = stampOf(this.#folders.folder(state));
+      if (before && now[state].identity !== before[state].identity) {
+        this.#judgeCopy(state, now[state].modifiedAt, new Set(changedIds));
+      }
+    }
+    for (const state of KEY_STATES) now[state] ??= stampOf(madeIfMissing(this.#folders.folder(state)));
     this.#stamps = now;
     this.#copies.clear();
-    const modified = KEY_STATES.filter((state) => now[state].modifiedAt !== before?.[state].modifiedAt);
-    return { modified, replaced: replaced.length > 0 };
+    return {
+      modified: DECIDED_STATES.filter((state) => now[state].modifiedAt !== before?.[state].modifiedAt),
+      replaced: KEY_STATES.filter((state) => before && now[state].identity !== before[state].identity),
+    };
   }
 
   /** The ids in one folder, unless that folder has failed or been replaced. */
@@ -74,7 +84,7 @@ export class FolderGuard {
     try {
       for (const state of KEY_STATES) {
         const watcher = watch(this.#folders.folder(state), (_change, name) => {
-          if (name && isKeyFileName(name)) this.#keys.notified(state, name);
+          if (name && isKeyFileName(name)) this.#keys.notified(name);
         });
         this.#watchers.push(watcher.on("error", () => watcher.close()));
       }
@@ -120,4 +130,13 @@ export class FolderGuard {
       "Mount it, or put it back. To go on with the folder as it is, restart the master.",
     );
   }
+}
+
+function madeIfMissing(folder: string): string {
+  try {
+    if (!existsSync(folder)) mkdirSync(folder, { mode: 0o755 });
+  } catch {
+    // The caller reports the folder as missing, unless somebody else has just made it.
+  }
+  return folder;
 }

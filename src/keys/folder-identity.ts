@@ -2,7 +2,7 @@
 import { accessSync, constants, existsSync, statSync } from "node:fs";
 import { StateFile } from "../os/state-file.js";
 import { BrineError, errorCode } from "../util/errors.js";
-import { KEY_STATES, KeyFolders, type KeyState } from "./folders.js";
+import { DECIDED_STATES, KEY_STATES, KeyFolders, type KeyState } from "./folders.js";
 
 /** Where the kernel gives no birth times, Node reports the last change in their place, even for /proc. */
 const KNOWS_BIRTH_TIMES = statSync("/proc", { throwIfNoEntry: false })?.birthtimeMs === 0;
@@ -36,11 +36,6 @@ export function stampOf(folder: string): FolderStamp {
   }
 }
 
-/** Throws if one of the folders is missing or cannot be read. */
-export function stampsOf(folders: KeyFolders): FolderStamps {
-  return Object.fromEntries(KEY_STATES.map((state) => [state, stampOf(folders.folder(state))])) as FolderStamps;
-}
-
 type Recorded = Record<string, { identity: string; hasKeys: boolean }>;
 
 /** The key folders as the master last saw them, for its next start and for the commands. */
@@ -57,7 +52,7 @@ export class FolderRecord {
   /** Throws if accepted or rejected keys have gone with their folder. The other keys come back by themselves. */
   requireDecidedKeys(): void {
     const recorded = this.#read();
-    for (const state of ["accepted", "rejected"] as const) {
+    for (const state of DECIDED_STATES) {
       if (recorded[this.#folders.folder(state)]?.hasKeys) this.#require(state, recorded);
     }
   }
@@ -65,12 +60,15 @@ export class FolderRecord {
   /** Throws if a list of the keys could leave some out. */
   requireAll(): void {
     const recorded = this.#read();
-    for (const state of KEY_STATES) this.#require(state, recorded);
+    for (const state of KEY_STATES) {
+      if (DECIDED_STATES.includes(state)) this.#require(state, recorded);
+      else if (existsSync(this.#folders.folder(state))) stampOf(this.#folders.folder(state));
+    }
   }
 
   write(stamps: FolderStamps, hasKeys: (state: KeyState) => boolean): void {
     const recorded: Recorded = {};
-    for (const state of KEY_STATES) {
+    for (const state of DECIDED_STATES) {
       recorded[this.#folders.folder(state)] = { identity: stamps[state].identity, hasKeys: hasKeys(state) };
     }
     const text = JSON.stringify(recorded);

@@ -1,4 +1,4 @@
-import { lstatSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, statSync } from "node:fs";
+import { lchownSync, lstatSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { flush, writeAtomic } from "../os/atomic-write.js";
 import { errorCode, unlessMissing } from "../util/errors.js";
@@ -11,6 +11,8 @@ export const KEY_FOLDERS = {
 } as const;
 export type KeyState = keyof typeof KEY_FOLDERS;
 export const KEY_STATES = Object.keys(KEY_FOLDERS) as KeyState[];
+/** These folders hold the site's decisions. The keys in the other two come back when their minions ask again. */
+export const DECIDED_STATES: readonly KeyState[] = ["accepted", "rejected"];
 
 /** Whether an id is safe as the name of one file in a folder. */
 export function isValidId(id: string): boolean {
@@ -42,7 +44,7 @@ export class KeyFolders {
     return join(this.folder(state), id);
   }
 
-  /** In no particular order. As in Salt 3008, a symbolic link is not a key. */
+  /** In no particular order. As in Salt 3008, a folder may be a symbolic link, but a key may not. */
   list(state: KeyState): string[] {
     const entries = unlessMissing(() => readdirSync(this.folder(state), { withFileTypes: true })) ?? [];
     return entries.filter((entry) => entry.isFile() && isKeyFileName(entry.name)).map((entry) => entry.name);
@@ -60,6 +62,10 @@ export class KeyFolders {
 
   move(from: KeyState, to: KeyState, id: string): void {
     const [source, target] = [this.path(from, id), this.path(to, id)];
+    if (mkdirSync(this.folder(to), { recursive: true, mode: 0o755 }) && process.geteuid?.() === 0) {
+      const { uid, gid } = statSync(this.folder(from));
+      lchownSync(this.folder(to), uid, gid);
+    }
     try {
       renameSync(source, target);
     } catch (error) {

@@ -7,9 +7,10 @@ import type { Logger } from "../observability/log.js";
 import { writeAtomic } from "../os/atomic-write.js";
 import { BrineError, unlessMissing } from "../util/errors.js";
 import { keyTypeOf, newPrivateKey, requireAlgorithms, type SigningAlgorithm } from "../wire/algorithms.js";
+import { verify } from "../wire/signatures.js";
 import { masterId } from "./drop-file.js";
 import { publicPem, readPrivateKey, signPublicPem, writeKeyPair } from "./key-pair.js";
-import { cleanPem } from "./pem.js";
+import { cleanPem, parsePublicKey } from "./pem.js";
 
 export interface MasterKey {
   readonly privateKey: KeyObject;
@@ -88,14 +89,29 @@ function refuseNewSigningKey(config: Config, path: string): void {
   throw new BrineError("MASTER_KEY_MISSING", `${path} is missing, yet ${evidence} exists`);
 }
 
+/** A bad signature does not stop the start: minions that do not verify it, or use another algorithm, still work. */
+function readStoredSignature({ salt }: Config, pem: string, log: Logger): string {
+  const { pki_dir, signing_algorithm } = salt;
+  const read = (path: string) => unlessMissing(() => cleanPem(readFileSync(path, "utf8")));
+  const path = join(pki_dir, salt.master_pubkey_signature);
+  const stored = read(path);
+  if (stored === undefined) {
+    throw new BrineError("PUBKEY_SIGNATURE_MISSING", `master_use_pubkey_signature is on, but ${path} is missing`);
+  }
+  const signer = parsePublicKey(read(join(pki_dir, `${salt.master_sign_key_name}.pub`)) ?? "");
+  if (signer && !verify(signer, Buffer.from(pem), Buffer.from(stored, "base64"), signing_algorithm)) {
+    const facts = { path, signing_algorithm, remedy: "Remove the file, and run: brine-key --gen-signature" };
+    log.error(facts, "the stored signature of master.pub does not verify, so minions that check it cannot sign in");
+  }
+  return stored;
+}
+
 function signatureSource(config: Config, pem: string, log: Logger): MasterKey["publicPemSignature"] {
   const { salt } = config;
   if (!salt.master_sign_pubkey) return () => undefined;
   if (salt.master_use_pubkey_signature) {
-    const path = join(salt.pki_dir, salt.master_pubkey_signature);
-    const stored = unlessMissing(() => readFileSync(path, "utf8"));
-    if (stored !== undefined) return () => Promise.resolve(cleanPem(stored));
-    throw new BrineError("PUBKEY_SIGNATURE_MISSING", `master_use_pubkey_signature is on, but ${path} is missing`);
+    const stored = readStoredSignature(config, pem, log);
+    return () => Promise.resolve(stored);
   }
   const path = join(salt.pki_dir, `${salt.master_sign_key_name}.pem`);
   const isNew = !lstatSync(path, { throwIfNoEntry: false });

@@ -6,7 +6,7 @@ import { AcceptedKey } from "./accepted-key.js";
 import { Flusher } from "./flusher.js";
 import { FolderGuard } from "./folder-guard.js";
 import { unreadableFolder } from "./folder-identity.js";
-import { isKeyFileName, KEY_STATES, KeyFolders, type KeyState } from "./folders.js";
+import { DECIDED_STATES, isKeyFileName, KEY_STATES, KeyFolders, type KeyState } from "./folders.js";
 import { cleanPem } from "./pem.js";
 
 /** The order in which Salt decides, for an id that is in more than one folder. */
@@ -30,7 +30,7 @@ interface KeyEvents {
   removed: [id: string];
   /** The files of this id may have changed. */
   touched: [id: string];
-  /** Other folders have taken the place of the key folders. What they hold or lack is nobody's decision. */
+  /** A key folder has been replaced. What the new one holds or lacks is nobody's decision. */
   replaced: [];
   /** The folders have been read for the first time. */
   loaded: [];
@@ -72,7 +72,7 @@ export class MinionKeys extends EventEmitter<KeyEvents> {
     this.guard = new FolderGuard(cachedir, this.folders, {
       known: (state) => this.#ids[state],
       matches: (state, id) => state !== "accepted" || this.#read(state, id)?.pem === this.#keys.get(id)?.pem,
-      notified: (state, id) => this.#notified(state, id),
+      notified: (id) => this.#tryTouch(id),
     });
     this.#log = log;
     this.#warn = throttled(log, "error");
@@ -229,11 +229,10 @@ export class MinionKeys extends EventEmitter<KeyEvents> {
     const troubleBefore = this.#trouble;
     try {
       const { modified, replaced } = this.guard.inspect(changedIds);
-      if (replaced) this.emit("replaced");
-      if (replaced || !this.loaded) this.#load();
-      const differing = (["accepted", "rejected"] as const)
-        .filter((state) => troubleBefore || modified.includes(state))
-        .flatMap((state) => this.#differing(state));
+      if (replaced.length > 0) this.emit("replaced");
+      if (!this.loaded || replaced.some((state) => DECIDED_STATES.includes(state))) this.#load();
+      else if (replaced.length > 0) this.#reloadUndecided(replaced);
+      const differing = (troubleBefore ? DECIDED_STATES : modified).flatMap((state) => this.#differing(state));
       this.#trouble = undefined;
       for (const id of differing) this.#tryTouch(id);
     } catch (error) {
@@ -271,6 +270,12 @@ export class MinionKeys extends EventEmitter<KeyEvents> {
     this.emit("loaded");
   }
 
+  #reloadUndecided(states: KeyState[]): void {
+    this.#watch();
+    for (const state of states) this.#ids[state].clear();
+    void this.#rescan();
+  }
+
   /** Reads every key again, a few at a time. */
   #rescan(): Promise<void> {
     this.#scan ??= this.#readAll()
@@ -290,12 +295,6 @@ export class MinionKeys extends EventEmitter<KeyEvents> {
       if (this.#timers.length === 0) return;
       this.#tryTouch(id);
     }
-  }
-
-  #notified(state: KeyState, id: string): void {
-    this.#tryTouch(id);
-    // People clear a flood of such keys by removing their folder and making it again.
-    if (this.#trouble && (state === "pending" || state === "denied")) this.#ids[state].delete(id);
   }
 
   #touch(id: string): void {

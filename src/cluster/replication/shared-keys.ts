@@ -16,6 +16,9 @@ const UPKEEP_MS = 1000;
 const MAX_RECORD_BYTES = 64 * 1024;
 const NOTHING: KeyRecord = {};
 
+/** The ids whose files a join changed, although no member had changed their keys meanwhile. */
+type Overruled = Record<"setAside" | "writtenBack", string[]>;
+
 /** Keeps this member's key folders and the cluster's state equal, whichever of them changes. */
 export class SharedKeys {
   readonly changes: Condition;
@@ -83,11 +86,11 @@ export class SharedKeys {
     const [state, keys] = [this.#state, this.#keys];
     const { ended } = this.#connection;
     this.#mark = new KeyMark(this.#pkiDir, keys.guard.identity, state);
-    const setAside: string[] = [];
+    const overruled: Overruled = { setAside: [], writtenBack: [] };
     const waiting = new Set([...keys.allIds(), ...state.keys.keys()]);
     const settle = (id: string): void => {
       if (ended.aborted) return;
-      const settled = !waiting.delete(id) || this.#guarded(() => void (this.#settleBase(id) && setAside.push(id)));
+      const settled = !waiting.delete(id) || this.#guarded(() => this.#settleBase(id, overruled));
       if (settled) this.#bringUpToDate(id);
       else this.#connection.abandon(keys.trouble?.message ?? `a key file in ${this.#pkiDir} cannot be read`);
     };
@@ -95,18 +98,24 @@ export class SharedKeys {
       if (!waiting.has(id)) this.#noteTouch(id);
     };
     state.on("key", ({ id }) => settle(id));
-    const startOver = (): void => this.#connection.abandon("the key folders were replaced by a copy");
+    const startOver = (): void => this.#connection.abandon("a key folder was replaced");
     keys.on("touched", noteTouch).on("replaced", startOver);
     ended.addEventListener("abort", () => keys.off("touched", noteTouch).off("replaced", startOver), { once: true });
     await inTimeSlices(each(waiting, settle), ended);
-    if (setAside.length > 0) {
-      const facts = {
-        count: setAside.length,
-        ids: setAside.slice(0, 20),
-        folder: join(this.#pkiDir, SET_ASIDE_FOLDER),
-      };
-      this.#connection.log.warn(facts, "set aside keys that were accepted here and are not accepted in the cluster");
-    }
+    const report = (ids: string[], folder: string, message: string): void => {
+      if (ids.length > 0) this.#connection.log.warn({ count: ids.length, ids: ids.slice(0, 20), folder }, message);
+    };
+    const setAsideIn = join(this.#pkiDir, SET_ASIDE_FOLDER);
+    report(
+      overruled.setAside,
+      setAsideIn,
+      "set aside keys that were accepted here and are not accepted in the cluster",
+    );
+    report(
+      overruled.writtenBack,
+      keys.folders.folder("accepted"),
+      "wrote back accepted keys that a replaced folder lacked",
+    );
     void this.#sendAll();
     void this.#keepUp();
     await this.changes.until(() => this.allSent);
@@ -120,8 +129,8 @@ export class SharedKeys {
     if (!this.trouble && !this.#connection.ended.aborted) this.#guarded(() => this.#mark.save(cursor));
   }
 
-  /** Decides which side has news about an id after an absence. True if an accepted key is set aside. */
-  #settleBase(id: string): boolean {
+  /** Decides which side has news about an id after an absence. */
+  #settleBase(id: string, overruled: Overruled): void {
     const mark = this.#mark;
     const here = readRecord(this.#keys, id);
     const entry = this.#state.keys.get(id);
@@ -130,7 +139,7 @@ export class SharedKeys {
     if (mark.standing === "founder" && !entry?.revoked) {
       this.#brought.add(id);
       if (pem === undefined && mark.wasRevoked(id, acceptedPem(shared))) this.#base.set(id, shared);
-      return false;
+      return;
     }
     const knowsNothing = mark.standing === "newcomer" || mark.isCopy;
     const changedSince = (seq = 0): boolean => knowsNothing || seq > mark.cursor;
@@ -138,11 +147,13 @@ export class SharedKeys {
     const isCopy = pem !== undefined && (entry ? entry.revoked?.pem === pem : !this.#addedSinceMark(id));
     const key = changedSince(entry?.keyAt) || isCopy ? here.key : shared.key;
     this.#base.set(id, { key, denied: changedSince(entry?.seq) ? here.denied : shared.denied });
+    const wasHere = entry && acceptedPem(shared) !== undefined && entry.keyAt <= mark.cursor;
+    if (mark.isCopy && wasHere && pem === undefined) overruled.writtenBack.push(id);
     const isUnexplained = knowsNothing || (isCopy && !changedSince(entry?.keyAt));
-    if (pem === undefined || sameKey(here.key, shared.key) || !isUnexplained) return false;
+    if (pem === undefined || sameKey(here.key, shared.key) || !isUnexplained) return;
     mkdirSync(join(this.#pkiDir, SET_ASIDE_FOLDER), { recursive: true });
     writeAtomic(join(this.#pkiDir, SET_ASIDE_FOLDER, id), pem);
-    return true;
+    overruled.setAside.push(id);
   }
 
   #addedSinceMark(id: string): boolean {
