@@ -1,5 +1,6 @@
 import { rmSync } from "node:fs";
 import t from "tap";
+import { rotations } from "../keys/helpers.js";
 import { createSite, eventually } from "../support/index.js";
 import { answeredBy } from "./helpers.js";
 
@@ -10,6 +11,16 @@ t.test("20 dead keys of 500, deleted one by one between pings, cost the others f
   await eventually(async () => (await site.metric("brine_subscribers")) === fleet.length);
   const [deleted, kept] = [fleet.slice(0, 20), fleet.slice(20)];
   for (const minion of deleted) minion.subscription.close();
+  // Not `signIns`, which also counts the requests that a minion on a slow host gave up on and sent again.
+  const answers = kept.map(({ session }) => {
+    const [outcomes, signIn] = [new Set(), session.signIn.bind(session)];
+    session.signIn = async () => {
+      const outcome = await signIn();
+      outcomes.add(outcome);
+      return outcome;
+    };
+    return outcomes;
+  });
   const sample = kept.slice(0, 5);
   const pingSample = { tgt: sample.map(({ id }) => id), tgt_type: "list" };
 
@@ -21,8 +32,8 @@ t.test("20 dead keys of 500, deleted one by one between pings, cost the others f
   await answeredBy(site, kept);
 
   for (const minion of deleted) await t.rejects(minion.ask({ cmd: "_file_envs" }), minion.id);
-  const mostSignIns = Math.max(...kept.map(({ signIns }) => signIns));
-  t.equal(mostSignIns, 2, "the key rotated once");
+  t.equal(rotations(site), 1, "the key rotated once");
+  t.same(new Set(answers.map(({ size }) => size)), new Set([1]), "each minion fetched the key once");
   t.same(
     kept.flatMap(({ errors }) => errors),
     [],
