@@ -11,12 +11,12 @@ t.jobs = 2;
 /** So long that only a job can cause the later rotations. */
 const brine = { keys: { rotation_gap_seconds: 600 } };
 
-/** Minions sign in at `home`, keys are changed at `desk`, and jobs are published at `caller`. */
-async function removals(t, { home, desk, caller }) {
-  const sites = new Set([home, desk, caller]);
+/** Minions sign in at `home`, keys are changed at `admin`, and jobs are published at `caller`. */
+async function removals(t, { home, admin, caller }) {
+  const sites = new Set([home, admin, caller]);
   const accept = async (...ids) => {
-    for (const id of ids) desk.write(`pki/minions_pre/${id}`, (await sharedKeyPair()).publicKey);
-    await desk.run("brine-key", ["-Ay"]);
+    for (const id of ids) admin.write(`pki/minions_pre/${id}`, (await sharedKeyPair()).publicKey);
+    await admin.run("brine-key", ["-Ay"]);
   };
   await accept("stays", "dead1", "dead2", "a", "b", "c", "d", "e");
   const stays = await home.startSimulated("stays", { accept: false });
@@ -26,9 +26,9 @@ async function removals(t, { home, desk, caller }) {
   await signIn("dead2");
 
   const ways = {
-    a: ["brine-key -d", () => desk.run("brine-key", ["-y", "-d", "a"])],
-    b: ["brine-key -r", () => desk.run("brine-key", ["-y", "-r", "b", "--include-accepted"])],
-    c: ["stock salt-key -d", () => desk.runStock(NEWEST, "salt-key", ["-y", "-d", "c"]), withoutSalt],
+    a: ["brine-key -d", () => admin.run("brine-key", ["-y", "-d", "a"])],
+    b: ["brine-key -r", () => admin.run("brine-key", ["-y", "-r", "b", "--include-accepted"])],
+    c: ["stock salt-key -d", () => admin.runStock(NEWEST, "salt-key", ["-y", "-d", "c"]), withoutSalt],
     d: ["revoke_auth", (minion) => minion.ask({ cmd: "revoke_auth" })],
   };
   for (const [id, [name, remove, skip]] of Object.entries(ways)) {
@@ -45,9 +45,9 @@ async function removals(t, { home, desk, caller }) {
 
   await t.test("keys that were not given the current AES key cost no rotation", async (t) => {
     const before = rotations(...sites);
-    await desk.run("brine-key", ["-y", "-d", "dead1"]);
+    await admin.run("brine-key", ["-y", "-d", "dead1"]);
     await answeredBy(caller, [stays]);
-    if (!withoutSalt) await desk.runStock(NEWEST, "salt-key", ["-y", "-d", "dead2"]);
+    if (!withoutSalt) await admin.runStock(NEWEST, "salt-key", ["-y", "-d", "dead2"]);
     await answeredBy(caller, [stays]);
     t.equal(rotations(...sites), before);
   });
@@ -77,7 +77,7 @@ async function removals(t, { home, desk, caller }) {
 t.test("removing a key on a lone master", async (t) => {
   const site = await createSite(t, { brine });
   await site.startBrine();
-  await removals(t, { home: site, desk: site, caller: site });
+  await removals(t, { home: site, admin: site, caller: site });
 
   await t.test("a file that is removed by hand counts too", async (t) => {
     const removed = await site.startSimulated("byhand", { subscribe: false });
@@ -88,9 +88,45 @@ t.test("removing a key on a lone master", async (t) => {
   });
 });
 
+t.test("jobs that wait for a rotation are under the limits of the publish queue", async (t) => {
+  const site = await createSite(t, {
+    brine: { ...brine, publish: { hold_seconds: 0, queue_length: 1, expire_seconds: 1 } },
+  });
+  const ids = Array.from({ length: 60 }, (_, index) => `slow${index}`);
+  for (const id of ids) site.acceptKey(id, (await sharedKeyPair()).publicKey);
+  await site.startBrine();
+  const bus = await site.listen();
+  const signIn = (id) => site.startSimulated(id, { subscribe: false });
+  const removed = await signIn("removed");
+  await removed.ask({ cmd: "_file_envs" });
+  await site.publish();
+  // While one minion after another fetches the key of that job, the next rotation has to wait.
+  const fetchNext = async () => void (await signIn(ids.pop()));
+  await fetchNext();
+  await removed.ask({ cmd: "revoke_auth" });
+  await fetchNext();
+  const undelivered = async () => {
+    const jid = await site.publish().then(
+      (reply) => reply.jid,
+      (refusal) => /\d{20}/.exec(refusal.message)[0],
+    );
+    return bus.waitFor(`salt/job/${jid}/undelivered`);
+  };
+  const reports = Promise.all([undelivered(), undelivered()]);
+  const soon = () => new Promise((resolve) => setTimeout(resolve, 250));
+  while (!(await Promise.race([reports, soon()]))) await fetchNext();
+  const outcomes = (await reports).map(({ data }) => data).sort((a, b) => a.reason.localeCompare(b.reason));
+  const detail = /the AES key is being replaced/;
+  t.match(outcomes, [
+    { reason: "expired", detail },
+    { reason: "queue-full", detail },
+  ]);
+  t.equal(rotations(site), 0);
+});
+
 t.test("removing a key in a cluster", { skip: withoutNats }, async (t) => {
-  const [home, desk, caller] = await startAll(await smallCluster(t, 3, { brine }));
-  await removals(t, { home, desk, caller });
+  const [home, admin, caller] = await startAll(await smallCluster(t, 3, { brine }));
+  await removals(t, { home, admin, caller });
 });
 
 t.test("key changes reach the disk", { skip: without("strace") }, async (t) => {

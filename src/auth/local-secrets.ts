@@ -2,10 +2,11 @@ import type { Config } from "../config/config.js";
 import type { AcceptedKey, MinionKeys } from "../keys/minion-keys.js";
 import { type Logger, type ThrottledLog, throttled } from "../observability/log.js";
 import { StateFile } from "../os/state-file.js";
+import type { PublishPort } from "../transport/publish/port.js";
 import { Crypticle, isKeyString, newKeyString } from "../wire/crypticle.js";
 import { KeyHolders } from "./key-holders.js";
 import type { KnownMinions } from "./known-minions.js";
-import type { Secrets } from "./secrets.js";
+import { REPLACING_KEY, type Secrets } from "./secrets.js";
 import { SessionFiles } from "./session-files.js";
 
 /** Serials follow the clock in microseconds, so this is one flush to disk in ten minutes. */
@@ -27,6 +28,7 @@ interface Parts {
   log: Logger;
   keys: MinionKeys;
   known: KnownMinions;
+  publisher: Pick<PublishPort, "pauseFor">;
   onRotation(): void;
 }
 
@@ -38,7 +40,7 @@ export class LocalSecrets implements Secrets {
   #holders: KeyHolders;
   /** The shared key must not seal another job. */
   #rotationDue = false;
-  readonly #waitingJobs: (() => void)[] = [];
+  #unsentJobs = 0;
   readonly #file: StateFile<Stored>;
   readonly #sessions: SessionFiles;
   readonly #warn: ThrottledLog;
@@ -86,14 +88,16 @@ export class LocalSecrets implements Secrets {
   }
 
   get holdsJobs(): boolean {
-    return this.#waitingJobs.length > 0;
+    return this.#rotationDue && this.#unsentJobs > 0;
   }
 
-  /** Calls `send` once no removed minion holds the shared key, which is mostly at once. Jobs keep their order. */
-  whenFitForJob<T>(send: () => Promise<T>): Promise<T> {
-    const sent = new Promise<T>((resolve) => this.#waitingJobs.push(() => resolve(send())));
+  /** A job brings a due rotation forward. Until then it waits in the publisher's queue, under that queue's limits. */
+  sendJob<T>(send: () => Promise<T>): Promise<T> {
+    this.#unsentJobs += 1;
     this.#review();
-    return sent;
+    return send().finally(() => {
+      this.#unsentJobs -= 1;
+    });
   }
 
   grant(key: AcceptedKey): Crypticle {
@@ -123,21 +127,19 @@ export class LocalSecrets implements Secrets {
     this.#rotationDue = true;
     this.#review();
     if (!this.#rotationDue) return;
+    this.#parts.publisher.pauseFor(REPLACING_KEY);
     this.#stored.rotationDue = true;
     if (!this.#save(this.#stored)) this.#forgetOnDisk();
   }
 
-  /** The publish port is closed by now, so the jobs that still wait are reported. */
   stop(): void {
     clearInterval(this.#timer);
-    for (const send of this.#waitingJobs.splice(0)) send();
   }
 
   #review(): void {
     const { fetching, inGap } = this.#holders;
     if (!fetching && this.#rotationDue && (this.holdsJobs || !inGap)) this.#rotate("a key was removed");
     else if (!fetching && this.#expired(this.#stored)) this.#rotate("publish_session has passed");
-    if (!this.#rotationDue) for (const send of this.#waitingJobs.splice(0)) send();
   }
 
   #reasonToDistrust(found: Stored | "missing" | "damaged", keysRemoved: boolean): string | undefined {
@@ -172,6 +174,7 @@ export class LocalSecrets implements Secrets {
     this.shared = new Crypticle(this.#stored.key);
     this.#holders = this.#holders.next(this.#parts.keys.acceptedIds);
     this.#rotationDue = false;
+    this.#parts.publisher.pauseFor(undefined);
     if (this.#reserveSerials()) return;
     // A key that is not on disk cannot come back after a restart, so its serials need no reservation.
     this.#stored.serialCeiling = this.#lastSerial + SERIALS_RESERVED;

@@ -45,7 +45,7 @@ export class Lone implements Role {
   async send(job: OutgoingJob): Promise<Undelivered | undefined> {
     catchUpOnKeys(this.#parts, this.secrets);
     const send = () => sendToSubscribers(this.#parts, job, this.secrets, () => this.secrets.nextSerial());
-    const delivery = await this.secrets.whenFitForJob(send);
+    const delivery = await this.secrets.sendJob(send);
     if (delivery.sent) return undefined;
     reportUndelivered(this.#parts.bus, job.jid, delivery);
     return delivery;

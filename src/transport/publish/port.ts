@@ -12,6 +12,8 @@ export interface PublishPort {
   readonly expectedSubscribers: number;
   /** Resolves when the publication has left the port, or never will. */
   submit(publication: Publication): Promise<Delivery>;
+  /** Keeps publications in the queue, under its limits, until this is called with `undefined`. */
+  pauseFor(reason: string | undefined): void;
   /** Takes a fresh look at who is connected. */
   subscribers(): Promise<readonly Subscriber[]>;
   /** Sends what can be sent at once, then closes every subscriber's connection and awaits none of them back. */

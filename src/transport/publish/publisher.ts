@@ -57,7 +57,11 @@ export class Publisher
       maxLength: brine.publish.queue_length,
       maxBytes: brine.publish.backlog_bytes,
       maxWaitMs: brine.publish.expire_seconds * 1000,
-      whyWaiting: () => this.unreadyReason ?? this.holdReason ?? "publications came faster than they could be sent",
+      whyWaiting: () =>
+        this.unreadyReason ??
+        this.holdReason ??
+        this.#queue.pauseReason ??
+        "publications came faster than they could be sent",
     });
     this.roster = new Roster({
       port: salt.publish_port,
@@ -142,6 +146,12 @@ export class Publisher
   stop(): Promise<void> {
     this.#stopping ??= this.#stop();
     return this.#stopping;
+  }
+
+  pauseFor(reason: string | undefined): void {
+    this.#queue.pauseReason = reason;
+    // Not at once, since sealing a publication can lead here.
+    queueMicrotask(() => this.#release());
   }
 
   dropSubscribers(): Promise<void> {
@@ -280,13 +290,13 @@ export class Publisher
   }
 
   #release(): void {
-    if (this.#releasing || this.#holding || this.#queue.length === 0) return;
+    if (this.#releasing || this.#holding || this.#queue.pauseReason || this.#queue.length === 0) return;
     this.#releasing = this.#releaseAll();
   }
 
   async #releaseAll(): Promise<void> {
     do await releaseBatch(this.#queue, this.#run as WatchedDaemon, this.#options.config);
-    while (!this.#holding && this.#queue.length > 0);
+    while (!this.#holding && !this.#queue.pauseReason && this.#queue.length > 0);
     this.#releasing = undefined;
   }
 }

@@ -34,6 +34,8 @@ interface QueueOptions {
 
 /** Publications that no daemon has been given yet, oldest first. */
 export class PublicationQueue<P extends Pick<Publication, "sizeBytes"> = Publication> {
+  /** While this is set, nothing may be sealed. */
+  pauseReason: string | undefined;
   readonly #options: QueueOptions;
   readonly #waiting: Waiting<P>[] = [];
   #bytes = 0;

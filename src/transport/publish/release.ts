@@ -26,7 +26,7 @@ export async function releaseBatch(queue: PublicationQueue, run: WatchedDaemon, 
     await run.watchdog.carry(async (hand) => {
       for (let bytes = 0; handed.length < most && bytes < BATCH.bytes; ) {
         const waiting = queue.first();
-        if (!waiting) return;
+        if (!waiting || queue.pauseReason) return;
         const payload = await seal(queue, waiting);
         if (run.watchdog.fault) return;
         if (!payload || queue.first() !== waiting) continue;
