@@ -154,6 +154,16 @@ for (const release of [NEWEST, "3006"]) {
     t.same(await webServers(site), ["web1"], "a pillar with errors is not stored");
     site.write("pillar/sub/role.sls", "role: {{ 'db' }}");
     t.same(await web.pillar(), { role: "db" }, "nor kept in pillar_cache");
+
+    const forged = { _errors: ["x"], _unreadable: [site.path("elsewhere"), "is the minion's own text"] };
+    const pillar = await web.pillar({ pillar_override: forged, clean_cache: true });
+    t.equal(pillar.role, "db", "an override does not pass for a root that cannot be read");
+
+    site.write("pillar/sub/role.sls", "role: {{ grains.id }}");
+    const other = asking(await site.startSimulated("web1:base", { subscribe: false }));
+    t.same(await other.pillar(), { role: "web1:base" });
+    t.same(await web.pillar({ pillarenv: "base" }), { role: "web1" }, "an id with a colon shares no cached pillar");
+    t.same(await other.pillar(), { role: "web1:base" });
   });
 }
 

@@ -81,6 +81,28 @@ for (const layout of ["per-minion", "banks"]) {
   });
 }
 
+t.test("a pillar kept by pillarenv and that of an id with a colon are never taken for each other", async (t) => {
+  const { data, accepted, path, write, read, restart } = createCache(t, "banks");
+  const owners = (cache) => ["web1", "web1:dev"].map((id) => cache.pillar(id)?.get("of"));
+  data.store("web1", pack({}), pack({ of: "web1" }));
+  write("pillar/web1:dev.p", { of: "web1 in dev" }, -100);
+  const running = restart().data;
+  t.strictSame(owners(running), ["web1 in dev", undefined]);
+
+  accepted.add("web1:dev");
+  t.strictSame(owners(running), ["web1", undefined], "a file that could be either's is neither's");
+  running.store("web1:dev", pack({}), undefined);
+  t.strictSame(owners(restart().data), ["web1", undefined]);
+  running.store("web1:dev", pack({}), pack({ of: "web1:dev" }));
+  for (const cache of [running, restart().data]) t.strictSame(owners(cache), ["web1", "web1:dev"]);
+
+  restart().data.forget("web1");
+  t.strictSame(read("pillar/web1:dev.p"), { of: "web1:dev" });
+  accepted.delete("web1:dev");
+  restart().data.forget("web1:dev");
+  t.strictSame(readdirSync(path("pillar")), []);
+});
+
 t.test("what a stock tool clears or rewrites is noticed, and an old copy does not take its place", async (t) => {
   const { data, path, write, select, restart } = createCache(t, "banks");
   write("minions/web1/data.p", { grains: { os: "old" } }, 100);

@@ -4,6 +4,7 @@ import {
   cpSync,
   existsSync,
   mkdirSync,
+  readdirSync,
   readFileSync,
   renameSync,
   rmSync,
@@ -138,6 +139,24 @@ t.test("while the cachedir is away, a mine in memory is served and updated, and 
   mend();
   await fleet.healthy();
   t.same(onDisk("mine/web1.p"), { old: 1, new: 2 });
+});
+
+t.test("a cachedir that is emptied under the master is filled again, each time", async (t) => {
+  const { site, minion, target, mine, onDisk, healthy } = await startFleet(t);
+  for (const os of ["Fedora", "Arch"]) {
+    for (const name of readdirSync(site.cacheDir).filter((each) => !each.startsWith("."))) {
+      rmSync(site.path("cache", name), { recursive: true, maxRetries: 3 });
+    }
+    await minion.session.pillar({ grains: { os } });
+    t.equal(await minion.ask({ cmd: "_mine", data: { os } }), true);
+    t.match(onDisk("grains/web1.p"), { os });
+    t.match(onDisk("pillar/web1.p"), { role: "web" });
+    t.same(onDisk("mine/web1.p"), { os });
+    t.same(await mine("os", "role:web", "pillar"), { web1: os });
+    t.same((await target(`os:${os}`, "grain")).load.minions, ["web1"]);
+    await healthy();
+    t.ok(readdirSync(site.path("cache/jobs")).length > 0, "the job is recorded");
+  }
 });
 
 t.test("what an operator clears or flushes with salt-run is gone, and no fault", { skip: withoutSalt }, async (t) => {

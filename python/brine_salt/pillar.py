@@ -46,13 +46,14 @@ class Pillars:
         self._keep_errors_out_of_cache()
 
     def compile(self, minion: str, load: Load) -> Any:
+        """Gives the pillar, or `[path, problem]` if a root cannot be read: a minion can put any key in a pillar."""
         self._wait_seconds = load["brine"]["wait_seconds"]
         self._unreadable = None
         self._is_outermost = True
         try:
             return self._compile(minion, load)
         except _FailedPillarError as failed:
-            return failed.pillar
+            return [error.path, error.problem] if (error := self._unreadable) else failed.pillar
         finally:
             self._wait_seconds = None
             self._is_outermost = False
@@ -62,7 +63,7 @@ class Pillars:
         opts = {**self._opts, "pillar_roots": load["brine"]["roots"] or self._opts["pillar_roots"]}
         arguments = (opts, {**load["grains"], "id": minion}, minion, load.get("saltenv", load.get("env")))
         request = {name: load.get(name) for name in ("ext", "pillarenv", "pillar_override", "extra_minion_data")}
-        if opts["pillar_cache"]:
+        if opts["pillar_cache"] and not load["brine"].get("bypass_cache"):
             return salt.pillar.get_pillar(*arguments, **request, clean_cache=load.get("clean_cache")).compile_pillar()
         # On 3008 `get_pillar` would also write the minion data cache, which is the master's to write.
         return salt.pillar.Pillar(*arguments, **request).compile_pillar()
@@ -91,9 +92,7 @@ class Pillars:
             # git_pillar and templates compile pillars within this one.
             is_outermost, self._is_outermost = self._is_outermost, False
             pillar = compile_pillar(compiler, *args, **kwargs)
-            if is_outermost and (error := self._unreadable):
-                raise _FailedPillarError({"_errors": [str(error)], "_unreadable": [error.path, error.problem]})
-            if is_outermost and "_errors" in pillar:
+            if is_outermost and (self._unreadable or "_errors" in pillar):
                 raise _FailedPillarError(pillar)
             return pillar
 

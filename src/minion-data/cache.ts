@@ -17,6 +17,14 @@ export type MinionDataChange =
   | { kind: "resources"; id: string; record: Buffer }
   | { kind: "forget"; id: string };
 
+interface Options {
+  cachedir: string;
+  layout: Layout;
+  log: Logger;
+  /** Whether a minion of this id is accepted. */
+  hasKey(id: string): boolean;
+}
+
 const BANKS = ["grains", "pillar", "mine"] as const;
 
 /** What the master knows about each minion: grains, pillar, mine and resources. Reads may throw `CacheUnreadable`. */
@@ -28,9 +36,9 @@ export class MinionDataCache {
   readonly #listeners: ((change: MinionDataChange) => void)[] = [];
   #folderFault: string | undefined;
 
-  constructor({ cachedir, layout, log }: { cachedir: string; layout: Layout; log: Logger }) {
+  constructor({ cachedir, layout, log, hasKey }: Options) {
     this.#warn = throttled(log);
-    this.#files = new CacheFiles(cachedir, layout);
+    this.#files = new CacheFiles(cachedir, layout, hasKey);
     this.resources = new Resources(cachedir, this.#files, this.#warn);
     const bank = (name: BankName) => new Bank(name, this.#files, this.#warn);
     this.#banks = { grains: bank("grains"), pillar: bank("pillar"), mine: bank("mine") };
@@ -114,7 +122,8 @@ export class MinionDataCache {
     } else if (change.kind === "resources") {
       resources.replace(id, change.record);
     } else {
-      for (const bank of BANKS) {
+      // The grains go last, since they show whose pillar a file is.
+      for (const bank of BANKS.toReversed()) {
         banks[bank].change(id, undefined, () => {
           // A removal that is tried again must not take what the minion has sent since.
           if (bank === "grains") files.removeFolder(id);

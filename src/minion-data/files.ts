@@ -15,6 +15,7 @@ const FOLDER_NAMES = ["grains", "pillar", "mine", "minions"];
 
 /** The state of the files that can hold one minion's part of a bank. */
 export interface BankStamp {
+  /** How many of the two layouts have one. */
   files: number;
   /** Changes when any of them is replaced. */
   version: number;
@@ -24,24 +25,26 @@ export interface BankStamp {
 
 /** The minion data cache on disk, as the stock tools read and change it. Ids must be valid. */
 export class CacheFiles {
-  /** `<id>:<pillarenv>.p`, which Salt 3008.0 to 3008.6 write. */
-  #pillarenvFiles: Map<string, Set<string>> | undefined;
+  /** By id, the keys `<id>:<pillarenv>` of the pillars that Salt 3008.0 to 3008.6 had written at the start. */
+  #pillarenvKeys: Map<string, string[]> | undefined;
+  readonly #hasKey: (id: string) => boolean;
   readonly #root: CacheFolder;
   readonly #folders: Map<string, CacheFolder>;
   readonly #cachedir: string;
   readonly #layout: Layout;
 
-  constructor(cachedir: string, layout: Layout) {
+  constructor(cachedir: string, layout: Layout, hasKey: (id: string) => boolean) {
+    this.#hasKey = hasKey;
     this.#cachedir = cachedir;
     this.#layout = layout;
-    this.#root = new CacheFolder(cachedir, (name) => FOLDER_NAMES.includes(name));
-    this.#folders = new Map(FOLDER_NAMES.map((name) => [name, new CacheFolder(`${cachedir}/${name}`)]));
+    this.#root = new CacheFolder(cachedir, "", (name) => FOLDER_NAMES.includes(name));
+    this.#folders = new Map(FOLDER_NAMES.map((name) => [name, new CacheFolder(cachedir, name)]));
   }
 
   /** Throws `CacheUnreadable` while a folder of the bank is away: its files would seem deleted, and new ones get lost. */
   verify(bank: BankName): void {
     this.#root.verify();
-    for (const name of [bank, "minions"]) if (this.#folders.get(name)?.verify()) this.#root.add(name);
+    for (const name of [bank, "minions"]) this.#root[this.#folders.get(name)?.verify() ? "add" : "delete"](name);
   }
 
   /** Stops waiting for the folders that `wasFlushed` picks by name. */
@@ -67,7 +70,7 @@ export class CacheFiles {
       const stats = unlessMissing(() => statSync(path, { throwIfNoEntry: false }));
       if (!stats) continue;
       if (!stats.isFile()) throw Object.assign(new Error(`${path} is not a file`), { code: "EISDIR", path });
-      stamp.files += 1;
+      if (path === this.#path("banks", bank, id) || path === this.#path("per-minion", bank, id)) stamp.files += 1;
       stamp.version += stats.mtimeMs + stats.size + (stats.ino % 2 ** 32);
       if (stats.mtimeMs <= newestMs) continue;
       newestMs = stats.mtimeMs;
@@ -97,6 +100,8 @@ export class CacheFiles {
         this.write(path, pack({ grains: new Raw(grains), pillar: kept ? new Raw(kept) : {} }));
         continue;
       }
+      // With grains beside it, another minion's file of this name would pass for this one's pillar.
+      if (this.#pillarOwner(id) !== id) this.#unlink(this.#path(layout, "pillar", id));
       this.write(path, grains);
       if (pillar) this.write(this.#path(layout, "pillar", id), pillar);
     }
@@ -107,11 +112,7 @@ export class CacheFiles {
   }
 
   remove(bank: BankName, id: string): void {
-    for (const path of this.#paths(bank, id)) {
-      unlessMissing(() => rmSync(path));
-      if (path !== this.#path("per-minion", bank, id)) this.#note(path, "delete");
-    }
-    if (bank === "pillar") this.#pillarenvFiles?.delete(id);
+    for (const path of this.#paths(bank, id)) this.#unlink(path);
   }
 
   /** Also what the minion pushed with `cp.push`, as `salt-key` does. */
@@ -132,6 +133,12 @@ export class CacheFiles {
       write();
     }
     this.#note(path, "add");
+  }
+
+  #unlink(path: string): void {
+    unlessMissing(() => rmSync(path));
+    // A minion's folder in the older layout stays.
+    if (this.#locate(path)[0] !== "minions") this.#note(path, "delete");
   }
 
   #note(path: string, change: "add" | "delete"): void {
@@ -162,26 +169,44 @@ export class CacheFiles {
   }
 
   #paths(bank: BankName, id: string): string[] {
-    const paths = [this.#path("banks", bank, id), this.#path("per-minion", bank, id)];
-    if (this.#layout !== "banks") paths.reverse();
-    if (bank !== "pillar") return paths;
-    if (!this.#pillarenvFiles) {
+    const keys = bank === "pillar" ? this.#pillarKeys(id) : [id];
+    const [inBanks, perMinion] = [
+      keys.map((key) => this.#path("banks", bank, key)),
+      this.#path("per-minion", bank, id),
+    ];
+    return this.#layout === "banks" ? [...inBanks, perMinion] : [perMinion, ...inBanks];
+  }
+
+  #pillarKeys(id: string): string[] {
+    if (!this.#pillarenvKeys) {
       const names = unlessMissing(() => readdirSync(join(this.#cachedir, "pillar"))) ?? [];
-      this.#pillarenvFiles = new Map();
-      for (const name of names) this.#notePillarenvFile(name);
+      const index = new Map<string, string[]>();
+      for (const key of names.filter((name) => name.endsWith(".p")).map((name) => name.slice(0, -2))) {
+        for (const start of beforeColons(key)) index.set(start, [...(index.get(start) ?? []), key]);
+      }
+      this.#pillarenvKeys = index;
     }
-    return [...paths, ...(this.#pillarenvFiles.get(id) ?? [])];
+    return [id, ...(this.#pillarenvKeys.get(id) ?? [])].filter((key) => this.#pillarOwner(key) === id);
+  }
+
+  /**
+   * `pillar/a:b.p` is the pillar of the minion `a:b`, or that of `a` in the environment `b`. A minion's own pillar has
+   * its grains beside it. Otherwise the file belongs to the one minion that could have it, and to none if several could.
+   */
+  #pillarOwner(key: string): string | undefined {
+    const hasGrains = (layout: Layout, id: string) => existsSync(this.#path(layout, "grains", id));
+    if (!key.includes(":") || hasGrains("banks", key)) return key;
+    const isMinion = (id: string) => this.#hasKey(id) || hasGrains("banks", id) || hasGrains("per-minion", id);
+    const [owner = key, another] = [key, ...beforeColons(key)].filter(isMinion);
+    return another === undefined ? owner : undefined;
   }
 
   #path(layout: Layout, bank: BankName, key: string): string {
     if (layout === "banks") return `${this.#cachedir}/${bank}/${key}.p`;
     return `${this.#cachedir}/minions/${key}/${bank === "mine" ? "mine" : "data"}.p`;
   }
+}
 
-  #notePillarenvFile(name: string): void {
-    const id = /^(.+):[^:]+\.p$/s.exec(name)?.[1];
-    if (id === undefined || !this.#pillarenvFiles) return;
-    const paths = this.#pillarenvFiles.get(id) ?? new Set();
-    this.#pillarenvFiles.set(id, paths.add(`${this.#cachedir}/pillar/${name}`));
-  }
+function beforeColons(key: string): string[] {
+  return [...key.matchAll(/:/g)].map(({ index }) => key.slice(0, index));
 }

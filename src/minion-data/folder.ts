@@ -1,4 +1,4 @@
-import { existsSync, readdirSync, statSync } from "node:fs";
+import { existsSync, mkdirSync, readdirSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { BrineError, errorCode, errorMessage, unlessMissing } from "../util/errors.js";
 
@@ -23,17 +23,22 @@ export class CacheUnreadable extends BrineError {
 
 /**
  * Tells a file that was deleted from one that went away with its folder. Stock tools clear the cache file by file, so a
- * folder that is gone, or that gave way to one with less in it, was moved or unmounted.
+ * folder that is gone, or that gave way to one with less in it, was moved or unmounted. The exception is
+ * `rm -rf <cachedir>/*`, which shows in that Brine's own folder has gone too from a `cachedir` that is still the same.
  */
 export class CacheFolder {
   readonly #path: string;
   readonly #counts: (name: string) => boolean;
+  readonly #cachedir: string;
   #identity: string | undefined;
   #names = new Set<string>();
+  /** The identities of `cachedir` and of Brine's own folder when this folder was first seen. */
+  #seenWith: { cachedir: string | undefined; own: string } | undefined;
 
   /** `counts` picks the entries whose loss matters. */
-  constructor(path: string, counts: (name: string) => boolean = () => true) {
-    this.#path = path;
+  constructor(cachedir: string, name: string, counts: (name: string) => boolean = () => true) {
+    this.#cachedir = cachedir;
+    this.#path = name ? `${cachedir}/${name}` : cachedir;
     this.#counts = counts;
   }
 
@@ -63,17 +68,38 @@ export class CacheFolder {
   }
 
   #verify(): boolean {
-    // With the dot, it also fails for a folder that may not be entered.
-    const stats = unlessMissing(() => statSync(`${this.#path}/.`, { throwIfNoEntry: false }));
-    const identity = stats?.isDirectory() ? `${stats.dev} ${stats.ino}` : undefined;
-    if (identity !== undefined && identity === this.#identity) return true;
-    for (const name of this.#names) {
-      if (existsSync(join(this.#path, name))) continue;
+    const identity = identityOf(this.#path);
+    if (identity === undefined || identity !== this.#identity) {
+      if ([...this.#names].some((name) => !existsSync(join(this.#path, name)))) this.#requireCleared(identity);
+      this.#names = new Set(identity === undefined ? [] : readdirSync(this.#path).filter(this.#counts));
+      this.#identity = identity;
+      this.#seenWith = undefined;
+    }
+    if (identity === undefined) return false;
+    const own = this.#seenWith ? undefined : this.#ownIdentity();
+    if (own) this.#seenWith = { cachedir: identityOf(this.#cachedir), own };
+    return true;
+  }
+
+  #requireCleared(identity: string | undefined): void {
+    const seen = this.#seenWith;
+    if (!seen || seen.cachedir !== identityOf(this.#cachedir) || seen.own === this.#ownIdentity()) {
       const what = identity === undefined ? "is gone" : "was replaced by a folder that lacks some of its files";
       throw new CacheUnreadable(`${this.#path} ${what}; put it back, or restart the master to go on without it`);
     }
-    this.#names = new Set(identity === undefined ? [] : readdirSync(this.#path).filter(this.#counts));
-    this.#identity = identity;
-    return identity !== undefined;
+    // Without it, the next clearing could not be told from a move.
+    mkdirSync(`${this.#cachedir}/brine`, { recursive: true, mode: 0o700 });
   }
+
+  /** With the time of creation, since a folder that is made again at once often gets the same inode. */
+  #ownIdentity(): string | undefined {
+    const stats = unlessMissing(() => statSync(`${this.#cachedir}/brine`, { throwIfNoEntry: false }));
+    return stats && `${stats.ino} ${stats.birthtimeMs}`;
+  }
+}
+
+function identityOf(folder: string): string | undefined {
+  // With the dot, it also fails for a folder that may not be entered.
+  const stats = unlessMissing(() => statSync(`${folder}/.`, { throwIfNoEntry: false }));
+  return stats?.isDirectory() ? `${stats.dev} ${stats.ino}` : undefined;
 }

@@ -6,7 +6,7 @@ import type { MinionKeys } from "../keys/minion-keys.js";
 import type { MinionDataCache } from "../minion-data/cache.js";
 import type { Runtime } from "../observability/runtime.js";
 import { pyStr, pyTruthy } from "../python-compat/builtins.js";
-import { isDict } from "../python-compat/value.js";
+import { isDict, type Value } from "../python-compat/value.js";
 import type { MinionRequest } from "../transport/request/request.js";
 import { pack, Raw, unpack } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
@@ -22,6 +22,8 @@ import type { PillarOutcome, PillarRequest, PillarSettings } from "./types.js";
 
 const PROBLEM_INTERVAL_MS = 60_000;
 const MAX_PROBLEMS_PER_INTERVAL = 100;
+/** A worker answers `[path, problem]` in place of a pillar, which is a map, if it cannot read a root. */
+const MSGPACK_PAIR = 0x92;
 
 /** The way to `pillar_roots` that no hung mount can block; see roots/access.ts. */
 interface PillarRoots {
@@ -38,7 +40,7 @@ interface Parts extends Runtime {
   salt: SaltInstall | undefined;
   dialect: SaltDialect;
   delegate: SaltDelegate;
-  keys: Pick<MinionKeys, "accepted">;
+  keys: Pick<MinionKeys, "accepted" | "acceptedIds">;
   data: Pick<MinionDataCache, "store">;
   bus: Pick<EventBus, "fire">;
 }
@@ -152,15 +154,13 @@ export class PillarService {
     const environments = { saltenv: name(load.has("saltenv") ? "saltenv" : "env"), pillarenv: name("pillarenv") };
     const { mayHang } = await roots.run("pillarFolders", environments);
     const wait_seconds = mayHang ? this.#parts.config.brine.roots.timeout_seconds : null;
-    const call = load.toMap().set("brine", { wait_seconds, roots: roots.expanded(roots.settings.pillar.roots) });
+    const bypass_cache = this.#mayShareCacheKey(id);
+    const brine = { wait_seconds, bypass_cache, roots: roots.expanded(roots.settings.pillar.roots) };
+    const call = load.toMap().set("brine", brine);
     if (this.#suspect.delete(id)) call.set("clean_cache", true);
     const pillar = await salt(id, pack(call));
-    const [path, problem] =
-      withErrors(pillar)
-        ?.items("_unreadable")
-        ?.map(({ bytes }) => pyStr(unpack(bytes))) ?? [];
-    if (path && problem) {
-      const fault = new RootError(path, problem);
+    if (pillar[0] === MSGPACK_PAIR) {
+      const fault = new RootError(...((unpack(pillar) as Value[]).map(pyStr) as [string, string]));
       roots.onFault(fault);
       throw fault;
     }
@@ -170,6 +170,13 @@ export class PillarService {
     });
     this.#pillars.labels("salt").inc();
     return pillar;
+  }
+
+  /** 3008's `pillar_cache` files a pillar under `<id>:<pillarenv>`, which may also be another minion's id. */
+  #mayShareCacheKey(id: string): boolean {
+    const { config, dialect, keys } = this.#parts;
+    if (dialect.cacheLayout !== "banks" || !pyTruthy(config.raw.get("pillar_cache"))) return false;
+    return id.includes(":") || [...keys.acceptedIds].some((other) => other.startsWith(`${id}:`));
   }
 
   #failure(error: string): Buffer {
@@ -189,8 +196,9 @@ export class PillarService {
       dialect.cacheLayout === "banks" &&
       isBefore3008_7(salt) &&
       salt?.major === 3008 &&
-      pyTruthy(config.raw.get("pillar_cache"));
-    data.store(id, request.grains, isHeld && !isSalts && !withErrors(pillar) ? pillar : undefined);
+      pyTruthy(config.raw.get("pillar_cache")) &&
+      !this.#mayShareCacheKey(id);
+    data.store(id, request.grains, isHeld && !isSalts && !hasErrors(pillar) ? pillar : undefined);
     if (config.salt.minion_data_cache_events) bus.fire(`minion/refresh/${id}`, { "Minion data cache refresh": id });
   }
 
@@ -204,10 +212,9 @@ export class PillarService {
   }
 }
 
-/** A pillar's fields, if it has `_errors`. Few even hold that word, which is quicker to rule out. */
-function withErrors(pillar: Buffer): Fields | undefined {
-  const fields = pillar.includes("_errors") ? Fields.parse(pillar) : undefined;
-  return fields?.has("_errors") ? fields : undefined;
+/** Few pillars even hold the word `_errors`, which is quicker to rule out than to parse them. */
+function hasErrors(pillar: Buffer): boolean {
+  return pillar.includes("_errors") && Fields.parse(pillar)?.has("_errors") === true;
 }
 
 /** For a load that `whyRefused` has passed. */
