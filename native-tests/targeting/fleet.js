@@ -53,7 +53,7 @@ export function createFleet(t, { options = {}, layout = "banks", minions = MINIO
   const log = { warn: (facts, message) => warnings.push({ ...facts, message }) };
   const accepted = new Set(Object.keys(minions));
   const restart = () => {
-    const data = new MinionDataCache({ cachedir: settings.cachedir, layout, log });
+    const data = new MinionDataCache({ cachedir: settings.cachedir, layout, log, hasKey: (id) => accepted.has(id) });
     return { data, targets: new Targets({ config, accepted: () => accepted, data }) };
   };
   const { data, targets } = restart();

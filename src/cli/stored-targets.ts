@@ -1,4 +1,6 @@
 // What the master has stored about minions, read from disk as Salt's programs do, so that it need not be running.
+import { existsSync } from "node:fs";
+import { join } from "node:path";
 import { pino } from "pino";
 import { expandTarget, type Target } from "../client/target.js";
 import type { Config } from "../config/config.js";
@@ -13,7 +15,8 @@ import { warn } from "./exit.js";
 export function openStoredData(config: Config): MinionDataCache {
   const log = pino({ level: "warn" }, { write: (record) => warn(JSON.parse(record).msg) });
   const layout = saltDialect(config, findSalt(config)).cacheLayout;
-  return new MinionDataCache({ cachedir: config.salt.cachedir, layout, log });
+  const hasKey = (id: string) => existsSync(join(config.salt.pki_dir, "minions", id));
+  return new MinionDataCache({ cachedir: config.salt.cachedir, layout, log, hasKey });
 }
 
 export async function matchStored(config: Config, target: Target): Promise<string[]> {

@@ -43,7 +43,8 @@ export async function createCore(runtime: Runtime, salt: SaltInstall | undefined
   const jobCache = new JobCache(runtime);
   const bytesPerDay = config.brine.storage.minion_job_bytes;
   const quota = new CacheQuota({ keepSeconds: keep_jobs_seconds, bytesPerDay, cachedir, log });
-  const data = new MinionDataCache({ cachedir, layout: dialect.cacheLayout, log });
+  const hasKey = (id: string): boolean => keys.acceptedIds.has(id);
+  const data = new MinionDataCache({ cachedir, layout: dialect.cacheLayout, log, hasKey });
 
   const masterKey = loadMasterKey(config, log);
   const algorithms = new Algorithms(config, dialect, masterKey.privateKey);
