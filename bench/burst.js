@@ -9,7 +9,7 @@ import { PROJECT_DIR, RELEASES } from "../harness/salt-releases.js";
 import { benchSite, publisherFaults } from "./lib/masters.js";
 import { count, figure, machineLine, markdownTable, progress } from "./lib/report.js";
 
-const CROWD = join(PROJECT_DIR, "native-tests/publish/crowd.js");
+const CROWD = join(PROJECT_DIR, "harness/subscriber-crowd.js");
 const HOLD_MS = 2000;
 /** Long enough that a master which is only busy with the burst is not called stalled. */
 const PATIENCE_MS = 20_000;

@@ -1,7 +1,8 @@
 // npm run bench:growth: each kind of input at a large size and at ten times that, on a new master each time.
 
 import { sharedKeyPair } from "../harness/key-pairs.js";
-import { authLoad, clear, peakMemoryBytes, RawPeer } from "../native-tests/security/helpers.js";
+import { peakMemoryBytes } from "../harness/process-tree.js";
+import { authLoad, clear, RawPeer } from "../harness/raw-peer.js";
 import { benchSite } from "./lib/masters.js";
 import { measure, repeat } from "./lib/meter.js";
 import { Checklist, figure } from "./lib/report.js";

@@ -48,3 +48,7 @@ export function signal(pid, name) {
     if (error.code !== "ESRCH") throw error;
   }
 }
+
+export function peakMemoryBytes(pid) {
+  return Number(/VmHWM:\s+(\d+)/.exec(readFileSync(`/proc/${pid}/status`, "latin1"))[1]) * 1024;
+}

@@ -27,8 +27,9 @@ export const saltInstalled = ["libraries", ...RELEASES].every((name) =>
 );
 
 /** For `t.test(name, { skip: withoutSalt }, ...)`. Under CI=true a missing Salt is no reason to skip. */
-export const withoutSalt =
-  !saltInstalled && process.env.CI !== "true" && "Salt is not installed: `npm test` installs it";
+export const withoutSalt = process.env.BRINE_TEST_QUICK
+  ? "a quick run uses no Salt"
+  : !saltInstalled && process.env.CI !== "true" && "Salt is not installed: `npm test` installs it";
 
 /** The command and arguments that run one of Brine's programs from the build. */
 export function brineProgram(name) {

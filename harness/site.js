@@ -24,6 +24,14 @@ function remove(folder) {
 // Runs after the handler in processes.js, which ends the programs that write here.
 process.on("exit", () => folders.forEach(remove));
 
+/** Killing is quicker, but Node writes its coverage only when it exits by itself. */
+async function end(program) {
+  const isNode = program instanceof BrineMaster || program.child.spawnfile === process.execPath;
+  if (!process.env.NODE_V8_COVERAGE || !isNode) return program.kill();
+  // A test may have left it frozen or stuck on purpose. `stop` then kills it.
+  await program.stop({ timeoutMs: 10_000 }).catch(() => {});
+}
+
 /** A temporary folder that goes when `t` ends, or else when the process does. */
 export function tempDir(t) {
   const folder = mkdtempSync(join(tmpdir().length <= MAX_TEMP_DIR_CHARS ? tmpdir() : "/tmp", "brine-"));
@@ -235,7 +243,7 @@ class Site {
   async close({ showOutput = false } = {}) {
     for (const close of this.#closers.splice(0).reverse()) await close();
     const programs = this.#programs.splice(0);
-    await Promise.all(programs.map((program) => program.kill()));
+    await Promise.all(programs.map(end));
     for (const { name, output } of showOutput ? programs.slice(-8) : []) {
       process.stderr.write(`--- last output of ${name} ---\n${output.slice(-2000)}\n`);
     }
@@ -253,6 +261,9 @@ class Site {
 
   #own(program) {
     this.#programs.push(program.guard());
+    if (process.env.BRINE_TEST_QUICK) {
+      throw new Error(`a quick run started ${program.name}: add the call to native-tests/support/quick-files.js`);
+    }
     return program;
   }
 

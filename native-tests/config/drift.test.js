@@ -1,15 +1,8 @@
 // Holds what `npm run drift` takes Brine to know against the real master, and shows that it finds what is new.
 import { cpSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { pino } from "pino";
 import t from "tap";
 import { Subscriber } from "zeromq";
-import { loadConfig } from "../../dist/config/load.js";
-import { Control } from "../../dist/control/server.js";
-import { startMaster } from "../../dist/master/master.js";
-import { createFolders } from "../../dist/master/process/account.js";
-import { Checks } from "../../dist/observability/checks.js";
-import { Metrics } from "../../dist/observability/metrics.js";
 import { unpack } from "../../dist/wire/codec.js";
 import { NEWEST_TESTED } from "../../dist/workers/installed-salt.js";
 import { differences, leftovers, readSalt } from "../../scripts/drift/compare.js";
@@ -28,23 +21,10 @@ import {
 const sources = known.brineSources();
 const sorted = (names) => [...names].sort();
 
-t.test("the listed commands and fields of a publication are those of a running master", async (t) => {
-  const site = await createSite(t, { order_masters: true, brine: { salt_python: false } });
-  const config = loadConfig(site.configDir);
-  createFolders(config, undefined);
-  const parts = {
-    log: pino({ level: "silent" }),
-    checks: new Checks(),
-    metrics: new Metrics(),
-    control: new Control(),
-  };
+t.test("the listed fields of a publication are those of a running master", async (t) => {
+  const site = await createSite(t, { order_masters: true });
   const minion = await site.createSimulated("web1");
-  const master = await startMaster({ config, userKeys: new Map(), ...parts });
-  site.onClose(() => master.stop());
-  const served = [...master.minionCommands.keys(), ...master.clearCommands.keys()];
-  const isSalts = (command) => !command.startsWith("brine_");
-  t.strictSame(sorted(served.filter(isSalts)), sorted(Object.keys(known.COMMANDS)));
-
+  await site.startBrine();
   const subscriber = new Subscriber({ linger: 0, receiveTimeout: 1000 });
   site.onClose(() => subscriber.close());
   subscriber.connect(`tcp://${site.host}:${site.ports.publish}`);
@@ -62,13 +42,11 @@ t.test("the listed commands and fields of a publication are those of a running m
   t.strictSame(sorted(Object.keys(job)), sorted(known.PUBLICATION.load));
 });
 
-t.test("each command points to its handler, and nothing that Brine does is listed as left out", async (t) => {
-  for (const [command, entry] of Object.entries(known.COMMANDS)) {
-    t.ok(
-      [...sources].some(([path, text]) => entry.code.test(path) && new RegExp(`\\b${command}\\b`).test(text)),
-      `${command} is named in ${entry.code}`,
-    );
-  }
+t.test("nothing that Brine does is listed as left out", async (t) => {
+  t.strictSame(
+    known.COMMANDS.filter((command) => command in known.UNSERVED_COMMANDS),
+    [],
+  );
   t.strictSame(
     known.tagsFired(sources).filter((tag) => tag in known.UNFIRED_TAGS),
     [],
@@ -83,10 +61,10 @@ t.test("against real Salt", { skip: withoutSalt }, async (t) => {
   await t.test("the tested releases hold nothing that Brine does not know, and no reason is stale", async (t) => {
     for (const salt of salts) t.strictSame(differences(salt, brine), [], salt.install.version);
     t.strictSame(leftovers(salts, brine), []);
-    for (const [command, entry] of Object.entries(known.COMMANDS)) {
+    for (const [command, unread] of Object.entries(known.UNREAD_FIELDS)) {
       const theirs = salts.flatMap((salt) => salt.commands[command] ?? []);
       t.strictSame(
-        Object.keys(entry.unread ?? {}).filter((field) => !theirs.includes(field)),
+        Object.keys(unread).filter((field) => !theirs.includes(field)),
         [],
         command,
       );

@@ -5,7 +5,7 @@ import { eventually, signal } from "../support/index.js";
 
 const CROWDS = 2;
 const CROWD_SIZE = 5000;
-const CROWD = new URL("../publish/crowd.js", import.meta.url).pathname;
+const CROWD = new URL("../../harness/subscriber-crowd.js", import.meta.url).pathname;
 
 t.test("10,000 subscribers raise no false alarm", async (t) => {
   const { site, publisher, send, faults } = await startRig(t, {

@@ -1,8 +1,9 @@
 // What Brine knows of Salt's master. Most of it is read from Brine's own code. What is listed here is either held
 // against a running master by native-tests/config/drift.test.js, or is left out of Brine, with the reason.
 import { readdirSync, readFileSync } from "node:fs";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { isClassed } from "../../dist/config/known-names.js";
+import { CLEAR_COMMANDS, MINION_COMMANDS } from "../../dist/requests/commands.js";
 import { PROJECT_DIR } from "../../harness/salt-releases.js";
 
 const TO_SALT = "goes to the Salt worker with the rest of the load";
@@ -11,65 +12,45 @@ const NOT_READ = "Salt's master does not read it either";
 const BEFORE_3006 = "only minions before 3006 send it";
 const ONE_BACK_END = "chooses among back ends, and with more than `roots` the load goes to Salt";
 
-const files = (unread) => ({ code: /files/, unread });
-const listing = files({ env: BEFORE_3006, fsbackend: ONE_BACK_END });
-const mine = { code: /\bmine\b/ };
-const peer = { code: /peer/ };
-const saltCall = (unread) => ({ code: /salt-calls/, unread });
+const OLD_ENV = { env: BEFORE_3006 };
+const LISTING = { ...OLD_ENV, fsbackend: ONE_BACK_END };
+const CALL = { arg: TO_SALT, kwarg: TO_SALT };
 
-/** `code` matches the paths under src/ of a command's handler, which reads every field that is not in `unread`. */
-export const COMMANDS = {
-  _auth: { code: /sign-in|^auth\// },
-  _pillar: {
-    code: /pillar/,
-    unread: { clean_cache: TO_SALT, extra_minion_data: TO_SALT, env: BEFORE_3006, ver: "is 2 from every minion" },
-  },
-  _return: { code: /minion-reports|returns|^jobs\// },
+/** The fields that Salt's master reads and Brine's handler does not, by command. */
+export const UNREAD_FIELDS = {
+  _pillar: { clean_cache: TO_SALT, extra_minion_data: TO_SALT, ...OLD_ENV, ver: "is 2 from every minion" },
   _syndic_return: {
-    code: /syndics/,
-    unread: {
-      fun_args: PASSED_ON,
-      master_id: PASSED_ON,
-      out: PASSED_ON,
-      sig: "Salt checks it only as part of a relayed return",
-    },
+    fun_args: PASSED_ON,
+    master_id: PASSED_ON,
+    out: PASSED_ON,
+    sig: "Salt checks it only as part of a relayed return",
   },
-  _minion_event: { code: /minion-reports/, unread: { grains: PASSED_ON } },
+  _minion_event: { grains: PASSED_ON },
   revoke_auth: {
-    code: /minion-reports/,
-    unread: { preserve_minion_cache: "the master's option of that name decides, as it does in Salt's next clean-up" },
+    preserve_minion_cache: "the master's option of that name decides, as it does in Salt's next clean-up",
   },
-  _register_resources: { code: /resources/ },
-  _mine: mine,
-  _mine_get: mine,
-  _mine_delete: mine,
-  _mine_flush: mine,
-  _file_envs: files({ back: ONE_BACK_END }),
-  _file_find: files(),
-  _file_hash: files({ env: BEFORE_3006 }),
-  _file_hash_and_stat: files({ env: BEFORE_3006 }),
-  _serve_file: files({ env: BEFORE_3006 }),
-  _file_list: listing,
-  _dir_list: listing,
-  _symlink_list: listing,
-  _file_list_emptydirs: files({ env: BEFORE_3006 }),
-  _file_recv: files({ size: NOT_READ }),
-  _master_opts: files({ back: ONE_BACK_END }),
-  _master_tops: files({ opts: TO_SALT }),
-  minion_pub: peer,
-  minion_publish: peer,
-  pub_ret: peer,
-  minion_runner: saltCall({ arg: TO_SALT, kwarg: TO_SALT, no_parse: NOT_READ, tmo: NOT_READ }),
-  publish: {
-    code: /publish\.ts|launch/,
-    unread: { username: TO_SALT, no_parse: "only the caller's own client reads it" },
-  },
-  ping: { code: /publish\.ts/ },
-  get_token: saltCall(),
-  mk_token: saltCall({ token_expire: TO_SALT }),
-  runner: saltCall({ arg: TO_SALT, kwarg: TO_SALT, user: TO_SALT }),
-  wheel: saltCall({ arg: TO_SALT, kwarg: TO_SALT, user: TO_SALT, print_event: TO_SALT }),
+  _file_envs: { back: ONE_BACK_END },
+  _file_hash: OLD_ENV,
+  _file_hash_and_stat: OLD_ENV,
+  _serve_file: OLD_ENV,
+  _file_list: LISTING,
+  _dir_list: LISTING,
+  _symlink_list: LISTING,
+  _file_list_emptydirs: OLD_ENV,
+  _file_recv: { size: NOT_READ },
+  _master_opts: { back: ONE_BACK_END },
+  _master_tops: { opts: TO_SALT },
+  minion_runner: { ...CALL, no_parse: NOT_READ, tmo: NOT_READ },
+  publish: { username: TO_SALT, no_parse: "only the caller's own client reads it" },
+  mk_token: { token_expire: TO_SALT },
+  runner: { ...CALL, user: TO_SALT },
+  wheel: { ...CALL, user: TO_SALT, print_event: TO_SALT },
 };
+
+/** The commands that Brine serves, less its own additions. */
+export const COMMANDS = [...CLEAR_COMMANDS.keys(), ...MINION_COMMANDS.keys()].filter(
+  (name) => !name.startsWith("brine_"),
+);
 
 /** Authentication reads these, before any handler. */
 const EVERY_REQUEST = ["cmd", "id", "tok"];
@@ -97,22 +78,41 @@ export const UNFIRED_TAGS = {
   "cluster/runner/delegate_write": SALTS_CLUSTER,
 };
 
+const SOURCE_DIR = join(PROJECT_DIR, "src");
+const IMPORT = /from "(\.[^"]+)\.js"/g;
 const FIELD_READ = /\.(?:text|value|raw|has|get|integer|bytes|fields|items)\(\s*"(\w+)"/g;
 const TAG_FIRED = /\bfire\w*\(\s*(?:"([^"]+)"|`([^`]+)`)/g;
 
 /** The master's code without its comments, by path under src/. */
 export function brineSources() {
-  const folder = join(PROJECT_DIR, "src");
-  const paths = readdirSync(folder, { recursive: true }).filter(
+  const paths = readdirSync(SOURCE_DIR, { recursive: true }).filter(
     (path) => path.endsWith(".ts") && !/^(?:bin|cli|client|config|minion)\//.test(path),
   );
-  const code = (path) => readFileSync(join(folder, path), "utf8").replace(/^\s*(?:\/\/|\/?\*).*/gm, "");
+  const code = (path) => readFileSync(join(SOURCE_DIR, path), "utf8").replace(/^\s*(?:\/\/|\/?\*).*/gm, "");
   return new Map(paths.map((path) => [path, code(path)]));
 }
 
-export function fieldsRead(sources, { code }) {
-  const own = [...sources].filter(([path]) => code.test(path));
-  return own.flatMap(([, text]) => [...text.matchAll(FIELD_READ)].map(([, field]) => field));
+/** The files that the nearest comment above a command names in the command table. */
+function handlerFiles(command) {
+  const table = readFileSync(join(SOURCE_DIR, "requests/commands.ts"), "utf8");
+  const above = table.slice(0, table.search(new RegExp(`^  ${command}:`, "m")));
+  return above
+    .match(/^ {2}\/\/ [\w/-]+\.ts.*/gm)
+    .at(-1)
+    .match(/[\w/-]+\.ts/g);
+}
+
+/** What a command's handler reads, with all that it imports from its own folder of src/. */
+function fieldsRead(sources, command) {
+  const paths = new Set(handlerFiles(command));
+  for (const path of paths) {
+    if (!sources.has(path)) throw new Error(`requests/commands.ts names ${path} for ${command}, which does not exist`);
+    for (const [, name] of sources.get(path).matchAll(IMPORT)) {
+      const imported = join(dirname(path), `${name}.ts`);
+      if (imported.split("/")[0] === path.split("/")[0]) paths.add(imported);
+    }
+  }
+  return [...paths].flatMap((path) => [...sources.get(path).matchAll(FIELD_READ)].map(([, field]) => field));
 }
 
 /** With `*` for each variable. One at the end may also stand for any word that its file has in quotes. */
@@ -127,11 +127,15 @@ export function tagsFired(sources) {
 }
 
 export function brineKnowledge(sources = brineSources()) {
-  const fields = (entry) => [...EVERY_REQUEST, ...fieldsRead(sources, entry), ...Object.keys(entry.unread ?? {})];
+  const fields = (command) => [
+    ...EVERY_REQUEST,
+    ...fieldsRead(sources, command),
+    ...Object.keys(UNREAD_FIELDS[command] ?? {}),
+  ];
   return {
     isClassed,
     commands: new Map([
-      ...Object.entries(COMMANDS).map(([command, entry]) => [command, fields(entry)]),
+      ...COMMANDS.map((command) => [command, fields(command)]),
       ...Object.keys(UNSERVED_COMMANDS).map((command) => [command, []]),
     ]),
     publication: Object.values(PUBLICATION).flat(),

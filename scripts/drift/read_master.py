@@ -1,4 +1,4 @@
-"""Prints, as JSON, what the master of the Salt in a folder takes and sends. It reads the source, and runs none of it."""
+"""Prints, as JSON, what the master of the Salt in a folder takes and sends. It reads the source and runs none of it."""
 
 from __future__ import annotations
 
