@@ -44,7 +44,9 @@ t.test("jobs, returns and the request port", async (t) => {
 
   await t.test("a wrong key or an empty target sends nothing", async (t) => {
     t.match(await site.clearRequest({ ...job, key: `x${key.slice(1)}x` }), { error: { name: "AuthenticationError" } });
-    t.match((await site.clearRequest({ ...job, tgt: "nope" })).load, { jid: null, minions: [], error: /nope/ });
+    const { error, ...load } = (await site.clearRequest({ ...job, tgt: "nope" })).load;
+    t.strictSame(load, { jid: null, minions: [] });
+    t.match(error, /nope/);
   });
 
   await t.test("a repeated return is stored once", async (t) => {

@@ -21,7 +21,6 @@ t.test("real minions of all four releases", { skip: withoutSalt }, async (t) => 
     master_sign_pubkey: true,
     require_minion_sign_messages: true,
     drop_messages_signature_fail: true,
-    brine: { keys: { rotation_gap_seconds: 0 } },
   });
   site.write("modules/exact.py", EXACT_MODULE);
   site.write("pillar/top.sls", "base:\n  '*': [one]\n");
@@ -96,17 +95,14 @@ t.test("real minions of all four releases", { skip: withoutSalt }, async (t) => 
   await t.test("a rejected, denied or deleted minion gets nothing", async (t) => {
     const [rejected, deleted, denied, kept] = IDS;
     const rotations = bus.matching("key").length;
+    site.acceptKey(denied, minions[3].publicKey);
     await site.run("brine-key", ["-r", rejected, "--include-accepted", "-y"]);
     await site.run("brine-key", ["-d", deleted, "-y"]);
-    site.acceptKey(denied, minions[3].publicKey);
-    await eventually(() => bus.matching("key").length > rotations);
     const marker = (id) => site.path(`ran-${id}`);
     const arg = [`touch ${marker("{{ grains.id }}")}`, { __kwarg__: true, template: "jinja" }];
-    // With no gap between rotations, a job can leave under a key that is gone before the minion has fetched it.
-    await eventually(async () => {
-      const { jid } = await site.publish({ fun: "cmd.run", arg });
-      return bus.waitFor(`salt/job/${jid}/ret/${kept}`, { timeoutMs: 5000 });
-    });
+    const { jid } = await site.publish({ fun: "cmd.run", arg });
+    await bus.waitFor(`salt/job/${jid}/ret/${kept}`);
+    t.ok(bus.matching("key").length > rotations, "the AES key was rotated");
     // Each of the others reacts to the job that it cannot read by asking to sign in, and is turned away.
     for (const [id, act] of [
       [rejected, "reject"],
