@@ -32,6 +32,7 @@ t.test("HAProxy, with the shipped config, marks the master down and up", { skip:
   await site.run("brine-master", ["resume"]);
   await marked("UP");
   await eventually(async () => (await pinged(site, "*", ["-t", "1"])).length === 1);
+  t.same(await pinged(site), ["web1"], "once the minion is back, no job is lost");
   t.equal(master.exit, undefined);
 });
 

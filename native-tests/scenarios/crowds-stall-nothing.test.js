@@ -5,7 +5,7 @@ import { GREETING, READY, subscription } from "../publish/rig.js";
 import { createSite, eventually } from "../support/index.js";
 import { answeredBy, complaints } from "./helpers.js";
 
-const CROWD = new URL("../publish/crowd.js", import.meta.url).pathname;
+const CROWD = new URL("../../harness/subscriber-crowd.js", import.meta.url).pathname;
 
 const site = await createSite(t);
 const master = await site.startBrine();

@@ -117,7 +117,9 @@ t.test("limits on size", async (t) => {
     const wide = new Map(Array.from({ length: 1000 }, (_, n) => [n, n]));
     t.match(await stranger.request(clear({ cmd: "publish", kwargs: wide })), "decoded_values");
     t.match(await sendOnce(minion, { cmd: "_mine_get", tgt: emptyMaps, fun: "a" }), "Some exception");
-    t.has(await stranger.request(clear({ cmd: "publish", kwargs: { token: "a", emptyMaps } })), { error: {} });
+    t.has(await stranger.request(clear({ cmd: "publish", kwargs: { token: "a", emptyMaps } })), {
+      error: { name: "AuthenticationError" },
+    });
     t.equal(await minion.ask({ ...bigReturn(0), return: emptyMaps, sig: "x" }), null, "a return is never decoded");
   });
 

@@ -99,10 +99,11 @@ t.test("a site with external_auth", { skip: withoutSalt }, async (t) => {
   await t.test("a token that is no file name reads and removes nothing", async (t) => {
     const { token: kept } = await site.clearRequest({ cmd: "mk_token", ...as("alice") });
     const beside = site.write("cache/beside.p", Buffer.from([0x80]));
+    const refused = { error: { name: /AuthenticationError$/ } };
     for (const token of ["../beside", "", null, 7, [kept]]) {
       t.strictSame(await site.clearRequest({ cmd: "get_token", token }), {});
-      t.has(await site.clearRequest({ cmd: "runner", fun: "test.arg", token }), { error: {} });
-      t.has(await publish(site, "web1", "test.ping", [], { kwargs: { token } }), { error: {} });
+      t.match(await site.clearRequest({ cmd: "runner", fun: "test.arg", token }), refused);
+      t.match(await publish(site, "web1", "test.ping", [], { kwargs: { token } }), refused);
     }
     t.ok(existsSync(beside));
     t.has(await site.clearRequest({ cmd: "get_token", token: kept }), { name: "alice" });
