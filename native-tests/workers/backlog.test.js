@@ -106,7 +106,8 @@ function fire(minion, tags, data = {}) {
 
 t.test("the services lose no event", { skip: withoutSalt }, async (t) => {
   const options = { master_job_cache: "ledger", reactor_worker_threads: 1, reactor_worker_hwm: 2 };
-  const { site, lines, noted, lock } = await siteWithServices(t, options);
+  const more = { event_return_blacklist: ["salt/event/exit"], brine: { syndics: ["m1"] } };
+  const { site, lines, noted, lock } = await siteWithServices(t, { ...options, ...more });
   await site.startBrine({ salt: NEWEST });
   const [noisy, quiet] = await site.startCrowd(2, { subscribe: false });
   const lost = (labels) => site.metric("brine_service_events_lost_total", labels);
@@ -128,10 +129,12 @@ t.test("the services lose no event", { skip: withoutSalt }, async (t) => {
     await warning(/\[\+\] salt-services/);
   });
 
-  await t.test("past reactor_worker_hwm, and a bystander passes a flood", async (t) => {
+  await t.test("past reactor_worker_hwm, and a bystander passes a flood, also one that a syndic relays", async (t) => {
     const unlock = lock("runner");
     const tags = numbered("runner/noisy", 50);
-    await fire(noisy, tags);
+    await fire(noisy, tags.slice(0, 20));
+    const events = tags.slice(20).map((tag) => ({ tag, data: {} }));
+    await noisy.ask({ cmd: "_minion_event", pretag: "syndic/m1", events });
     await fire(quiet, ["runner/quiet"]);
     unlock();
     const ran = await noted("runner", "runner/", 51);
@@ -157,6 +160,17 @@ t.test("the services lose no event", { skip: withoutSalt }, async (t) => {
     await fire(quiet, ["poison", "healthy"]);
     await noted("event_return", "healthy", 1);
     t.equal(await lost({ service: "event_return" }), 1);
+  });
+
+  await t.test("to an event on which one exits, which no minion may fire", async (t) => {
+    const bus = await site.listen();
+    await fire(quiet, ["salt/event/exit", "before-exit"]);
+    await bus.waitFor("before-exit");
+    t.same(bus.matching("salt/event/exit"), []);
+    await site.fireEvent("salt/event/exit", {});
+    await bus.waitFor("salt/event/exit");
+    await fire(noisy, ["after-exit"]);
+    t.same(await noted("event_return", "after-exit", 1), ["after-exit"]);
   });
 });
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import logging
 import os
@@ -102,7 +103,12 @@ def _with_feed(create: Callable[[], Any], name: str, opts: Opts) -> Any:
             confirm_on_flush(feed, process)
         elif name == "engine reactor":
             salt.utils.process.ThreadPool = functools.partial(ReactionPool, feed)
-        run()
+        try:
+            run()
+        finally:
+            # If an event ended the service, its successor must not get that event and end too.
+            with contextlib.suppress(OSError):
+                feed.confirm()
 
     process.run = run_with_feed
     return process

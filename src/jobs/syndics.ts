@@ -76,8 +76,8 @@ export class Syndics {
   relayEvent(id: string, tag: string, data: Fields): void {
     const { bus, jobCache } = this.#parts;
     if (!isWholeTag(tag) || tag.includes("salt/reactors/manage")) return;
-    bus.fire(`syndic/${id}/${tag}`, data.toMap());
-    if (syndicMayFire(tag) && !this.#namesOwnMinion(id, data.text("id"))) bus.fire(tag, data.toMap());
+    bus.fire(`syndic/${id}/${tag}`, data.toMap(), "shared", id);
+    if (syndicMayFire(tag) && !this.#namesOwnMinion(id, data.text("id"))) bus.fire(tag, data.toMap(), "shared", id);
     const [jid, listed] = [data.text("jid"), data.value("minions")];
     const minions = Array.isArray(listed) ? listed.filter((minion) => typeof minion === "string") : [];
     if (jid === undefined || !isValidJid(jid) || minions.length === 0) return;
