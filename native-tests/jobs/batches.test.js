@@ -155,6 +155,38 @@ t.test("brine hands over --failhard, --batch-wait and the job's options", async 
   t.same(timesRun(failing), [1, 0, 0]);
 });
 
+t.test("a manager gets one state job for all its resources, and answers find_job for them", async (t) => {
+  const [bus, slow] = [await site.listen(), "20300101000000000006"];
+  await minions[0].ask({ cmd: "_register_resources", resources: { vm: ["r1", "r2"] }, resource_grains: {} });
+  const answer = (jid, resource_id) => minions[0].ask({ cmd: "_return", jid, resource_id, return: true, retcode: 0 });
+  const job = { tgt: ["r1", "r2"], tgt_type: "list", fun: "state.apply" };
+  const { jid } = await site.publish({ ...job, cmd: "brine_batch", batch: { batch_size: 1, timeout_ms: 600_000 } });
+  t.same((await bus.waitFor(`salt/job/${jid}/new`)).data.tgt, ["r1", "r2"]);
+  for (const id of ["r1", "r2"]) await answer(jid, id);
+  t.match((await bus.waitFor(`salt/batch/${jid}/complete`)).data, { completed: 2 });
+
+  await site.publish({ jid: slow, tgt: ["m1"], tgt_type: "list", fun: "gate.wait" });
+  await handOver(slow, { active: { r1: Date.now() / 1000 }, pending: [], timeout: 0.1, gather_job_timeout: 600 });
+  const asked = () => minions[0].jobs.filter(({ fun, arg }) => fun === "saltutil.find_job" && arg[0] === slow);
+  await eventually(() => asked().length >= 3);
+  t.same(asked()[0].tgt, ["m1"]);
+  await answer(slow, "r1");
+  t.match((await bus.waitFor(`salt/batch/${slow}/complete`)).data, { completed: 1, failed: 0 });
+  await letThrough();
+});
+
+t.test("a batch sends nothing while the resources cannot be read", async (t) => {
+  const [broken, jid] = [await createSite(t), "20300101000000000007"];
+  broken.write("cache/brine/resources/m1/in-the-way", "");
+  const state = { jid, fun: "test.true", driver: "master", pending: ["r1"], last_progress: Date.now() / 1000 };
+  broken.write(statePath(jid), encode(state));
+  await broken.startBrine();
+  const bus = await broken.listen();
+  await broken.fireEvent(`salt/batch/${jid}/new`, { jid });
+  t.match((await bus.waitFor(`salt/batch/${jid}/halted`)).data, { abandoned_pending: ["r1"] });
+  t.same(bus.matching(`salt/job/${jid}/new`), []);
+});
+
 t.test(
   "a master that is not root runs the batch of a root with a strict umask",
   { skip: withoutSalt || withoutOtherUser() },

@@ -103,6 +103,9 @@ t.test("saved resources that cannot be read are a refusal, and no empty list", a
   await site.startCrowd(1);
   await t.rejects(site.publish(), /brine\/resources/);
   t.strictSame((await site.publish({ tgt: "m1" })).minions, ["m1"], "a minion can still be named");
+  for (const release of withoutSalt ? [] : ["3006", "3008"]) {
+    t.equal((await site.runStock(release, "salt", ["*", "test.ping"])).code, 2, `salt ${release} does not exit 0`);
+  }
   rmSync(site.path("cache/brine/resources/m1"), { recursive: true });
   site.write("cache/brine/resources/m1", record);
   t.strictSame((await site.publish()).minions, ["m1", "vm1"]);

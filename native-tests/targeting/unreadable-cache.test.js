@@ -81,10 +81,7 @@ async function survives(t, fleet, folders, setOff) {
   const paths = folders.map((folder) => site.path(folder));
   const mends = paths.map(setOff);
   await fleet.warns(t, paths[0]);
-  t.match((await target("role:web", "pillar")).load, {
-    jid: null,
-    error: `cannot read the minion data cache: ${paths[0]}`,
-  });
+  t.match((await target("role:web", "pillar")).reason, `cannot read the minion data cache: ${paths[0]}`);
   t.same((await target("os:Debian", "grain")).load.minions, ["web1"], "what is in memory still serves");
   await t.rejects(mine("old"), /Some exception/);
   await t.rejects(mine("old", "role:web", "pillar"), /Some exception/);

@@ -28,16 +28,21 @@ t.test("the defaults follow the installed release", { skip: withoutSalt }, async
     const config = await configWith(t, { brine: { salt_python: saltProgram(release, "python") } });
     const salt = findSalt(config);
     t.equal(salt.version, release);
-    t.strictSame(saltDialect(config, salt), dialect, release);
+    t.strictSame(saltDialect(config, salt), { ...dialect, minionsChooseAlgorithms: release !== "3008.7" }, release);
   }
 });
 
 t.test("with no Salt the defaults are those of 3008, and each can be set by hand", async (t) => {
   const defaults = saltDialect(await configWith(t, {}), undefined);
-  t.strictSame(defaults, { minimumAuthVersion: 3, eventFraming: "bare", cacheLayout: "banks" });
+  t.strictSame(defaults, {
+    minionsChooseAlgorithms: false,
+    minimumAuthVersion: 3,
+    eventFraming: "bare",
+    cacheLayout: "banks",
+  });
   const brine = { event_framing: "length", cache_layout: "per-minion" };
   const byHand = saltDialect(await configWith(t, { minimum_auth_version: 2, brine }), undefined);
-  t.strictSame(byHand, { minimumAuthVersion: 2, eventFraming: "length", cacheLayout: "per-minion" });
+  t.strictSame(byHand, { ...defaults, minimumAuthVersion: 2, eventFraming: "length", cacheLayout: "per-minion" });
 });
 
 t.test("a onedir is found through its commands on PATH, without starting Python", async (t) => {

@@ -6,7 +6,10 @@ import { regexMatches } from "../python-compat/regex.js";
 import { type Dict, isDict, type Value } from "../python-compat/value.js";
 import type { Targets } from "../targeting/targets.js";
 
-export interface RequestedJob {
+/** What a user may publish: everything, or what a permission list allows. */
+export type Rights = "all" | Value[];
+
+interface RequestedJob {
   /** One function and its arguments, or a list of functions and a list of argument lists. */
   fun: Value;
   arg: Value;
@@ -34,8 +37,8 @@ export class Permissions {
   }
 
   /** Whether a user may publish the job. `saltutil.find_job` is open to all, since every client sends it. */
-  allowUser(entries: readonly Value[], job: RequestedJob): boolean {
-    return this.allow(entries, job, "saltutil.find_job");
+  allowUser(rights: Rights, job: RequestedJob): boolean {
+    return rights === "all" || this.allow(rights, job, "saltutil.find_job");
   }
 
   /** Every function of the job must be allowed. Salt is content with any one of them. */

@@ -12,7 +12,7 @@ import type { Targets } from "../targeting/targets.js";
 import { type Packable, pack } from "../wire/codec.js";
 import type { JobCache } from "./cache.js";
 import type { ExternalJobCache } from "./external-job-cache.js";
-import type { JobSender, Undelivered } from "./publication.js";
+import type { JobSender } from "./publication.js";
 
 /** What a caller may add to the load that minions get. */
 const FORWARDED = ["master_id", "id", "ret_config", "metadata", "module_executors", "executor_opts", "ret_kwargs"];
@@ -34,8 +34,6 @@ export interface JobOrder {
   to?: Packable | undefined;
   /** Salt's `kwargs`, without credentials. A peer's own id goes in `id`. */
   options?: Dict | undefined;
-  /** Called when the job has left this master, or with the reason that it never will. */
-  onDelivery?: ((failure: Undelivered | undefined) => void) | undefined;
   /** For syndics: what the caller may run. Empty means everything. */
   authList?: Value[] | undefined;
   /** The caller's right depends on the target, so the job must reach none but `minions`. */
@@ -52,8 +50,8 @@ export interface LaunchParts extends Runtime {
   externalJobCache: ExternalJobCache | undefined;
 }
 
-/** Announces, records and sends a job, and returns its jid. */
-export async function launchJob(parts: LaunchParts, order: JobOrder): Promise<string> {
+/** Announces, records and sends a job. `delivery` resolves when the job has left, or with the reason that it never will. */
+export async function launchJob(parts: LaunchParts, order: JobOrder) {
   const { config, bus, jobCache, metrics } = parts;
   const { fun, arg, tgt, tgtType: tgt_type, user, minions, missing = [], ret = "", to, options } = order;
   const delimiter = pyStr(options?.get("delimiter") ?? ":");
@@ -88,8 +86,7 @@ export async function launchJob(parts: LaunchParts, order: JobOrder): Promise<st
   // A resource's jobs go to the minion that manages it.
   const receiver = (id: string): string => parts.data.resources.manager(id, parts.keys.acceptedIds) ?? id;
   const onlyFor = filtered ? [...new Set(minions.map(receiver))] : undefined;
-  void parts.role.send({ jid, load: pack(load), onlyFor }, { jid, record, minions, noCache }).then(order.onDelivery);
-  return jid;
+  return { jid, delivery: parts.role.send({ jid, load: pack(load), onlyFor }, { jid, record, minions, noCache }) };
 }
 
 /** Sends the ping of `ping_on_rotate` after each rotation that this master makes. */

@@ -40,7 +40,7 @@ export function peerCommands(parts: Parts) {
       const order = authorizedOrder(parts, request);
       if (!order) return {};
       if (order.minions.length === 0 && !config.salt.order_masters) return { jid: 0, minions: [] };
-      const jid = await launchJob(parts, order);
+      const { jid } = await launchJob(parts, order);
       jobs.record(jid, request.id);
       return { jid, minions: order.minions };
     },
@@ -61,7 +61,7 @@ export function peerCommands(parts: Parts) {
         parts.refusals.refused("peer-busy", "refused a peer's job: too many others are waiting", { id: request.id });
         return {};
       }
-      const jid = await launchJob(parts, order);
+      const { jid } = await launchJob(parts, order);
       const returns = await waits.collect(jid, order.minions, Math.min(seconds, MAX_WAIT_SECONDS) * 1000);
       const isFull = load.text("form") === "full";
       const reply = new Map([...returns].map(([from, event]) => [from, isFull ? fullReturn(event) : returnOf(event)]));
@@ -83,7 +83,7 @@ function fullReturn(event: Fields): Packable {
 function authorizedOrder(parts: Parts, request: MinionRequest): JobOrder | undefined {
   let outcome: JobOrder | string;
   try {
-    outcome = orderOrObjection(parts, request);
+    outcome = orderOrRefusal(parts, request);
   } catch (error) {
     if (!(error instanceof MatchError)) throw error;
     outcome = error.message;
@@ -97,7 +97,7 @@ function authorizedOrder(parts: Parts, request: MinionRequest): JobOrder | undef
   return undefined;
 }
 
-function orderOrObjection(parts: Parts, { id, load }: MinionRequest): JobOrder | string {
+function orderOrRefusal(parts: Parts, { id, load }: MinionRequest): JobOrder | string {
   const { config, permissions, publisherAcl, accessKeys } = parts;
   const granted = permissions.grantedToMinion(config.salt.peer, id);
   if (granted.length === 0) return "the peer option gives this minion no rights";

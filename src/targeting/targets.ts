@@ -22,7 +22,7 @@ const ID_TERMS = new Set(["glob", "list", "pcre"]);
 /** Terms whose outcome the master knows for certain. */
 const CERTAIN_TERMS = new Set([...ID_TERMS, "resource", "managing_minion"]);
 /** A minion runs these for its resources inside a job of its own. */
-const INLINE_FUNCTIONS = new Set<Value>([
+export const INLINE_FUNCTIONS = new Set<Value>([
   "state.apply",
   "state.highstate",
   "state.sls",

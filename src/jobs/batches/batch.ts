@@ -10,6 +10,8 @@ const STALE_SECONDS = 3600;
 export interface BatchHost {
   /** False while a job that is sent now would wait, or be refused. */
   canSend(): boolean;
+  /** Ids of one group are sent the job together, even if that exceeds the batch size. */
+  groupOf(id: string): string;
   permits(ids: string[]): boolean;
   /** Resolves with the reason if the job did not leave the master. */
   send(ids: string[]): Promise<string | undefined>;
@@ -19,6 +21,12 @@ export interface BatchHost {
   /** False if the state could not be written. */
   save(options: { durable: boolean }): boolean;
   announce(kind: BatchEventKind): void;
+}
+
+export function groupBy(ids: readonly string[], keyOf: (id: string) => string): Map<string, string[]> {
+  const groups = new Map<string, string[]>();
+  for (const id of ids) if (!groups.get(keyOf(id))?.push(id)) groups.set(keyOf(id), [id]);
+  return groups;
 }
 
 /** One job, sent to a few minions at a time. It keeps no timer: `step` says when it wants to be called again. */
@@ -108,11 +116,14 @@ export class Batch {
 
   #fillPlaces(now: number): void {
     const { size, active, pending, freeAt } = this.state;
-    const ids = pending.slice(0, Math.max(0, size - active.size - freeAt.length));
+    const places = size - active.size - freeAt.length;
+    if (places <= 0) return;
+    const ids: string[] = [];
+    for (const group of groupBy(pending, this.#host.groupOf).values()) if (ids.length < places) ids.push(...group);
     if (ids.length === 0) return;
     if (!this.#host.permits(ids)) return void this.halt("not-permitted");
-    pending.splice(0, ids.length);
     for (const id of ids) active.set(id, now);
+    this.state.pending = pending.filter((id) => !active.has(id));
     // On disk first: a crash between the two steps then skips these minions and names them, and repeats nothing.
     if (!this.#save({ durable: true })) return void this.#takeBack(ids);
     this.#hasNews = true;

@@ -1,4 +1,5 @@
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import type { Rights } from "../../acl/permissions.js";
 import type { Config } from "../../config/config.js";
 import { writeAtomic } from "../../os/atomic-write.js";
 import { type Dict, isDict, type Value } from "../../python-compat/value.js";
@@ -9,8 +10,6 @@ import { JobCacheReader } from "../cache-reader.js";
 
 const STATE_FILE = ".batch.p";
 const RIGHTS_FILE = ".brine-rights.p";
-
-export type Rights = "all" | Value[];
 
 /** Each batch's state, in its job's folder, and Salt's index of the batches that are running. Errors throw. */
 export class BatchFiles extends JobCacheReader {

@@ -14,32 +14,37 @@ interface Parts extends LaunchParts {
 }
 
 export function startBatches(parts: Parts): BatchManager {
-  const { config, log, bus, role, publisher, publisherAcl, permissions } = parts;
-  const isAllowed = ({ rights, fun, arg }: ListJob, minions: string[] | "any") =>
-    rights === "all" || permissions.allowUser(rights, { fun, arg, minions });
+  const { log, role, publisher, publisherAcl, permissions } = parts;
+  /** Undefined if the target is refused. No minions would then be known, and the permission check would pass. */
+  const resolve = ({ minions, fun, user }: ListJob) => {
+    const resolved = parts.targets.resolve(minions, "list", { fun });
+    if (resolved.refusal) parts.refusals.target(resolved.refusal, "a job", { user });
+    return resolved.refusal ? undefined : resolved;
+  };
   const batches = new BatchManager({
-    config,
-    log,
-    bus,
-    managerOf: parts.managerOf,
+    ...parts,
     newJid: () => role.newJid(),
     canSend: () => parts.hasStarted() && !role.objection && !role.holdReason && !publisher.unreadyReason,
-    permits: (job) => {
+    permits(job) {
+      const found = resolve(job);
+      if (!found || publisherAcl.isBlacklisted(job.user, job.fun)) return false;
       // As for any job, the rights over minions below a syndic are checked below it.
-      const { minions, hosts } = parts.targets.resolve(job.minions, "list", { fun: job.fun });
-      return !publisherAcl.isBlacklisted(job.user, job.fun) && isAllowed(job, [...minions, ...hosts]);
+      return permissions.allowUser(job.rights, { ...job, minions: [...found.minions, ...found.hosts] });
     },
-    send: (job) =>
-      new Promise((resolve) => {
-        const { rights, minions: tgt, ...call } = job;
-        const { minions, missing } = parts.targets.resolve(tgt, "list", { fun: job.fun });
-        const limits = { authList: rights === "all" ? [] : rights, confined: !isAllowed(job, "any") };
-        const order = { ...call, ...limits, tgt, tgtType: "list", minions, missing };
-        launchJob(parts, { ...order, onDelivery: (failure) => resolve(failure?.reason) }).catch((error) => {
-          log.error({ err: error, publication: job.jid }, "a batch's job could not be launched");
-          resolve("uncertain");
-        });
-      }),
+    async send(job) {
+      const { rights, minions: tgt } = job;
+      const found = resolve(job);
+      if (!found) return "refused";
+      const confined = !permissions.allowUser(rights, { ...job, minions: "any" });
+      const order = { ...job, ...found, tgt, tgtType: "list", confined, authList: rights === "all" ? [] : rights };
+      try {
+        const { delivery } = await launchJob(parts, order);
+        return (await delivery)?.reason;
+      } catch (error) {
+        log.error({ err: error, publication: job.jid }, "a batch's job could not be launched");
+        return "uncertain";
+      }
+    },
   });
   parts.onStop(() => batches.stop());
   return batches;

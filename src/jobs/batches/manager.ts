@@ -1,14 +1,16 @@
+import type { Rights } from "../../acl/permissions.js";
 import type { Config } from "../../config/config.js";
 import type { EventBus, EventScope } from "../../events/bus.js";
 import type { BusEvent } from "../../events/frames.js";
 import { type Logger, type ThrottledLog, throttled } from "../../observability/log.js";
 import { pyStr, pyTruthy } from "../../python-compat/builtins.js";
 import { type Dict, dict, isDict, PyFloat, type Value } from "../../python-compat/value.js";
+import { INLINE_FUNCTIONS } from "../../targeting/targets.js";
 import { unpack } from "../../wire/codec.js";
 import { Fields } from "../../wire/fields.js";
 import { isValidJid } from "../cache-layout.js";
-import { Batch, type BatchHost } from "./batch.js";
-import { BatchFiles, type Rights } from "./files.js";
+import { Batch, type BatchHost, groupBy } from "./batch.js";
+import { BatchFiles } from "./files.js";
 import {
   type BatchEventKind,
   type BatchState,
@@ -222,24 +224,23 @@ export class BatchManager {
       ...call,
       options: isDict(options) ? options : undefined,
     });
+    const minionOf = (id: string) => parts.managerOf(id) ?? id;
     return {
+      // A minion runs these for all its resources in one job, and would drop a second one with the same jid.
+      groupOf: (id) => (INLINE_FUNCTIONS.has(call.fun) ? minionOf(id) : id),
       canSend: () => !this.#stopped && parts.canSend(),
       permits: (ids) => parts.permits(jobFor(ids)),
       send: (ids) => parts.send(jobFor(ids)),
       askWhoRuns: (ids) => {
         // Salt never runs `saltutil.find_job` on a resource, so the minion that manages it is asked.
-        const answersFor = new Map<string, string[]>();
-        for (const id of ids) {
-          const asked = parts.managerOf(id) ?? id;
-          answersFor.set(asked, [...(answersFor.get(asked) ?? []), id]);
-        }
-        const minions = [...answersFor.keys()];
+        const byMinion = groupBy(ids, minionOf);
         const question = parts.newJid();
         questions.set(question, nowSeconds() + state.gatherSeconds);
         this.#readers.set(question, (id, data) => {
           if (!data.fields("return")?.names().length) return;
-          for (const each of answersFor.get(id) ?? []) this.#running.get(jid)?.batch.noteRunning(each);
+          for (const each of byMinion.get(id) ?? []) this.#running.get(jid)?.batch.noteRunning(each);
         });
+        const minions = [...byMinion.keys()];
         void parts.send({ ...caller, jid: question, minions, fun: "saltutil.find_job", arg: [jid] });
       },
       storedReturn: (id) => {

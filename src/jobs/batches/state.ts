@@ -14,7 +14,7 @@ export interface BatchState {
   readonly waitSeconds: number;
   readonly timeoutSeconds: number;
   readonly gatherSeconds: number;
-  readonly pending: string[];
+  pending: string[];
   /** When each was sent the job. */
   readonly active: Map<string, number>;
   readonly done: Dict;
