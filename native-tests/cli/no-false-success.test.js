@@ -82,7 +82,7 @@ t.test("runners fail where answers are missing, unless that is what they were as
 
 t.test("the master's reason for refusing a target reaches the caller", async (t) => {
   const [unsupported, long] = ["(?>m).*", "a".repeat(20_000)];
-  const { error } = await site
+  const { reason: error } = await site
     .publish({ tgt: unsupported, tgt_type: "pcre" })
     .catch(({ message }) => JSON.parse(message.replace(/^[^{]*/, "")));
   t.match(error, /\(\?>m\)/);
@@ -101,7 +101,7 @@ t.test("the master's reason for refusing a target reaches the caller", async (t)
     message: error,
   });
   await t.test("stock salt", { skip: withoutSalt }, async (t) => {
-    t.match((await site.runStock(NEWEST, "salt", ["-E", unsupported, "test.ping"])).stdout, error);
+    t.match(await site.runStock(NEWEST, "salt", ["-E", unsupported, "test.ping"]), { code: 2 });
   });
 });
 

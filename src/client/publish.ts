@@ -89,7 +89,7 @@ export const textsIn = (value: Value | undefined): string[] =>
 
 export function readPublishReply(reply: Value): PublishReply {
   const load = isDict(reply) ? reply.get("load") : undefined;
-  const error = isDict(reply) ? reply.get("error") : undefined;
+  const error = isDict(reply) ? (reply.get("reason") ?? reply.get("error")) : undefined;
   if (error !== undefined || !isDict(load) || !load.has("jid")) throw refusal(error ?? reply);
   const [jid, syndics, managers] = [load.get("jid"), load.get("syndics"), load.get("managers")];
   return {
