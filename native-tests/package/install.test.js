@@ -4,7 +4,7 @@ import { join, relative } from "node:path";
 import t from "tap";
 import { configText, createSite, PROJECT_DIR, runOrThrow, tempDir } from "../support/index.js";
 
-const NOT_SOURCE = [".cache", ".git", ".tap", "dist", "node_modules"];
+const NOT_SOURCE = [".cache", ".git", ".tap", "coverage", "dist", "node_modules"];
 const manifest = JSON.parse(readFileSync(join(PROJECT_DIR, "package.json"), "utf8"));
 
 /** `npm test` exports settings of this project, which a user's shell does not have. */
