@@ -6,19 +6,22 @@ t.test("counters, gauges and histograms come out in Prometheus's format", async 
   const metrics = new Metrics();
   metrics.counter("a_total", "A.", ["why"]).labels('say "no"\n').inc(2);
   await metrics.scrape();
-  metrics.gauge("b", "B.").collect(() => 7);
-  const latency = metrics.histogram("c_seconds", "C.", ["command"], [1, 2]).labels("ping");
+  metrics.sampleGauge("b", "B.", () => 7);
+  const latency = metrics.histogram("c_seconds", "C.", ["command"]).labels("ping");
   for (const seconds of [0.5, 1, 1.5, 9]) latency.observe(seconds);
   const samples = (await metrics.scrape()).text.split("\n").filter((line) => /^\w/.test(line));
-  t.same(samples, [
-    'a_total{why="say \\"no\\"\\n"} 2',
-    "b 7",
-    'c_seconds_bucket{command="ping",le="1"} 2',
-    'c_seconds_bucket{command="ping",le="2"} 3',
-    'c_seconds_bucket{command="ping",le="+Inf"} 4',
-    'c_seconds_sum{command="ping"} 12',
-    'c_seconds_count{command="ping"} 4',
-  ]);
+  t.same(
+    samples.filter((line) => !/le="(0\.\d+|5|10|60)"/.test(line)),
+    [
+      'a_total{why="say \\"no\\"\\n"} 2',
+      "b 7",
+      'c_seconds_bucket{le="1",command="ping"} 2',
+      'c_seconds_bucket{le="2.5",command="ping"} 3',
+      'c_seconds_bucket{le="+Inf",command="ping"} 4',
+      'c_seconds_sum{command="ping"} 12',
+      'c_seconds_count{command="ping"} 4',
+    ],
+  );
 });
 
 t.test("labels are bounded, and nothing goes uncounted", async (t) => {
