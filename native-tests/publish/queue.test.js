@@ -1,3 +1,4 @@
+import { createHash } from "node:crypto";
 import { once } from "node:events";
 import { createServer } from "node:net";
 import { networkInterfaces } from "node:os";
@@ -18,7 +19,7 @@ t.test("a burst leaves in order, each sealed once, and a failed seal harms no ot
         sealed.push(label);
         if (label === "7") throw new Error("no key");
         await new Promise(label % 2 ? setImmediate : queueMicrotask);
-        return [[Buffer.from(label)]];
+        return Buffer.from(label);
       },
     });
   const counted = [];
@@ -41,14 +42,15 @@ t.test("pub_hwm: 1 does not make the watchdog miss anything", async (t) => {
 
 t.test("under zmq_filtering a job for more minions than pub_hwm reaches each once", async (t) => {
   const { publisher, subscribe, faults } = await startRig(t, { zmq_filtering: true, pub_hwm: 10 });
-  const received = await subscribe({ topics: ["broadcast", "id-2500."] });
+  const received = await subscribe({ topics: ["broadcast", createHash("sha1").update("2500").digest("hex")] });
   t.equal(publisher.subscriberCount, 1, "two topics are one subscriber");
-  const copies = numbers(3000).map((n) => [Buffer.from(`id-${n}.`), Buffer.from(`job for ${n}`)]);
-  t.same(await publisher.submit({ label: "list", seal: async () => copies }), SENT);
-  t.same(await publisher.submit({ label: "nobody", seal: async () => [] }), SENT);
-  await publisher.submit({ label: "all", seal: async () => [[Buffer.from("broadcast"), Buffer.from("job for all")]] });
+  const submit = (label, onlyFor) => publisher.submit({ label, onlyFor, seal: async () => Buffer.from(label) });
+  t.same(await submit("job for 3000", numbers(3000)), SENT);
+  t.same(await submit("job for another", ["1"]), SENT);
+  t.same(await submit("job for nobody", []), SENT);
+  await submit("job for all");
   await eventually(() => received.length >= 2);
-  t.same(received, ["job for 2500", "job for all"]);
+  t.same(received, ["job for 3000", "job for all"]);
   t.same(faults, []);
 });
 
@@ -59,9 +61,8 @@ t.test("the port is watched over IPv6", { skip: !hasIpv6 && "no IPv6 loopback" }
   const received = await subscribe({ host: "[::1]", ipv6: true });
   t.same(await send("six"), SENT);
   await eventually(() => received.includes("six"));
-  await publisher.roster.survey();
   t.same(
-    publisher.subscribers().map(({ address }) => address),
+    (await publisher.subscribers()).map(({ address }) => address),
     ["::1"],
   );
 });
@@ -69,7 +70,7 @@ t.test("the port is watched over IPv6", { skip: !hasIpv6 && "no IPv6 loopback" }
 t.test("jobs are held, unsealed, until the subscribers are back, and the port is ready meanwhile", async (t) => {
   const { publisher, subscribe } = await startRig(t, { expected: 2 });
   let seals = 0;
-  const delivery = publisher.submit({ label: "held", seal: async () => [[Buffer.from(`seal ${++seals}`)]] });
+  const delivery = publisher.submit({ label: "held", seal: async () => Buffer.from(`seal ${++seals}`) });
   const first = await subscribe();
   t.same([publisher.holding, publisher.unreadyReason, seals, publisher.expectedSubscribers], [true, undefined, 0, 2]);
   const second = await subscribe();

@@ -31,7 +31,7 @@ export async function createRig(t, { expected = 0, fleetSize = () => 0, publish 
     await publisher.stop();
     for (const name of Object.keys(env)) delete process.env[name];
   });
-  const send = (text) => publisher.submit({ label: text.slice(0, 20), seal: async () => [[Buffer.from(text)]] });
+  const send = (text) => publisher.submit({ label: text.slice(0, 20), seal: async () => Buffer.from(text) });
   const subscribe = async (options) => {
     const before = publisher.subscriberCount;
     const received = collect(site, options);

@@ -31,7 +31,7 @@ t.test("jobs submitted just after the daemon froze are held, and sent once by it
   t.match(rig.records.at(-1), { msg: /recovered/, subscribers: 1, released: 2 });
 });
 
-t.test("an idle daemon that freezes is called frozen, whichever of its debts falls due first", async (t) => {
+t.test("an idle daemon that freezes is called frozen, whichever deadline passes first", async (t) => {
   const freezeOne = async (beacon_seconds) => {
     const rig = await startRig(t, { publish: { ...QUICK, beacon_seconds } });
     await rig.subscribe();
@@ -45,7 +45,7 @@ t.test("a job handed to a daemon that never took it is sealed again and sent", a
   const rig = await rigWithFault(t, "hang");
   await breakDaemon(rig.pid);
   let seals = 0;
-  t.same(await rig.publisher.submit({ label: "job", seal: async () => [[Buffer.from(`seal ${++seals}`)]] }), SENT);
+  t.same(await rig.publisher.submit({ label: "job", seal: async () => Buffer.from(`seal ${++seals}`) }), SENT);
   t.same(await allReceived(rig), ["seal 2"]);
 });
 
@@ -92,7 +92,7 @@ t.test("killed again and again under a stream of jobs, it sends none twice and a
       const seal = async () => {
         if (index === 70 + round * 15 && isAlive(pid)) signal(pid, "SIGKILL");
         await new Promise(setImmediate);
-        return [[Buffer.from(label)]];
+        return Buffer.from(label);
       };
       outcomes.set(label, await rig.publisher.submit({ label, seal }));
     };
