@@ -17,8 +17,8 @@ t.test("status, wait, drain and resume follow a master through its life", async 
   t.equal((await site.health("/readyz")).status, 200);
   t.equal(statSync(site.path("run/brine_control.ipc")).mode & 0o777, 0o600);
   if (!withoutOtherUser()) {
-    const stranger = await site.run("brine-master", ["drain"], { uid: NOBODY, gid: NOBODY });
-    t.match(stranger, { code: 1, stderr: "CONTROL_DENIED" });
+    const otherUser = await site.run("brine-master", ["drain"], { uid: NOBODY, gid: NOBODY });
+    t.match(otherUser, { code: 1, stderr: "CONTROL_DENIED" });
   }
 
   await site.startSimulated("web1");

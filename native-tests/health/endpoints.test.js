@@ -2,11 +2,20 @@ import { once } from "node:events";
 import { setImmediate } from "node:timers/promises";
 import t from "tap";
 import { loadConfig } from "../../dist/config/load.js";
-import { RequestProbe } from "../../dist/requests/probe.js";
+import { Checks } from "../../dist/observability/checks.js";
+import { probeRequestPort } from "../../dist/requests/probe.js";
 import { createSite, eventually } from "../support/index.js";
 import { checks, listenOn, openConnection, pinged, without } from "./helpers.js";
 
 const FAST = { timeout: 1, gather_job_timeout: 1 };
+
+/** Probes the site's request port from this process. */
+function startProbe(t, site) {
+  const [logged, own] = [[], new Checks()];
+  const log = { error: (line) => logged.push(line), warn() {} };
+  probeRequestPort({ config: loadConfig(site.configDir), log, checks: own, onStop: (stop) => t.teardown(stop) });
+  return { logged, read: () => own.readiness().checks[0] };
+}
 
 t.test("three minions, one of them stopped, give exact figures, and a probe publishes nothing", async (t) => {
   const site = await createSite(t, FAST);
@@ -72,30 +81,24 @@ t.test("a master is ready only once both ports serve, and stays ready while 500 
 t.test("a busy master does not take its own delay for a dead request port", async (t) => {
   const site = await createSite(t, { brine: { health: { probe_timeout_seconds: 0.25 } } });
   const master = await site.startBrine();
-  const logged = [];
-  const probe = new RequestProbe(loadConfig(site.configDir), { error: (line) => logged.push(line), warn() {} });
-  t.teardown(() => probe.stop());
   master.freeze();
-  void probe.run();
+  const { logged, read } = startProbe(t, site);
   // The probe's own event loop, here this test's, is kept from rest for five timeouts.
   for (const until = Date.now() + 1250; Date.now() < until; ) await setImmediate();
   master.thaw();
   t.same(logged, []);
-  t.ok(await eventually(() => probe.read().ok));
+  t.ok(await eventually(() => read().ok));
 });
 
 t.test("a request port that accepts and does not answer fails the probe, until it answers again", async (t) => {
   const site = await createSite(t, { brine: { health: { probe_seconds: 0.1, probe_timeout_seconds: 0.5 } } });
   const deaf = await listenOn(site, site.ports.request, (socket) => socket.on("error", () => {}).resume());
-  const logged = [];
-  const probe = new RequestProbe(loadConfig(site.configDir), { error: (line) => logged.push(line), warn() {} });
-  t.teardown(() => probe.stop());
-  void probe.run();
+  const { logged, read } = startProbe(t, site);
   await eventually(() => logged.length > 0);
-  t.match(probe.read(), { ok: false, detail: "failed: no answer within 0.5 s" });
+  t.match(read(), { ok: false, detail: "failed: no answer within 0.5 s" });
   deaf.close();
   await site.startBrine();
-  t.ok(await eventually(() => probe.read().ok));
+  t.ok(await eventually(() => read().ok));
 });
 
 t.test(

@@ -56,7 +56,7 @@ t.test("small updates of a 30 MB mine on 200 connections delay no other minion, 
   await fleet.end();
 });
 
-t.test("under protocol 2, huge grains sent in a minion's name do not use up that minion's turns", async (t) => {
+t.test("under protocol 2, huge grains sent in a minion's name do not use up that minion's share", async (t) => {
   const fleet = await startFleet(t, { protocol: 2 });
   const { site, greedy, bystander } = fleet;
   const grains = { id: bystander.id, padding: zeros(400_000) };
@@ -70,7 +70,7 @@ t.test("under protocol 2, huge grains sent in a minion's name do not use up that
   await fleet.end();
 });
 
-t.test("nor does a stranger who names it, or who sends large clear requests", async (t) => {
+t.test("nor does an unauthenticated peer that names it, or that sends large clear requests", async (t) => {
   const fleet = await startFleet(t);
   const { site, bystander } = fleet;
   const forged = pack({ enc: "aes", load: zeros(MIB), version: 3, id: bystander.id });

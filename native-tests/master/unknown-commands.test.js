@@ -21,7 +21,11 @@ t.test("a command that Brine does not know is logged and counted, with the minio
   for (let n = 0; n < 50; n++) await site.clearRequest({ cmd: `junk${n}`, id: "../nobody" });
   await minion.session.pillar({ grains: { saltversion: "web1" } });
   await minion.ask({ cmd: "_levitate" });
-  t.match(await lastLine("_levitate"), { release: "unknown" }, "a stranger does not use up the minions' lines");
+  t.match(
+    await lastLine("_levitate"),
+    { release: "unknown" },
+    "an unauthenticated peer does not use up the minions' lines",
+  );
   t.same([lines().length, await counted("unknown")], [11, 51]);
   t.notMatch((await site.health("/metrics")).body, /web1|junk|teleport/);
 });

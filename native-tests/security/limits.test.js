@@ -65,8 +65,8 @@ t.test("limits on size", async (t) => {
   });
   const master = await site.startBrine(CAPPED);
   const minion = await site.startSimulated("web1");
-  const stranger = await RawPeer.connect(site);
-  const signIn = async (id) => `${(await stranger.request(clear(authLoad(id, publicKey)))).load}`;
+  const anonymous = await RawPeer.connect(site);
+  const signIn = async (id) => `${(await anonymous.request(clear(authLoad(id, publicKey)))).load}`;
   const limit = (name, provoke) => limitTest(t, site, name, provoke);
 
   await limit("request_bytes", async (t) => {
@@ -80,9 +80,9 @@ t.test("limits on size", async (t) => {
 
   await limit("unproven_request_bytes", async (t) => {
     const big = Buffer.alloc(5 * MIB);
-    t.match((await stranger.request(clear({ cmd: "ping", big }))).error, "unproven_request_bytes");
-    t.match(await stranger.request(pack({ enc: "aes", load: big, version: 3, id: "web1" })), "unproven_request_bytes");
-    t.strictSame(await stranger.request(PING), { cmd: "ping" });
+    t.match((await anonymous.request(clear({ cmd: "ping", big }))).error, "unproven_request_bytes");
+    t.match(await anonymous.request(pack({ enc: "aes", load: big, version: 3, id: "web1" })), "unproven_request_bytes");
+    t.strictSame(await anonymous.request(PING), { cmd: "ping" });
     minion.session.socket.disconnect();
     t.equal(await minion.ask(bigReturn(5 * MIB)), null, "a minion's large return on a new connection passes");
   });
@@ -92,7 +92,7 @@ t.test("limits on size", async (t) => {
     const holders = [];
     for (let n = 0; n < 100; n++) holders.push(await holdOpen(site, body));
     await eventually(() => holders.filter(({ closed }) => !closed).length === 2);
-    t.strictSame(await stranger.request(body), {}, "the oldest holders go, not the newcomer");
+    t.strictSame(await anonymous.request(body), {}, "the oldest holders go, not the newcomer");
     for (const { socket } of holders) socket.destroy();
   });
 
@@ -107,7 +107,7 @@ t.test("limits on size", async (t) => {
   });
 
   await limit("nesting", async (t) => {
-    t.match(await stranger.request(clear({ cmd: "ping", deep: nested(3 * MIB) })), "brine.limits.nesting");
+    t.match(await anonymous.request(clear({ cmd: "ping", deep: nested(3 * MIB) })), "brine.limits.nesting");
     t.match(await sendOnce(minion, { ...bigReturn(0), return: nested(512) }), "brine.limits.nesting");
     t.equal(await minion.ask({ ...bigReturn(0), return: nested(511) }), null);
   });
@@ -115,9 +115,9 @@ t.test("limits on size", async (t) => {
   await limit("decoded_values", async (t) => {
     const emptyMaps = new Raw(Buffer.concat([Buffer.from("dd00300000", "hex"), Buffer.alloc(3 * MIB, 0x80)]));
     const wide = new Map(Array.from({ length: 1000 }, (_, n) => [n, n]));
-    t.match(await stranger.request(clear({ cmd: "publish", kwargs: wide })), "decoded_values");
+    t.match(await anonymous.request(clear({ cmd: "publish", kwargs: wide })), "decoded_values");
     t.match(await sendOnce(minion, { cmd: "_mine_get", tgt: emptyMaps, fun: "a" }), "Some exception");
-    t.has(await stranger.request(clear({ cmd: "publish", kwargs: { token: "a", emptyMaps } })), {
+    t.has(await anonymous.request(clear({ cmd: "publish", kwargs: { token: "a", emptyMaps } })), {
       error: { name: "AuthenticationError" },
     });
     t.equal(await minion.ask({ ...bigReturn(0), return: emptyMaps, sig: "x" }), null, "a return is never decoded");
@@ -214,7 +214,7 @@ t.test("limits on time and number", async (t) => {
     const minionsConnected = () => site.metric("brine_minions_connected");
     const peers = await times(200, () => RawPeer.connect(site));
     await eventually(() => peers.filter(({ closed }) => !closed).length < 50);
-    t.equal(await minionsConnected(), 1, "strangers make room, not the minion");
+    t.equal(await minionsConnected(), 1, "unauthenticated peers make room, not the minion");
     await answersJobs(site, minion);
   });
 });

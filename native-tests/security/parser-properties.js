@@ -4,7 +4,7 @@ import { decode, encode } from "@msgpack/msgpack";
 import fc from "fast-check";
 import { encodeFrame, FrameError, FrameReader } from "../../dist/events/frames.js";
 import { trimEvent } from "../../dist/events/trim.js";
-import { Refusal } from "../../dist/python-compat/match-error.js";
+import { MatchError } from "../../dist/python-compat/match-error.js";
 import { Ext, integer, PyFloat } from "../../dist/python-compat/value.js";
 import { compileCompound } from "../../dist/targeting/compound.js";
 import { minionMatches } from "../../dist/targeting/match.js";
@@ -76,7 +76,7 @@ function readZmtp(pieces) {
   const valid = accepts(() => {
     for (let piece of pieces) {
       while (piece.length > 0) piece = reader.push(piece);
-      assert.ok(reader.held.length <= 4096, "the reader holds no more than one command or admitted body");
+      assert.ok(reader.heldBytes <= 4096, "the reader holds no more than one command or admitted body");
     }
   }, ZmtpError);
   return { found, valid };
@@ -173,7 +173,7 @@ export const PARSER_PROPERTIES = {
   }),
   "any compound target is matched or refused": fc.property(fc.array(targetWord, { maxLength: 5 }), (words) => {
     const target = words.map((word) => [word].flat().join("")).join(" ");
-    accepts(() => minionMatches(MINION, target, "compound", { nodegroups: NODEGROUPS }), Refusal);
+    accepts(() => minionMatches(MINION, target, "compound", { nodegroups: NODEGROUPS }), MatchError);
   }),
   "any arguments become values that can be sent": fc.property(fc.array(argument, { maxLength: 3 }), (words) => {
     const parsed = unpack(pack(parseInput(words)));

@@ -1,7 +1,6 @@
 import { Permissions } from "../acl/permissions.js";
 import { PublisherAcl } from "../acl/publisher.js";
-import type { UserKeys } from "../auth/access-keys.js";
-import { AccessKeys } from "../auth/access-keys.js";
+import { AccessKeys, type UserKeys } from "../auth/access-keys.js";
 import { Algorithms } from "../auth/algorithms.js";
 import { DecryptionFailures } from "../auth/decryption-failures.js";
 import { KnownMinions } from "../auth/known-minions.js";

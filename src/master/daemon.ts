@@ -14,10 +14,9 @@ import { endpointsOf, requireUsablePort } from "../transport/bind/endpoints.js";
 import { STOP_LIMIT_MS } from "../transport/bind/retry.js";
 import { OCCUPIED } from "../util/error-codes.js";
 import { BrineError } from "../util/errors.js";
-import { bareHost, hostAndPort } from "../util/hosts.js";
+import { hostAndPort } from "../util/hosts.js";
 import { VERSION } from "../util/version.js";
-import type { Master } from "./master.js";
-import { startMaster } from "./master.js";
+import { type Master, startMaster } from "./master.js";
 import {
   accountToBecome,
   become,
@@ -39,7 +38,6 @@ export class Daemon {
   readonly #logging: Logging;
   readonly #systemd: SystemdNotifier;
   readonly #checks = new Checks();
-  readonly #metrics = new Metrics();
   readonly #control = new Control();
   #starting: Promise<Master> | undefined;
   #master: Master | undefined;
@@ -54,7 +52,7 @@ export class Daemon {
 
   /** Starts the master. From here on the process ends by a signal or a fault, and reports either itself. */
   async run(): Promise<void> {
-    // On a host with much memory V8 lets garbage grow to three times the live heap, which a large fleet feels.
+    // On a host with much memory V8 lets garbage grow to three times the live heap, which is much with a large fleet.
     setFlagsFromString(`--heap-growing-percent=${HEAP_GROWTH_PERCENT}`);
     for (const signal of ["SIGTERM", "SIGINT"]) process.on(signal, () => void this.#stop(signal, 0));
     process.on("SIGHUP", () => this.#logging.reopen());
@@ -64,7 +62,7 @@ export class Daemon {
       this.#logging.fatal(error);
       process.exit(1);
     });
-    this.#describeSelf();
+    this.#addStatus();
     try {
       await this.#start();
     } catch (error) {
@@ -83,36 +81,27 @@ export class Daemon {
     const { log } = this.#logging;
     const endpoints = endpointsOf(config);
     for (const endpoint of Object.values(endpoints)) requireUsablePort(endpoint);
-    const { writePidfile, userKeys } = await this.#takeOverHost();
+    const { writePidfile, userKeys } = await this.#prepareAndDropRoot();
     await this.#control.listen(controlSocketPath(config), log).catch((cause: unknown) => {
       throw unusablePath(config, "sock_dir", cause);
     });
 
-    this.#starting = startMaster({
-      config,
-      log,
-      checks: this.#checks,
-      metrics: this.#metrics,
-      control: this.#control,
-      userKeys,
-    });
+    const metrics = new Metrics();
+    this.#starting = startMaster({ config, log, checks: this.#checks, metrics, control: this.#control, userKeys });
     const master = await this.#starting;
     if (this.#stopping) return;
     this.#master = master;
     writePidfile();
 
-    // Last: minions do not wait for it, and when a whole master is in the way, its main ports are the ones to name.
-    const { HealthServer } = await import("../observability/http.js");
-    const server = new HealthServer(this.#checks, this.#metrics, log);
-    await bindOrExplain({ ...endpoints.health, log }, () =>
-      server.listen(bareHost(endpoints.health.host), endpoints.health.port),
-    );
+    // The health port is last: minions do not need it, and if another master runs, the error should name a main port.
+    const { serveHealth } = await import("../observability/http.js");
+    await bindOrExplain({ ...endpoints.health, log }, () => serveHealth(endpoints.health, this.#checks, metrics, log));
     this.#systemd.feedWatchdog(this.#checks);
     await this.#announceWhenReady();
   }
 
   /** Does all that may need root, and then gives root up, so that every later file and child is the user's. */
-  async #takeOverHost(): Promise<{ writePidfile: () => void; userKeys: UserKeys }> {
+  async #prepareAndDropRoot(): Promise<{ writePidfile: () => void; userKeys: UserKeys }> {
     const config = this.#config;
     const account = accountToBecome(config);
     createFolders(config, account);
@@ -122,7 +111,7 @@ export class Daemon {
     requireWritable(config, "cachedir");
     const userKeys = issueUserKeys(config, this.#logging.log);
     if (account) {
-      this.#logging.handOver(account);
+      this.#logging.createFor(account);
       const { noteHolders } = await import("../transport/bind/diagnosis.js");
       await noteHolders(config);
       become(account);
@@ -132,7 +121,7 @@ export class Daemon {
     return { writePidfile: pidfile.write, userKeys };
   }
 
-  #describeSelf(): void {
+  #addStatus(): void {
     const control = this.#control;
     const read = () => ({ ok: this.#phase === "ready", detail: this.#phase });
     this.#checks.add({ name: "phase", affects: "readiness", read });

@@ -37,7 +37,7 @@ interface Lifecycle {
   beforeStop(prepare: () => Promise<void>): void;
 }
 
-/** Starts the standing work of each concept, and gives each command of requests/commands.ts its handler. */
+/** Starts the background work of each concept, and gives each command of requests/commands.ts its handler. */
 export async function startHandlers(core: Core & Lifecycle, control: Control): Promise<Handlers> {
   const parts = { ...core, ...(await startSalt(core)) };
   const signIn = new SignInService(parts);

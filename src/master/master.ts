@@ -3,12 +3,11 @@ import { requireSupportedOptions, reviewOptions } from "../config/review.js";
 import { addDrainCommands } from "../control/commands.js";
 import type { Control } from "../control/server.js";
 import { countMinions } from "../fleet/health.js";
-import { exportChecks } from "../observability/checks.js";
 import { watchProcess } from "../observability/process-figures.js";
 import { Refusals } from "../observability/refusals.js";
 import type { Runtime } from "../observability/runtime.js";
 import { Dispatcher } from "../requests/dispatch.js";
-import { RequestProbe } from "../requests/probe.js";
+import { probeRequestPort } from "../requests/probe.js";
 import { bindOrExplain } from "../transport/bind/bind.js";
 import { endpointsOf } from "../transport/bind/endpoints.js";
 import { RequestListener } from "../transport/request/listener.js";
@@ -16,8 +15,7 @@ import { bareHost } from "../util/hosts.js";
 import { findSalt } from "../workers/find-salt.js";
 import { followSalt, untestedRelease } from "../workers/installed-salt.js";
 import { requireSalt } from "../workers/needs.js";
-import type { Core } from "./core.js";
-import { createCore } from "./core.js";
+import { type Core, createCore } from "./core.js";
 import { startHandlers } from "./handlers.js";
 
 const FINISH_REQUESTS_MS = 10_000;
@@ -74,7 +72,7 @@ export class Master {
   }
 
   async start(control: Control): Promise<void> {
-    const { config, log, checks, metrics, publisher, onStop } = this.#core;
+    const { config, log, checks, metrics, publisher } = this.#core;
     // The publish daemon boots while the rest is set up.
     const publishing = bindOrExplain({ ...endpointsOf(config).publish, log }, () => publisher.start());
     for (const outcome of await Promise.allSettled([this.#serve(control), publishing])) {
@@ -82,13 +80,10 @@ export class Master {
     }
     this.phase = "ready";
 
-    watchProcess(metrics, checks, log);
+    watchProcess(this.#core);
     countMinions(this.#core);
-    const probe = new RequestProbe(config, log);
-    checks.add({ name: "request_port", affects: "readiness", read: () => probe.read() });
-    onStop(() => probe.stop());
-    void probe.run();
-    exportChecks(checks, metrics);
+    probeRequestPort(this.#core);
+    checks.exportTo(metrics);
     addDrainCommands(control, this, log);
   }
 

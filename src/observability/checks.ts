@@ -1,7 +1,7 @@
 import type { Metrics } from "./metrics.js";
 
 /** What a failing check brings down. A master that is not live is not ready either; "nothing" is a warning. */
-export type Affects = "liveness" | "readiness" | "nothing";
+type Affects = "liveness" | "readiness" | "nothing";
 
 export interface CheckResult {
   ok: boolean;
@@ -30,9 +30,18 @@ export class Checks {
     this.#checks.set(check.name, check);
   }
 
-  passes(name: string): boolean {
-    const check = this.#checks.get(name);
-    return check !== undefined && readSafely(check).ok;
+  /** Lets an alert rule see what a probe sees. Call it once every check has been added. */
+  exportTo(metrics: Metrics): void {
+    metrics.sampleGauge("brine_ready", "1 while /readyz gives 200.", () => Number(this.readiness().ok));
+    for (const check of this.#checks.values()) {
+      const labels = { check: check.name, affects: check.affects };
+      metrics.sampleGauge(
+        "brine_check_ok",
+        "1 while a health check passes.",
+        () => Number(readSafely(check).ok),
+        labels,
+      );
+    }
   }
 
   liveness(): Verdict {
@@ -73,15 +82,4 @@ export function checkLines(verdict: Verdict): string[] {
     const state = ok ? "[+]" : affects === "nothing" ? "[!]" : "[-]";
     return `${state} ${name}: ${detail}`;
   });
-}
-
-/** Lets an alert rule see what a probe sees. Call it once every check has been added. */
-export function exportChecks(checks: Checks, metrics: Metrics): void {
-  metrics.sampleGauge("brine_ready", "1 while /readyz gives 200.", () => Number(checks.readiness().ok));
-  for (const { name, affects } of checks.readiness().checks) {
-    metrics.sampleGauge("brine_check_ok", "1 while a health check passes.", () => Number(checks.passes(name)), {
-      check: name,
-      affects,
-    });
-  }
 }

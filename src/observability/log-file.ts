@@ -9,13 +9,13 @@ export const LOG_FILE_MODE = 0o640;
 /** Writes to whichever file has the name now. Salt's logrotate rule renames the log and sends no signal. */
 export class LogFile implements LogSink {
   readonly #path: string;
-  readonly #complain: (reason: string) => void;
+  readonly #reportFailure: (reason: string) => void;
   #open: { descriptor: number; file: BigIntStats } | undefined;
-  #complained = false;
+  #reported = false;
 
-  constructor(path: string, complain: (reason: string) => void) {
+  constructor(path: string, reportFailure: (reason: string) => void) {
     this.#path = path;
-    this.#complain = complain;
+    this.#reportFailure = reportFailure;
     this.#attempt(() => this.#follow());
   }
 
@@ -37,17 +37,17 @@ export class LogFile implements LogSink {
     const descriptor = openSync(this.#path, APPEND, LOG_FILE_MODE);
     const previous = this.#open;
     this.#open = { descriptor, file: fstatSync(descriptor, { bigint: true }) };
-    this.#complained = false;
+    this.#reported = false;
     if (previous) closeSync(previous.descriptor);
   }
 
-  /** A full disk costs the lines, not the master. */
+  /** On a full disk the lines are lost, and the master goes on. */
   #attempt(work: () => unknown): void {
     try {
       work();
     } catch (error) {
-      if (!this.#complained) this.#complain(errorMessage(error));
-      this.#complained = true;
+      if (!this.#reported) this.#reportFailure(errorMessage(error));
+      this.#reported = true;
     }
   }
 }

@@ -14,7 +14,7 @@ export function isSyslogUrl(path: string): boolean {
 }
 
 /** Salt's `file:///dev/log/LOG_DAEMON` and `udp://host:514` forms, through `logger`: Node has no Unix datagrams. */
-export function openSyslog(address: string, complain: (reason: string) => void): LogSink {
+export function openSyslog(address: string, reportFailure: (reason: string) => void): LogSink {
   const url = new URL(address);
   const [, socketPath = "", facility = "user"] = /^(.*?)(?:\/LOG_(\w+))?$/i.exec(url.pathname) ?? [];
   const transport = url.protocol === "tcp:" ? "--tcp" : "--udp";
@@ -24,8 +24,8 @@ export function openSyslog(address: string, complain: (reason: string) => void):
   const logger = spawn("logger", [...target, ...format, "--priority", `${facility.toLowerCase()}.notice`], {
     stdio: ["pipe", "ignore", "ignore"],
   });
-  logger.on("error", (error) => complain(error.message));
-  logger.on("exit", (code) => code && complain(`"logger" ended with code ${code}; SIGHUP starts it again`));
+  logger.on("error", (error) => reportFailure(error.message));
+  logger.on("exit", (code) => code && reportFailure(`"logger" ended with code ${code}; SIGHUP starts it again`));
   logger.stdin.on("error", () => {}); // The exit above says why.
   return {
     write(line, level) {

@@ -65,7 +65,7 @@ export class Logging {
   }
 
   /** As root, makes the file and hands it to the account, which could not do so itself under /var/log. */
-  handOver(account: { uid: number; gid: number }): void {
+  createFor(account: { uid: number; gid: number }): void {
     if (!this.#wantsFile() || isSyslogUrl(this.#path)) return;
     try {
       const folder = dirname(this.#path);
@@ -77,7 +77,7 @@ export class Logging {
       if (file.isFile() && file.nlink === 1) fchownSync(descriptor, account.uid, account.gid);
       closeSync(descriptor);
     } catch (error) {
-      this.log.debug({ err: error }, "log_file was not handed over"); // open() reports what follows from it.
+      this.log.debug({ err: error }, "log_file could not be given to the account"); // open() reports what follows from it.
     }
   }
 
@@ -85,13 +85,15 @@ export class Logging {
   open(): void {
     this.#opened = true;
     if (!this.#wantsFile() || this.#file instanceof LogFile) return;
-    const complain = (reason: string) => this.#complain(reason);
+    const reportFailure = (reason: string) => this.#reportFailure(reason);
     try {
       const previous = this.#file;
-      this.#file = isSyslogUrl(this.#path) ? openSyslog(this.#path, complain) : new LogFile(this.#path, complain);
+      this.#file = isSyslogUrl(this.#path)
+        ? openSyslog(this.#path, reportFailure)
+        : new LogFile(this.#path, reportFailure);
       previous?.close();
     } catch (error) {
-      complain(errorMessage(error));
+      reportFailure(errorMessage(error));
     }
   }
 
@@ -124,7 +126,7 @@ export class Logging {
     if (level >= this.#consoleThreshold) process.stderr.write(process.stderr.isTTY ? readableLine(line) : line);
   }
 
-  #complain(reason: string): void {
+  #reportFailure(reason: string): void {
     // Not from inside the write that failed, which pino has not finished.
     queueMicrotask(() => this.log.error(`cannot write to log_file ${this.#path}: ${reason}`));
   }

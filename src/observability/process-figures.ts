@@ -1,16 +1,15 @@
 import { connectionLimit, descriptorLimit, openDescriptors } from "../os/descriptors.js";
-import type { CheckResult, Checks } from "./checks.js";
-import type { Logger } from "./log.js";
-import type { Metrics } from "./metrics.js";
+import type { CheckResult } from "./checks.js";
+import type { Runtime } from "./runtime.js";
 
 const TICK_MS = 250;
 const TICKS_PER_DESCRIPTOR_COUNT = 8;
 const DESCRIPTOR_WARNING_SHARE = 0.9;
 
-export const RAISE_DESCRIPTOR_LIMIT = 'raise LimitNOFILE in the unit, or "ulimit -Hn" before the start';
+const RAISE_DESCRIPTOR_LIMIT = 'raise LimitNOFILE in the unit, or "ulimit -Hn" before the start';
 
 /** Watches this process's descriptors and event loop. The `process_` names are Prometheus's standard ones. */
-export function watchProcess(metrics: Metrics, checks: Checks, log: Logger): void {
+export function watchProcess({ metrics, checks, log }: Pick<Runtime, "metrics" | "checks" | "log">): void {
   const limit = descriptorLimit();
   metrics.sampleCounter("process_cpu_seconds_total", "CPU time of the main process.", () => {
     const { user, system } = process.cpuUsage();

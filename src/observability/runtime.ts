@@ -1,8 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Config } from "../config/config.js";
 import type { Checks } from "./checks.js";
-import type { Logger } from "./log.js";
-import { throttled } from "./log.js";
+import { type Logger, throttled } from "./log.js";
 import type { Metrics } from "./metrics.js";
 import type { Refusals } from "./refusals.js";
 
@@ -19,7 +18,7 @@ export interface Runtime {
   onStop(stop: () => unknown): void;
 }
 
-interface Chore {
+interface PeriodicTask {
   /** Completes "could not ...". */
   what: string;
   /** By default, one pause. */
@@ -29,8 +28,11 @@ interface Chore {
   run(stopping: AbortSignal): unknown;
 }
 
-/** Runs a chore again and again until the master stops. A failure is logged, and the chore goes on. */
-export function repeat({ log, onStop }: Runtime, { what, pauseMs, firstAfterMs = pauseMs, run }: Chore): void {
+/** Runs a task again and again until the master stops. A failure is logged, and the task goes on. */
+export function repeat(
+  { log, onStop }: Pick<Runtime, "log" | "onStop">,
+  { what, pauseMs, firstAfterMs = pauseMs, run }: PeriodicTask,
+): void {
   const stopping = new AbortController();
   const { signal } = stopping;
   const warn = throttled(log);

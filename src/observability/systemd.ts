@@ -1,7 +1,6 @@
 import { execFile } from "node:child_process";
 import { type Checks, whyNot } from "./checks.js";
-import type { Logger } from "./log.js";
-import { throttled } from "./log.js";
+import { type Logger, throttled } from "./log.js";
 
 const NOTIFY_TIMEOUT_MS = 10_000;
 const PINGS_PER_WATCHDOG_PERIOD = 3;

@@ -5,7 +5,7 @@ import { errorCode } from "../util/errors.js";
 /** The scratch folder is on another mount than the file, or takes no writes. */
 const UNFIT_FOR_SCRATCH = new Set(["EXDEV", "EROFS", "EACCES"]);
 
-export interface AtomicWriteOptions {
+interface AtomicWriteOptions {
   mode?: number;
   /** Where the unfinished file lives if it can. For folders of which Salt reads every file. */
   scratchDir?: string;

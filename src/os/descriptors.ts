@@ -1,15 +1,12 @@
-import { readdirSync, readFileSync, statSync } from "node:fs";
+import { errorCode } from "../util/errors.js";
+import { countDescriptors, readOrEmpty } from "./proc.js";
 
 /** Kept free of connections, for the job cache, keys, the log, child processes and the health port. */
 const RESERVE = { least: 64, most: 1024, share: 0.1 };
 
 /** How many files this process may have open; Infinity where /proc does not tell. Node has already raised it. */
 export function descriptorLimit(): number {
-  try {
-    return Number(/^Max open files\s+(\d+)/m.exec(readFileSync("/proc/self/limits", "latin1"))?.[1] ?? Infinity);
-  } catch {
-    return Infinity;
-  }
+  return Number(/^Max open files\s+(\d+)/m.exec(readOrEmpty("/proc/self/limits"))?.[1] ?? Infinity);
 }
 
 /** How many connections a listener may hold under that limit and still leave the master able to work. */
@@ -21,9 +18,8 @@ export function connectionLimit(limit = descriptorLimit()): number {
 /** How many files this process has open; NaN where /proc does not tell. */
 export function openDescriptors(): number {
   try {
-    // Since Linux 6.2 the folder's size is the count, which saves listing thousands of entries.
-    return statSync("/proc/self/fd").size || readdirSync("/proc/self/fd").length;
+    return countDescriptors("/proc/self");
   } catch (error) {
-    return (error as NodeJS.ErrnoException).code === "EMFILE" ? descriptorLimit() : Number.NaN;
+    return errorCode(error) === "EMFILE" ? descriptorLimit() : Number.NaN;
   }
 }

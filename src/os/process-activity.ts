@@ -1,6 +1,7 @@
-import { readdirSync, readFileSync, statSync } from "node:fs";
+import { readdirSync } from "node:fs";
+import { unlessThrown } from "../util/errors.js";
+import { countDescriptors, MS_PER_CLOCK_TICK, statFields } from "./proc.js";
 
-const MS_PER_CLOCK_TICK = 10;
 const STATE_NAMES: Record<string, string> = { R: "running", S: "sleeping", D: "in the kernel", T: "stopped" };
 
 export interface Inspection {
@@ -13,11 +14,7 @@ export interface Inspection {
 
 /** The kernel's view of a process; undefined where /proc does not tell. */
 export function inspect(pid: number | undefined): Inspection | undefined {
-  const statFields = (folder: string) => {
-    const stat = readFileSync(`${folder}/stat`, "latin1");
-    return stat.slice(stat.lastIndexOf(")") + 2).split(" ");
-  };
-  try {
+  return unlessThrown(() => {
     const folder = `/proc/${pid}`;
     const fields = statFields(folder);
     const state = fields[0] ?? "";
@@ -25,9 +22,7 @@ export function inspect(pid: number | undefined): Inspection | undefined {
       state: STATE_NAMES[state] ?? state,
       runnable: readdirSync(`${folder}/task`).some((thread) => statFields(`${folder}/task/${thread}`)[0] === "R"),
       cpuMs: (Number(fields[11]) + Number(fields[12])) * MS_PER_CLOCK_TICK,
-      descriptors: statSync(`${folder}/fd`).size || readdirSync(`${folder}/fd`).length,
+      descriptors: countDescriptors(folder),
     };
-  } catch {
-    return undefined;
-  }
+  });
 }

@@ -1,10 +1,11 @@
 import { readdirSync, readFileSync, readlinkSync } from "node:fs";
 import { basename } from "node:path";
+import { unlessThrown } from "../util/errors.js";
+import { MS_PER_CLOCK_TICK, readOrEmpty, statFields } from "./proc.js";
 
 /** A stopping master takes this as its process title, which tells a starting one to wait for it. */
 export const STOPPING_TITLE = "brine-master (stopping)";
 
-const CLOCK_TICKS_PER_SECOND = 100; // USER_HZ, which /proc uses whatever the kernel's own tick is.
 const PF_FORKNOEXEC = 0x40;
 const MAX_COMMAND_LENGTH = 200;
 
@@ -23,10 +24,8 @@ export interface ProcessInfo {
 /** Undefined when the process is gone, or hidden from this user. */
 export function readProcess(pid: number): ProcessInfo | undefined {
   const read = (name: string) => readFileSync(`/proc/${pid}/${name}`, "utf8");
-  try {
-    const stat = read("stat");
-    // The name in brackets may itself hold spaces and brackets.
-    const fields = stat.slice(stat.lastIndexOf(")") + 2).split(" ");
+  return unlessThrown(() => {
+    const fields = statFields(`/proc/${pid}`);
     const bootSeconds = Number(/^btime (\d+)/m.exec(readFileSync("/proc/stat", "latin1"))?.[1]);
     return {
       pid,
@@ -35,12 +34,10 @@ export function readProcess(pid: number): ProcessInfo | undefined {
       forked: (Number(fields[6]) & PF_FORKNOEXEC) !== 0,
       argv: read("cmdline").split("\0").filter(Boolean),
       uid: Number(/^Uid:\s+\d+\s+(\d+)/m.exec(read("status"))?.[1]),
-      startedAt: new Date((bootSeconds + Number(fields[19]) / CLOCK_TICKS_PER_SECOND) * 1000),
+      startedAt: new Date(bootSeconds * 1000 + Number(fields[19]) * MS_PER_CLOCK_TICK),
       cgroup: read("cgroup"),
     };
-  } catch {
-    return undefined;
-  }
+  });
 }
 
 /** Oldest first. */
@@ -63,30 +60,16 @@ export function findSocketOwner(inode: number): ProcessInfo | undefined {
 }
 
 function holds(pid: string, link: string): boolean {
-  return listOrEmpty(`/proc/${pid}/fd`).some((descriptor) => {
-    try {
-      return readlinkSync(`/proc/${pid}/fd/${descriptor}`) === link;
-    } catch {
-      return false; // Closed since the folder was listed.
-    }
-  });
+  const folder = `/proc/${pid}/fd`;
+  return listOrEmpty(folder).some((descriptor) => unlessThrown(() => readlinkSync(`${folder}/${descriptor}`)) === link);
 }
 
 function listOrEmpty(folder: string): string[] {
-  try {
-    return readdirSync(folder);
-  } catch {
-    return [];
-  }
+  return unlessThrown(() => readdirSync(folder)) ?? [];
 }
 
 export function userName(uid: number): string {
-  try {
-    const line = new RegExp(`^([^:\n]+):[^:\n]*:${uid}:`, "m").exec(readFileSync("/etc/passwd", "utf8"));
-    return line?.[1] ?? `uid ${uid}`;
-  } catch {
-    return `uid ${uid}`;
-  }
+  return new RegExp(`^([^:\n]+):[^:\n]*:${uid}:`, "m").exec(readOrEmpty("/etc/passwd"))?.[1] ?? `uid ${uid}`;
 }
 
 export function containerOf(cgroup: string): string | undefined {

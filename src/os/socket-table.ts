@@ -21,7 +21,6 @@ const ZERO_WINDOW_TIMER = "04";
 /** One row of the kernel's table. An IPv4 peer of an IPv6 socket is given in its IPv4 form. */
 export interface TcpSocket {
   localAddress: string;
-  localPort: number;
   remoteAddress: string;
   remotePort: number;
   state: (typeof STATES)[number];
@@ -60,7 +59,7 @@ async function readTable(path: string, port: number): Promise<TcpSocket[]> {
       if (bytesRead === 0) return sockets;
       const text = unfinished + buffer.toString("latin1", 0, bytesRead);
       const end = text.lastIndexOf("\n") + 1;
-      for (const [, row = ""] of text.slice(0, end).matchAll(rowOnPort)) sockets.push(parseRow(row, port));
+      for (const [, row = ""] of text.slice(0, end).matchAll(rowOnPort)) sockets.push(parseRow(row));
       unfinished = text.slice(end);
     }
   } finally {
@@ -68,14 +67,11 @@ async function readTable(path: string, port: number): Promise<TcpSocket[]> {
   }
 }
 
-function parseRow(row: string, localPort: number): TcpSocket {
-  const [local, , remote, remotePort, state, sendQueue, receiveQueue, timer, , retransmits, uid, , inode] = row.split(
-    /[ :]+/,
-    13,
-  );
+function parseRow(row: string): TcpSocket {
+  const columns = row.split(/[ :]+/, 13);
+  const [local, , remote, remotePort, state, sendQueue, receiveQueue, timer, , retransmits, uid, , inode] = columns;
   return {
     localAddress: parseAddress(local),
-    localPort,
     remoteAddress: parseAddress(remote),
     remotePort: hex(remotePort),
     state: STATES[hex(state) - 1] ?? "SYN_RECV",

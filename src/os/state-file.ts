@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { existsSync, mkdirSync, readFileSync, rmSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { BrineError, unlessMissing } from "../util/errors.js";
+import { BrineError, unlessMissing, unlessThrown } from "../util/errors.js";
 import { writeAtomic } from "./atomic-write.js";
 
 export const STATE_FORMAT = 1;
@@ -37,9 +37,8 @@ export class StateFile<T> {
   write(state: T, { durable = false } = {}): void {
     // Not its parent: a folder that was moved away must find its place free.
     if (!existsSync(dirname(this.path))) mkdirSync(dirname(this.path), { mode: 0o700 });
-    writeAtomic(this.path, `${JSON.stringify({ format: STATE_FORMAT, sha256: checksum(state), state })}\n`, {
-      durable,
-    });
+    const stored = { format: STATE_FORMAT, sha256: checksum(state), state };
+    writeAtomic(this.path, `${JSON.stringify(stored)}\n`, { durable });
   }
 
   remove(): void {
@@ -48,11 +47,7 @@ export class StateFile<T> {
 }
 
 export function parseJson(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
+  return unlessThrown(() => JSON.parse(text));
 }
 
 function checksum(state: unknown): string {

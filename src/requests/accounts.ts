@@ -1,16 +1,16 @@
 import type { Requester } from "../transport/request/connection.js";
 
-/** No minion's id holds this. */
+/** A minion's id cannot contain this character. */
 const SEPARATOR = "/";
 const SMALLEST_CLASS_BITS = 12;
 
-/** Names the account that a request takes its turn under. Only a proof puts it on a minion's own. */
+/** Names the scheduler's account for a request. It is a minion's own only once the sender has proved its id. */
 export class Accounts {
   readonly #owners = new WeakMap<Requester, string>();
 
   /**
-   * That of the minion that the connection has proved to be. Otherwise the sender is unknown, and a whole fleet may share
-   * its address, so requests of another size, or with another `claim`, at least do not wait in one line.
+   * The id that the connection has proved. An unknown sender may share its address with a whole fleet, so its requests
+   * are also told apart by their size and by what they `claim` to be.
    */
   of(peer: Requester, bytes: number, claim = ""): string {
     return this.#owners.get(peer) ?? [peer.address, Math.clz32(bytes >> SMALLEST_CLASS_BITS), claim].join(SEPARATOR);

@@ -11,7 +11,7 @@ import { type Crypticle, NONCE_BYTES } from "../wire/crypticle.js";
 import { Fields } from "../wire/fields.js";
 import { MINION_COMMANDS } from "./commands.js";
 
-export interface AuthenticationParts extends Runtime {
+export interface AuthenticationParts extends Pick<Runtime, "config" | "refusals"> {
   keys: Pick<MinionKeys, "accepted" | "acceptedIds">;
   secrets: Secrets;
   known: Pick<KnownMinions, "usedProtocol3" | "noteProtocol3">;

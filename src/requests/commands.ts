@@ -9,10 +9,10 @@ import type { ClearRequest, Handler, MinionRequest } from "../transport/request/
 export type SharedChange = "data" | "new-key" | "removed-key" | "token";
 
 interface ClearPolicy {
-  /** Who may call it. The handler checks a key file, token or password, since Salt's refusals differ by command. */
+  /** The handler checks a `user`'s credentials, since Salt's refusals differ by command. A test holds it to this. */
   caller: "anyone" | "user";
-  /** Before it runs: a fair turn among the minions' requests, or until this member knows the cluster's keys. */
-  waitsFor?: "turn" | "cluster";
+  /** Whether it queues with the minions' requests, or waits until this member is synced. Otherwise it runs at once. */
+  waitsFor?: "scheduler" | "cluster";
   shares?: SharedChange;
 }
 
@@ -32,8 +32,8 @@ export interface MinionPolicy {
 const clear = {
   // auth/sign-in.ts
   _auth: { caller: "anyone", waitsFor: "cluster", shares: "new-key" },
-  // requests/probe.ts. Readiness rests on it, so it waits where a minion's request would.
-  ping: { caller: "anyone", waitsFor: "turn" },
+  // requests/probe.ts. Readiness depends on it, so it waits where a minion's request would.
+  ping: { caller: "anyone", waitsFor: "scheduler" },
   // jobs/publish.ts
   publish: { caller: "user" },
   brine_batch: { caller: "user" },
@@ -46,7 +46,7 @@ const clear = {
 
 const FILE_READ: MinionPolicy = { protocol2: "nothing", onFailure: "retry" };
 
-/** Only an accepted minion may call these. Each waits for its fair turn, and until this member knows the cluster's keys. */
+/** Only an accepted minion may call these. Each queues in the scheduler, and waits until this member is synced. */
 const encrypted = {
   // jobs/returns.ts, jobs/syndics.ts
   _return: { protocol2: "id", shares: "data" },
@@ -88,7 +88,7 @@ const encrypted = {
 export const CLEAR_COMMANDS: ReadonlyMap<string, ClearPolicy> = new Map(Object.entries(clear));
 export const MINION_COMMANDS: ReadonlyMap<string, MinionPolicy> = new Map(Object.entries(encrypted));
 
-/** The compiler holds that every command above has a handler. */
+/** The compiler checks that every command above has a handler. */
 export interface Handlers {
   clear: Record<keyof typeof clear, Handler<ClearRequest>>;
   encrypted: Record<keyof typeof encrypted, Handler<MinionRequest>>;

@@ -6,24 +6,21 @@ import type { MinionDataCache } from "../minion-data/cache.js";
 import { type ThrottledLog, throttled } from "../observability/log.js";
 import type { Histogram } from "../observability/metrics.js";
 import { clipped } from "../observability/refusals.js";
+import type { Runtime } from "../observability/runtime.js";
 import type { ReplyParts, Requester } from "../transport/request/connection.js";
 import type { RequestHandler } from "../transport/request/listener.js";
-import type { ClearRequest, Handler, MinionRequest } from "../transport/request/request.js";
-import { BAD_LOAD } from "../transport/request/request.js";
-import type { Packable } from "../wire/codec.js";
-import { PooledRaw, pack, Raw, strHeader } from "../wire/codec.js";
+import { BAD_LOAD, type ClearRequest, type Handler, type MinionRequest } from "../transport/request/request.js";
+import { type Packable, PooledRaw, pack, Raw, strHeader } from "../wire/codec.js";
 import { totalLength } from "../wire/crypticle.js";
 import { Fields } from "../wire/fields.js";
 import { MsgpackError } from "../wire/scan.js";
 import type { SaltDialect } from "../workers/dialect.js";
 import { Accounts, isOneMinion } from "./accounts.js";
-import type { AuthenticationParts } from "./authenticate.js";
-import { type Authenticated, authenticate, NOT_A_MAP } from "./authenticate.js";
-import type { Handlers, MinionPolicy, SharedChange } from "./commands.js";
-import { CLEAR_COMMANDS, MINION_COMMANDS } from "./commands.js";
+import { type Authenticated, type AuthenticationParts, authenticate, NOT_A_MAP } from "./authenticate.js";
+import { CLEAR_COMMANDS, type Handlers, MINION_COMMANDS, type MinionPolicy, type SharedChange } from "./commands.js";
 import { FairScheduler } from "./fair-scheduler.js";
-import { LargeRequestGate, looksEncrypted } from "./large-requests.js";
-import { UnknownCommands } from "./unknown-commands.js";
+import { largeRequestGate, looksEncrypted } from "./large-requests.js";
+import { type NoteUnknownCommand, reportUnknownCommands } from "./unknown-commands.js";
 
 /** Earlier protocols have no nonces and no signed replies, and no supported minion speaks them. */
 const OLDEST_PROTOCOL = 2;
@@ -31,7 +28,7 @@ const OLDEST_PROTOCOL = 2;
 const MAX_OPEN_FIELDS = 256;
 /** Beside its load an envelope holds an id and a few names. Padding would be kept for as long as the request waits. */
 const MAX_ENVELOPE_BYTES = 16 * 1024;
-/** Splitting or sealing more than this takes long enough to need a turn. */
+/** Splitting or sealing more than this takes long enough to go through the scheduler. */
 const QUICK_BYTES = 64 * 1024;
 const FAILED = "Some exception handling minion payload";
 
@@ -45,7 +42,7 @@ export interface ClusterGate {
   awaitShared(change: SharedChange, id: string, reply: Packable): Promise<unknown> | undefined;
 }
 
-interface Parts extends AuthenticationParts {
+interface Parts extends AuthenticationParts, Pick<Runtime, "log" | "metrics"> {
   role: ClusterGate;
   dialect: SaltDialect;
   algorithms: Algorithms;
@@ -53,53 +50,44 @@ interface Parts extends AuthenticationParts {
   data: Pick<MinionDataCache, "saltVersion">;
 }
 
-type Answer = ReplyParts | Promise<ReplyParts>;
+type MaybeAsync<T> = T | Promise<T>;
+type Answer = MaybeAsync<ReplyParts>;
 
-/** Turns each request into exactly one reply: opens its envelope, runs the command from its table, seals the result. */
+/**
+ * Gives each request exactly one reply. The stages, in order: `#route` opens the envelope, `#schedule` and
+ * `#whenSynced` make the request wait, `#runClear` or `#runEncrypted` finds the handler, and `#runCommand` seals the reply.
+ */
 export class Dispatcher implements RequestHandler {
+  readonly vouches: RequestHandler["vouches"];
   readonly #clearHandlers: Map<string, Handler<ClearRequest>>;
   readonly #minionHandlers: Map<string, Handler<MinionRequest>>;
   readonly #scheduler = new FairScheduler();
   readonly #accounts = new Accounts();
-  readonly #unknown: UnknownCommands;
-  readonly #gate: LargeRequestGate;
+  readonly #noteUnknown: NoteUnknownCommand;
   readonly #logFailure: ThrottledLog;
   readonly #latency: Histogram;
   readonly #parts: Parts;
 
   constructor(parts: Parts, handlers: Handlers) {
+    const { log, metrics, keys, data } = parts;
     this.#parts = parts;
     this.#clearHandlers = new Map(Object.entries(handlers.clear));
     this.#minionHandlers = new Map(Object.entries(handlers.encrypted));
-    this.#gate = new LargeRequestGate(parts);
-    this.#logFailure = throttled(parts.log, "error");
-    this.#latency = parts.metrics.histogram("brine_request_seconds", "Time to answer a request.", ["command"]);
-    parts.metrics.sampleGauge(
-      "brine_request_queue",
-      "Requests that wait for their turn.",
-      () => this.#scheduler.length,
-    );
-    this.#unknown = new UnknownCommands(parts, (id) =>
-      parts.keys.accepted(id) ? parts.data.saltVersion(id) : undefined,
-    );
+    this.vouches = largeRequestGate(parts);
+    this.#logFailure = throttled(log, "error");
+    this.#latency = metrics.histogram("brine_request_seconds", "Time to answer a request.", ["command"]);
+    metrics.sampleGauge("brine_request_queue", "Requests that wait for their turn.", () => this.#scheduler.length);
+    this.#noteUnknown = reportUnknownCommands(parts, (id) => (keys.accepted(id) ? data.saltVersion(id) : undefined));
   }
 
   request(body: Buffer, peer: Requester): Answer {
-    const failed = (error: unknown): ReplyParts => {
+    const route = () => this.#route(body, peer);
+    const routeLater = () => this.#schedule(this.#accounts.of(peer, body.length), body.length, route);
+    return orElse(body.length > QUICK_BYTES ? routeLater : route, (error) => {
       if (error instanceof MsgpackError) return plain(this.#unreadable(error, peer));
       this.#logFailure("request", { err: error, address: peer.address }, "a request failed");
       return plain(FAILED);
-    };
-    const route = () => this.#route(body, peer);
-    return settle(
-      body.length > QUICK_BYTES ? () => this.#inTurn(this.#accounts.of(peer, body.length), body.length, route) : route,
-      (parts) => parts,
-      failed,
-    );
-  }
-
-  vouches(preview: Buffer, peer: Requester): boolean {
-    return this.#gate.vouches(preview, peer);
+    });
   }
 
   /** A minion answers text by signing in and trying again, which cures a refusal that came of a stale key. */
@@ -120,12 +108,8 @@ export class Dispatcher implements RequestHandler {
     const envelope = Fields.parseRequest(body, config.brine.limits.nesting, MAX_OPEN_FIELDS);
     const enc = envelope?.text("enc");
     const load = envelope?.raw("load");
-    if (
-      !envelope ||
-      !load ||
-      body.length - load.bytes.length > MAX_ENVELOPE_BYTES ||
-      (enc !== "aes" && enc !== "clear")
-    ) {
+    const isPadded = body.length - (load?.bytes.length ?? 0) > MAX_ENVELOPE_BYTES;
+    if (!envelope || !load || isPadded || (enc !== "aes" && enc !== "clear")) {
       refusals.refused("malformed", "refused a request: it is no Salt envelope", { address: peer.address });
       return plain(BAD_LOAD);
     }
@@ -143,17 +127,17 @@ export class Dispatcher implements RequestHandler {
     const account = this.#accounts.of(peer, bytes);
     if (!clearLoad) {
       const run = () => this.#runEncrypted(envelope, version, peer, account);
-      return this.#inTurn(account, bytes, () => this.#inStep(peer, account, run));
+      return this.#schedule(account, bytes, () => this.#whenSynced(peer, account, run));
     }
     const cmd = clearLoad.text("cmd") ?? "";
-    const run = () => this.#runClear(clearLoad, version, peer);
-    const { waitsFor } = CLEAR_COMMANDS.get(cmd) ?? { waitsFor: "turn" };
-    if (waitsFor === "cluster") return this.#inStep(peer, account, run);
-    return waitsFor === "turn" ? this.#inTurn(account, bytes, run) : run();
+    const run = () => this.#runClear(cmd, { load: clearLoad, version, peer });
+    const { waitsFor } = CLEAR_COMMANDS.get(cmd) ?? { waitsFor: "scheduler" };
+    if (waitsFor === "cluster") return this.#whenSynced(peer, account, run);
+    return waitsFor === "scheduler" ? this.#schedule(account, bytes, run) : run();
   }
 
-  /** What waits holds memory, and one minion must leave some of that for the large requests of others. */
-  #inTurn(account: string, bytes: number, run: () => Answer): Answer {
+  /** Waiting requests hold memory, of which one minion must leave some for the large requests of others. */
+  #schedule(account: string, bytes: number, run: () => Answer): Answer {
     const { config, refusals } = this.#parts;
     const waiting = this.#scheduler.waitingBytes(account);
     if (waiting === 0 || waiting + bytes <= config.brine.limits.buffered_bytes / 2 || !isOneMinion(account)) {
@@ -163,29 +147,24 @@ export class Dispatcher implements RequestHandler {
     return plain(`${BAD_LOAD}: ${refusals.pastLimit("buffered_bytes", what, { id: account })}`);
   }
 
-  /** Keys that may be out of date must not judge a minion. */
-  #inStep(peer: Requester, account: string, run: () => Answer): Answer {
+  /** A member that is not synced may have outdated keys, so it must not accept or refuse a minion yet. */
+  #whenSynced(peer: Requester, account: string, run: () => Answer): Answer {
     const waiting = this.#parts.role.awaitSync(peer);
     if (!waiting) return run();
-    const again = () => this.#inStep(peer, account, run);
+    const again = () => this.#whenSynced(peer, account, run);
     return waiting.then(() => (peer.closed ? plain(BAD_LOAD) : this.#scheduler.run(account, 0, again)));
   }
 
-  #runClear(load: Fields, version: number, peer: Requester): Answer {
-    const cmd = load.text("cmd") ?? "";
+  #runClear(cmd: string, request: ClearRequest): Answer {
+    const id = request.load.text("id");
     const command = this.#clearHandlers.get(cmd);
     if (!command) {
-      this.#unknown.note({ cmd, id: load.text("id"), enc: "clear", address: peer.address });
+      this.#noteUnknown("clear", cmd, id, request.peer.address);
       return plain({});
     }
     const startedAt = performance.now();
-    return settle(
-      () => this.#shared(CLEAR_COMMANDS.get(cmd)?.shares, load.text("id") ?? "", command({ load, version, peer })),
-      (reply) => this.#timed(cmd, startedAt, [pack(reply)]),
-      (error) => {
-        throw error;
-      },
-    );
+    const result = this.#whenShared(CLEAR_COMMANDS.get(cmd)?.shares, id ?? "", command(request));
+    return andThen(result, (reply) => this.#timed(cmd, startedAt, [pack(reply)]));
   }
 
   #runEncrypted(envelope: Fields, version: number, peer: Requester, openedBy: string): Answer {
@@ -200,13 +179,13 @@ export class Dispatcher implements RequestHandler {
         : this.#accounts.of(peer, bytes, `${command ? cmd : ""} ${key?.id ?? ""}`);
     const run = (): Answer => {
       if (command) return this.#runCommand(command, request, { envelope, peer, account });
-      this.#unknown.note({ cmd, id: key?.id, enc: "aes", address: peer.address });
+      this.#noteUnknown("aes", cmd, key?.id, peer.address);
       return sealed({}, request);
     };
     if (account === openedBy) return run();
-    // The key may be removed while the request waits.
+    // Now that the sender is known, the request queues under its own account. The key may be removed meanwhile.
     const ifAccepted = () => (key && this.#parts.keys.accepted(key.id) !== key ? plain(BAD_LOAD) : run());
-    return this.#inTurn(account, bytes, () => this.#inStep(peer, account, ifAccepted));
+    return this.#schedule(account, bytes, () => this.#whenSynced(peer, account, ifAccepted));
   }
 
   #runCommand(
@@ -219,31 +198,25 @@ export class Dispatcher implements RequestHandler {
     const id = key?.id ?? "";
     const each: MinionRequest["each"] = (items, visit) => this.#scheduler.each(account, items, visit);
     const startedAt = performance.now();
-    const seal = (reply: Packable): Answer =>
-      policy.seal === "minion-key"
-        ? this.#sealPillar(reply, request, envelope).then((parts) => this.#timed(cmd, startedAt, parts))
-        : this.#timed(cmd, startedAt, sealed(reply, request));
-    return settle(
-      () => this.#shared(policy.shares, id, command({ id, load, peer, each })),
-      (reply) => (isLarge(reply) ? this.#scheduler.run(account, 0, () => seal(reply)) : seal(reply)),
-      (error) => {
-        if (error instanceof MsgpackError) this.#unreadable(error, peer);
-        else this.#logFailure(cmd, { err: error, cmd, id: key?.id }, "a minion's request failed");
-        if (policy.onFailure === "retry") return plain(FAILED);
-        return seal(policy.onFailure === "pillar-errors" ? PILLAR_FAILED : "");
-      },
-    );
+    const seal = (reply: Packable): Answer => {
+      const answer = policy.seal === "minion-key" ? this.#sealPillar(reply, request, envelope) : sealed(reply, request);
+      return andThen(answer, (parts) => this.#timed(cmd, startedAt, parts));
+    };
+    const sealFairly = (reply: Packable) =>
+      isLarge(reply) ? this.#scheduler.run(account, 0, () => seal(reply)) : seal(reply);
+    const run = () => andThen(this.#whenShared(policy.shares, id, command({ id, load, peer, each })), sealFairly);
+    return orElse(run, (error) => {
+      if (error instanceof MsgpackError) this.#unreadable(error, peer);
+      else this.#logFailure(cmd, { err: error, cmd, id: key?.id }, "a minion's request failed");
+      if (policy.onFailure === "retry") return plain(FAILED);
+      return seal(policy.onFailure === "pillar-errors" ? PILLAR_FAILED : "");
+    });
   }
 
   /** Holds a reply back until the cluster has what its request changed. */
-  #shared(
-    change: SharedChange | undefined,
-    id: string,
-    reply: Packable | Promise<Packable>,
-  ): Packable | Promise<Packable> {
-    if (!change) return reply;
-    if (reply instanceof Promise) return reply.then((settled) => this.#shared(change, id, settled));
-    return this.#parts.role.awaitShared(change, id, reply)?.then(() => reply) ?? reply;
+  #whenShared(change: SharedChange | undefined, id: string, result: MaybeAsync<Packable>): MaybeAsync<Packable> {
+    if (!change) return result;
+    return andThen(result, (reply) => this.#parts.role.awaitShared(change, id, reply)?.then(() => reply) ?? reply);
   }
 
   async #sealPillar(pillar: Packable, request: Authenticated, envelope: Fields): Promise<ReplyParts> {
@@ -287,15 +260,16 @@ function sealed(reply: Packable, { crypticle, nonce }: Authenticated): ReplyPart
 }
 
 /** Like `then`, but with no promise for work that needs none, which is most of it. */
-function settle<T>(
-  work: () => T | Promise<T>,
-  done: (result: T) => Answer,
-  failed: (error: unknown) => Answer,
-): Answer {
+function andThen<T, U>(value: MaybeAsync<T>, next: (value: T) => MaybeAsync<U>): MaybeAsync<U> {
+  return value instanceof Promise ? value.then(next) : next(value);
+}
+
+/** Likewise for `catch`. */
+function orElse(work: () => Answer, recover: (error: unknown) => Answer): Answer {
   try {
-    const result = work();
-    return result instanceof Promise ? result.then(done).catch(failed) : done(result);
+    const answer = work();
+    return answer instanceof Promise ? answer.catch(recover) : answer;
   } catch (error) {
-    return failed(error);
+    return recover(error);
   }
 }

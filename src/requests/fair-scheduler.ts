@@ -24,7 +24,7 @@ interface Account {
  * once would otherwise keep probes, timers and new connections waiting for seconds.
  */
 export class FairScheduler {
-  /** Those that wait or are in debt, in the order of their next turns. */
+  /** The accounts that have waiting work or negative credit, in the order in which they run next. */
   readonly #accounts = new Map<string, Account>();
   #length = 0;
   #draining = false;
@@ -56,13 +56,13 @@ export class FairScheduler {
   /** Does the work now if nobody waits and this turn has time left. Each account's work starts in order of arrival. */
   run<T>(name: string, bytes: number, work: () => T | Promise<T>): T | Promise<T> {
     if (name === this.#running) return work();
-    // Work that has only just awaited has not shown yet how long it takes.
+    // While earlier work is still billed for its continuations, its cost is unknown, so new work queues.
     const isFree = !this.#draining && this.#billed === this.#running;
     if (isFree && this.#hasTime() && !this.#rests(this.#accounts.get(name))) return this.#runNow(name, work);
     return this.#enqueue(name, bytes, work, "push");
   }
 
-  /** For work that is running and has many items. It takes further turns as needed, before the account's other work. */
+  /** For work that is running and has many items. After each quantum the rest is queued ahead of the account's other work. */
   each<Item>(name: string, items: readonly Item[], visit: (item: Item) => void): null | Promise<null> {
     let next = 0;
     const visitSome = (): null | Promise<null> => {
@@ -129,7 +129,7 @@ export class FairScheduler {
         this.#running = name;
         work.start();
         this.#running = undefined;
-        // What the work does after its own awaits is paid for too.
+        // The account also pays for what the work does after its own awaits.
         await new Promise((resolve) => process.nextTick(resolve));
         this.#bill(undefined);
       }
@@ -178,7 +178,7 @@ export class FairScheduler {
     this.#sliceEnd = performance.now() + SLICE_MS;
     setImmediate(() => {
       this.#sliceEnd = undefined;
-      // Time that nobody else wanted is not held against anyone.
+      // Nobody was waiting, so the time that accounts have used is forgotten.
       if (!this.#draining && this.#accounts.size > 0 && !this.#isRestTime()) this.#accounts.clear();
     });
     return true;

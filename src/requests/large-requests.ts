@@ -2,6 +2,8 @@ import type { Requester } from "../transport/request/connection.js";
 import type { SaltDialect } from "../workers/dialect.js";
 import type { AuthenticationParts } from "./authenticate.js";
 
+type Parts = Pick<AuthenticationParts, "secrets" | "keys" | "presence"> & { dialect: SaltDialect };
+
 /** How every release starts an encrypted request, after the header of its map. */
 const ENCRYPTED_START = Buffer.from("\xa3enc\xa3aes\xa4load", "latin1");
 const BLOB_HEADER_BYTES = new Map([
@@ -19,19 +21,12 @@ export function looksEncrypted(preview: Buffer): boolean {
 }
 
 /**
- * Tells a minion's large first request on a new connection from a stranger's, by its first cipher block.
+ * Tells a minion's large first request on a new connection from an unauthenticated peer's, by its first cipher block.
  * The id comes after the blob, so the key has to be found by trying.
  */
-export class LargeRequestGate {
-  #searchAllowedAt = 0;
-  readonly #parts: AuthenticationParts & { dialect: SaltDialect };
-
-  constructor(parts: AuthenticationParts & { dialect: SaltDialect }) {
-    this.#parts = parts;
-  }
-
-  vouches(preview: Buffer, peer: Requester): boolean {
-    const { secrets, keys, presence, dialect } = this.#parts;
+export function largeRequestGate({ secrets, keys, presence, dialect }: Parts) {
+  let searchAllowedAt = 0;
+  return (preview: Buffer, peer: Requester): boolean => {
     const headerAt = 1 + ENCRYPTED_START.length;
     const headerBytes = looksEncrypted(preview) ? BLOB_HEADER_BYTES.get(preview[headerAt] ?? 0) : undefined;
     if (headerBytes === undefined) return false;
@@ -43,9 +38,9 @@ export class LargeRequestGate {
     };
     if (presence.idsAt(peer.address).slice(-MAX_NEIGHBOURS).some(sealedBy)) return true;
     const startedAt = performance.now();
-    if (startedAt < this.#searchAllowedAt) return false;
+    if (startedAt < searchAllowedAt) return false;
     if ([...keys.acceptedIds].some(sealedBy)) return true;
-    this.#searchAllowedAt = performance.now() + (performance.now() - startedAt) * SEARCH_REST_FACTOR;
+    searchAllowedAt = performance.now() + (performance.now() - startedAt) * SEARCH_REST_FACTOR;
     return false;
-  }
+  };
 }

@@ -1,15 +1,13 @@
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Request as RequestSocket } from "zeromq";
-import type { Config } from "../config/config.js";
 import type { CheckResult } from "../observability/checks.js";
-import type { Logger } from "../observability/log.js";
+import { type Runtime, repeat } from "../observability/runtime.js";
 import { dict } from "../python-compat/value.js";
 import type { ClearRequest } from "../transport/request/request.js";
 import { errorCode, errorMessage } from "../util/errors.js";
 import { hostAndPort, localAddressFor } from "../util/hosts.js";
-import type { Packable } from "../wire/codec.js";
-import { pack } from "../wire/codec.js";
+import { type Packable, pack } from "../wire/codec.js";
 
 /** One miss may be a lost connection and no more. The ping after it starts at once. */
 const MISSES_TO_FAIL = 2;
@@ -26,80 +24,66 @@ export function echo({ load }: ClearRequest): Packable {
 /** The master works, and a new request waits so long that a minion would soon give up. */
 class Overloaded extends Error {}
 
-/** Proves the request port as a new client would: a fresh ZeroMQ connection, a `ping` that takes its turn, its echo. */
-export class RequestProbe {
-  readonly #address: string;
-  readonly #stopped = new AbortController();
-  #result: CheckResult = { ok: false, detail: "no ping has got through yet" };
-  #misses = 0;
-  #failing = false;
-  readonly #config: Config;
-  readonly #log: Logger;
-
-  constructor(config: Config, log: Logger) {
-    this.#config = config;
-    this.#log = log;
-    this.#address = hostAndPort(localAddressFor(config.salt.interface), config.salt.ret_port);
-  }
-
-  read(): CheckResult {
-    return this.#result;
-  }
-
-  /** Runs until `stop`, and never rejects. */
-  async run(): Promise<void> {
-    const { signal } = this.#stopped;
-    while (!signal.aborted) {
-      const fault = await this.#ping().catch((error: unknown) => error);
-      if (signal.aborted) return;
-      if (fault === undefined) this.#passed();
-      else this.#missed(fault);
-      await sleep(fault === undefined ? this.#config.brine.health.probe_seconds * 1000 : AFTER_MISS_MS, 0, {
-        ref: false,
-      });
+/** Proves the request port as a new client would: a fresh ZeroMQ connection, a `ping` that queues like any request, its echo. */
+export function probeRequestPort({
+  config,
+  log,
+  checks,
+  onStop,
+}: Pick<Runtime, "config" | "log" | "checks" | "onStop">): void {
+  const address = hostAndPort(localAddressFor(config.salt.interface), config.salt.ret_port);
+  const { probe_seconds, probe_timeout_seconds } = config.brine.health;
+  let result: CheckResult = { ok: false, detail: "no ping has got through yet" };
+  let misses = 0;
+  let failing = false;
+  const record = (fault: unknown): void => {
+    misses = fault === undefined ? 0 : misses + 1;
+    if (misses === 0) {
+      if (failing) log.warn(`the request port ${address} answers again`);
+      failing = false;
+      result = { ok: true, detail: `a ping to ${address} was answered` };
+    } else if (misses >= MISSES_TO_FAIL || fault instanceof Overloaded) {
+      const pings = misses === 1 ? "a ping" : `${misses} pings in a row`;
+      result = { ok: false, detail: `${pings} to ${address} failed: ${errorMessage(fault)}` };
+      if (!failing) log.error(`not ready: ${result.detail}`);
+      failing = true;
     }
-  }
-
-  stop(): void {
-    this.#stopped.abort();
-  }
-
-  async #ping(): Promise<void> {
-    const { Request } = await import("zeromq");
-    const timeoutSeconds = this.#config.brine.health.probe_timeout_seconds;
-    const ipv6 = this.#address.startsWith("[");
-    const socket = new Request({ linger: 0, ipv6, receiveTimeout: Math.ceil(timeoutSeconds * 1000) });
-    try {
-      const nonce = randomUUID();
-      socket.connect(`tcp://${this.#address}`);
-      await socket.send(pack(dict({ enc: "clear", load: dict({ cmd: "ping", nonce }), version: 3 })));
-      const reply = await receivePatiently(socket);
-      if (!reply?.includes(nonce)) throw new Error("the answer is not its echo");
-    } catch (error) {
-      throw errorCode(error) === "EAGAIN" ? new Error(`no answer within ${timeoutSeconds} s`) : error;
-    } finally {
-      socket.close();
+  };
+  const run = async (stopping: AbortSignal): Promise<void> => {
+    for (;;) {
+      const fault = await ping(address, probe_timeout_seconds).catch((error: unknown) => error);
+      if (stopping.aborted) return;
+      record(fault);
+      if (fault === undefined) return;
+      await sleep(AFTER_MISS_MS, undefined, { signal: stopping });
     }
-  }
+  };
+  checks.add({ name: "request_port", affects: "readiness", read: () => result });
+  repeat({ log, onStop }, { what: "probe the request port", firstAfterMs: 0, pauseMs: probe_seconds * 1000, run });
+}
 
-  #passed(): void {
-    if (this.#failing) this.#log.warn(`the request port ${this.#address} answers again`);
-    this.#misses = 0;
-    this.#failing = false;
-    this.#result = { ok: true, detail: `a ping to ${this.#address} was answered` };
-  }
-
-  #missed(fault: unknown): void {
-    if (++this.#misses < MISSES_TO_FAIL && !(fault instanceof Overloaded)) return;
-    const pings = this.#misses === 1 ? "a ping" : `${this.#misses} pings in a row`;
-    this.#result = { ok: false, detail: `${pings} to ${this.#address} failed: ${errorMessage(fault)}` };
-    if (!this.#failing) this.#log.error(`not ready: ${this.#result.detail}`);
-    this.#failing = true;
+async function ping(address: string, timeoutSeconds: number): Promise<void> {
+  const { Request } = await import("zeromq");
+  const socket = new Request({
+    linger: 0,
+    ipv6: address.startsWith("["),
+    receiveTimeout: Math.ceil(timeoutSeconds * 1000),
+  });
+  try {
+    const nonce = randomUUID();
+    socket.connect(`tcp://${address}`);
+    await socket.send(pack(dict({ enc: "clear", load: dict({ cmd: "ping", nonce }), version: 3 })));
+    const reply = await receiveWhileBusy(socket);
+    if (!reply?.includes(nonce)) throw new Error("the answer is not its echo");
+  } catch (error) {
+    throw errorCode(error) === "EAGAIN" ? new Error(`no answer within ${timeoutSeconds} s`) : error;
+  } finally {
+    socket.close();
   }
 }
 
-/** When a fleet connects at once, the ping waits its turn behind all of it. That master is busy, not broken. */
-async function receivePatiently(socket: RequestSocket): Promise<Buffer | undefined> {
+/** When a fleet connects at once, the ping queues behind all of it. That master is busy, not broken. */
+async function receiveWhileBusy(socket: RequestSocket): Promise<Buffer | undefined> {
   for (let timeouts = 1; ; timeouts++) {
     const before = performance.eventLoopUtilization();
     try {

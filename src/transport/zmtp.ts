@@ -1,4 +1,6 @@
-// ZMTP 3.1 with the NULL mechanism (rfc.zeromq.org/spec/37), as far as a ROUTER needs it for REQ and DEALER peers.
+// ZMTP 3.1 with the NULL mechanism (rfc.zeromq.org/spec/37), for the request port's ROUTER and the watchdog's SUB.
+
+import type { Config } from "../config/config.js";
 
 const GREETING_BYTES = 64;
 const MORE = 0x01;
@@ -12,23 +14,34 @@ const MAX_COMMAND_BYTES = 4096;
 const MAX_COMMANDS_AT_ONCE = 256;
 const MAX_PING_CONTEXT_BYTES = 16;
 /** How much of a body `admit` gets to see. */
-export const PREVIEW_BYTES = 64;
+const PREVIEW_BYTES = 64;
 const EMPTY: Buffer = Buffer.alloc(0);
 
 export class ZmtpError extends Error {
   override readonly name = "ZmtpError";
 }
 
-function command(name: string, data: Buffer): Buffer {
+export function command(name: string, data: Buffer): Buffer {
   return Buffer.concat([Buffer.of(COMMAND, 1 + name.length + data.length, name.length), Buffer.from(name), data]);
 }
 
 const GREETING = Buffer.alloc(GREETING_BYTES);
 GREETING.write("\xff\0\0\0\0\0\0\0\x01\x7f\x03\x01NULL", "latin1");
-const READY = command("READY", Buffer.from("\x0bSocket-Type\0\0\0\x06ROUTER", "latin1"));
-/** Nothing in either depends on the peer, and sending them together saves a write and a round trip. */
-export const OPENING = Buffer.concat([GREETING, READY]);
 export const PING = command("PING", Buffer.alloc(2));
+
+const PEER_TYPES = { ROUTER: ["REQ", "DEALER"], SUB: ["PUB", "XPUB"] };
+type SocketType = keyof typeof PEER_TYPES;
+
+/** The greeting and READY. Nothing in either depends on the peer, and sending them together saves a round trip. */
+export function opening(type: SocketType): Buffer {
+  const property = Buffer.from(`\x0bSocket-Type\0\0\0${String.fromCharCode(type.length)}${type}`);
+  return Buffer.concat([GREETING, command("READY", property)]);
+}
+
+/** 0 if heartbeats are off, which either of the two options can ask for. */
+export function heartbeatTimeoutMs({ salt }: Config): number {
+  return salt.zmq_heartbeat_ivl > 0 ? Math.max(0, salt.zmq_heartbeat_timeout) : 0;
+}
 
 /** Everything that goes before a reply's body: the request's routing frames, then the body's header. */
 export function replyHeader(route: readonly Buffer[], bodyBytes: number): Buffer {
@@ -50,6 +63,9 @@ export interface ZmtpEvents {
   admit(route: Buffer[], bodyBytes: number, preview: Buffer): boolean;
   /** Returns `false` to stop `push` after this message. */
   message(route: Buffer[], body: Buffer): boolean;
+  /** More of a body that was not admitted has been thrown away. */
+  discarded?(isComplete: boolean): void;
+  command?(name: string): void;
 }
 
 type Step = "greeting" | "header" | "small-frame" | "preview" | "body" | "discard";
@@ -67,9 +83,15 @@ export class ZmtpReader {
   #commands = 0;
   #route: Buffer[] = [];
   readonly #events: ZmtpEvents;
+  readonly #peerTypes: string[];
 
-  constructor(events: ZmtpEvents) {
+  constructor(events: ZmtpEvents, ownType: SocketType = "ROUTER") {
     this.#events = events;
+    this.#peerTypes = PEER_TYPES[ownType];
+  }
+
+  get heldBytes(): number {
+    return this.#held.length;
   }
 
   /** Whether a message has begun and not ended. */
@@ -88,6 +110,7 @@ export class ZmtpReader {
     for (let at = 0; ; ) {
       if (this.#step === "body" || this.#step === "discard") {
         at += this.#fillBody(bytes, at);
+        if (this.#step === "discard") this.#events.discarded?.(this.#filled === this.#size);
         if (this.#filled < this.#size) return EMPTY;
         if (!this.#finishBody()) return bytes.subarray(at);
         continue;
@@ -177,11 +200,13 @@ export class ZmtpReader {
     const name = frame.toString("latin1", 1, dataAt);
     if (!this.handshaken) {
       const type = name === "READY" ? socketType(frame.subarray(dataAt)) : undefined;
-      if (type !== "REQ" && type !== "DEALER") throw new ZmtpError("the peer is not a REQ or DEALER socket");
+      if (!this.#peerTypes.includes(type ?? ""))
+        throw new ZmtpError(`the peer is not a ${this.#peerTypes.join(" or ")} socket`);
       this.handshaken = true;
     } else if (name === "PING") {
       this.#events.send(command("PONG", frame.subarray(dataAt + 2, dataAt + 2 + MAX_PING_CONTEXT_BYTES)));
     }
+    this.#events.command?.(name);
   }
 }
 

@@ -1,4 +1,4 @@
-/** Lets any number of callers wait until something that they watch has changed in their favour. */
+/** Lets any number of callers wait until a condition holds. Whoever changes its inputs calls `notify`. */
 export class Condition {
   readonly #waiting = new Set<() => void>();
   readonly #ended: AbortSignal | undefined;
@@ -9,7 +9,7 @@ export class Condition {
   }
 
   notify(): void {
-    for (const look of this.#waiting) look();
+    for (const check of this.#waiting) check();
   }
 
   /** Resolves with whether `condition` came true before the time was up or the signal ended all waits. */
@@ -19,15 +19,15 @@ export class Condition {
     return new Promise((resolve) => {
       const finish = (met: boolean): void => {
         clearTimeout(timer);
-        this.#waiting.delete(look);
+        this.#waiting.delete(check);
         resolve(met);
       };
-      const look = (): void => {
+      const check = (): void => {
         if (condition()) finish(true);
         else if (this.#ended?.aborted) finish(false);
       };
       const timer = timeoutMs === undefined ? undefined : setTimeout(() => finish(condition()), timeoutMs);
-      this.#waiting.add(look);
+      this.#waiting.add(check);
     });
   }
 

@@ -22,6 +22,15 @@ export function errorMessage(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }
 
+/** Runs an operation for which any failure only means "not known". Never for keys, roots or caches. */
+export function unlessThrown<T>(operation: () => T): T | undefined {
+  try {
+    return operation();
+  } catch {
+    return undefined;
+  }
+}
+
 /** Runs a file operation for which a missing file is an answer, not a fault. */
 export function unlessMissing<T>(operation: () => T): T | undefined {
   try {

@@ -4,7 +4,7 @@ import { dirname } from "node:path";
 import { fileURLToPath } from "node:url";
 import type { Config } from "../../config/config.js";
 import { findMasterKey } from "../../keys/master-key.js";
-import { BrineError, errorMessage } from "../../util/errors.js";
+import { BrineError, errorMessage, unlessThrown } from "../../util/errors.js";
 
 export type Account = UserInfo<string>;
 
@@ -38,11 +38,8 @@ export function accountToBecome(config: Config): Account | undefined {
 }
 
 export function currentUser(): string {
-  try {
-    return userInfo().username;
-  } catch {
-    return `uid ${posix.geteuid()}`; // Containers often run under a number that has no account.
-  }
+  // Containers often run under a number that has no account.
+  return unlessThrown(() => userInfo().username) ?? `uid ${posix.geteuid()}`;
 }
 
 /** Gives up root for good, taking the account's own and supplementary groups. */
@@ -53,8 +50,11 @@ export function become(account: Account): void {
   Object.assign(process.env, { HOME: account.homedir, USER: account.username, LOGNAME: account.username });
   // The publish daemon is started, and much of Brine loaded, after this point.
   for (const path of [process.execPath, fileURLToPath(import.meta.url)]) {
-    if (mayAccess(path, constants.R_OK)) continue;
-    throw new BrineError("PROGRAM_UNREADABLE", `user ${account.username} may not read ${path}`);
+    try {
+      accessSync(path, constants.R_OK);
+    } catch {
+      throw new BrineError("PROGRAM_UNREADABLE", `user ${account.username} may not read ${path}`);
+    }
   }
 }
 
@@ -63,7 +63,7 @@ export function createFolders(config: Config, account: Account | undefined): voi
   for (const option of MASTER_FOLDERS) {
     const path = config.salt[option];
     if (existsSync(path)) continue;
-    // Throws if it was moved away. An empty one would be in the way of putting it back.
+    // Throws if pki_dir was moved away, since a new empty folder would be in the way of putting it back.
     if (option === "pki_dir") findMasterKey(config);
     try {
       mkdirSync(dirname(path), { recursive: true, mode: 0o755 });
@@ -90,13 +90,4 @@ export function unusablePath(config: Config, option: PathOption, cause: unknown)
     remedy: `Give it to that user ("chown -R ${user} ${path}"), or set ${option} or root_dir in ${config.file}.`,
     cause,
   });
-}
-
-function mayAccess(path: string, mode: number): boolean {
-  try {
-    accessSync(path, mode);
-    return true;
-  } catch {
-    return false;
-  }
 }

@@ -13,13 +13,8 @@ import { dirname } from "node:path";
 import type { Config } from "../../config/config.js";
 import { unusablePath } from "./account.js";
 
-export interface Pidfile {
-  write(): void;
-  remove(): void;
-}
-
 /** Opened while the master is still root, but written only once it has its ports: the file may be another master's. */
-export function openPidfile(config: Config): Pidfile {
+export function openPidfile(config: Config): { write(): void; remove(): void } {
   const path = config.salt.pidfile;
   const content = `${process.pid}\n`;
   let descriptor: number;

@@ -1,8 +1,7 @@
-import { readFileSync } from "node:fs";
 import type { Config } from "../../config/config.js";
+import { readOrEmpty } from "../../os/proc.js";
 import { findSocketOwner, type ProcessInfo, readProcess } from "../../os/processes.js";
-import { socketsInTheWay } from "../../transport/bind/diagnosis.js";
-import { endpointsOf } from "../../transport/bind/endpoints.js";
+import { noteHolders } from "../../transport/bind/diagnosis.js";
 import { identifyHolder } from "../../transport/bind/holder.js";
 import type { Obstacle } from "../../transport/bind/retry.js";
 import { BrineError } from "../../util/errors.js";
@@ -33,23 +32,10 @@ async function obstacle(config: Config, process: ProcessInfo | undefined): Promi
 }
 
 async function portsHeldBy(config: Config, description: string | undefined): Promise<string> {
-  const held: string[] = [];
-  for (const endpoint of Object.values(endpointsOf(config))) {
-    const socket = (await socketsInTheWay(endpoint))?.[0];
-    const owner = socket && findSocketOwner(socket.inode);
-    const holder = owner && identifyHolder(owner, config.salt.pidfile);
-    // Each orphan is described by itself, but they all go together.
-    if (holder && (holder.description === description || holder.kind === "orphan")) {
-      held.push(`port ${endpoint.port} (${endpoint.option})`);
-    }
-  }
-  return held.join(", ");
-}
-
-function readOrEmpty(path: string): string {
-  try {
-    return readFileSync(path, "utf8");
-  } catch {
-    return "";
-  }
+  const held = (await noteHolders(config)).filter(({ owner }) => {
+    const holder = identifyHolder(owner, config.salt.pidfile);
+    // Each orphan has its own description, but one command ends them all.
+    return holder.description === description || holder.kind === "orphan";
+  });
+  return held.map(({ endpoint }) => `port ${endpoint.port} (${endpoint.option})`).join(", ");
 }

@@ -6,7 +6,8 @@ import { join } from "node:path";
 import type { Config } from "../../config/config.js";
 import { controlSocketPath } from "../../control/client.js";
 import type { Logger } from "../../observability/log.js";
-import { type Obstacle, outwait } from "../../transport/bind/retry.js";
+import { type Obstacle, retryWhileHeld } from "../../transport/bind/retry.js";
+import { errorCode } from "../../util/errors.js";
 import { type Account, unusablePath } from "./account.js";
 
 const LOCK_FORMAT = 1;
@@ -25,7 +26,7 @@ export async function lockSockDir(config: Config, account: Account | undefined, 
   } catch (cause) {
     throw unusablePath(config, "sock_dir", cause);
   }
-  await outwait(async () => {
+  await retryWhileHeld(async () => {
     if (flock(descriptor, log)) return findOtherMaster(config);
     const { lockObstacle } = await import("./sock-dir-holder.js");
     return lockObstacle(config, path);
@@ -61,7 +62,7 @@ async function accepts(path: string): Promise<boolean> {
     await once(socket, "connect");
     return true;
   } catch (error) {
-    return (error as NodeJS.ErrnoException).code === "EAGAIN"; // A frozen listener whose queue is full.
+    return errorCode(error) === "EAGAIN"; // A frozen listener whose queue is full.
   } finally {
     socket.destroy();
   }

@@ -1,12 +1,12 @@
 import type { Logger } from "../../observability/log.js";
 import { BrineError, errorCode } from "../../util/errors.js";
 import { type Endpoint, requireUsablePort } from "./endpoints.js";
-import { outwait } from "./retry.js";
+import { retryWhileHeld } from "./retry.js";
 
 /** Runs `bind`, again for as long as a stopping master is in the way, and turns its error into a cause and a remedy. */
 export async function bindOrExplain(endpoint: Endpoint & { log: Logger }, bind: () => Promise<void>): Promise<void> {
   requireUsablePort(endpoint);
-  await outwait(async () => {
+  await retryWhileHeld(async () => {
     try {
       await bind();
       return undefined;

@@ -1,8 +1,8 @@
-import { readFileSync } from "node:fs";
 import { isIP } from "node:net";
 import { networkInterfaces } from "node:os";
 import type { Config } from "../../config/config.js";
-import { describeProcess, findSocketOwner, userName } from "../../os/processes.js";
+import { readOrEmpty } from "../../os/proc.js";
+import { describeProcess, findSocketOwner, type ProcessInfo, userName } from "../../os/processes.js";
 import { socketsOnPort, type TcpSocket } from "../../os/socket-table.js";
 import { BrineError, errorCode, errorMessage } from "../../util/errors.js";
 import { bareHost, hostAndPort, isWildcard } from "../../util/hosts.js";
@@ -32,7 +32,7 @@ export async function diagnose(endpoint: Endpoint, cause: unknown): Promise<Obst
 }
 
 /** The sockets that stop a bind to this endpoint, listeners first. */
-export async function socketsInTheWay({ host, port }: Endpoint): Promise<TcpSocket[] | undefined> {
+async function socketsInTheWay({ host, port }: Endpoint): Promise<TcpSocket[] | undefined> {
   const address = bareHost(host);
   const overlaps = (other: string) => isWildcard(other) || isWildcard(address) || !isIP(address) || other === address;
   const sockets = await socketsOnPort(port);
@@ -41,26 +41,25 @@ export async function socketsInTheWay({ host, port }: Endpoint): Promise<TcpSock
   return owned?.sort((a, b) => Number(b.state === "LISTEN") - Number(a.state === "LISTEN"));
 }
 
-/** Finds the owners of whatever sits on the master's ports while that is still possible: before root is given up. */
-export async function noteHolders(config: Config): Promise<void> {
+/** Finds and remembers who holds the master's ports. Call it before root is given up, while they can be seen. */
+export async function noteHolders(config: Config): Promise<{ endpoint: Endpoint; owner: ProcessInfo }[]> {
+  const found = [];
   for (const endpoint of Object.values(endpointsOf(config))) {
     const socket = (await socketsInTheWay(endpoint))?.[0];
-    if (socket) findSocketOwner(socket.inode);
+    const owner = socket && findSocketOwner(socket.inode);
+    if (owner) found.push({ endpoint, owner });
   }
+  return found;
 }
 
 async function explainTakenPort(endpoint: Endpoint, cause: unknown): Promise<Obstacle> {
   const sockets = await socketsInTheWay(endpoint);
   const socket = sockets?.[0];
-  const hidden = (why: string) =>
-    new BrineError(
-      "PORT_HOLDER_HIDDEN",
-      `${cannotBind(endpoint)}: it is in use, and the holder cannot be seen: ${why}`,
-      {
-        remedy: `Run "ss -tanp sport = :${endpoint.port}" as root on the host to find it, or ${movePort(endpoint)}.`,
-        cause,
-      },
-    );
+  const hidden = (why: string) => {
+    const message = `${cannotBind(endpoint)}: it is in use, and the holder cannot be seen: ${why}`;
+    const remedy = `Run "ss -tanp sport = :${endpoint.port}" as root on the host to find it, or ${movePort(endpoint)}.`;
+    return new BrineError("PORT_HOLDER_HIDDEN", message, { remedy, cause });
+  };
   if (!sockets) return { kind: "hidden", error: hidden("the kernel's socket table in /proc/net cannot be read") };
   if (!socket) {
     const why =
@@ -117,7 +116,7 @@ function foreignAddress(endpoint: Endpoint, cause: unknown): BrineError {
 }
 
 function noPermission(endpoint: Endpoint, cause: unknown): BrineError {
-  const firstFree = firstUnprivilegedPort();
+  const firstFree = Number(readOrEmpty("/proc/sys/net/ipv4/ip_unprivileged_port_start") || 1024);
   const denied = `${cannotBind(endpoint)}: user ${userName(process.geteuid?.() ?? 0)} has no permission`;
   if (endpoint.port >= firstFree) {
     return new BrineError("PORT_NOT_PERMITTED", `${denied}, although the port is not a privileged one`, { cause });
@@ -126,14 +125,6 @@ function noPermission(endpoint: Endpoint, cause: unknown): BrineError {
     remedy: `Use a port from ${firstFree} up, or start the master as its user with CAP_NET_BIND_SERVICE (in the unit: User= and AmbientCapabilities=).`,
     cause,
   });
-}
-
-function firstUnprivilegedPort(): number {
-  try {
-    return Number(readFileSync("/proc/sys/net/ipv4/ip_unprivileged_port_start", "latin1"));
-  } catch {
-    return 1024;
-  }
 }
 
 function cannotBind({ host, port, option }: Endpoint): string {

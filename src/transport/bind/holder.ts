@@ -1,5 +1,5 @@
-import { readFileSync } from "node:fs";
 import { basename } from "node:path";
+import { readOrEmpty } from "../../os/proc.js";
 import {
   containerOf,
   describeProcess,
@@ -58,12 +58,8 @@ function saltMaster(holder: ProcessInfo, pidfile: string): Holder {
 }
 
 function namesDeadProcess(pidfile: string): boolean {
-  try {
-    const pid = Number(readFileSync(pidfile, "utf8"));
-    return pid > 0 && !readProcess(pid)?.argv.length;
-  } catch {
-    return false;
-  }
+  const pid = Number(readOrEmpty(pidfile));
+  return pid > 0 && !readProcess(pid)?.argv.length;
 }
 
 function orphan(product: string, holder: ProcessInfo, family: ProcessInfo[]): Holder {
@@ -75,10 +71,9 @@ function orphan(product: string, holder: ProcessInfo, family: ProcessInfo[]): Ho
 }
 
 function stop({ pid, cgroup }: ProcessInfo): string {
-  const own = readProcess(process.pid)?.cgroup;
-  // Stopping the unit or container that we share with it would be more than was asked for.
-  const container = cgroup === own ? undefined : containerOf(cgroup);
-  const unit = cgroup === own ? undefined : systemdUnitOf(cgroup);
+  // Stopping a unit or container that this master shares with the process would stop more than the process.
+  const foreign = cgroup === readProcess(process.pid)?.cgroup ? "" : cgroup;
+  const [container, unit] = [containerOf(foreign), systemdUnitOf(foreign)];
   if (container) return `Stop the container ${container}`;
   return `Stop it with "${unit ? `systemctl stop ${unit}` : `kill ${pid}`}"`;
 }

@@ -9,13 +9,13 @@ const RETRY_INTERVAL_MS = 50;
 export const STOP_LIMIT_MS = 40_000;
 
 /** How long each kind of holder is given to let go. */
-const PATIENCE_MS = {
+const GRACE_MS = {
   "stopping-master": STOP_LIMIT_MS + 1000,
   // Salt gives no sign that it is stopping, and its children outlive its main process by a moment.
   master: 3000,
   orphan: 3000,
   hidden: 3000,
-  // The holder left between the failed bind and the look at it.
+  // The holder left between the failed bind and its diagnosis.
   gone: 1000,
   program: 0,
 };
@@ -26,20 +26,20 @@ export interface Obstacle {
 }
 
 /** Repeats `attempt` for as long as what is in its way may be about to leave, then throws the obstacle's error. */
-export async function outwait(attempt: () => Promise<Obstacle | undefined>, log: Logger): Promise<void> {
+export async function retryWhileHeld(attempt: () => Promise<Obstacle | undefined>, log: Logger): Promise<void> {
   const startedAt = performance.now();
-  let patienceMs = 0;
+  let graceMs = 0;
   for (let obstacle = await attempt(); obstacle; obstacle = await attempt()) {
     const waitedMs = performance.now() - startedAt;
-    // A holder that was seen to be stopping looks like nothing at all in its last moments, so patience only grows.
-    const earnedMs = PATIENCE_MS[obstacle.kind];
-    if (earnedMs > patienceMs) {
-      patienceMs = earnedMs;
+    // A holder that was seen to be stopping cannot be identified in its last moments, so the wait never shrinks.
+    const earnedMs = GRACE_MS[obstacle.kind];
+    if (earnedMs > graceMs) {
+      graceMs = earnedMs;
       if (obstacle.kind !== "gone") {
-        log.warn(`${obstacle.error.message}; waiting up to ${patienceMs / 1000} s for it to let go`);
+        log.warn(`${obstacle.error.message}; waiting up to ${graceMs / 1000} s for it to let go`);
       }
     }
-    if (waitedMs >= patienceMs) throw obstacle.error;
+    if (waitedMs >= graceMs) throw obstacle.error;
     await sleep(RETRY_INTERVAL_MS);
   }
 }

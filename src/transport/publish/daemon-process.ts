@@ -4,7 +4,9 @@ import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
 import type { Config } from "../../config/config.js";
 import { spawnChild } from "../../os/child-process.js";
+import { Condition } from "../../util/condition.js";
 import { hostAndPort } from "../../util/hosts.js";
+import { heartbeatTimeoutMs } from "../zmtp.js";
 import { CLOSE_LINGER_MS, type DaemonCommand, type DaemonMessage, type DaemonOptions } from "./daemon-protocol.js";
 
 const PROGRAM = fileURLToPath(new URL("./publish-daemon.js", import.meta.url));
@@ -14,8 +16,8 @@ const KEPT_STDERR_LENGTH = 2000;
 /** Only a process stuck inside the kernel outlives SIGKILL for this long. */
 const KILL_DEADLINE_MS = 5000;
 
-function daemonOptions({ salt }: Config, forLargeFleet: boolean): DaemonOptions {
-  const heartbeatTimeoutMs = salt.zmq_heartbeat_ivl > 0 ? Math.max(0, salt.zmq_heartbeat_timeout) : 0;
+function daemonOptions(config: Config, forLargeFleet: boolean): DaemonOptions {
+  const { salt } = config;
   return {
     endpoint: `tcp://${hostAndPort(salt.interface, salt.publish_port)}`,
     socket: {
@@ -24,9 +26,9 @@ function daemonOptions({ salt }: Config, forLargeFleet: boolean): DaemonOptions 
       sendHighWaterMark: salt.pub_hwm,
       heartbeatInterval: Math.max(0, salt.zmq_heartbeat_ivl),
       // For each answer libzmq searches the timers of all connections: a third of a core with 10,000 idle minions.
-      heartbeatTimeout: forLargeFleet ? 0 : heartbeatTimeoutMs,
+      heartbeatTimeout: forLargeFleet ? 0 : heartbeatTimeoutMs(config),
       // libzmq sends no heartbeat to a peer whose buffers are full, so the kernel has to give up on that one.
-      tcpMaxRetransmitTimeout: heartbeatTimeoutMs,
+      tcpMaxRetransmitTimeout: heartbeatTimeoutMs(config),
       tcpKeepalive: salt.tcp_keepalive ? 1 : 0,
       tcpKeepaliveIdle: salt.tcp_keepalive_idle || -1,
       tcpKeepaliveCount: salt.tcp_keepalive_cnt || -1,
@@ -38,11 +40,12 @@ function daemonOptions({ salt }: Config, forLargeFleet: boolean): DaemonOptions 
 /** The master's handle on one run of the publish daemon. */
 export class DaemonProcess extends EventEmitter<{ report: [DaemonMessage]; ended: [how: string] }> {
   readonly #child: ChildProcess;
-  readonly #ended: Promise<void>;
+  readonly #ended = new AbortController();
+  readonly #waitForEnd = new Condition(this.#ended.signal);
   #stderr = "";
   #lastHanded = 0;
   #lastTaken = 0;
-  #heardAll = false;
+  #outputEnded = false;
 
   constructor(config: Config, { forLargeFleet }: { forLargeFleet: boolean }) {
     super();
@@ -53,17 +56,20 @@ export class DaemonProcess extends EventEmitter<{ report: [DaemonMessage]; ended
       serialization: "advanced",
     });
     // A spawn that failed for want of descriptors has no pipes.
-    if (this.#child.stdout) createInterface(this.#child.stdout).on("line", (line) => this.#hear(line));
+    if (this.#child.stdout) createInterface(this.#child.stdout).on("line", (line) => this.#readLine(line));
     this.#child.stderr?.on("data", (text) => {
       this.#stderr = (this.#stderr + text).slice(-KEPT_STDERR_LENGTH);
     });
-    this.#ended = new Promise<string>((resolve) => {
-      this.#child.on("error", (error) => resolve(`could not be run: ${error.message}`));
-      this.#child.on("close", (code, signal) => {
-        this.#heardAll = true;
-        resolve(signal ? `was ended by ${signal}` : `exited with code ${code}`);
-      });
-    }).then((how) => void this.emit("ended", how));
+    const end = (how: string): void => {
+      if (this.#ended.signal.aborted) return;
+      this.#ended.abort();
+      this.emit("ended", how);
+    };
+    this.#child.on("error", (error) => end(`could not be run: ${error.message}`));
+    this.#child.on("close", (code, signal) => {
+      this.#outputEnded = true;
+      end(signal ? `was ended by ${signal}` : `exited with code ${code}`);
+    });
   }
 
   get pid(): number | undefined {
@@ -76,47 +82,37 @@ export class DaemonProcess extends EventEmitter<{ report: [DaemonMessage]; ended
 
   /** Gives the parcel's number. */
   hand(messages: Buffer[][]): number {
-    this.#order({ type: "publish", parcel: ++this.#lastHanded, messages });
+    this.#send({ type: "publish", parcel: ++this.#lastHanded, messages });
     return this.#lastHanded;
   }
 
-  /** The daemon announces a parcel before it touches it, so once it is dead, its silence is proof. */
+  /** The daemon announces a parcel before it touches it, so a dead one never sent a parcel that it did not announce. */
   neverTook(parcel: number): boolean {
-    return this.#heardAll && parcel > this.#lastTaken;
+    return this.#outputEnded && parcel > this.#lastTaken;
   }
 
   async kill(): Promise<void> {
     this.#child.kill("SIGKILL");
-    await this.#endsWithin(KILL_DEADLINE_MS);
+    await this.#waitForEnd.pause(KILL_DEADLINE_MS);
   }
 
   /** Lets subscribers take what is still queued for them, briefly. */
   async close(): Promise<void> {
-    this.#order({ type: "close" });
-    await this.#endsWithin(CLOSE_LINGER_MS);
+    this.#send({ type: "close" });
+    await this.#waitForEnd.pause(CLOSE_LINGER_MS);
     await this.kill();
   }
 
-  #order(order: DaemonCommand): void {
+  #send(command: DaemonCommand): void {
     // A write fails only when the daemon is gone, which the "ended" event reports.
-    if (this.#child.connected) this.#child.send(order, () => {});
+    if (this.#child.connected) this.#child.send(command, () => {});
   }
 
-  #hear(line: string): void {
+  #readLine(line: string): void {
     // NODE_OPTIONS can make Node itself, or an agent that it loads, print here.
     if (!line.startsWith('{"type":"')) return;
     const report: DaemonMessage = JSON.parse(line);
     if (report.type === "taking") this.#lastTaken = report.parcel;
     this.emit("report", report);
-  }
-
-  #endsWithin(ms: number): Promise<void> {
-    return new Promise((resolve) => {
-      const timer = setTimeout(resolve, ms);
-      void this.#ended.then(() => {
-        clearTimeout(timer);
-        resolve();
-      });
-    });
   }
 }

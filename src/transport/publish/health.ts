@@ -4,7 +4,7 @@ import type { Publisher } from "./publisher.js";
 import { UNDELIVERED_REASONS } from "./queue.js";
 import { SubscriberReports } from "./subscriber-reports.js";
 
-interface Parts extends Runtime {
+interface Parts extends Omit<Runtime, "refusals" | "onStop"> {
   publisher: Publisher;
   presence: { idsAt(address: string): string[]; addresses(): Set<string> };
   role: { readonly minionsMaySubscribeElsewhere: boolean };
@@ -19,7 +19,6 @@ export function reportPublishHealth(parts: Parts): void {
     log,
     holdMs: config.brine.publish.hold_seconds * 1000,
     idsAt: (address) => presence.idsAt(address),
-
     expectedAddresses: () => (role.minionsMaySubscribeElsewhere || publisher.holding ? [] : presence.addresses()),
   });
   addChecks(parts, reports);
@@ -78,22 +77,14 @@ function addChecks({ checks, config, publisher }: Parts, reports: SubscriberRepo
 }
 
 function addMetrics({ metrics, publisher }: Parts, reports: SubscriberReports): void {
-  metrics.sampleGauge("brine_subscribers", "Subscribers on the publish port.", () => publisher.subscriberCount);
-  metrics.sampleGauge("brine_subscribers_slow", "Subscribers that are not keeping up.", () => reports.slow.length);
-  metrics.sampleGauge(
-    "brine_subscribers_missing",
-    "Addresses with minions but no subscriber.",
-    () => reports.unsubscribed.length,
-  );
-  metrics.sampleGauge("brine_publish_holding", "1 while jobs wait for a daemon or its subscribers.", () =>
-    Number(publisher.holding),
-  );
-  metrics.sampleGauge("brine_publish_queue_length", "Publications that wait to be sent.", () => publisher.queueLength);
-  metrics.sampleGauge(
-    "brine_publish_daemon_memory_bytes",
-    "Resident memory of the publish daemon.",
-    () => publisher.daemon?.rssBytes ?? 0,
-  );
+  const gauge = metrics.sampleGauge.bind(metrics);
+  gauge("brine_subscribers", "Subscribers on the publish port.", () => publisher.subscriberCount);
+  gauge("brine_subscribers_slow", "Subscribers that are not keeping up.", () => reports.slow.length);
+  gauge("brine_subscribers_missing", "Addresses with minions but no subscriber.", () => reports.unsubscribed.length);
+  gauge("brine_publish_holding", "1 while jobs wait for a daemon or its subscribers.", () => Number(publisher.holding));
+  gauge("brine_publish_queue_length", "Publications that wait to be sent.", () => publisher.queueLength);
+  const daemonBytes = () => publisher.daemon?.rssBytes ?? 0;
+  gauge("brine_publish_daemon_memory_bytes", "Resident memory of the publish daemon.", daemonBytes);
   metrics.sampleCounter(
     "brine_publish_drops_total",
     "Publications lost to slow subscribers, once for each; an estimate.",

@@ -4,7 +4,7 @@ import type { Deadline, StallTimer } from "./stall-timer.js";
 import type { WatchdogLink } from "./watchdog-link.js";
 
 const FIRST_BEACON_RETRY_MS = 10;
-const PROVING: Deadline = { kind: "not-delivering", complaint: "delivered no beacon" };
+const PROVING: Deadline = { kind: "not-delivering", failure: "delivered no beacon" };
 
 /** Minions drop this map in silence, which they do not for an empty frame or an empty map. */
 function beacon(n: number): Buffer {
@@ -22,7 +22,7 @@ interface LoopbackSubscriberOptions {
   onProvenOrLost(): void;
 }
 
-/** The watchdog's standing subscriber, and the account of what it has yet to receive. */
+/** The watchdog's permanent subscriber, with a count of what it has yet to receive. */
 export class LoopbackSubscriber {
   link: WatchdogLink | undefined;
   /** A beacon has shown that its subscription is in force. */
@@ -63,7 +63,7 @@ export class LoopbackSubscriber {
   }
 
   sendBeacon(): void {
-    // Until it is proven it may miss any message, so the account starts at the latest beacon.
+    // Until it is proven it may miss any message, so the count starts at the latest beacon.
     this.unseenMessages = this.proven ? this.unseenMessages + 1 : 1;
     this.#options.publish(beacon(++this.#beacons));
   }

@@ -14,7 +14,7 @@ export interface PublishPort {
   submit(publication: Publication): Promise<Delivery>;
   /** Keeps publications in the queue, under its limits, until this is called with `undefined`. */
   pauseFor(reason: string | undefined): void;
-  /** Takes a fresh look at who is connected. */
+  /** Reads the kernel's socket table for who is connected now. */
   subscribers(): Promise<readonly Subscriber[]>;
   /** Sends what can be sent at once, then closes every subscriber's connection and awaits none of them back. */
   dropSubscribers(): Promise<void>;

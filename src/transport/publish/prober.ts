@@ -8,18 +8,18 @@ const MAX_ATTEMPTS = 8;
 /** The master's own shortages, which say nothing about the daemon. */
 const OWN_FAILURES = new Set(["EMFILE", "ENFILE", "EADDRNOTAVAIL", "ENOBUFS", "ENOMEM"]);
 
-const ACCEPTING: Deadline = { kind: "not-accepting", complaint: "accepted no connection" };
+const ACCEPTING: Deadline = { kind: "not-accepting", failure: "accepted no connection" };
 
 /** Proves with fresh connections that the publish port still accepts. */
 export class Prober {
   /** The error that last kept the master itself from connecting, until it can again. */
-  hindrance: string | undefined;
+  localError: string | undefined;
   readonly #host: string;
   readonly #port: number;
   readonly #stallTimer: StallTimer;
   readonly #onAccepted: (link: WatchdogLink) => void;
   readonly #attempts = new Set<WatchdogLink>();
-  #owed = false;
+  #isWaiting = false;
 
   /** `endpoint` is as libzmq bound it, such as `tcp://[::]:4505`. `onAccepted` takes the link over. */
   constructor(endpoint: string, stallTimer: StallTimer, onAccepted: (link: WatchdogLink) => void) {
@@ -35,8 +35,8 @@ export class Prober {
   }
 
   probe(): void {
-    if (!this.#owed) this.#stallTimer.expect(ACCEPTING);
-    this.#owed = true;
+    if (!this.#isWaiting) this.#stallTimer.expect(ACCEPTING);
+    this.#isWaiting = true;
     const [oldest] = this.#attempts;
     if (oldest && this.#attempts.size >= MAX_ATTEMPTS) this.#abandon(oldest);
 
@@ -45,24 +45,24 @@ export class Prober {
     link.on("closed", (error) => {
       this.#attempts.delete(link);
       if (!OWN_FAILURES.has(errorCode(error) ?? "")) return;
-      this.hindrance = errorCode(error);
-      this.excuse();
+      this.localError = errorCode(error);
+      this.extendDeadline();
     });
     link.on("ready", () => {
       this.#attempts.delete(link);
       this.stop();
-      this.hindrance = undefined;
+      this.localError = undefined;
       this.#onAccepted(link.removeAllListeners());
     });
   }
 
-  /** Others are getting in, or the failure is ours. */
-  excuse(): void {
+  /** For when other subscribers are being accepted, or the master itself cannot connect. */
+  extendDeadline(): void {
     this.#stallTimer.extend(ACCEPTING);
   }
 
   stop(): void {
-    this.#owed = false;
+    this.#isWaiting = false;
     this.#stallTimer.settle(ACCEPTING);
     for (const link of this.#attempts) this.#abandon(link);
   }

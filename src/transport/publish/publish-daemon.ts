@@ -1,5 +1,6 @@
 /** The process behind the publish port. It holds no keys and no state, so the master can kill it at any time. */
 import { writeSync } from "node:fs";
+import pLimit from "p-limit";
 import { capability, XPublisher } from "zeromq";
 import { errorCode, errorMessage } from "../../util/errors.js";
 import {
@@ -51,7 +52,7 @@ let arrivals = 0;
 let uncollectedBytes = 0;
 let rssBytes = process.memoryUsage.rss();
 let vitalsDue = false;
-let orders = Promise.resolve();
+const inOrder = pLimit(1);
 
 /** Synchronous, so that the master can read the line even if this process freezes or dies right after. */
 function report(line: DaemonMessage): void {
@@ -89,16 +90,16 @@ async function send(frames: Buffer[]): Promise<boolean> {
   return true;
 }
 
-async function obey(order: DaemonCommand): Promise<void> {
-  if (order.type === "close") {
+async function execute(command: DaemonCommand): Promise<void> {
+  if (command.type === "close") {
     socket.linger = CLOSE_LINGER_MS;
     socket.close();
     process.disconnect();
     return;
   }
-  report({ type: "taking", parcel: order.parcel });
+  report({ type: "taking", parcel: command.parcel });
   let overflowed = false;
-  for (const frames of order.messages) overflowed = (await send(frames)) || overflowed;
+  for (const frames of command.messages) overflowed = (await send(frames)) || overflowed;
   report({ type: "queued", overflowed });
 }
 
@@ -122,9 +123,7 @@ try {
   report({ type: "bind-failed", code: errorCode(error) ?? "EUNKNOWN", message: errorMessage(error) });
   process.exit(1);
 }
-process.on("message", (order: DaemonCommand) => {
-  orders = orders.then(() => obey(order));
-});
+process.on("message", (command: DaemonCommand) => void inOrder(execute, command));
 process.on("disconnect", () => socket.closed || socket.close());
 report({ type: "bound", endpoint: socket.lastEndpoint ?? options.endpoint, rssBytes });
 setInterval(reportVitals, VITALS_INTERVAL_MS).unref();

@@ -2,6 +2,7 @@ import { EventEmitter } from "node:events";
 import type { Config } from "../../config/config.js";
 import { type Logger, throttled } from "../../observability/log.js";
 import { BrineError } from "../../util/errors.js";
+import { heartbeatTimeoutMs } from "../zmtp.js";
 import { DaemonProcess } from "./daemon-process.js";
 import { gatherEvidence } from "./evidence.js";
 import { Fault } from "./fault.js";
@@ -12,7 +13,7 @@ import { Roster, type Subscriber } from "./roster.js";
 import { Settling } from "./settling.js";
 import { Watchdog } from "./watchdog.js";
 
-/** The first faults of a minute are met at once; after that the pause doubles. */
+/** The first faults of a minute are followed by a restart at once; after that the pause doubles. */
 const BACK_OFF = { windowMs: 60_000, freeFaults: 2, firstMs: 250, mostMs: 5000 };
 const FLUSH_MS = 1500;
 const STOPPING = { sent: false, reason: "stopping", detail: "the master stopped before it could send it" } as const;
@@ -32,17 +33,18 @@ export class Publisher
   implements PublishPort
 {
   readonly roster: Roster;
+  /** Publications wait for a working daemon, or for its subscribers to return. */
+  holding = true;
   readonly #options: PublisherOptions;
   readonly #queue: PublicationQueue;
   readonly #logUndelivered;
   #run: WatchedDaemon | undefined;
-  #holding = true;
   #expected: number;
   #settling = new Settling();
   #releasing: Promise<void> | undefined;
   #stopping: Promise<void> | undefined;
   #failingSince: number | undefined;
-  #largeFleet = false;
+  #launchedForLargeFleet = false;
   #recentFaults: number[] = [];
   /** Ends the hold, or the back-off. */
   #timer: NodeJS.Timeout | undefined;
@@ -72,20 +74,15 @@ export class Publisher
     });
   }
 
-  /** Publications wait for a working daemon, or for its subscribers to return. */
-  get holding(): boolean {
-    return this.#holding;
-  }
-
   get holdReason(): string | undefined {
-    return this.#holding ? `${this.#counted} of ${this.#expected} subscribers are back` : undefined;
+    return this.holding ? `${this.#counted} of ${this.#expected} subscribers are back` : undefined;
   }
 
   get unreadyReason(): string | undefined {
     return this.#run ? this.#run.watchdog.unreadyReason : "the publish daemon has not been started";
   }
 
-  /** For how long one daemon after another has failed before its subscribers were back. */
+  /** The time since the first fault from which the port has not yet recovered. */
   get failingForMs(): number {
     return this.#failingSince === undefined ? 0 : performance.now() - this.#failingSince;
   }
@@ -95,7 +92,7 @@ export class Publisher
   }
 
   get expectedSubscribers(): number {
-    return Math.max(this.subscriberCount, this.#holding ? this.#expected : 0);
+    return Math.max(this.subscriberCount, this.holding ? this.#expected : 0);
   }
 
   get queueLength(): number {
@@ -134,7 +131,7 @@ export class Publisher
     if (!delivery.sent) {
       const { reason, detail } = delivery;
       const facts = { publication: publication.label, reason, detail };
-      // What the queue accepted is bounded, and each gets its line. Refusals are not.
+      // The queue bounds how many it accepts, so each of those gets a line. Nothing bounds the refusals.
       if (reason === "queue-full") this.#logUndelivered(reason, facts, "a publication was not delivered");
       else this.#options.log.error(facts, "a publication was not delivered");
     }
@@ -179,19 +176,16 @@ export class Publisher
       .catch(() => {});
   }
 
-  /** True once, when the fleet is first found large. It stays so, or one near the bound would reconnect again and again. */
-  #fleetBecameLarge(): boolean {
-    const { config, fleetSize } = this.#options;
-    if (this.#largeFleet || fleetSize() < config.brine.publish.large_fleet) return false;
-    this.#largeFleet = true;
-    return true;
+  /** A large fleet stays so, or one near the bound would have to reconnect again and again. */
+  get #isFleetLarge(): boolean {
+    return this.#launchedForLargeFleet || this.#options.fleetSize() >= this.#options.config.brine.publish.large_fleet;
   }
 
-  /** libzmq's options are fixed by the bind, so other ones take another daemon. */
-  #suitDaemonToFleet(): void {
-    if (this.#stopping || !this.#fleetBecameLarge()) return;
+  /** A large fleet needs another heartbeat timeout, and libzmq fixes its options at the bind. */
+  #renewForLargeFleet(): void {
     const { config, log, fleetSize } = this.#options;
-    if (config.salt.zmq_heartbeat_ivl <= 0 || config.salt.zmq_heartbeat_timeout <= 0) return;
+    if (this.#stopping || this.#launchedForLargeFleet || !this.#isFleetLarge || !heartbeatTimeoutMs(config)) return;
+    this.#launchedForLargeFleet = true;
     log.warn(
       { minions: fleetSize(), subscribers: this.subscriberCount },
       "the fleet has reached brine.publish.large_fleet, so the publish daemon is started again; jobs wait for the minions",
@@ -199,7 +193,7 @@ export class Publisher
     void this.#renew({ awaitSubscribers: true });
   }
 
-  /** Ends the current daemon without blaming it. */
+  /** Ends the current daemon without counting a fault. */
   async #retire(): Promise<WatchedDaemon | undefined> {
     const lastBatch = setTimeout(() => this.#hold(), FLUSH_MS);
     const giveUp = setTimeout(() => this.#run?.watchdog.stop(), 2 * FLUSH_MS);
@@ -219,15 +213,15 @@ export class Publisher
   }
 
   #launch({ replaceIfUnbound }: { replaceIfUnbound: boolean }): WatchedDaemon {
-    this.#fleetBecameLarge();
-    const daemon = new DaemonProcess(this.#options.config, { forLargeFleet: this.#largeFleet });
+    this.#launchedForLargeFleet = this.#isFleetLarge;
+    const daemon = new DaemonProcess(this.#options.config, { forLargeFleet: this.#launchedForLargeFleet });
     const watchdog = new Watchdog(daemon, this.#options.config);
     watchdog.on("queued", (parcel) => this.roster.noteQueued(parcel));
     watchdog.on("change", () => {
       this.roster.surveySoon();
       this.#reviewHold(watchdog);
     });
-    daemon.on("report", () => watchdog.proven && !watchdog.fault && this.#suitDaemonToFleet());
+    daemon.on("report", () => watchdog.proven && !watchdog.fault && this.#renewForLargeFleet());
     const over = new Promise<void>((resolve) => {
       watchdog.once("end", (fault) => {
         const wanted = fault && !this.#stopping && (replaceIfUnbound || watchdog.boundAt !== undefined);
@@ -243,8 +237,8 @@ export class Publisher
 
   #hold(): void {
     const leaving = Math.max(0, (this.#run?.watchdog.subscribers ?? 0) - this.roster.phantoms);
-    this.#expected = Math.max(leaving, this.#holding ? this.#expected : 0);
-    this.#holding = true;
+    this.#expected = Math.max(leaving, this.holding ? this.#expected : 0);
+    this.holding = true;
     this.#settling = new Settling();
   }
 
@@ -262,13 +256,13 @@ export class Publisher
       { fault: fault.kind, ...evidence, waiting: this.#queue.length, pauseMs },
       `replacing the publish daemon, which ${fault.message}`,
     );
-    // One that is only too large can still pass on what it holds to the subscribers that read.
+    // A daemon that only uses too much memory can still pass on what it holds to the subscribers that read.
     await (fault.kind === "memory" ? daemon.close() : daemon.kill());
     if (!this.#stopping) this.#timer = setTimeout(() => this.#launch({ replaceIfUnbound: true }), pauseMs);
   }
 
   #reviewHold(watchdog: Watchdog): void {
-    if (!this.#holding || !watchdog.proven || this.#stopping) return;
+    if (!this.holding || !watchdog.proven || this.#stopping) return;
     const { config, log } = this.#options;
     const endsAt = (watchdog.boundAt ?? 0) + config.brine.publish.hold_seconds * 1000;
     const leftMs = Math.min(endsAt - performance.now(), this.#settling.leftMs(watchdog.subscribers, this.#expected));
@@ -284,19 +278,19 @@ export class Publisher
     } else if (missing > 0) {
       log[facts.released > 0 ? "warn" : "info"](facts, "publishing without the subscribers that have not come back");
     }
-    this.#holding = false;
+    this.holding = false;
     this.#failingSince = undefined;
     this.#release();
   }
 
   #release(): void {
-    if (this.#releasing || this.#holding || this.#queue.pauseReason || this.#queue.length === 0) return;
+    if (this.#releasing || this.holding || this.#queue.pauseReason || this.#queue.length === 0) return;
     this.#releasing = this.#releaseAll();
   }
 
   async #releaseAll(): Promise<void> {
     do await releaseBatch(this.#queue, this.#run as WatchedDaemon, this.#options.config);
-    while (!this.#holding && !this.#queue.pauseReason && this.#queue.length > 0);
+    while (!this.holding && !this.#queue.pauseReason && this.#queue.length > 0);
     this.#releasing = undefined;
   }
 }

@@ -70,11 +70,11 @@ export class PublicationQueue<P extends Pick<Publication, "sizeBytes"> = Publica
       const detail = `${this.length} publications already wait (brine.publish.${limit}): ${whyWaiting()}`;
       return Promise.resolve({ sent: false, reason: "queue-full", detail });
     }
-    let settle!: Pick<Waiting, "resolve">;
-    const outcome = new Promise<Delivery>((resolve) => {
-      settle = { resolve };
+    let resolve!: Waiting["resolve"];
+    const outcome = new Promise<Delivery>((settle) => {
+      resolve = settle;
     });
-    this.#waiting.push({ publication, expiresAt: performance.now() + maxWaitMs, outcome, ...settle });
+    this.#waiting.push({ publication, expiresAt: performance.now() + maxWaitMs, outcome, resolve });
     this.#bytes += publication.sizeBytes ?? 0;
     this.#expiry ??= this.#armExpiry();
     return outcome;

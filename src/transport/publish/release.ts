@@ -6,7 +6,7 @@ import { Fault } from "./fault.js";
 import type { PublicationQueue, Waiting } from "./queue.js";
 import type { Watchdog } from "./watchdog.js";
 
-/** One batch is in the daemon's hands at a time, so this is the most that one fault can leave uncertain. */
+/** The daemon has one batch at a time, so this is the most that one fault can leave uncertain. */
 const BATCH = { publications: 64, bytes: 4 * 1024 * 1024 };
 
 export interface WatchedDaemon {

@@ -18,7 +18,7 @@ export interface Subscriber {
   dropped: number;
 }
 
-/** A subscriber that was behind at the last survey. The marks count publications. */
+/** A subscriber that was behind at the last survey. Each `...At` is the number of publications sent by then. */
 interface Laggard {
   subscriber: Subscriber;
   keptUpAt: number;
@@ -28,7 +28,7 @@ interface Laggard {
 
 export const CHANGES = ["slow", "dropping", "recovered", "closed"] as const;
 
-/** What one survey found new. `unnamedDrops` befell subscribers that had caught up or left by then. */
+/** What one survey found new. `unnamedDrops` counts losses of subscribers that had caught up or left by then. */
 export type Findings = Record<(typeof CHANGES)[number], Subscriber[]> & { unnamedDrops: number; tableRead: boolean };
 
 interface RosterOptions {
@@ -145,7 +145,7 @@ export class Roster extends EventEmitter<{ surveyed: [Findings] }> {
       });
       for (const { subscriber, behindAt } of unseen.values()) {
         if (!subscriber.slow) continue;
-        this.#countDrops(subscriber, this.#last.published - behindAt); // Its queue went with it.
+        this.#countDrops(subscriber, this.#last.published - behindAt); // Its queue was lost when it closed.
         findings.closed.push(subscriber);
       }
     }

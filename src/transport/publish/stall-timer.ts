@@ -3,22 +3,16 @@ import { Fault, type FaultKind } from "./fault.js";
 
 /** A daemon that uses more of a core than this is working, not stuck. */
 const BUSY_CPU_SHARE = 0.1;
-/** One round of writes to a large fleet can take seconds, and the watchdog has its place in it like anyone else. */
+/** One round of writes to a large fleet can take seconds, and the watchdog's subscriber may be the last in it. */
 const BUSY_MS_PER_CONNECTION = 3;
 const TICKS_PER_LIMIT = 12;
 
-/** Something that the daemon owes. `complaint` is what it "has" done if it never comes. */
+/** Something that the daemon must do in time. `failure` completes "the publish daemon has ..." if it does not. */
 export interface Deadline {
   kind: FaultKind;
-  complaint: string;
+  failure: string;
   /** Time that it may take before the limit starts to run. */
   graceMs?: number;
-}
-
-interface Clock {
-  deadline: Deadline;
-  waitedMs: number;
-  excusedMs: number;
 }
 
 interface StallTimerOptions {
@@ -31,12 +25,12 @@ interface StallTimerOptions {
 }
 
 /**
- * Deadlines that blame the daemon only for its own delay. Time is counted in turns of a timer, not by the clock:
- * a master that is busy or suspended counts fewer turns, and reads its sockets between any two.
+ * Deadlines that blame the daemon only for its own delay. Time is counted in ticks of a timer, not by the clock:
+ * a master that is busy or suspended counts fewer ticks, and reads its sockets between any two.
  */
 export class StallTimer {
   readonly #options: StallTimerOptions;
-  readonly #clocks = new Map<Deadline, Clock>();
+  readonly #clocks = new Map<Deadline, { waitedMs: number; excusedMs: number }>();
   readonly #tickMs: number;
   readonly #timer: NodeJS.Timeout;
   #lastSeen: Inspection | undefined;
@@ -47,12 +41,12 @@ export class StallTimer {
     this.#timer = setInterval(() => this.#tick(), this.#tickMs);
   }
 
-  /** Starts the debt's clock, or starts it again. */
+  /** Starts the deadline's clock, or starts it again. */
   expect(deadline: Deadline): void {
-    this.#clocks.set(deadline, { deadline, waitedMs: -(deadline.graceMs ?? 0), excusedMs: 0 });
+    this.#clocks.set(deadline, { waitedMs: -(deadline.graceMs ?? 0), excusedMs: 0 });
   }
 
-  /** There is progress on this debt, if it is open. */
+  /** Starts the clock again after progress, if it is running. */
   extend(deadline: Deadline): void {
     if (this.#clocks.has(deadline)) this.expect(deadline);
   }
@@ -61,9 +55,9 @@ export class StallTimer {
     this.#clocks.delete(deadline);
   }
 
-  /** A debt that has used half of its time: enough to fail readiness, not yet to kill. */
+  /** A deadline that has used half of its time: enough to fail readiness, not yet to kill. */
   get late(): Deadline | undefined {
-    return [...this.#clocks.values()].find(({ waitedMs }) => waitedMs > this.#options.limitMs / 2)?.deadline;
+    return [...this.#clocks].find(([, { waitedMs }]) => waitedMs > this.#options.limitMs / 2)?.[0];
   }
 
   stop(): void {
@@ -74,13 +68,13 @@ export class StallTimer {
   #tick(): void {
     const { limitMs, onOverdue, onTick } = this.#options;
     const allowanceMs = this.#busyAllowanceMs();
-    for (const clock of this.#clocks.values()) {
+    for (const [deadline, clock] of this.#clocks) {
       if (clock.excusedMs + this.#tickMs <= allowanceMs) clock.excusedMs += this.#tickMs;
       else clock.waitedMs += this.#tickMs;
       if (clock.waitedMs <= limitMs) continue;
-      const { kind, complaint, graceMs = 0 } = clock.deadline;
-      this.expect(clock.deadline);
-      onOverdue(new Fault(kind, `has ${complaint} for ${Math.round(limitMs + graceMs + clock.excusedMs) / 1000} s`));
+      const { kind, failure, graceMs = 0 } = deadline;
+      this.expect(deadline);
+      onOverdue(new Fault(kind, `has ${failure} for ${Math.round(limitMs + graceMs + clock.excusedMs) / 1000} s`));
     }
     onTick(this.#tickMs);
   }

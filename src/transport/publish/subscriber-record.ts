@@ -1,6 +1,5 @@
 import type { Config } from "../../config/config.js";
-import type { Runtime } from "../../observability/runtime.js";
-import { repeat } from "../../observability/runtime.js";
+import { type Runtime, repeat } from "../../observability/runtime.js";
 import { StateFile } from "../../os/state-file.js";
 
 // How many subscribers the master had, so that the next start can hold jobs until they are back.

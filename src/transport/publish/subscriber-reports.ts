@@ -2,7 +2,7 @@ import type { Logger } from "../../observability/log.js";
 import { CHANGES, type Findings, type Roster, type Subscriber } from "./roster.js";
 
 const MOST_NAMED = 20;
-/** A peer can fall behind at will, so each address gets each kind of line this seldom. */
+/** A peer can fall behind at will, so each kind of line is logged for an address at most once in this time. */
 const REPEAT_AFTER_MS = 60_000;
 /** A minion signs in before it subscribes, and waits up to 11 s before it subscribes again. */
 const SUBSCRIBE_MARGIN = 2;
@@ -26,7 +26,7 @@ interface ReportOptions {
   expectedAddresses(): Iterable<string>;
 }
 
-/** Puts names to what the roster finds, for the log and for `brine-master status`. */
+/** Adds minion ids to the addresses that the roster finds, for the log and for `brine-master status`. */
 export class SubscriberReports {
   readonly #options: ReportOptions;
   readonly #loggedAt = new Map<string, number>();
@@ -58,7 +58,7 @@ export class SubscriberReports {
     const now = performance.now();
     for (const [key, at] of this.#loggedAt) if (now - at > REPEAT_AFTER_MS) this.#loggedAt.delete(key);
     for (const change of CHANGES) this.#log(change, findings[change]);
-    if (findings.unnamedDrops > 0 && this.#isNews("unnamed")) {
+    if (findings.unnamedDrops > 0 && this.#shouldLog("unnamed")) {
       this.#options.log.warn({ droppedAtLeast: findings.unnamedDrops }, MESSAGES.unnamed);
     }
     if (findings.tableRead) this.#log("unsubscribed", this.#newlyUnsubscribed(now));
@@ -83,13 +83,13 @@ export class SubscriberReports {
   }
 
   #log(kind: keyof typeof MESSAGES, peers: { address: string }[]): void {
-    const news = peers.filter(({ address }) => this.#isNews(`${kind} ${address}`));
-    if (news.length === 0) return;
+    const fresh = peers.filter(({ address }) => this.#shouldLog(`${kind} ${address}`));
+    if (fresh.length === 0) return;
     const level = kind === "recovered" ? "info" : "warn";
-    this.#options.log[level]({ count: peers.length, peers: this.named(news) }, MESSAGES[kind]);
+    this.#options.log[level]({ count: peers.length, peers: this.named(fresh) }, MESSAGES[kind]);
   }
 
-  #isNews(key: string): boolean {
+  #shouldLog(key: string): boolean {
     if (this.#loggedAt.has(key)) return false;
     this.#loggedAt.set(key, performance.now());
     return true;

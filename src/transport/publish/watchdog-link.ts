@@ -1,21 +1,6 @@
 import { EventEmitter } from "node:events";
 import { connect, type Socket } from "node:net";
-
-const GREETING_BYTES = 64;
-const [MORE, LONG, COMMAND] = [1, 2, 4];
-/** Enough of a frame to know a command or a beacon by. */
-const HEAD_BYTES = 32;
-
-const GREETING = Buffer.alloc(GREETING_BYTES);
-GREETING.write("\xff\0\0\0\0\0\0\0\x01\x7f\x03\x01NULL", "latin1");
-
-function command(name: string, body: Buffer): Buffer {
-  const size = 1 + name.length + body.length;
-  return Buffer.concat([Buffer.of(COMMAND, size, name.length), Buffer.from(name), body]);
-}
-
-const HELLO = Buffer.concat([GREETING, command("READY", Buffer.from("\x0bSocket-Type\0\0\0\x03SUB"))]);
-const PING = command("PING", Buffer.alloc(2));
+import { command, opening, PING, ZmtpError, ZmtpReader } from "../zmtp.js";
 
 interface LinkEvents {
   ready: [];
@@ -24,33 +9,51 @@ interface LinkEvents {
   pong: [];
   /** The start of the last frame of a message that has arrived whole. */
   message: [head: Buffer];
-  closed: [error: Error | undefined];
+  closed: [error: Error | null];
 }
 
 /**
- * A ZeroMQ subscriber for the watchdog. It is not the library's, because that hides what the watchdog lives on:
+ * A ZeroMQ subscriber for the watchdog. The library's own hides what the watchdog has to know:
  * why a connection failed, its own port, progress within a large message, and the answer to a PING.
  */
 export class WatchdogLink extends EventEmitter<LinkEvents> {
   readonly #socket: Socket;
-  #unread: Buffer = Buffer.alloc(0);
-  /** The frame whose remaining bytes are being passed over. At first that is the peer's greeting. */
-  #frame: { flags: number; head: Buffer; remainingBytes: number } | undefined = {
-    flags: MORE,
-    head: this.#unread,
-    remainingBytes: GREETING_BYTES,
-  };
 
   constructor(host: string, port: number) {
     super();
-    let failure: Error | undefined;
-    this.#socket = connect({ host, port, noDelay: true })
-      .on("data", (chunk) => this.#read(chunk))
-      .on("error", (error) => {
-        failure = error;
-      })
-      .on("close", () => this.emit("closed", failure));
-    this.#socket.write(HELLO);
+    let head: Buffer;
+    const reader = new ZmtpReader(
+      {
+        send: (bytes) => socket.write(bytes),
+        // The start of a message is enough to tell a beacon by, so no body is kept.
+        admit: (_route, _bodyBytes, preview) => {
+          head = preview;
+          return false;
+        },
+        message: () => true,
+        discarded: (isComplete) => {
+          this.emit("progress");
+          if (isComplete) this.emit("message", head);
+        },
+        command: (name) => {
+          if (name === "READY") this.emit("ready");
+          else if (name === "PONG") this.emit("pong");
+        },
+      },
+      "SUB",
+    );
+    const socket = connect({ host, port, noDelay: true });
+    socket.on("data", (chunk) => {
+      try {
+        reader.push(chunk);
+      } catch (error) {
+        if (!(error instanceof ZmtpError)) throw error;
+        socket.destroy(error);
+      }
+    });
+    socket.on("error", () => {}).on("close", () => this.emit("closed", socket.errored));
+    socket.write(opening("SUB"));
+    this.#socket = socket;
   }
 
   get localPort(): number | undefined {
@@ -70,37 +73,5 @@ export class WatchdogLink extends EventEmitter<LinkEvents> {
     this.removeAllListeners();
     if (this.#socket.readyState === "open") this.#socket.resetAndDestroy();
     else this.#socket.destroy();
-  }
-
-  #read(chunk: Buffer): void {
-    this.#unread = this.#unread.length > 0 ? Buffer.concat([this.#unread, chunk]) : chunk;
-    for (let frame = this.#frame ?? this.#nextFrame(); frame; frame = this.#nextFrame()) {
-      const passed = Math.min(frame.remainingBytes, this.#unread.length);
-      this.#unread = this.#unread.subarray(passed);
-      frame.remainingBytes -= passed;
-      this.#frame = frame.remainingBytes > 0 ? frame : undefined;
-      if (!(frame.flags & COMMAND)) this.emit("progress");
-      if (this.#frame) return;
-      if (frame.flags & COMMAND) this.#obey(frame.head);
-      else if (!(frame.flags & MORE)) this.emit("message", frame.head);
-    }
-  }
-
-  #nextFrame() {
-    const unread = this.#unread;
-    const flags = unread[0] ?? 0;
-    const headerBytes = flags & LONG ? 9 : 2;
-    if (unread.length < headerBytes) return undefined;
-    const size = flags & LONG ? Number(unread.readBigUInt64BE(1)) : unread.readUInt8(1);
-    const headEnd = headerBytes + Math.min(size, HEAD_BYTES);
-    if (unread.length < headEnd) return undefined;
-    return { flags, head: unread.subarray(headerBytes, headEnd), remainingBytes: headerBytes + size };
-  }
-
-  #obey(head: Buffer): void {
-    const name = head.toString("latin1", 1, 1 + (head[0] ?? 0));
-    if (name === "READY") this.emit("ready");
-    else if (name === "PONG") this.emit("pong");
-    else if (name === "PING") this.#socket.write(command("PONG", head.subarray("\x04PING".length + 2)));
   }
 }

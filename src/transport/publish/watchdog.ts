@@ -1,6 +1,8 @@
 import { EventEmitter } from "node:events";
+import pLimit from "p-limit";
 import type { Config } from "../../config/config.js";
 import { connectionLimit, descriptorLimit } from "../../os/descriptors.js";
+import { Condition } from "../../util/condition.js";
 import type { DaemonProcess } from "./daemon-process.js";
 import { type DaemonMessage, VITALS_INTERVAL_MS } from "./daemon-protocol.js";
 import { Fault } from "./fault.js";
@@ -13,13 +15,13 @@ import type { WatchdogLink } from "./watchdog-link.js";
 const PROBE_INTERVAL_MS = 1000;
 const SILENT_AFTER_MS = 1.5 * VITALS_INTERVAL_MS;
 
-const BINDING: Deadline = { kind: "not-started", complaint: "not bound its port", graceMs: 12_000 };
-const REPORTING: Deadline = { kind: "frozen", complaint: "said nothing", graceMs: VITALS_INTERVAL_MS };
-const ANSWERING: Deadline = { kind: "frozen", complaint: "not answered on its port" };
-const DELIVERING: Deadline = { kind: "not-delivering", complaint: "delivered nothing of what it was given" };
+const BINDING: Deadline = { kind: "not-started", failure: "not bound its port", graceMs: 12_000 };
+const REPORTING: Deadline = { kind: "frozen", failure: "said nothing", graceMs: VITALS_INTERVAL_MS };
+const ANSWERING: Deadline = { kind: "frozen", failure: "not answered on its port" };
+const DELIVERING: Deadline = { kind: "not-delivering", failure: "delivered nothing of what it was given" };
 
 /** Gives messages to the daemon, and returns the parcel's number. */
-export type Hand = (messages: Buffer[][]) => number;
+type Hand = (messages: Buffer[][]) => number;
 
 interface WatchdogEvents {
   change: [];
@@ -33,21 +35,20 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
   readonly ceiling: MemoryCeiling;
   rssBytes = 0;
   boundAt: number | undefined;
+  fault: Fault | undefined;
 
   readonly #daemon: DaemonProcess;
   readonly #config: Config;
   readonly #stallTimer: StallTimer;
   readonly #loopback: LoopbackSubscriber;
   #prober: Prober | undefined;
-  #fault: Fault | undefined;
   #full = false;
   #heardAt = 0;
   #vitals = { subscriptions: 0, arrivals: 0 };
   readonly #unqueued: { isBeacon: boolean }[] = [];
   #sinceProbeMs = 0;
-  #turn: Promise<unknown> = Promise.resolve();
-  #turnsPending = 0;
-  readonly #sleepers = new Set<() => void>();
+  readonly #exclusive = pLimit(1);
+  readonly #changed = new Condition();
 
   constructor(daemon: DaemonProcess, config: Config) {
     super();
@@ -57,7 +58,7 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
     this.#stallTimer = new StallTimer({
       limitMs: config.brine.publish.stall_seconds * 1000,
       pid: daemon.pid,
-      onGrowth: () => this.#prober?.excuse(),
+      onGrowth: () => this.#prober?.extendDeadline(),
       onTick: (tickMs) => this.#tick(tickMs),
       onOverdue: (fault) => this.#overdue(fault),
     });
@@ -66,10 +67,10 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
       stallTimer: this.#stallTimer,
       publish: (beacon) => this.#hand([[beacon]], { isBeacon: true }),
       onProgress: () => this.#stallTimer.extend(DELIVERING),
-      onAnswer: () => this.#wake(),
+      onAnswer: () => this.#changed.notify(),
       onProvenOrLost: () => {
         if (!this.proven) this.#prober?.probe();
-        this.#wake();
+        this.#changed.notify();
         this.emit("change");
       },
     });
@@ -85,10 +86,6 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
     return this.#loopback.lastMessageAt;
   }
 
-  get fault(): Fault | undefined {
-    return this.#fault;
-  }
-
   /** By the daemon's count, without the watchdog's own subscription. */
   get subscribers(): number {
     return Math.max(0, this.#vitals.subscriptions - (this.#config.salt.zmq_filtering ? 0 : 1));
@@ -100,23 +97,23 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
 
   /** Why the port cannot be called working just now, if it cannot. */
   get unreadyReason(): string | undefined {
-    if (this.#fault) return `the publish daemon ${this.#fault.message}`;
+    if (this.fault) return `the publish daemon ${this.fault.message}`;
     if (this.#full) return `the publish port is full: ${descriptorLimit()} open files is the limit (LimitNOFILE)`;
     const late = this.#stallTimer.late;
-    if (late) return `the publish daemon has ${late.complaint} for too long`;
+    if (late) return `the publish daemon has ${late.failure} for too long`;
     if (this.proven) return undefined;
-    const hindrance = this.#prober?.hindrance;
-    return hindrance ? `the watchdog cannot connect (${hindrance})` : "the publish daemon is starting";
+    const localError = this.#prober?.localError;
+    return localError ? `the watchdog cannot connect (${localError})` : "the publish daemon is starting";
   }
 
-  /** Rejects with the fault, as does every other wait here. */
+  /** Like every other wait in this class, it rejects with the fault if the daemon fails. */
   bound(): Promise<void> {
     return this.#until(() => this.boundAt !== undefined, BINDING);
   }
 
-  /** Lets `load` hand over messages, and resolves when they have all left the port. One caller has it at a time. */
+  /** Lets `load` hand over messages, and resolves when they have all left the port. Callers run one at a time. */
   carry(load: (hand: Hand) => Promise<void>): Promise<void> {
-    return this.#inTurn(async () => {
+    return this.#exclusive(async () => {
       // What a daemon with a stuck I/O thread takes is neither sent nor provably unsent, so ask that thread first.
       do await this.#until(() => this.#loopback.proven);
       while (!(await this.#roundTrip()));
@@ -127,7 +124,7 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
       });
       if (filtering) this.#loopback.sendBeacon();
       await this.#allSeen();
-      // The witness may be the first of thousands. The thread that answers has written to the others by then.
+      // Ours may be the first of thousands of subscribers. A PONG shows that libzmq has written to the others too.
       await this.#roundTrip();
     });
   }
@@ -137,19 +134,19 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
   }
 
   #fail(fault: Fault | undefined): void {
-    if (this.#fault) return;
-    this.#fault = fault ?? new Fault("exited", "was stopped with the master");
+    if (this.fault) return;
+    this.fault = fault ?? new Fault("exited", "was stopped with the master");
     this.#stallTimer.stop();
     this.#prober?.stop();
     this.#loopback.close();
-    this.#wake();
+    this.#changed.notify();
     this.emit("end", fault);
   }
 
   #overdue(fault: Fault): void {
-    const blamesOneDuty = fault.kind === "not-accepting" || fault.kind === "not-delivering";
-    if (blamesOneDuty && performance.now() - this.#heardAt >= SILENT_AFTER_MS) {
-      // A frozen daemon owes everything, and this debt is only the first to fall due.
+    const isPartial = fault.kind === "not-accepting" || fault.kind === "not-delivering";
+    if (isPartial && performance.now() - this.#heardAt >= SILENT_AFTER_MS) {
+      // A frozen daemon misses every deadline, so the one that passed first does not name the cause.
       this.#fail(new Fault("frozen", `${fault.message}, and has stopped reporting`));
     } else if (fault.kind === "not-accepting" && this.subscribers >= connectionLimit()) {
       // A new daemon would have no more descriptors than this one, and would cost every minion its connection.
@@ -161,7 +158,7 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
   }
 
   #hear(report: DaemonMessage): void {
-    if (this.#fault) return;
+    if (this.fault) return;
     if (report.type === "bind-failed") {
       const cause = Object.assign(new Error(report.message), { code: report.code });
       this.#fail(new Fault("not-started", `could not bind its port: ${report.message}`, { cause }));
@@ -180,28 +177,32 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
     } else if (report.type === "vitals") {
       this.#takeVitals(report);
     }
-    this.#wake();
+    this.#changed.notify();
   }
 
   #takeVitals(vitals: DaemonMessage & { type: "vitals" }): void {
     const before = this.#vitals;
     this.#vitals = vitals;
     this.rssBytes = vitals.rssBytes;
-    if (vitals.arrivals > before.arrivals) this.#prober?.excuse();
+    if (vitals.arrivals > before.arrivals) this.#prober?.extendDeadline();
     if (vitals.arrivals > before.arrivals || vitals.subscriptions !== before.subscriptions) this.emit("change");
     const breach = this.ceiling.check(vitals.rssBytes, vitals.subscriptions);
-    // This daemon still works, so what it has in hand need not become uncertain.
+    // This daemon still works, so its current batch may finish first and need not become uncertain.
     if (breach) this.#inBackground(async () => this.#fail(breach));
   }
 
   #tick(tickMs: number): void {
     this.#sinceProbeMs += tickMs;
-    if (this.#sinceProbeMs >= PROBE_INTERVAL_MS && !this.#fault) {
+    if (this.#sinceProbeMs >= PROBE_INTERVAL_MS && !this.fault) {
       this.#sinceProbeMs = 0;
       this.#prober?.probe();
     }
     const quietMs = performance.now() - (this.lastDeliveryAt ?? 0);
-    if (this.proven && this.#turnsPending === 0 && quietMs >= this.#config.brine.publish.beacon_seconds * 1000) {
+    if (
+      this.proven &&
+      this.#exclusive.activeCount === 0 &&
+      quietMs >= this.#config.brine.publish.beacon_seconds * 1000
+    ) {
       this.#inBackground(async () => {
         this.#loopback.sendBeacon();
         await this.#allSeen();
@@ -220,13 +221,13 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
     return this.#daemon.hand(messages);
   }
 
-  /** If the witness has to connect again meanwhile, its new beacon vouches for what was queued before. */
+  /** If the loopback subscriber reconnects meanwhile, its new beacon proves that earlier messages have left. */
   #allSeen(): Promise<void> {
     const loopback = this.#loopback;
     return this.#until(() => loopback.proven && loopback.unseenMessages + this.#unqueued.length === 0, DELIVERING);
   }
 
-  /** False if the witness lost its connection meanwhile. */
+  /** False if the loopback subscriber lost its connection meanwhile. */
   async #roundTrip(): Promise<boolean> {
     const loopback = this.#loopback;
     loopback.ping();
@@ -235,30 +236,16 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
   }
 
   async #until(condition: () => boolean, deadline?: Deadline): Promise<void> {
-    if (deadline && !this.#fault) this.#stallTimer.expect(deadline);
-    while (!this.#fault && !condition()) await new Promise<void>((resolve) => this.#sleepers.add(resolve));
+    if (deadline && !this.fault) this.#stallTimer.expect(deadline);
+    await this.#changed.until(() => this.fault !== undefined || condition());
     if (deadline) this.#stallTimer.settle(deadline);
-    if (this.#fault) throw this.#fault;
-  }
-
-  #wake(): void {
-    for (const wake of this.#sleepers) wake();
-    this.#sleepers.clear();
-  }
-
-  #inTurn(work: () => Promise<void>): Promise<void> {
-    this.#turnsPending += 1;
-    const done = this.#turn.then(work).finally(() => {
-      this.#turnsPending -= 1;
-    });
-    this.#turn = done.catch(() => {});
-    return done;
+    if (this.fault) throw this.fault;
   }
 
   #inBackground(work: () => Promise<void>): void {
     // A fault has been emitted already; anything else is a bug.
-    this.#inTurn(work).catch((error) => {
-      if (error !== this.#fault) throw error;
+    this.#exclusive(work).catch((error) => {
+      if (error !== this.fault) throw error;
     });
   }
 }

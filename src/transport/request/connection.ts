@@ -1,16 +1,17 @@
 import type { Socket } from "node:net";
 import { totalLength } from "../../wire/crypticle.js";
-import { OPENING, PING, replyHeader, ZmtpError, type ZmtpEvents, ZmtpReader } from "../zmtp.js";
+import { opening, replyHeader, ZmtpError, type ZmtpEvents, ZmtpReader } from "../zmtp.js";
 
 /** A REQ peer has one request open; a DEALER that sends more than this is not read until some are answered. */
 const MAX_OPEN_REQUESTS = 8;
-/** Two, so that a stranger's heartbeats are still read while its one request waits. */
+/** Two, so that an unauthenticated peer's heartbeats are still read while its one request waits. */
 const MAX_OPEN_REQUESTS_UNPROVEN = 2;
-/** After so many requests in a row, the other connections get their turn. */
+/** After so many requests in a row, the other connections are read first. */
 const REQUESTS_PER_TURN = 16;
 /** A request must grow by this much to count as moving, or a byte now and then would hold its memory for ever. */
 const PROGRESS_BYTES = 64 * 1024;
 const COPY_REPLY_BELOW_BYTES = 16_384;
+const OPENING = opening("ROUTER");
 
 export type CloseReason =
   | "peer-closed"
@@ -28,7 +29,7 @@ export type CloseReason =
 export interface Requester {
   readonly address: string;
   readonly closed: boolean;
-  /** Says that the peer has shown a key, which lifts the limits on strangers. */
+  /** Says that the peer has shown a key, which lifts the limits on unauthenticated peers. */
   prove(): void;
   /** A minion sends its request again later, on a new connection. */
   close(reason: CloseReason): void;
@@ -48,24 +49,22 @@ export interface ConnectionHost {
 
 /** One peer of the request port. Replies go to the connection that asked, whatever identity it claims. */
 export class Connection implements Requester, ZmtpEvents {
+  readonly address: string;
   closed = false;
   proven = false;
   openRequests = 0;
-  /** Counted by the listener's timer, so that a master that was held up itself blames no peer. */
+  /** Counted by the listener's timer, not by the clock, so that a delay of the master's own times no peer out. */
   ageTicks = 0;
   silentTicks = 0;
-  readonly #reader = new ZmtpReader(this);
+  readonly reader = new ZmtpReader(this);
   #unread: Buffer | undefined;
   #requestsThisTurn = 0;
   #bytesSinceProgress = 0;
   readonly #socket: Socket;
   readonly #host: ConnectionHost;
 
-  constructor(
-    socket: Socket,
-    readonly address: string,
-    host: ConnectionHost,
-  ) {
+  constructor(socket: Socket, address: string, host: ConnectionHost) {
+    this.address = address;
     this.#socket = socket;
     this.#host = host;
     const onGone = (): void => this.close("peer-closed");
@@ -75,27 +74,15 @@ export class Connection implements Requester, ZmtpEvents {
     socket.write(OPENING);
   }
 
-  get handshaken(): boolean {
-    return this.#reader.handshaken;
-  }
-
-  /** Whether the peer owes the rest of a request, or has yet to read a reply. */
-  get owesBytes(): boolean {
-    return this.#reader.midMessage || this.#socket.writableLength > 0;
-  }
-
-  get answersPings(): boolean {
-    return this.#reader.answersPings;
+  /** Whether the peer has yet to send the rest of a request, or to read a reply. */
+  get midTransfer(): boolean {
+    return this.reader.midMessage || this.#socket.writableLength > 0;
   }
 
   prove(): void {
     if (this.proven || this.closed) return;
     this.proven = true;
     this.#host.proved(this);
-  }
-
-  ping(): void {
-    this.send(PING);
   }
 
   close(reason: CloseReason, detail?: string): void {
@@ -146,10 +133,10 @@ export class Connection implements Requester, ZmtpEvents {
 
   #read(chunk: Buffer): void {
     this.#bytesSinceProgress += chunk.length;
-    if (!this.#reader.midMessage || this.#bytesSinceProgress >= PROGRESS_BYTES) this.#noteProgress();
+    if (!this.reader.midMessage || this.#bytesSinceProgress >= PROGRESS_BYTES) this.#noteProgress();
     try {
-      const rest = this.#mustWait() ? chunk : this.#reader.push(chunk);
-      if (!this.#reader.midMessage) this.#noteProgress();
+      const rest = this.#mustWait() ? chunk : this.reader.push(chunk);
+      if (!this.reader.midMessage) this.#noteProgress();
       if (rest.length === 0) return;
       this.#unread = rest;
       this.#socket.pause();

@@ -1,13 +1,14 @@
 import { once } from "node:events";
 import { createServer, type Server, type Socket } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Config } from "../../config/config.js";
-import { type Logger, type ThrottledLog, throttled } from "../../observability/log.js";
-import type { Counter, Metrics } from "../../observability/metrics.js";
-import type { LimitName, Refusals } from "../../observability/refusals.js";
+import { type ThrottledLog, throttled } from "../../observability/log.js";
+import type { Counter } from "../../observability/metrics.js";
+import type { LimitName } from "../../observability/refusals.js";
+import type { Runtime } from "../../observability/runtime.js";
 import { connectionLimit, descriptorLimit } from "../../os/descriptors.js";
 import { listenOnPath } from "../../os/unix-socket.js";
 import { unmapped } from "../../util/hosts.js";
+import { heartbeatTimeoutMs, PING } from "../zmtp.js";
 import { type CloseReason, Connection, type ConnectionHost, type ReplyParts, type Requester } from "./connection.js";
 import { localRequestPath } from "./local-socket.js";
 
@@ -17,13 +18,15 @@ const PACKET_BYTES = 1400;
 export interface RequestHandler {
   /** Never throws or rejects. */
   request(body: Buffer, peer: Requester): ReplyParts | Promise<ReplyParts>;
-  /** Whether a large request from a stranger starts as only a signed-in minion's can. */
+  /** Whether a large request from an unauthenticated peer starts as only a signed-in minion's can. */
   vouches(preview: Buffer, peer: Requester): boolean;
   /** The reply to a request that is past a limit. */
   refusal(preview: Buffer, message: string): ReplyParts;
   opened(): void;
   closed(peer: Requester): void;
 }
+
+type Parts = Pick<Runtime, "config" | "log" | "metrics" | "refusals">;
 
 /** Memory set aside for unfinished requests, oldest holder first. */
 class Budget {
@@ -46,27 +49,23 @@ export class RequestListener {
   readonly maxConnections: number;
   /** Connections since the start. */
   accepted = 0;
-  readonly #config: Config;
-  readonly #refusals: Refusals;
+  readonly #parts: Parts;
   readonly #closes: Counter;
   readonly #warn: ThrottledLog;
-  /** Both oldest first. Strangers have shown no key, and are the first to make room. */
-  readonly #strangers = new Set<Connection>();
+  /** Both oldest first. Unproven peers have shown no key, and are the first to be evicted. */
+  readonly #unproven = new Set<Connection>();
   readonly #proven = new Set<Connection>();
-  readonly #strangersBudget = new Budget();
+  readonly #unprovenBudget = new Budget();
   readonly #provenBudget = new Budget();
   readonly #host: ConnectionHost;
   readonly #servers: Server[] = [];
   #timer: NodeJS.Timeout | undefined;
   readonly #handler: RequestHandler;
 
-  constructor(
-    { config, log, metrics, refusals }: { config: Config; log: Logger; metrics: Metrics; refusals: Refusals },
-    handler: RequestHandler,
-  ) {
+  constructor(parts: Parts, handler: RequestHandler) {
+    const { config, log, metrics } = parts;
+    this.#parts = parts;
     this.#handler = handler;
-    this.#config = config;
-    this.#refusals = refusals;
     this.#warn = throttled(log);
     this.maxConnections = Math.min(config.brine.limits.connections || Infinity, connectionLimit());
     this.#closes = metrics.counter("brine_request_closes_total", "Closed request connections.", ["reason"]);
@@ -75,7 +74,7 @@ export class RequestListener {
       admit: (connection, bytes, preview) => this.#admit(connection, bytes, preview),
       request: (body, connection) => this.#serve(body, connection),
       proved: (connection) => {
-        this.#strangers.delete(connection);
+        this.#unproven.delete(connection);
         this.#proven.add(connection);
       },
       closed: (connection, reason, detail) => this.#forget(connection, reason, detail),
@@ -83,12 +82,12 @@ export class RequestListener {
   }
 
   get size(): number {
-    return this.#strangers.size + this.#proven.size;
+    return this.#unproven.size + this.#proven.size;
   }
 
   /** Rejects with the bind's own error, and can then be called again. */
   async listen(host: string): Promise<void> {
-    const { ret_port, zmq_backlog, tcp_keepalive, tcp_keepalive_idle } = this.#config.salt;
+    const { ret_port, zmq_backlog, tcp_keepalive, tcp_keepalive_idle } = this.#parts.config.salt;
     const keepAliveInitialDelay = Math.max(0, tcp_keepalive_idle) * 1000;
     const server = createServer({ noDelay: true, keepAlive: tcp_keepalive, keepAliveInitialDelay }, (socket) =>
       this.#accept(socket, unmapped(socket.remoteAddress ?? "")),
@@ -101,7 +100,7 @@ export class RequestListener {
 
   async listenLocally(): Promise<void> {
     const server = createServer((socket) => this.#accept(socket, "local"));
-    await listenOnPath(server, localRequestPath(this.#config));
+    await listenOnPath(server, localRequestPath(this.#parts.config));
     this.#keep(server);
   }
 
@@ -113,12 +112,12 @@ export class RequestListener {
   }
 
   async closeWhenIdle(reason: CloseReason, deadline: AbortSignal): Promise<void> {
-    let open = [...this.#strangers, ...this.#proven];
+    let open = [...this.#unproven, ...this.#proven];
     do {
       // The first wait lets requests that already sit in the kernel be read.
       await sleep(10);
       for (const connection of open) {
-        const busy = connection.openRequests > 0 || (connection.handshaken && connection.owesBytes);
+        const busy = connection.openRequests > 0 || (connection.reader.handshaken && connection.midTransfer);
         if (!busy || deadline.aborted) connection.close(reason);
       }
       open = open.filter((connection) => !connection.closed);
@@ -135,32 +134,35 @@ export class RequestListener {
     this.#handler.opened();
     if (this.size >= this.maxConnections) {
       const what = `the request port is at ${this.maxConnections} connections, so an idle one was closed`;
-      this.#refusals.pastLimit("connections", `${what}; the descriptor limit is ${descriptorLimit()}`);
-      this.#leastNeeded()?.close("evicted");
+      this.#parts.refusals.pastLimit("connections", `${what}; the descriptor limit is ${descriptorLimit()}`);
+      this.#evictionCandidate()?.close("evicted");
     }
-    this.#strangers.add(new Connection(socket, address, this.#host));
+    this.#unproven.add(new Connection(socket, address, this.#host));
   }
 
   /** A minion whose idle connection is closed opens another when it needs one. */
-  #leastNeeded(): Connection | undefined {
-    // With few strangers, the oldest may be a caller that arrived a moment ago.
-    const groups = this.#strangers.size * 10 >= this.size ? [this.#strangers, this.#proven] : [this.#proven];
+  #evictionCandidate(): Connection | undefined {
+    // With few unproven peers, the oldest may be a caller that arrived a moment ago.
+    const groups = this.#unproven.size * 10 >= this.size ? [this.#unproven, this.#proven] : [this.#proven];
     for (const group of groups) {
       for (const connection of group) {
-        if (connection.openRequests === 0 && !(connection.proven && connection.owesBytes)) return connection;
+        if (connection.openRequests === 0 && !(connection.proven && connection.midTransfer)) return connection;
       }
     }
-    return this.#strangers.values().next().value ?? this.#proven.values().next().value;
+    return this.#unproven.values().next().value ?? this.#proven.values().next().value;
   }
 
   #admit(connection: Connection, bytes: number, preview: Buffer): ReplyParts | undefined {
     if (bytes < 1024) return undefined;
-    const limits = this.#config.brine.limits;
+    const limits = this.#parts.config.brine.limits;
     const refuse = (limit: LimitName, what: string): ReplyParts =>
-      this.#handler.refusal(preview, this.#refusals.pastLimit(limit, what, { address: connection.address, bytes }));
+      this.#handler.refusal(
+        preview,
+        this.#parts.refusals.pastLimit(limit, what, { address: connection.address, bytes }),
+      );
     if (bytes > limits.request_bytes) return refuse("request_bytes", "a request is too large");
     if (!connection.proven && bytes <= limits.unproven_request_bytes) {
-      if (bytes > PACKET_BYTES) this.#reserveForStranger(connection, bytes);
+      if (bytes > PACKET_BYTES) this.#reserveUnproven(connection, bytes);
       return undefined;
     }
     if (!connection.proven && !this.#handler.vouches(preview, connection)) {
@@ -168,7 +170,7 @@ export class RequestListener {
     }
     if (this.#provenBudget.usedBytes + bytes <= limits.buffered_bytes) this.#provenBudget.take(connection, bytes);
     // A minion that fills the budget must not keep out the ordinary requests of all others.
-    else if (bytes <= limits.unproven_request_bytes) this.#reserveForStranger(connection, bytes);
+    else if (bytes <= limits.unproven_request_bytes) this.#reserveUnproven(connection, bytes);
     else return refuse("buffered_bytes", "unfinished requests hold too much memory");
     return undefined;
   }
@@ -185,40 +187,39 @@ export class RequestListener {
     });
   }
 
-  /** The oldest holders go, not the newcomer: otherwise a few strangers could keep every minion out. */
-  #reserveForStranger(connection: Connection, bytes: number): void {
-    for (const oldest of this.#strangersBudget.holders.keys()) {
-      if (this.#strangersBudget.usedBytes + bytes <= this.#config.brine.limits.unproven_buffered_bytes) break;
+  /** The oldest holders are evicted, not the newcomer: otherwise a few unproven peers could keep every minion out. */
+  #reserveUnproven(connection: Connection, bytes: number): void {
+    for (const oldest of this.#unprovenBudget.holders.keys()) {
+      if (this.#unprovenBudget.usedBytes + bytes <= this.#parts.config.brine.limits.unproven_buffered_bytes) break;
       const what = "unfinished requests of peers that have shown no key hold too much memory";
-      this.#refusals.pastLimit("unproven_buffered_bytes", what, { address: oldest.address });
+      this.#parts.refusals.pastLimit("unproven_buffered_bytes", what, { address: oldest.address });
       oldest.close("evicted");
     }
-    this.#strangersBudget.take(connection, bytes);
+    this.#unprovenBudget.take(connection, bytes);
   }
 
   #release(connection: Connection): void {
-    this.#strangersBudget.release(connection);
+    this.#unprovenBudget.release(connection);
     this.#provenBudget.release(connection);
   }
 
   #tick(): void {
-    const { handshake_seconds, stalled_request_seconds } = this.#config.brine.limits;
+    const { handshake_seconds, stalled_request_seconds } = this.#parts.config.brine.limits;
     const ticks = (ms: number): number => Math.ceil(ms / TICK_MS);
-    const { zmq_heartbeat_ivl, zmq_heartbeat_timeout } = this.#config.salt;
-    const pingTicks = zmq_heartbeat_ivl > 0 && zmq_heartbeat_timeout > 0 ? ticks(zmq_heartbeat_timeout) : Infinity;
-    for (const group of [this.#strangers, this.#proven]) {
+    const pingTicks = ticks(heartbeatTimeoutMs(this.#parts.config)) || Infinity;
+    for (const group of [this.#unproven, this.#proven]) {
       for (const connection of group) {
         connection.silentTicks += 1;
-        if (!connection.handshaken) {
+        if (!connection.reader.handshaken) {
           if (++connection.ageTicks <= ticks(handshake_seconds * 1000)) continue;
           this.#timeOut(connection, "handshake_seconds", "handshake-timeout", "a peer did not finish its greeting");
         } else if (connection.openRequests > 0) connection.silentTicks = 0;
-        else if (connection.owesBytes) {
+        else if (connection.midTransfer) {
           if (connection.silentTicks <= ticks(stalled_request_seconds * 1000)) continue;
           this.#timeOut(connection, "stalled_request_seconds", "stalled", "a peer stopped in mid-request or mid-reply");
-        } else if (connection.answersPings) {
+        } else if (connection.reader.answersPings) {
           // Pings keep idle proxies from cutting the link, and show which peers have vanished.
-          if (connection.silentTicks === pingTicks) connection.ping();
+          if (connection.silentTicks === pingTicks) connection.send(PING);
           else if (connection.silentTicks > 2 * pingTicks) connection.close("heartbeat-missed");
         }
       }
@@ -226,12 +227,12 @@ export class RequestListener {
   }
 
   #timeOut(connection: Connection, limit: LimitName, reason: CloseReason, what: string): void {
-    this.#refusals.pastLimit(limit, what, { address: connection.address });
+    this.#parts.refusals.pastLimit(limit, what, { address: connection.address });
     connection.close(reason);
   }
 
   #forget(connection: Connection, reason: CloseReason, detail?: string): void {
-    this.#strangers.delete(connection);
+    this.#unproven.delete(connection);
     this.#proven.delete(connection);
     this.#release(connection);
     this.#closes.labels(reason).inc();

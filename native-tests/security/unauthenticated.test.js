@@ -4,6 +4,7 @@ import { readdirSync, readFileSync } from "node:fs";
 import t from "tap";
 import { Subscriber } from "zeromq";
 import { Ext } from "../../dist/python-compat/value.js";
+import { CLEAR_COMMANDS, MINION_COMMANDS } from "../../dist/requests/commands.js";
 import { pack, Raw, unpack } from "../../dist/wire/codec.js";
 import { Crypticle, newKeyString } from "../../dist/wire/crypticle.js";
 import { Fields } from "../../dist/wire/fields.js";
@@ -31,29 +32,40 @@ t.test("a master with default settings", async (t) => {
   await site.startBrine();
   const bus = await site.listen();
   const minion = await site.startSimulated("web1");
-  const stranger = await RawPeer.connect(site);
+  const anonymous = await RawPeer.connect(site);
   const masterKey = createPublicKey(readFileSync(site.path("pki/master.pub")));
   const signIn = async (...load) => {
-    const reply = await stranger.request(clear(authLoad(...load)));
+    const reply = await anonymous.request(clear(authLoad(...load)));
     return { ...reply, body: unpack(Buffer.from(reply.load)) };
   };
 
   await t.test("commands come from two fixed tables (CVE-2020-11651)", async (t) => {
     const internals = ["_prep_auth_info", "_send_pub", "_handle_minion_event", "verify_minion", "constructor"];
     for (const cmd of [...internals, "__proto__", "toString", "get", "size"]) {
-      t.strictSame(await stranger.request(clear({ cmd })), {}, `${cmd} in the clear`);
+      t.strictSame(await anonymous.request(clear({ cmd })), {}, `${cmd} in the clear`);
       t.strictSame(await minion.ask({ cmd }), {}, `${cmd} encrypted`);
     }
-    for (const cmd of ["_pillar", "_serve_file", "_master_opts", "_return", "_minion_event", "minion_pub"]) {
-      t.strictSame(await stranger.request(clear({ cmd, id: "web1" })), {}, `${cmd} needs encryption`);
+    for (const cmd of MINION_COMMANDS.keys()) {
+      t.strictSame(await anonymous.request(clear({ cmd, id: "web1" })), {}, `${cmd} needs encryption`);
     }
     t.strictSame(await minion.ask({ ...JOB, key: masterUsersKey(site) }), {}, "publish is no minion command");
   });
 
+  await t.test(
+    "a command serves a caller with no credentials only if the table says that anyone may call it",
+    async (t) => {
+      const isRefusal = (reply) => [false, ""].includes(reply) || /AuthenticationError$/.test(reply.error?.name);
+      for (const [cmd, { caller }] of CLEAR_COMMANDS) {
+        const load = cmd === "_auth" ? authLoad("caller", publicKey) : { ...JOB, cmd, key: "guess" };
+        t.equal(isRefusal(await anonymous.request(clear(load))) ? "user" : "anyone", caller, cmd);
+      }
+    },
+  );
+
   await t.test("no reply discloses a key file (CVE-2020-11651)", async (t) => {
     const replies = [await minion.ask({ cmd: "_master_opts" })];
     for (const cmd of ["ping", "publish", "runner", "wheel", "mk_token", "get_token"]) {
-      replies.push(await stranger.request(clear({ ...JOB, cmd, key: "guess" })));
+      replies.push(await anonymous.request(clear({ ...JOB, cmd, key: "guess" })));
     }
     const privateLine = readFileSync(site.path("pki/master.pem"), "utf8").split("\n")[10];
     for (const secret of [masterUsersKey(site), privateLine]) t.notOk(JSON.stringify(replies).includes(secret));
@@ -64,15 +76,15 @@ t.test("a master with default settings", async (t) => {
     const events = await eventsOf(site, bus, async () => {
       for (const key of [undefined, "", null, true, [], {}, newKeyString(), masterUsersKey(site).slice(0, -1)]) {
         for (const cmd of ["publish", "runner", "wheel"]) {
-          const { error } = await stranger.request(clear({ ...JOB, cmd, key }));
+          const { error } = await anonymous.request(clear({ ...JOB, cmd, key }));
           t.match(error.name, /AuthenticationError$/);
         }
       }
       for (const kwargs of [{ token: "" }, { eauth: "auto", username: "root" }, { auth_list: [] }]) {
-        t.has(await stranger.request(clear({ ...JOB, kwargs })), { error: { name: "AuthenticationError" } });
+        t.has(await anonymous.request(clear({ ...JOB, kwargs })), { error: { name: "AuthenticationError" } });
       }
       const load = new Crypticle(newKeyString()).seal(pack({ cmd: "_master_opts", id: "web1", nonce: NONCE }));
-      t.equal(await stranger.request(pack({ enc: "aes", load, version: 3, id: "web1" })), BAD_LOAD);
+      t.equal(await anonymous.request(pack({ enc: "aes", load, version: 3, id: "web1" })), BAD_LOAD);
     });
     t.strictSame(events, []);
     t.strictSame(filesUnder(site.pkiDir), filesBefore);
@@ -86,7 +98,7 @@ t.test("a master with default settings", async (t) => {
       t.equal((await signIn(id, publicKey)).body.get("ret"), false, JSON.stringify(id).slice(0, 30));
     }
     for (const id of [5, null, ["a"], Buffer.of(0xff)]) {
-      t.equal(await stranger.request(clear(authLoad(id, publicKey))), BAD_LOAD);
+      t.equal(await anonymous.request(clear(authLoad(id, publicKey))), BAD_LOAD);
     }
     t.strictSame(filesUnder(site.pkiDir), before);
   });
@@ -153,8 +165,8 @@ t.test("a master with default settings", async (t) => {
       pack({ enc: "clear", load: { cmd: "ping" }, version: 3, padding: "x".repeat(100_000) }),
       clear(new Map(Array.from({ length: 50_000 }, (_, n) => [n, n]))),
     ];
-    for (const body of bodies) t.match(await stranger.request(body), /^bad load|must be a dict/);
-    t.strictSame(await stranger.request(whole), { cmd: "ping" });
+    for (const body of bodies) t.match(await anonymous.request(body), /^bad load|must be a dict/);
+    t.strictSame(await anonymous.request(whole), { cmd: "ping" });
     await answersJobs(site, minion);
   });
 
@@ -172,7 +184,7 @@ t.test("a master with default settings", async (t) => {
     };
     for (const [what, value] of Object.entries(refused)) t.equal(await giveBack(value), BAD_LOAD, what);
     const twice = new Map([...Object.entries({ cmd: "get_token", token: "a" }), [ext(1, "token"), "../b"]]);
-    t.equal(await stranger.request(clear(twice)), BAD_LOAD);
+    t.equal(await anonymous.request(clear(twice)), BAD_LOAD);
     const salts = new Map([[ext(78, "20240229T23:59:59.999999"), ext(79, pack(["NOT_SET", null]))]]);
     t.not(await giveBack(salts), BAD_LOAD, "Salt's own extensions pass");
   });
@@ -188,9 +200,9 @@ t.test("a master with default settings", async (t) => {
     const { keys } = minion.session.identity;
     const load = minion.session.shared.seal(pack({ cmd: "_file_envs", id: "web1", tok: keys.tok, nonce: NONCE }));
     for (const version of [2, 0, -1, "3", null, true]) {
-      t.equal(await stranger.request(clear(authLoad("web1", publicKey), version)), BAD_LOAD);
-      t.equal(await stranger.request(clear({ ...JOB, key: masterUsersKey(site) }, version)), BAD_LOAD);
-      t.equal(await stranger.request(pack({ enc: "aes", load, version })), BAD_LOAD);
+      t.equal(await anonymous.request(clear(authLoad("web1", publicKey), version)), BAD_LOAD);
+      t.equal(await anonymous.request(clear({ ...JOB, key: masterUsersKey(site) }, version)), BAD_LOAD);
+      t.equal(await anonymous.request(pack({ enc: "aes", load, version })), BAD_LOAD);
     }
     t.equal(await site.metric("brine_refused_requests_total", { reason: "protocol-version" }), 18);
   });

@@ -1,13 +1,13 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import t from "tap";
-import { Turns } from "../../dist/requests/fair-scheduler.js";
+import { FairScheduler } from "../../dist/requests/fair-scheduler.js";
 
 function spin(ms) {
   for (const until = performance.now() + ms; performance.now() < until; );
 }
 
 t.test("a burst of work keeps its order, lets the loop turn, and passes on failures", async (t) => {
-  const turns = new Turns();
+  const scheduler = new FairScheduler();
   const order = [];
   const work = (n) => () => {
     spin(2);
@@ -16,8 +16,8 @@ t.test("a burst of work keeps its order, lets the loop turn, and passes on failu
     return n;
   };
   setImmediate(() => order.push("turn"));
-  t.equal(turns.run("a", 0, work(0)), 0, "the first is done at once, with no promise");
-  const outcomes = await Promise.allSettled(Array.from({ length: 40 }, (_, n) => turns.run("a", 0, work(n + 1))));
+  t.equal(scheduler.run("a", 0, work(0)), 0, "the first is done at once, with no promise");
+  const outcomes = await Promise.allSettled(Array.from({ length: 40 }, (_, n) => scheduler.run("a", 0, work(n + 1))));
   t.ok(order.indexOf("turn") < 5);
   t.same(
     order.filter((n) => n !== "turn"),
@@ -28,7 +28,7 @@ t.test("a burst of work keeps its order, lets the loop turn, and passes on failu
 });
 
 t.test("accounts share the time, not the number of turns, and pay for what follows their awaits", async (t) => {
-  const turns = new Turns();
+  const scheduler = new FairScheduler();
   const order = [];
   const costly = async () => {
     await null;
@@ -40,22 +40,22 @@ t.test("accounts share the time, not the number of turns, and pay for what follo
     order.push("cheap");
   };
   await Promise.all([
-    ...Array.from({ length: 6 }, () => turns.run("greedy", 0, costly)),
-    ...Array.from({ length: 6 }, () => turns.run("modest", 0, cheap)),
+    ...Array.from({ length: 6 }, () => scheduler.run("greedy", 0, costly)),
+    ...Array.from({ length: 6 }, () => scheduler.run("modest", 0, cheap)),
   ]);
   t.same([order[0], ...order.slice(-2)], ["costly", "costly", "costly"]);
-  t.same([turns.length, turns.waitingBytes("greedy")], [0, 0]);
+  t.same([scheduler.length, scheduler.waitingBytes("greedy")], [0, 0]);
 });
 
 t.test("a long list lets other accounts in, and ends before its own account's next work", async (t) => {
-  const turns = new Turns();
+  const scheduler = new FairScheduler();
   const order = [];
   const visit = (n) => order.push(n) && spin(1);
   const numbers = Array.from({ length: 20 }, (_, n) => n);
   await Promise.all([
-    turns.run("a", 0, () => turns.each("a", numbers, visit)),
-    turns.run("a", 0, () => order.push("next")),
-    turns.run("b", 0, () => order.push("other")),
+    scheduler.run("a", 0, () => scheduler.each("a", numbers, visit)),
+    scheduler.run("a", 0, () => order.push("next")),
+    scheduler.run("b", 0, () => order.push("other")),
   ]);
   t.ok(order.indexOf("other") < order.indexOf(19));
   t.same(
@@ -65,12 +65,12 @@ t.test("a long list lets other accounts in, and ends before its own account's ne
 });
 
 t.test("a costly account rests for as long as connections come in, within a bound", async (t) => {
-  const turns = new Turns();
+  const scheduler = new FairScheduler();
   const startedAt = [];
   const costly = () => startedAt.push(performance.now()) && spin(100);
-  const all = Promise.all([turns.run("greedy", 0, costly), turns.run("greedy", 0, costly)]);
+  const all = Promise.all([scheduler.run("greedy", 0, costly), scheduler.run("greedy", 0, costly)]);
   while (startedAt.length < 2) {
-    turns.noteConnection();
+    scheduler.noteConnection();
     await nextTurn();
   }
   await all;
