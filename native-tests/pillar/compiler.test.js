@@ -124,15 +124,12 @@ t.test("large files and large aliases are left for the thread", async (t) => {
 });
 
 t.test("the thread has a bounded queue and a deadline, and serves again after one is missed", async (t) => {
-  const limits = { timeoutSeconds: 0, maxWaiting: 2 };
-  const thread = new PillarThread(
-    site(t, { "top.sls": "base: {'N@front': [a]}" }).settings,
-    { cachedir: "/", history: new RootDisk("/").history },
-    limits,
-  );
+  const limits = { timeout_seconds: 0, queue: 2 };
+  const pillar = site(t, { "top.sls": "base: {'N@front': [a]}" }).settings;
+  const thread = new PillarThread({ pillar, cachedir: "/", history: new RootDisk("/").history, limits });
   t.teardown(() => thread.stop());
   const late = thread.compile(pillarRequest());
-  limits.timeoutSeconds = 120;
+  limits.timeout_seconds = 120;
   const [next, extra] = [thread.compile(pillarRequest()), thread.compile(pillarRequest())];
   t.match(shown(await extra), /^refused: .*brine\.pillar\.queue/);
   t.match(shown(await late), /^refused: .*brine\.pillar\.timeout_seconds/);
@@ -140,11 +137,9 @@ t.test("the thread has a bounded queue and a deadline, and serves again after on
 });
 
 t.test("one minion's many requests do not keep another's from the thread", async (t) => {
-  const disk = { cachedir: "/", history: new RootDisk("/").history };
-  const thread = new PillarThread(site(t, { "b.sls": "b: 2" }).settings, disk, {
-    timeoutSeconds: 120,
-    maxWaiting: 200,
-  });
+  const limits = { timeout_seconds: 120, queue: 200 };
+  const pillar = site(t, { "b.sls": "b: 2" }).settings;
+  const thread = new PillarThread({ pillar, cachedir: "/", history: new RootDisk("/").history, limits });
   t.teardown(() => thread.stop());
   const order = [];
   const compile = (id) => thread.compile({ ...pillarRequest(), id }).then(() => order.push(id));

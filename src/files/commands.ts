@@ -1,16 +1,16 @@
 import type { EventBus } from "../events/bus.js";
-import type { Runtime } from "../observability/runtime.js";
-import { repeat } from "../observability/runtime.js";
+import { type Runtime, repeat } from "../observability/runtime.js";
 import { pyStr, pyTruthy } from "../python-compat/builtins.js";
 import { regexRefusal } from "../python-compat/regex.js";
 import type { Handler, MinionHandlers, MinionRequest } from "../transport/request/request.js";
 import { type Packable, pack, Raw, unpack } from "../wire/codec.js";
 import type { Fields } from "../wire/fields.js";
 import type { SaltDelegate } from "../workers/delegate.js";
-import type { FileServer } from "./file-server.js";
-import { FILE_CALLS, type FileCommand, isConfined } from "./file-server.js";
+import type { Reply } from "./contents.js";
+import { FILE_CALLS, type FileCommand, type FileServer, isConfined } from "./file-server.js";
 import { masterOptions } from "./master-options.js";
-import { PUSH_REFUSALS, pushQuota, receiveChunk } from "./pushed-files.js";
+import { PushQuota } from "./push-quota.js";
+import { PUSH_REFUSALS, receiveChunk } from "./pushed-files.js";
 import type { FileSettings } from "./settings.js";
 
 /** The way to `file_roots` that no hung mount can block; see roots/access.ts. */
@@ -37,8 +37,14 @@ export function fileCommands(parts: Parts, roots: FileRoots) {
     parts.log.warn(facts, "Skipping an invalid file_ignore_regex, as Salt does");
   }
 
-  if (config.salt.fileserver_events && roots.servesFiles) announceChanges(parts, roots);
-  const quota = pushQuota(config);
+  if (config.salt.fileserver_events && roots.servesFiles) {
+    repeat(parts, {
+      what: "look for changes in file_roots",
+      pauseMs: Math.max(1, config.salt.roots_update_interval) * 1000,
+      run: async () => parts.bus.fire("salt/fileserver/roots/update", await roots.run("changes")),
+    });
+  }
+  const quota = new PushQuota(config);
   const reader =
     (cmd: FileCommand): Handler<MinionRequest> =>
     ({ load }) => {
@@ -65,21 +71,17 @@ export function fileCommands(parts: Parts, roots: FileRoots) {
   } satisfies MinionHandlers;
 }
 
-function serveRoots(roots: FileRoots, cmd: FileCommand, load: Fields): Packable | Promise<Packable> {
-  let reply: Packable | Promise<Packable>;
+function serveRoots(roots: FileRoots, cmd: FileCommand, load: Fields): Reply {
+  const inReader = async (error: unknown) => new Raw(await roots.recover(error, "file", cmd, pack(load.toMap())));
   try {
-    reply = FILE_CALLS[cmd].serve(roots.jobs.server, load);
+    const reply = FILE_CALLS[cmd].serve(roots.jobs.server, load);
+    return reply instanceof Promise ? reply.catch(inReader) : reply;
   } catch (error) {
-    return serveElsewhere(roots, cmd, load, error);
+    return inReader(error);
   }
-  return reply instanceof Promise ? reply.catch((error) => serveElsewhere(roots, cmd, load, error)) : reply;
 }
 
-async function serveElsewhere(roots: FileRoots, cmd: FileCommand, load: Fields, error: unknown): Promise<Raw> {
-  return new Raw(await roots.recover(error, "file", cmd, pack(load.toMap())));
-}
-
-/** Salt takes a root that it cannot read for an empty one, and waits for ever on one that hangs. So Brine goes first. */
+/** Salt takes a root that it cannot read for an empty one, and waits for ever on one that hangs. So Brine reads first. */
 async function askSalt(salt: NonNullable<SaltDelegate["files"]>, roots: FileRoots, cmd: FileCommand, load: Fields) {
   const asked = pack(load.toMap());
   const own = roots.servesFiles ? await roots.run("file", cmd, asked) : undefined;
@@ -89,15 +91,4 @@ async function askSalt(salt: NonNullable<SaltDelegate["files"]>, roots: FileRoot
   // The root may have gone while the call waited for a worker.
   if (own && !isList) await roots.run("file", "_file_find", asked);
   return new Raw(reply);
-}
-
-function announceChanges(parts: Parts, roots: FileRoots): void {
-  const { roots_update_interval } = parts.config.salt;
-  const pauseMs = Math.max(1, roots_update_interval) * 1000;
-  repeat(parts, {
-    what: "look for changes in file_roots",
-
-    pauseMs,
-    run: async () => parts.bus.fire("salt/fileserver/roots/update", await roots.run("changes")),
-  });
 }

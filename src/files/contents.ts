@@ -1,8 +1,9 @@
 import { closeSync } from "node:fs";
 import { promisify } from "node:util";
 import { gzip } from "node:zlib";
+import { LRUCache } from "lru-cache";
 import { inTimeSlices } from "../util/time-slices.js";
-import { type Packable, PooledRaw, pack, Raw } from "../wire/codec.js";
+import { type Packable, PooledRaw, pack, Raw, strHeader } from "../wire/codec.js";
 import { startHash } from "../wire/hash-type.js";
 import { orFault, type RootDisk, readFully } from "./disk/root-disk.js";
 import type { FoundFile } from "./roots.js";
@@ -13,14 +14,16 @@ const MAX_DIRECT_BYTES = 64 * 1024;
 const HASH_STEP_BYTES = 256 * 1024;
 const MAX_HASHES = 100_000;
 const MAX_SPARE_BUFFERS = 8;
-const STR32 = 0xdb;
 const STR32_HEADER_BYTES = 5;
+
+export type Reply = Packable | Promise<Packable>;
 
 /** Digests of served files. Each is checked against the file's stamp whenever it is used. */
 export class Hashes {
   readonly #disk: RootDisk;
   readonly #hashType: string;
-  readonly #known = new Map<string, { stamp: Stamp; digest: string | Promise<string> }>();
+  /** By size, since `max` would allocate every slot at the start. */
+  readonly #known = new LRUCache<string, { stamp: Stamp; digest: string | Promise<string> }>({ maxSize: MAX_HASHES });
 
   constructor(disk: RootDisk, hashType: string) {
     this.#disk = disk;
@@ -31,11 +34,10 @@ export class Hashes {
   of({ path, stats }: FoundFile): string | Promise<string> {
     const known = this.#known.get(path);
     if (known?.stamp.matches(stats)) return known.digest;
-    if (this.#known.size >= MAX_HASHES) this.#known.clear();
     const stamp = new Stamp(stats);
     const isLarge = stats.size > MAX_DIRECT_BYTES;
     const entry = { stamp, digest: isLarge ? inTimeSlices(this.#large(path)) : this.#small(path, stats.size) };
-    this.#known.set(path, entry);
+    this.#known.set(path, entry, { size: 1 });
     if (typeof entry.digest !== "string") {
       entry.digest.then(
         (digest) => Object.assign(entry, { digest }),
@@ -68,13 +70,6 @@ export class Hashes {
   }
 }
 
-interface ChunkRequest {
-  offset: number;
-  maxBytes: number;
-  /** 0 for none. */
-  gzipLevel: number;
-}
-
 const spareBuffers: Buffer[] = [];
 
 /** A new megabyte for each chunk would keep the collector busy, so large buffers are used again. */
@@ -87,9 +82,14 @@ function giveBack(buffer: Buffer): void {
   if (spareBuffers.length < MAX_SPARE_BUFFERS) spareBuffers.push(buffer);
 }
 
-/** The reply to `_serve_file`. Empty data with a `dest` marks the end of the file. */
-export function serveChunk(disk: RootDisk, file: FoundFile, request: ChunkRequest): Packable | Promise<Packable> {
-  const { offset, maxBytes, gzipLevel } = request;
+/** The reply to `_serve_file`. Empty data with a `dest` marks the end of the file. `gzipLevel` is 0 for none. */
+export function serveChunk(
+  disk: RootDisk,
+  file: FoundFile,
+  offset: number,
+  maxBytes: number,
+  gzipLevel: number,
+): Reply {
   const dest = file.relativePath;
   const wanted = Math.min(maxBytes, file.stats.size - offset);
   if (wanted <= 0) return { data: "", dest };
@@ -100,11 +100,11 @@ export function serveChunk(disk: RootDisk, file: FoundFile, request: ChunkReques
   const isLarge = wanted > MAX_DIRECT_BYTES;
   const reply = isLarge ? borrowBuffer(dataAt + wanted) : Buffer.allocUnsafe(dataAt + wanted);
   const room = reply.subarray(dataAt, dataAt + wanted);
-  const finish = (length: number): Packable | Promise<Packable> => {
+  const finish = (length: number): Reply => {
     const release = isLarge ? () => giveBack(reply) : undefined;
     if (gzipLevel !== 0 && length > 0) return compress(room.subarray(0, length), dest, gzipLevel).finally(release);
     head.copy(reply);
-    reply.writeUInt32BE(length, reply.writeUInt8(STR32, head.length));
+    strHeader(length).copy(reply, head.length);
     const bytes = reply.subarray(0, dataAt + length);
     return release ? new PooledRaw(bytes, release) : new Raw(bytes);
   };

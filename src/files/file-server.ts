@@ -2,13 +2,11 @@ import type { Stats } from "node:fs";
 import { pyStr, pyTruthy } from "../python-compat/builtins.js";
 import type { Packable } from "../wire/codec.js";
 import type { Fields } from "../wire/fields.js";
-import { Hashes, serveChunk } from "./contents.js";
+import { Hashes, type Reply, serveChunk } from "./contents.js";
 import type { ListKind } from "./listing.js";
 import { ListingCache } from "./listing-cache.js";
 import { type FoundFile, type Roots, splitRequest, staysInRoot } from "./roots.js";
 import type { FileSettings } from "./settings.js";
-
-type Reply = Packable | Promise<Packable>;
 
 const BACKEND = "roots";
 const NO_FILE = { path: "", rel: "" };
@@ -74,7 +72,7 @@ export class FileServer {
     const file = offset >= 0 ? this.#find(load) : undefined;
     if (!file) return NO_CHUNK;
     const gzipLevel = Math.max(-1, Math.min(9, load.integer("gzip") ?? 0));
-    return serveChunk(this.#roots.disk, file, { offset, maxBytes: this.#settings.chunkBytes, gzipLevel });
+    return serveChunk(this.#roots.disk, file, offset, this.#settings.chunkBytes, gzipLevel);
   }
 
   async list(kind: ListKind, load: Fields): Promise<Packable> {

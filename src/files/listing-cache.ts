@@ -1,3 +1,5 @@
+import { LRUCache } from "lru-cache";
+import pLimit, { type LimitFunction } from "p-limit";
 import { inTimeSlices } from "../util/time-slices.js";
 import { ForeignMount } from "./disk/failures.js";
 import { Listing, type ListRules } from "./listing.js";
@@ -7,40 +9,34 @@ const MAX_LISTINGS = 64;
 
 interface Entry {
   listing?: Listing;
-  /** Where the last look met a foreign mount. Trying that first saves walking up to it again. */
+  /** Where the last scan met a foreign mount. Trying that first saves walking up to it again. */
   stoppedAt?: string | undefined;
-  /** Settles when the last look at the disk that was asked for has ended. */
-  idle: Promise<unknown>;
-  /** A look that has not begun. Whoever asks meanwhile shares it. */
+  oneAtATime: LimitFunction;
+  /** A scan that has not begun. Whoever asks meanwhile shares it. */
   next?: Promise<Listing> | undefined;
 }
 
 /**
- * Every answer rests on a look at the disk that began after the question, so an edit shows at once, also on a network
- * file system, where nothing gives notice of changes. Requests that come together share a look.
+ * Every answer rests on a scan of the disk that began after the question, so an edit shows at once, also on a network
+ * file system, where nothing gives notice of changes. Requests that come together share a scan.
  */
 export class ListingCache {
   readonly #rules: ListRules;
-  readonly #entries = new Map<string, Entry>();
+  readonly #entries = new LRUCache<string, Entry>({ max: MAX_LISTINGS, memoMethod: () => ({ oneAtATime: pLimit(1) }) });
 
   constructor(rules: ListRules) {
     this.#rules = rules;
   }
 
   current(folders: readonly string[]): Promise<Listing> {
-    const entry = this.#entryFor(folders.join("\0"));
-    if (entry.next) return entry.next;
-    const next = entry.idle.then(() => {
-      entry.next = undefined;
-      return this.#look(entry, folders);
-    });
-    entry.next = next;
-    entry.idle = next.catch(() => undefined); // Those who wait for `next` get the error.
-    return next;
+    const entry = this.#entries.memo(folders.join("\0"));
+    entry.next ??= entry.oneAtATime(() => this.#scan(entry, folders));
+    return entry.next;
   }
 
-  async #look(entry: Entry, folders: readonly string[]): Promise<Listing> {
+  async #scan(entry: Entry, folders: readonly string[]): Promise<Listing> {
     const { stoppedAt } = entry;
+    entry.next = undefined;
     entry.stoppedAt = undefined;
     try {
       if (stoppedAt) this.#rules.disk.realPath(stoppedAt);
@@ -51,14 +47,5 @@ export class ListingCache {
       if (error instanceof ForeignMount) entry.stoppedAt = error.path;
       throw error;
     }
-  }
-
-  #entryFor(key: string): Entry {
-    const entry = this.#entries.get(key) ?? { idle: Promise.resolve() };
-    this.#entries.delete(key);
-    this.#entries.set(key, entry);
-    const [leastUsed] = this.#entries.keys();
-    if (this.#entries.size > MAX_LISTINGS && leastUsed !== undefined) this.#entries.delete(leastUsed);
-    return entry;
   }
 }

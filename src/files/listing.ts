@@ -1,5 +1,6 @@
 import type { Stats } from "node:fs";
 import { dirname, join, relative, resolve } from "node:path";
+import { compareText } from "../python-compat/text.js";
 import { pack, Raw } from "../wire/codec.js";
 import { RootError } from "./disk/failures.js";
 import { requireRoot } from "./disk/presence.js";
@@ -58,7 +59,8 @@ export class Listing {
     try {
       for (const [path, was] of this.#watched) {
         const stats = this.#disk.stat(path);
-        if (was instanceof Stamp ? !was.matches(stats) : was !== kindOf(stats)) return false;
+        if (was instanceof Stamp ? !was.matches(stats) : stats?.isDirectory() || was !== (stats ? "file" : "absent"))
+          return false;
         yield;
       }
     } catch (error) {
@@ -148,16 +150,9 @@ export class Listing {
   }
 }
 
-function kindOf(stats: Stats | undefined): "folder" | "file" | "absent" {
-  if (!stats) return "absent";
-  return stats.isDirectory() ? "folder" : "file";
-}
-
 /** Without repeats, in Python's order: by code point, where JavaScript goes by UTF-16 unit. */
 function sortedOnce(paths: string[]): string[] {
   paths.sort();
-  if (paths.some((path) => /[\ue000-\uffff]/.test(path))) {
-    paths.sort((a, b) => Buffer.compare(Buffer.from(a), Buffer.from(b)));
-  }
+  if (paths.some((path) => /[\ue000-\uffff]/.test(path))) paths.sort(compareText);
   return paths.filter((path, index) => path !== paths[index - 1]);
 }

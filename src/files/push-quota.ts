@@ -1,8 +1,10 @@
 import { lstatSync, readdirSync, statfsSync } from "node:fs";
+import type { Config } from "../config/config.js";
 import { fitsDisk, freeBytesOf, INODE_BYTES } from "../jobs/disk-share.js";
 import { unlessMissing } from "../util/errors.js";
 import { inTimeSlices } from "../util/time-slices.js";
 
+export const MIB = 1024 * 1024;
 /** How soon a minion that was refused can profit from files that were removed. */
 const RECOUNT_MS = 2000;
 
@@ -18,9 +20,10 @@ export class PushQuota {
   readonly #cachedir: string;
   readonly #usages = new Map<string, Usage>();
 
-  constructor(cachedir: string, maxBytes: number) {
-    this.#cachedir = cachedir;
-    this.#maxBytes = maxBytes;
+  constructor({ salt, brine }: Config) {
+    this.#cachedir = salt.cachedir;
+    // A site that allows large files means them to fit.
+    this.#maxBytes = Math.max(brine.storage.minion_push_bytes, 2 * salt.file_recv_max_size * MIB);
   }
 
   /** Charges the folder for growing by `bytes`, or gives false. */

@@ -3,13 +3,9 @@ import { dirname, join } from "node:path";
 import type { Config } from "../config/config.js";
 import { INODE_BYTES } from "../jobs/disk-share.js";
 import type { Fields } from "../wire/fields.js";
-import { PushQuota } from "./push-quota.js";
+import { MIB, type PushQuota } from "./push-quota.js";
 
-const MIB = 1024 * 1024;
-
-export type PushRefusal = "disabled" | "malformed" | "path" | "size" | "gap" | "quota";
-
-export const PUSH_REFUSALS: Record<PushRefusal, string> = {
+export const PUSH_REFUSALS = {
   disabled: "file_recv is off",
   malformed: "the request lacks a path, an offset or data",
   path: "the path leaves the minion's folder",
@@ -18,18 +14,13 @@ export const PUSH_REFUSALS: Record<PushRefusal, string> = {
   quota: "the minion's files are past brine.storage.minion_push_bytes, or its share of the disk's free space",
 };
 
-export function pushQuota({ salt, brine }: Config): PushQuota {
-  // A site that allows large files means them to fit.
-  return new PushQuota(salt.cachedir, Math.max(brine.storage.minion_push_bytes, 2 * salt.file_recv_max_size * MIB));
-}
-
 /** Stores a chunk of `cp.push` below `<cachedir>/minions/<id>/files`, or says why not. `id` is the verified sender. */
 export async function receiveChunk(
   { salt }: Config,
   quota: PushQuota,
   id: string,
   load: Fields,
-): Promise<PushRefusal | undefined> {
+): Promise<keyof typeof PUSH_REFUSALS | undefined> {
   if (!salt.file_recv) return "disabled";
   const segments = load.value("path");
   const offset = load.integer("loc") ?? -1;

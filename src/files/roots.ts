@@ -1,10 +1,13 @@
 import type { Stats } from "node:fs";
-import { join, normalize } from "node:path";
+import { normalize } from "node:path";
 import { liesIn } from "./disk/mounts.js";
 import { ANY_ENVIRONMENT, expandRoots, requireRoot } from "./disk/presence.js";
 import type { RootDisk } from "./disk/root-disk.js";
 import type { ListRules } from "./listing.js";
 import { type FileSettings, isIgnored } from "./settings.js";
+
+/** Few paths have one, and `normalize` is slow enough to show in the cost of a small file. */
+const EMPTY_OR_DOT_SEGMENT = /(?:^|\/)\.?(?:\/|$)/;
 
 export interface FoundFile {
   path: string;
@@ -47,12 +50,12 @@ export class Roots implements ListRules {
   find(request: string, saltenv: string): FoundFile | undefined {
     const { path: asked, query } = splitRequest(request);
     if (!staysInRoot(asked)) return undefined;
-    const relativePath = normalize(asked).replace(/\/$/, "");
+    const relativePath = EMPTY_OR_DOT_SEGMENT.test(asked) ? normalize(asked).replace(/\/$/, "") : asked;
     let folders = this.foldersOf(query?.get("saltenv") ?? saltenv);
     const index = query?.get("index");
     if (index !== undefined) folders = /^-?\d+$/.test(index) ? folders.slice(Number(index)).slice(0, 1) : [];
     for (const folder of folders) {
-      const path = join(folder, relativePath);
+      const path = folder === "/" ? `/${relativePath}` : `${folder}/${relativePath}`;
       const stats = this.disk.statBusy(path);
       // A root that has gone must not give way to the next, whose file may be an old one or a default.
       if (!stats || !this.disk.history.facts.roots.get(folder)) requireRoot(this.disk, folder);
@@ -81,14 +84,12 @@ export function staysInRoot(path: string): boolean {
 }
 
 export function splitRequest(request: string): { path: string; query?: Map<string, string> } {
-  if (request.startsWith("|")) return { path: collapseSeparators(request.replace(/^\|+/, "")) };
-  const [path = "", options] = request.split("?");
-  if (options === undefined) return { path: collapseSeparators(path) };
+  const [written = "", options] = request.startsWith("|") ? [request.replace(/^\|+/, "")] : request.split("?");
+  const path = written.replace(/[/\\]{2,}/g, "/");
+  if (options === undefined) return { path };
   const pairs = options.split("&").map((option) => /^([^=]*)=(.*)$/s.exec(option));
-  const query = new Map(pairs.filter((pair) => pair !== null).map(([, name = "", value = ""]) => [name, value]));
-  return { path: collapseSeparators(path), query };
-}
-
-function collapseSeparators(path: string): string {
-  return path.replace(/[/\\]{2,}/g, "/");
+  return {
+    path,
+    query: new Map(pairs.filter((pair) => pair !== null).map(([, name = "", value = ""]) => [name, value])),
+  };
 }

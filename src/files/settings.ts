@@ -11,22 +11,13 @@ export interface IgnoreRules {
   regexes: readonly string[];
 }
 
-/** The options that decide what is served, as plain data that can be sent to a reader process. */
-export interface FileSettings {
-  roots: Map<string, string[]>;
-  followsLinks: boolean;
-  ignoresLinks: boolean;
-  ignored: IgnoreRules;
-  hashType: string;
-  chunkBytes: number;
-  /** From 3008.7 on, the prefix `a/` means what is in the folder. Before, it meant the same as `a`. */
-  prefixKeepsSlash: boolean;
-}
-
 /** Of the installed Salt. Without one, Brine does as the newest. */
 export type Release = { major: number; minor: number } | undefined;
 
-export function fileSettings(config: Config, release?: Release): FileSettings {
+export type FileSettings = ReturnType<typeof fileSettings>;
+
+/** The options that decide what is served, as plain data that can be sent to a reader process. */
+export function fileSettings(config: Config, release?: Release) {
   const { salt } = config;
   return {
     roots: absoluteRoots(salt.file_roots),
@@ -35,6 +26,7 @@ export function fileSettings(config: Config, release?: Release): FileSettings {
     ignored: ignoreRules(config),
     hashType: salt.hash_type,
     chunkBytes: salt.file_buffer_size,
+    /** From 3008.7 on, the prefix `a/` means what is in the folder. Before, it meant the same as `a`. */
     prefixKeepsSlash: !isBefore3008_7(release),
   };
 }

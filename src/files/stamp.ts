@@ -6,32 +6,19 @@ const COARSE_TICK_MS = 2000;
 
 /** What a cached result was worked out from. The change time counts, since `rsync -t` and `cp -p` keep the other. */
 export class Stamp {
-  readonly #inode: number;
-  readonly #device: number;
-  readonly #size: number;
-  readonly #modifiedMs: number;
-  readonly #changedMs: number;
+  readonly #was: Pick<Stats, "ino" | "dev" | "size" | "mtimeMs" | "ctimeMs">;
   /** A second edit within the tick of the first leaves the times as they are, so a fresh stamp proves nothing. */
   readonly #settled: boolean;
 
   /** Take it before reading the content. */
-  constructor(stats: Stats) {
-    this.#inode = stats.ino;
-    this.#device = stats.dev;
-    this.#size = stats.size;
-    this.#modifiedMs = stats.mtimeMs;
-    this.#changedMs = stats.ctimeMs;
-    this.#settled = Math.abs(Date.now() - stats.ctimeMs) > (stats.ctimeMs % 1000 ? FINE_TICK_MS : COARSE_TICK_MS);
+  constructor({ ino, dev, size, mtimeMs, ctimeMs }: Stats) {
+    this.#was = { ino, dev, size, mtimeMs, ctimeMs };
+    this.#settled = Math.abs(Date.now() - ctimeMs) > (ctimeMs % 1000 ? FINE_TICK_MS : COARSE_TICK_MS);
   }
 
-  matches(stats: Stats | undefined): boolean {
-    return (
-      this.#settled &&
-      stats?.ctimeMs === this.#changedMs &&
-      stats.mtimeMs === this.#modifiedMs &&
-      stats.size === this.#size &&
-      stats.ino === this.#inode &&
-      stats.dev === this.#device
-    );
+  matches(now: Stats | undefined): boolean {
+    const was = this.#was;
+    if (!this.#settled || now?.ino !== was.ino || now.dev !== was.dev) return false;
+    return now.ctimeMs === was.ctimeMs && now.mtimeMs === was.mtimeMs && now.size === was.size;
   }
 }

@@ -1,26 +1,17 @@
 import { MAX_MINION_DATA_BYTES } from "../minion-data/cache.js";
-import type { Runtime } from "../observability/runtime.js";
 import { pyTruthy } from "../python-compat/builtins.js";
 import type { MinionHandlers } from "../transport/request/request.js";
-import type { MineParts } from "./mine.js";
-import { Mine } from "./mine.js";
+import { Mine, type MineParts } from "./mine.js";
 
-export function mineCommands(parts: Runtime & MineParts) {
-  const { refusals } = parts;
-  const mine = new Mine(parts, (id, refusal) => {
-    // An empty answer would tell the caller that nobody matches.
-    if (refusal.code === "MINION_DATA_UNREADABLE") throw refusal;
-    refusals.target(refusal, "a mine target", { id });
-  });
-
+export function mineCommands(parts: MineParts) {
+  const mine = new Mine(parts);
   return {
     _mine({ id, load }) {
       const functions = load.fields("data");
       if (!functions) return {};
       if (mine.update(id, functions, { replace: pyTruthy(load.value("clear")) })) return true;
-      refusals.refused("mine-size", `refused mine data: a minion's mine holds at most ${MAX_MINION_DATA_BYTES} bytes`, {
-        id,
-      });
+      const message = `refused mine data: a minion's mine holds at most ${MAX_MINION_DATA_BYTES} bytes`;
+      parts.refusals.refused("mine-size", message, { id });
       return false;
     },
 

@@ -1,7 +1,7 @@
 import type { Permissions } from "../acl/permissions.js";
-import type { Config } from "../config/config.js";
 import { MAX_MINION_DATA_BYTES, type MinionDataCache } from "../minion-data/cache.js";
 import { decodeBounded } from "../minion-data/document.js";
+import type { Runtime } from "../observability/runtime.js";
 import { MatchError } from "../python-compat/match-error.js";
 import type { Value } from "../python-compat/value.js";
 import type { Targets } from "../targeting/targets.js";
@@ -16,8 +16,7 @@ const EXACT_PILLAR_TYPES = new Map([
   ["compound", "compound_pillar_exact"],
 ]);
 
-export interface MineParts {
-  config: Config;
+export interface MineParts extends Pick<Runtime, "config" | "refusals"> {
   data: MinionDataCache;
   targets: Targets;
   permissions: Permissions;
@@ -26,11 +25,9 @@ export interface MineParts {
 /** The data that minions share with each other. Values pass through as the msgpack that their minion sent. */
 export class Mine {
   readonly #parts: MineParts;
-  readonly #onRefusal: (id: string, refusal: MatchError) => void;
 
-  constructor(parts: MineParts, onRefusal: (id: string, refusal: MatchError) => void) {
+  constructor(parts: MineParts) {
     this.#parts = parts;
-    this.#onRefusal = onRefusal;
   }
 
   get #isOn(): boolean {
@@ -70,7 +67,7 @@ export class Mine {
     if (functions.length === 0) return {};
     const type = EXACT_PILLAR_TYPES.get(targetType.toLowerCase()) ?? targetType;
     const { minions, refusal } = targets.resolve(target, type, { greedy: false, writtenBy: caller });
-    if (refusal) this.#onRefusal(caller, refusal);
+    if (refusal) this.#report(caller, refusal);
 
     const mineOf = data.search("mine", minions);
     const open = this.#opener(caller);
@@ -84,6 +81,12 @@ export class Mine {
     }
     for (const [name, values] of found) if (values.size === 0) found.delete(name);
     return Array.isArray(fun) || asked.size > 1 ? found : ([...found.values()][0] ?? {});
+  }
+
+  #report(id: string, error: MatchError): void {
+    // An empty answer would tell the caller that nobody matches.
+    if (error.code === "MINION_DATA_UNREADABLE") throw error;
+    this.#parts.refusals.target(error, "a mine target", { id });
   }
 
   #functionsOf(id: string): Fields | undefined {
@@ -116,17 +119,14 @@ export class Mine {
       if (!verdicts.has(rule)) {
         const spent = spentMs.get(owner) ?? 0;
         if (spent > limitMs) {
-          this.#onRefusal(
-            owner,
-            new MatchError("TARGET_TOO_SLOW", `its allow_tgt rules took longer than ${limitMs} ms`),
-          );
+          this.#report(owner, new MatchError("TARGET_TOO_SLOW", `its allow_tgt rules took longer than ${limitMs} ms`));
           return undefined;
         }
         const before = process.cpuUsage().user;
         const options = { greedy: false, among: [caller], writtenBy: owner };
         const { minions, refusal } = this.#parts.targets.resolve(decodeBounded(target) ?? null, type, options);
         spentMs.set(owner, spent + (process.cpuUsage().user - before) / 1000);
-        if (refusal) this.#onRefusal(owner, refusal);
+        if (refusal) this.#report(owner, refusal);
         // A minion that has to wait must not decide for others with the same rule.
         if (refusal?.code !== "TARGET_TOO_SLOW") verdicts.set(rule, minions.length > 0);
       }

@@ -18,7 +18,7 @@ interface Entry {
   damaged?: true;
 }
 
-/** One kind of data of all minions, in memory and in step with the files, which stock tools change at will. */
+/** One kind of data of all minions, in memory and synced with the files, which stock tools change at will. */
 export class Bank {
   readonly #entries = new Map<string, Entry>();
   /** By id, why its files could not be read or written when that was last tried. */
@@ -69,6 +69,16 @@ export class Bank {
     return undefined;
   }
 
+  /** As `current`, but a fault is only recorded. */
+  currentOrNone(id: string): Document | undefined {
+    try {
+      return this.current(id);
+    } catch (error) {
+      if (error instanceof CacheUnreadable) return undefined;
+      throw error;
+    }
+  }
+
   /** Brings the data of `ids` into memory, and gives a look-up that does not touch the disk. Throws as `current` does. */
   search(ids: ReadonlySet<string> | readonly string[]): (id: string) => Document | undefined {
     this.#resident = true;
@@ -85,22 +95,22 @@ export class Bank {
         this.#round = this.#entries.keys();
         next = this.#round.next();
       }
-      if (!next.done) this.#recheck(next.value);
+      if (!next.done) this.currentOrNone(next.value);
     }
     let left = Math.min(RECHECK_BATCH, this.#faults.size);
     for (const [id, fault] of this.#faults) {
       if (left-- === 0) break;
-      // To the end of the line.
+      // Moves it to the end, so that each fault is retried in turn.
       this.#faults.delete(id);
       this.#faults.set(id, fault);
       const write = this.#unsaved.get(id);
-      if (!write) this.#recheck(id);
+      if (!write) this.currentOrNone(id);
       else if (!this.change(id, this.#entries.get(id)?.document?.bytes(), write)) break;
     }
   }
 
   *recheckAll(): Generator<void> {
-    for (const id of [...this.#entries.keys()]) yield this.#recheck(id);
+    for (const id of [...this.#entries.keys()]) yield void this.currentOrNone(id);
   }
 
   /** Takes new data for a minion. What `write` fails to save is served from memory, and `write` is tried again. */
@@ -125,7 +135,7 @@ export class Bank {
   /** Reads a minion's data ahead of a search, if it would be kept. */
   preload(id: string): void {
     if (this.#entries.has(id)) return;
-    if (this.#resident || this.#keeps(this.#stamp(id)?.newestBytes ?? 0)) this.#recheck(id);
+    if (this.#resident || this.#keeps(this.#stamp(id)?.newestBytes ?? 0)) this.currentOrNone(id);
   }
 
   #keeps(bytes: number): boolean {
@@ -142,14 +152,6 @@ export class Bank {
     } catch (error) {
       this.#noteUnreadable(id, error);
       return undefined;
-    }
-  }
-
-  #recheck(id: string): void {
-    try {
-      this.current(id);
-    } catch (error) {
-      if (!(error instanceof CacheUnreadable)) throw error;
     }
   }
 

@@ -39,7 +39,7 @@ export class MinionDataCache {
   constructor({ cachedir, layout, log, hasKey }: Options) {
     this.#warn = throttled(log);
     this.#files = new CacheFiles(cachedir, layout, hasKey);
-    this.resources = new Resources(cachedir, this.#files, this.#warn);
+    this.resources = new Resources(cachedir, this.#files, log);
     const bank = (name: BankName) => new Bank(name, this.#files, this.#warn);
     this.#banks = { grains: bank("grains"), pillar: bank("pillar"), mine: bank("mine") };
   }
@@ -51,7 +51,7 @@ export class MinionDataCache {
 
   /** For a diagnosis, which must not fail. */
   saltVersion(id: string): Value | undefined {
-    return decodeBounded(unlessUnreadable(() => this.#banks.grains.current(id))?.field("saltversion"));
+    return decodeBounded(this.#banks.grains.currentOrNone(id)?.field("saltversion"));
   }
 
   grains(id: string): Dict | undefined {
@@ -73,7 +73,7 @@ export class MinionDataCache {
   }
 
   /**
-   * Without `pillar`, the cached one stays. The caller looks at `minion_data_cache`. A disk that fails is logged, and
+   * Without `pillar`, the cached one stays. The caller checks `minion_data_cache`. A disk that fails is logged, and
    * the data is served from memory.
    */
   store(id: string, grains: Buffer, pillar: Buffer | undefined): void {
@@ -92,7 +92,7 @@ export class MinionDataCache {
     this.#change({ kind: "resources", id, record: this.resources.record(id, declared) });
   }
 
-  /** Removes all that is known of a minion. The caller looks at `preserve_minion_cache`. */
+  /** Removes all that is known of a minion. The caller checks `preserve_minion_cache`. */
   forget(id: string): void {
     this.#change({ kind: "forget", id });
   }
@@ -163,8 +163,8 @@ export class MinionDataCache {
   }
 
   /** For folders that an operator has removed on purpose. */
-  giveUpFolders(wasFlushed: (name: string) => boolean): void {
-    this.#files.giveUpFolders(wasFlushed);
+  forgetFolders(wasFlushed: (name: string) => boolean): void {
+    this.#files.forgetFolders(wasFlushed);
   }
 
   *recheckAll(): Generator<void> {
@@ -174,15 +174,6 @@ export class MinionDataCache {
   #change(change: MinionDataChange): void {
     this.apply(change);
     for (const listener of this.#listeners) listener(change);
-  }
-}
-
-function unlessUnreadable(read: () => Document | undefined): Document | undefined {
-  try {
-    return read();
-  } catch (error) {
-    if (error instanceof CacheUnreadable) return undefined;
-    throw error;
   }
 }
 

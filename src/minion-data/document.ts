@@ -178,7 +178,7 @@ class PooledDocument implements Document {
     return undefined;
   }
 
-  fields(names: ReadonlySet<string>): [string, Buffer][] {
+  fields(names: { has(name: string): boolean }): [string, Buffer][] {
     const found: [string, Buffer][] = [];
     for (let slot = 0; slot < this.#slotCount; slot++) {
       const key = this.#keyAt(slot);
@@ -196,11 +196,7 @@ class PooledDocument implements Document {
   }
 
   bytes(): Buffer {
-    const fields = new Map<string, Raw>();
-    for (let slot = 0; slot < this.#slotCount; slot++) {
-      const key = this.#keyAt(slot);
-      fields.set(key.name, new Raw(this.#valueAt(slot, key)));
-    }
+    const fields = new Map(this.fields(this.#pool.keysByName).map(([name, value]) => [name, new Raw(value)]));
     return pack(fields);
   }
 

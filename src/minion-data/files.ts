@@ -48,7 +48,7 @@ export class CacheFiles {
   }
 
   /** Stops waiting for the folders that `wasFlushed` picks by name. */
-  giveUpFolders(wasFlushed: (name: string) => boolean): void {
+  forgetFolders(wasFlushed: (name: string) => boolean): void {
     for (const [name, folder] of this.#folders) {
       if (!wasFlushed(name)) continue;
       folder.reset();

@@ -14,10 +14,8 @@ export class CacheUnreadable extends BrineError {
 
   static from(error: unknown, folder: string): CacheUnreadable {
     if (error instanceof CacheUnreadable) return error;
-    return new CacheUnreadable(
-      `${folder}: ${errorCode(error) ?? "a file is damaged"}`,
-      `${folder}: ${errorMessage(error)}`,
-    );
+    const summary = `${folder}: ${errorCode(error) ?? "a file is damaged"}`;
+    return new CacheUnreadable(summary, `${folder}: ${errorMessage(error)}`);
   }
 }
 

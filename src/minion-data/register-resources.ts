@@ -4,11 +4,9 @@ import { clipped } from "../observability/refusals.js";
 import type { Runtime } from "../observability/runtime.js";
 import { pyTruthy } from "../python-compat/builtins.js";
 import type { MinionRequest } from "../transport/request/request.js";
-import type { Packable } from "../wire/codec.js";
-import { pack } from "../wire/codec.js";
+import { type Packable, pack } from "../wire/codec.js";
 import type { Fields } from "../wire/fields.js";
-import type { MinionDataCache } from "./cache.js";
-import { MAX_MINION_DATA_BYTES } from "./cache.js";
+import { MAX_MINION_DATA_BYTES, type MinionDataCache } from "./cache.js";
 import { type DeclaredResource, isValidResource } from "./resources.js";
 
 const MAX_RESOURCES_PER_MINION = 10_000;

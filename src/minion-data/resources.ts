@@ -1,14 +1,14 @@
 import { existsSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { isValidId } from "../keys/folders.js";
-import type { ThrottledLog } from "../observability/log.js";
+import { type Attempt, attempting, type Logger, type ThrottledLog, throttled } from "../observability/log.js";
 import { errorMessage, unlessMissing } from "../util/errors.js";
 import { pack, Raw } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
 import { type Document, DocumentPool } from "./document.js";
 import type { CacheFiles } from "./files.js";
 import { CacheUnreadable } from "./folder.js";
-import { StockResourceIndex } from "./stock-resources.js";
+import { readStockIndex, stockIndexVersion } from "./stock-resources.js";
 
 const FORMAT_VERSION = 1;
 
@@ -21,7 +21,7 @@ export interface DeclaredResource {
 }
 
 /** One request's place in a registration. A minion before 3008.7 sends all its types in a single one. */
-export interface Chunk {
+interface Chunk {
   /** The type that the registration replaces; without one, it replaces all. */
   type: string | undefined;
   index: number;
@@ -61,14 +61,16 @@ export class Resources {
   readonly #cachedir: string;
   readonly #files: CacheFiles;
   readonly #warn: ThrottledLog;
+  readonly #attempt: Attempt;
 
-  constructor(cachedir: string, files: CacheFiles, warn: ThrottledLog) {
+  constructor(cachedir: string, files: CacheFiles, log: Logger) {
     this.#cachedir = cachedir;
     this.#files = files;
-    this.#warn = warn;
+    this.#warn = throttled(log);
+    this.#attempt = attempting(log, "cannot read or write the registered resources", "warn");
     this.#folder = join(cachedir, "brine", "resources");
     this.#load();
-    this.#orWarn(() => this.#takeOverFromStock());
+    this.#attempt(() => this.#takeOverFromStock());
   }
 
   /** Throws while a saved registration cannot be read, since a target would then pass over its resources in silence. */
@@ -160,7 +162,7 @@ export class Resources {
   replace(minion: string, record: Buffer): void {
     const before = this.#byMinion.get(minion) ?? [];
     const after = this.#index(minion, record);
-    this.#orWarn(() => {
+    this.#attempt(() => {
       if (after.length > 0) this.#files.write(join(this.#folder, minion), record);
       else rmSync(join(this.#folder, minion), { force: true });
       const changed = new Map(before.map((each) => [nameOf(each), each]));
@@ -193,19 +195,18 @@ export class Resources {
     };
     for (const minion of read(() => readdirSync(this.#folder)) ?? []) {
       const record = this.hasAny(minion) ? undefined : read(() => readFileSync(join(this.#folder, minion)));
-      if (record) this.#orWarn(() => this.#index(minion, record));
+      if (record) this.#attempt(() => this.#index(minion, record));
     }
   }
 
   /** Once for each time that a stock master ran in between, whose registrations are then the newer ones. */
   #takeOverFromStock(): void {
-    const stock = new StockResourceIndex(this.#cachedir);
-    const version = stock.version();
+    const version = stockIndexVersion(this.#cachedir);
     const marker = join(this.#cachedir, "brine", "resources-taken-over");
     const note = pack({ version: FORMAT_VERSION, index: version });
     if (version === undefined || unlessMissing(() => readFileSync(marker))?.equals(note)) return;
     const declared = new Map<string, DeclaredResource[]>();
-    for (const { minion, type, id } of stock.read()) {
+    for (const { minion, type, id } of readStockIndex(this.#cachedir)) {
       if (!isValidId(minion) || !isValidResource(type, id)) continue;
       if (!declared.has(minion)) declared.set(minion, []);
       declared.get(minion)?.push({ type, id, grains: unlessMissing(() => readFileSync(this.#grainsPath(type, id))) });
@@ -246,13 +247,5 @@ export class Resources {
       const awaitsChunk = each?.integer("awaits_chunk");
       return { type, id, minion, sinceMs, awaitsChunk, grains: grains && this.#pool.document(grains.bytes) };
     });
-  }
-
-  #orWarn(work: () => void): void {
-    try {
-      work();
-    } catch (error) {
-      this.#warn("resources", { error: errorMessage(error) }, "cannot read or write the registered resources");
-    }
   }
 }

@@ -1,6 +1,7 @@
+import pLimit from "p-limit";
 import type { EventBus } from "../events/bus.js";
 import type { MinionKeys } from "../keys/minion-keys.js";
-import type { Runtime } from "../observability/runtime.js";
+import { type Runtime, repeat } from "../observability/runtime.js";
 import { inTimeSlices } from "../util/time-slices.js";
 import { pack } from "../wire/codec.js";
 import type { MinionDataCache } from "./cache.js";
@@ -11,11 +12,11 @@ const PRELOAD_DELAY_MS = 2000;
 
 interface Parts extends Runtime {
   data: MinionDataCache;
-  keys: MinionKeys;
-  bus: EventBus;
+  keys: Pick<MinionKeys, "on" | "acceptedIds">;
+  bus: Pick<EventBus, "on">;
 }
 
-/** Keeps the minion data in memory in step with the files, which stock runners clear behind the master's back. */
+/** Keeps the minion data in memory synced with the files, which stock runners clear without telling the master. */
 export function maintainMinionData(parts: Parts): void {
   const { data, bus, keys, log, config, checks } = parts;
   checks.add({
@@ -28,13 +29,11 @@ export function maintainMinionData(parts: Parts): void {
     if (!config.salt.preserve_minion_cache) data.forget(id);
   });
   const stopping = new AbortController();
-  let work = Promise.resolve();
+  const oneAtATime = pLimit(1);
   const inBackground = (steps: () => Generator<void>): void => {
-    work = work
-      .then(() => inTimeSlices(steps(), stopping.signal))
-      .catch((error) => {
-        if (!stopping.signal.aborted) log.warn({ err: error }, "could not read the minion data cache");
-      });
+    oneAtATime(() => inTimeSlices(steps(), stopping.signal)).catch((error) => {
+      if (!stopping.signal.aborted) log.warn({ err: error }, "could not read the minion data cache");
+    });
   };
 
   let recheckIsQueued = false;
@@ -42,7 +41,7 @@ export function maintainMinionData(parts: Parts): void {
     if (!tag.startsWith("salt/run/") || !tag.endsWith("/ret") || !event.includes("runner.cache.")) return;
     // The one stock tool that removes a whole bank.
     if (scope !== "remote" && event.includes("runner.cache.flush"))
-      data.giveUpFolders((name) => event.includes(pack(name)));
+      data.forgetFolders((name) => event.includes(pack(name)));
     if (recheckIsQueued) return;
     recheckIsQueued = true;
     inBackground(() => {
@@ -50,12 +49,11 @@ export function maintainMinionData(parts: Parts): void {
       return data.recheckAll();
     });
   });
-  const recheck = setInterval(() => data.recheckSome(), RECHECK_INTERVAL_MS);
+  repeat(parts, { what: "check the minion data cache", pauseMs: RECHECK_INTERVAL_MS, run: () => data.recheckSome() });
   const preload = setTimeout(() => {
     if (config.salt.minion_data_cache) inBackground(() => data.preload(keys.acceptedIds));
   }, PRELOAD_DELAY_MS);
   parts.onStop(() => {
-    clearInterval(recheck);
     clearTimeout(preload);
     stopping.abort();
   });

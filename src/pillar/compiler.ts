@@ -9,27 +9,18 @@ import { MAX_DECODED_VALUES } from "../wire/fields.js";
 import { PillarDisk } from "./disk.js";
 import { mergePillar } from "./merge.js";
 import { PillarRoots } from "./roots.js";
+import type { PillarSettings } from "./settings.js";
 import { SlsLoader } from "./sls.js";
 import { namesFor, readTop, type Top } from "./top.js";
 import { PillarTree } from "./tree.js";
-import {
-  decline,
-  GiveUp,
-  type PillarOutcome,
-  type PillarRequest,
-  type PillarSettings,
-  type Unfinished,
-} from "./types.js";
+import { decline, GiveUp, type PillarOutcome, type PillarRequest, type Unfinished } from "./types.js";
 
 const TARGET_BYTES = 200;
 /** About what a value takes when it is written out in a file. */
 const BYTES_PER_NODE = 16;
 
 /** What the top files give one minion. Minions with the same plan have the same pillar. */
-interface Plan {
-  environments: { env: string; names: string[]; optional: ReadonlySet<string> | undefined }[];
-  emptyEntry: string | undefined;
-}
+type Plan = [env: string, slsNames: string[]][];
 
 /** Compiles pillar of plain YAML as Salt would, and declines all other. */
 export class PillarCompiler {
@@ -82,12 +73,12 @@ export class PillarCompiler {
       if (request.override.length > this.#budgetBytes) return { kind: "heavy" };
       // Releases differ on what the top file then sees of the override.
       if (settings.extPillarFirst) decline("ext_pillar_first is set and the minion sent pillar overrides");
-      return this.#assemble(plan, openTree(), unpack(Buffer.from(request.override), MAX_DECODED_VALUES) as Dict);
+      return this.#assemble(top, plan, openTree(), unpack(Buffer.from(request.override), MAX_DECODED_VALUES) as Dict);
     }
     if (!this.#topVersions.has(top)) this.#topVersions.set(top, ++this.#lastTopVersion);
     return this.#disk.remember(
-      JSON.stringify([this.#topVersions.get(top), plan.environments.map(({ env, names }) => [env, names])]),
-      () => orGiveUp(() => this.#assemble(plan, openTree(), new Map())),
+      JSON.stringify([this.#topVersions.get(top), plan]),
+      () => orGiveUp(() => this.#assemble(top, plan, openTree(), new Map())),
       (made) => (made.kind === "compiled" ? made.pillar.length : 0),
     );
   }
@@ -103,32 +94,28 @@ export class PillarCompiler {
       // Targets are matched before any pillar exists.
       pillar: new Map(),
     };
-    const environments: Plan["environments"] = [];
+    const plan: Plan = [];
     for (const env of new Set([...this.#settings.envOrder, ...top.environments.keys()])) {
       const targets = top.environments.get(env);
       if (!targets || (pillarenv && env !== pillarenv)) continue;
-      environments.push({
-        env,
-        names: namesFor(targets, minion, this.#settings),
-        optional: top.optional.get(env),
-      });
+      plan.push([env, namesFor(targets, minion, this.#settings)]);
     }
-    return { environments, emptyEntry: top.emptyEntry };
+    return plan;
   }
 
-  #assemble(plan: Plan, tree: PillarTree, override: Dict): PillarOutcome {
+  #assemble(top: Top, plan: Plan, tree: PillarTree, override: Dict): PillarOutcome {
     const settings = this.#settings;
     const errors: string[] = [];
     const problems: string[] = [];
     let pillar: Dict = new Map(override);
-    for (const { env, names, optional } of plan.environments) {
+    for (const [env, names] of plan) {
       if (!tree.roots.environments.includes(env)) {
         const unknown = names.map(() => `No matching pillar environment for environment '${env}' found`);
         errors.push(...unknown);
         problems.push(...unknown);
         continue;
       }
-      const loader = new SlsLoader(tree, env, optional, settings, problems);
+      const loader = new SlsLoader(tree, env, top.optional.get(env), problems);
       for (const pattern of names) {
         const matches = hasWildcard(pattern) ? tree.namesMatching(pattern, env) : [];
         for (const name of matches.length > 0 ? matches : [pattern]) {
@@ -138,9 +125,9 @@ export class PillarCompiler {
         }
       }
     }
-    if (plan.emptyEntry) {
+    if (top.emptyEntry) {
       errors.push("Error encountered while rendering pillar top file.");
-      problems.push(plan.emptyEntry);
+      problems.push(top.emptyEntry);
     }
     // Salt applies the override before its ext_pillar step and again after it, which shows in lists.
     if (override.size > 0) pillar = mergePillar(pillar, override, settings);

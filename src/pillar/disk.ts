@@ -1,12 +1,14 @@
 import type { Stats } from "node:fs";
 import { isDeepStrictEqual } from "node:util";
+import { LRUCache } from "lru-cache";
 import type { RootDisk } from "../files/disk/root-disk.js";
 import { Stamp } from "../files/stamp.js";
-import { SizedCache } from "./sized-cache.js";
 
 const MAX_SOURCE_BYTES = 32 * 1024 * 1024;
 const MAX_RESULT_BYTES = 16 * 1024 * 1024;
 const DEPENDENCY_BYTES = 64;
+/** What an entry costs besides its own bytes. */
+const ENTRY_BYTES = 256;
 
 /** A file or folder as it was last read. The same object stands for it until its content changes. */
 export interface Source {
@@ -19,16 +21,16 @@ export interface Source {
   readonly children?: Map<string, boolean>;
 }
 
-interface Watched {
-  source: Source;
-  stamp: Stamp;
-}
+/** By path, the version that was read, or 0 for none. */
+type Dependencies = Map<string, number>;
 
 /** Reads the pillar tree, and keeps what was read or worked out from it until `stat` shows a change. */
 export class PillarDisk {
-  readonly #sources = new SizedCache<Watched>(MAX_SOURCE_BYTES);
-  readonly #results = new SizedCache<{ value: unknown; dependencies: Map<string, number> }>(MAX_RESULT_BYTES);
-  #dependencies: Map<string, number> | undefined;
+  readonly #sources = new LRUCache<string, { source: Source; stamp: Stamp }>({ maxSize: MAX_SOURCE_BYTES });
+  readonly #results = new LRUCache<string, { value: unknown; dependencies: Dependencies }>({
+    maxSize: MAX_RESULT_BYTES,
+  });
+  #dependencies: Dependencies | undefined;
   #lastVersion = 0;
   readonly #disk: RootDisk;
   readonly #maxFileBytes: number;
@@ -53,14 +55,15 @@ export class PillarDisk {
     this.#dependencies = dependencies;
     try {
       const value = compute();
-      this.#results.set(key, { value, dependencies }, sizeOf(value) + dependencies.size * DEPENDENCY_BYTES);
+      const bytes = sizeOf(value) + dependencies.size * DEPENDENCY_BYTES;
+      this.#results.set(key, { value, dependencies }, sized(key, bytes, MAX_RESULT_BYTES));
       return value;
     } finally {
       this.#dependencies = undefined;
     }
   }
 
-  #unchanged(dependencies: Map<string, number>): boolean {
+  #unchanged(dependencies: Dependencies): boolean {
     for (const [path, version] of dependencies) if ((this.#current(path)?.version ?? 0) !== version) return false;
     return true;
   }
@@ -78,7 +81,7 @@ export class PillarDisk {
     const fresh = { version: known?.source.version, ...this.#load(path, stats) };
     const source =
       known && isDeepStrictEqual(known.source, fresh) ? known.source : { ...fresh, version: ++this.#lastVersion };
-    this.#sources.set(path, { source, stamp }, source.bytes?.length ?? stats.size);
+    this.#sources.set(path, { source, stamp }, sized(path, source.bytes?.length ?? stats.size, MAX_SOURCE_BYTES));
     return source;
   }
 
@@ -95,4 +98,9 @@ export class PillarDisk {
     }
     return { size: 0, children };
   }
+}
+
+/** An entry larger than the whole cache is still kept, alone, since it is the dearest to make again. */
+function sized(key: string, bytes: number, maxBytes: number): { size: number } {
+  return { size: Math.min(bytes + key.length + ENTRY_BYTES, maxBytes) };
 }

@@ -1,13 +1,10 @@
 import { deepCopy, deepUpdate, keyIn, OrderedDict } from "../python-compat/dict-merge.js";
 import type { Dict, Value } from "../python-compat/value.js";
-import type { PillarSettings } from "./types.js";
+import type { PillarSettings } from "./settings.js";
 
 /** Merges by `pillar_source_merging_strategy`, with the side effects that Salt's strategies have on their inputs. */
 export function mergePillar(earlier: Dict, later: Dict, { mergeStrategy, mergeLists }: PillarSettings): Dict {
   switch (mergeStrategy) {
-    case "smart":
-    case "recurse":
-      return deepUpdate(deepCopy(earlier), later, mergeLists);
     case "overwrite":
       for (const [key, value] of later) if (earlier.has(keyIn(earlier, key))) earlier.set(keyIn(earlier, key), value);
       return deepUpdate(deepCopy(earlier), later, mergeLists);
@@ -21,7 +18,11 @@ export function mergePillar(earlier: Dict, later: Dict, { mergeStrategy, mergeLi
         }),
       );
     default:
-      return deepUpdate(deepCopy(earlier), later, false);
+      return deepUpdate(
+        deepCopy(earlier),
+        later,
+        mergeLists && (mergeStrategy === "smart" || mergeStrategy === "recurse"),
+      );
   }
 }
 

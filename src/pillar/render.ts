@@ -2,7 +2,7 @@ import { isUtf8 } from "node:buffer";
 import { pyTruthy } from "../python-compat/builtins.js";
 import type { Value } from "../python-compat/value.js";
 import { parseYaml, YamlError } from "../yaml/parse.js";
-import type { PillarSettings } from "./types.js";
+import type { PillarSettings } from "./settings.js";
 
 /** What one file comes to. `invalid`: Salt fails on it too. `uncertain`: only Salt can tell. */
 export type Rendered = { value: Value } | { fault: YamlError["fault"]; reason: string };

@@ -1,6 +1,7 @@
 import { ANY_ENVIRONMENT, expandRoots } from "../files/disk/presence.js";
 import type { RootDisk } from "../files/disk/root-disk.js";
-import type { PillarRequest, PillarSettings } from "./types.js";
+import type { PillarSettings } from "./settings.js";
+import type { PillarRequest } from "./types.js";
 
 export type Environments = Pick<PillarRequest, "saltenv" | "pillarenv">;
 

@@ -16,9 +16,9 @@ import type { SaltInstall } from "../workers/find-salt.js";
 import { HOW_TO_GET_SALT } from "../workers/needs.js";
 import { whyRefused } from "./request.js";
 import type { Environments } from "./roots.js";
-import { optionNeedingSalt } from "./settings.js";
+import { optionNeedingSalt, type PillarSettings } from "./settings.js";
 import { PillarThread } from "./thread.js";
-import type { PillarOutcome, PillarRequest, PillarSettings } from "./types.js";
+import type { PillarOutcome, PillarRequest } from "./types.js";
 
 const PROBLEM_INTERVAL_MS = 60_000;
 const MAX_PROBLEMS_PER_INTERVAL = 100;
@@ -26,7 +26,7 @@ const MAX_PROBLEMS_PER_INTERVAL = 100;
 const MSGPACK_PAIR = 0x92;
 
 /** The way to `pillar_roots` that no hung mount can block; see roots/access.ts. */
-interface PillarRoots {
+interface RootAccess {
   readonly settings: { pillar: PillarSettings; cachedir: string };
   readonly history: RootHistory;
   run(job: "smallPillar", request: PillarRequest): Promise<PillarOutcome>;
@@ -49,25 +49,19 @@ interface Parts extends Runtime {
 export class PillarService {
   readonly #saltOption: string | undefined;
   /** Minions for which `pillar_cache` may hold a pillar that was compiled while a root went away. */
-  readonly #suspect = new Set<string>();
+  readonly #mayBeCachedWrong = new Set<string>();
   readonly #thread: PillarThread;
   readonly #pillars;
   /** A broken file fails for every minion, so each problem is logged once in an interval. */
   #logged = { since: 0, problems: new Set<string>() };
   readonly #parts: Parts;
-  readonly #roots: PillarRoots;
+  readonly #roots: RootAccess;
 
-  constructor(parts: Parts, roots: PillarRoots) {
+  constructor(parts: Parts, roots: RootAccess) {
     this.#parts = parts;
     this.#roots = roots;
-    const { timeout_seconds, queue } = parts.config.brine.pillar;
-    const { pillar, cachedir } = roots.settings;
     this.#saltOption = optionNeedingSalt(parts.config);
-    this.#thread = new PillarThread(
-      pillar,
-      { cachedir, history: roots.history },
-      { timeoutSeconds: timeout_seconds, maxWaiting: queue },
-    );
+    this.#thread = new PillarThread({ ...roots.settings, history: roots.history, limits: parts.config.brine.pillar });
     parts.onStop(() => this.#thread.stop());
     const help = "Pillar requests, by outcome: native, errors (native, with _errors), salt (handed over) or failed.";
     this.#pillars = parts.metrics.counter("brine_pillars_total", help, ["outcome"]);
@@ -75,7 +69,7 @@ export class PillarService {
 
   async answer({ id, load: sent }: MinionRequest): Promise<Raw> {
     const load = this.#corrected(id, sent);
-    const refusal = whyRefused(load, this.#parts.config);
+    const refusal = whyRefused(load);
     if (refusal) {
       this.#parts.refusals.refused("pillar-request", `refused a pillar request: ${refusal}`, { id });
       return new Raw(this.#failure(`The master refused this pillar request: ${refusal}`));
@@ -157,7 +151,7 @@ export class PillarService {
     const bypass_cache = this.#mayShareCacheKey(id);
     const brine = { wait_seconds, bypass_cache, roots: roots.expanded(roots.settings.pillar.roots) };
     const call = load.toMap().set("brine", brine);
-    if (this.#suspect.delete(id)) call.set("clean_cache", true);
+    if (this.#mayBeCachedWrong.delete(id)) call.set("clean_cache", true);
     const pillar = await salt(id, pack(call));
     if (pillar[0] === MSGPACK_PAIR) {
       const fault = new RootError(...((unpack(pillar) as Value[]).map(pyStr) as [string, string]));
@@ -165,7 +159,7 @@ export class PillarService {
       throw fault;
     }
     await roots.run("pillarFolders", environments).catch((error) => {
-      this.#suspect.add(id);
+      this.#mayBeCachedWrong.add(id);
       throw error;
     });
     this.#pillars.labels("salt").inc();

@@ -3,7 +3,6 @@ import { absoluteRoots, ignoreRules, isBefore3008_7, type Release } from "../fil
 import { pyStr, pyTruthy } from "../python-compat/builtins.js";
 import type { Dict } from "../python-compat/value.js";
 import { pack, unpack } from "../wire/codec.js";
-import type { PillarSettings } from "./types.js";
 
 /** With any of these set, every pillar needs Salt. */
 const PYTHON_OPTIONS = ["ext_pillar", "pillar_cache", "pillar_opts", "decrypt_pillar", "use_yamlloader_old", "pillar"];
@@ -25,11 +24,15 @@ export function optionNeedingSalt(config: Config): string | undefined {
   return PYTHON_OPTIONS.find((option) => pyTruthy(config.raw.get(option)));
 }
 
-export function pillarSettings(config: Config, release?: Release): PillarSettings {
+export type PillarSettings = ReturnType<typeof pillarSettings>;
+
+/** The options that decide a pillar. */
+export function pillarSettings(config: Config, release?: Release) {
   const { salt, brine } = config;
   const { renderer_whitelist: allowed, renderer_blacklist: barred } = salt;
   return {
     roots: absoluteRoots(salt.pillar_roots),
+    /** Folders with such names are left out when a glob is matched. */
     ignored: isBefore3008_7(release) ? { globs: [], regexes: [] } : ignoreRules(config),
     topFile: salt.state_top.replace(/^(?:salt:\/\/)?\/*/, ""),
     saltenv: salt.saltenv,
@@ -45,6 +48,7 @@ export function pillarSettings(config: Config, release?: Release): PillarSetting
     allowedRenderers: ["jinja", "yaml"].filter(
       (name) => (allowed.length === 0 || allowed.includes(name)) && !barred.includes(name),
     ),
+    /** The config changes Jinja's syntax or line ends, so a file without the usual tags is not sure to be plain. */
     customJinja: [...salt.jinja_env, ...salt.jinja_sls_env].some(
       ([name, value]) => pyTruthy(value) && !HARMLESS_JINJA_OPTIONS.includes(pyStr(name).toLowerCase()),
     ),

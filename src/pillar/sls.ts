@@ -3,7 +3,7 @@ import { deepCopy, OrderedDict } from "../python-compat/dict-merge.js";
 import type { Dict, Value } from "../python-compat/value.js";
 import { mergePillar } from "./merge.js";
 import type { PillarTree, SlsFile } from "./tree.js";
-import { decline, GiveUp, type PillarSettings } from "./types.js";
+import { decline, refuse } from "./types.js";
 
 const MAX_INCLUDE_DEPTH = 100;
 
@@ -26,21 +26,13 @@ export class SlsLoader {
   readonly #tree: PillarTree;
   readonly #env: string;
   readonly #optional: ReadonlySet<string> | undefined;
-  readonly #settings: PillarSettings;
   readonly #problems: string[];
 
   /** `problems` collects what the log should say. */
-  constructor(
-    tree: PillarTree,
-    env: string,
-    optional: ReadonlySet<string> | undefined,
-    settings: PillarSettings,
-    problems: string[],
-  ) {
+  constructor(tree: PillarTree, env: string, optional: ReadonlySet<string> | undefined, problems: string[]) {
     this.#tree = tree;
     this.#env = env;
     this.#optional = optional;
-    this.#settings = settings;
     this.#problems = problems;
   }
 
@@ -57,7 +49,7 @@ export class SlsLoader {
     const { rendered, label } = file;
     if ("fault" in rendered) {
       // Without pillar_safe_render_error the minion gets Python's own account of the fault.
-      if (rendered.fault !== "invalid" || !this.#settings.safeRenderError) decline(`${label}: ${rendered.reason}`);
+      if (rendered.fault !== "invalid" || !this.#tree.settings.safeRenderError) decline(`${label}: ${rendered.reason}`);
       this.#seen.set(name, null);
       this.#problems.push(`${label}: ${rendered.reason}`);
       return { state: null, errors: [`Rendering SLS '${name}' failed. Please see master log for details.`] };
@@ -71,11 +63,7 @@ export class SlsLoader {
       return this.#failed(state, `Include Declaration in SLS '${name}' is not formed as a list`);
     state.delete("include");
     // A name such as `..a` in the file a.sls leads to the same file under an ever longer name.
-    if (depth > MAX_INCLUDE_DEPTH)
-      throw new GiveUp({
-        kind: "refused",
-        reason: `${label}: includes are nested more than ${MAX_INCLUDE_DEPTH} deep`,
-      });
+    if (depth > MAX_INCLUDE_DEPTH) refuse(`${label}: includes are nested more than ${MAX_INCLUDE_DEPTH} deep`);
     return this.#withIncludes(name, file, state, includes, depth);
   }
 
@@ -85,7 +73,7 @@ export class SlsLoader {
   }
 
   #withIncludes(name: string, file: SlsFile, own: Dict, includes: Value[], depth: number): Loaded {
-    const { includesOverride } = this.#settings;
+    const { settings } = this.#tree;
     const errors: string[] = [];
     const parts: Dict[] = [];
     let state = own;
@@ -100,11 +88,11 @@ export class SlsLoader {
         if (!pyTruthy(part)) continue;
         const nested = keys.reduceRight<Value>((inner, key) => new Map([[key, inner]]), part);
         if (!(nested instanceof Map)) decline(`${file.label}: it includes '${included}', which is not a mapping`);
-        if (includesOverride) state = mergePillar(state, nested, this.#settings);
+        if (settings.includesOverride) state = mergePillar(state, nested, settings);
         else parts.push(nested);
       }
     }
-    return { state: [...parts, state].reduce((all, part) => mergePillar(all, part, this.#settings)), errors };
+    return { state: [...parts, state].reduce((all, part) => mergePillar(all, part, settings)), errors };
   }
 
   /** Salt looks an include up twice, without its leading dots and relative to the file, and takes what both find. */
@@ -127,11 +115,8 @@ function readInclude(entry: Value, label: string): { pattern: string; keys: stri
   if (typeof key !== "string") decline(`${label}: the key of the include '${pattern}' is not text`);
   // Only a template reads defaults, and a template is declined when it is opened.
   const defaults = options.get("defaults") ?? new Map();
-  if (
-    !(defaults instanceof Map) ||
-    [...defaults.keys()].some((name) => typeof name !== "string" || RESERVED_DEFAULTS.has(name))
-  ) {
+  const isPlain = (name: Value) => typeof name === "string" && !RESERVED_DEFAULTS.has(name);
+  if (!(defaults instanceof Map && [...defaults.keys()].every(isPlain)))
     decline(`${label}: the defaults of the include '${pattern}' are not plain variables`);
-  }
   return { pattern, keys: key === "" ? [] : key.split(":") };
 }

@@ -1,8 +1,8 @@
 import { Worker } from "node:worker_threads";
 import { type Failure, toError } from "../files/disk/failures.js";
 import type { Facts, RootHistory } from "../files/disk/history.js";
-import { type SentSettings, settingsToSend } from "./settings.js";
-import type { PillarOutcome, PillarRequest, PillarSettings } from "./types.js";
+import { type PillarSettings, type SentSettings, settingsToSend } from "./settings.js";
+import type { PillarOutcome, PillarRequest } from "./types.js";
 
 export interface ThreadData {
   settings: SentSettings;
@@ -21,6 +21,13 @@ const IDLE_MS = 5 * 60_000;
 /** Enough to keep the thread busy while the main thread is, and few enough that replies do not pile up. */
 const MAX_IN_FLIGHT = 16;
 
+interface Options {
+  pillar: PillarSettings;
+  cachedir: string;
+  history: RootHistory;
+  limits: { timeout_seconds: number; queue: number };
+}
+
 interface Job {
   request: PillarRequest;
   deadline: number;
@@ -37,33 +44,24 @@ export class PillarThread {
   #sent = 0;
   readonly #nextRounds = new Map<string, number>();
   #timer: NodeJS.Timeout | undefined;
-  readonly #settings: PillarSettings;
-  readonly #disk: { cachedir: string; history: RootHistory };
-  readonly #limits: { timeoutSeconds: number; maxWaiting: number };
+  readonly #options: Options;
 
-  constructor(
-    settings: PillarSettings,
-    disk: { cachedir: string; history: RootHistory },
-    limits: { timeoutSeconds: number; maxWaiting: number },
-  ) {
-    this.#settings = settings;
-    this.#disk = disk;
-    this.#limits = limits;
+  constructor(options: Options) {
+    this.#options = options;
   }
 
   /** Rejects as `PillarCompiler.compile` throws. */
   async compile(request: PillarRequest): Promise<PillarOutcome> {
-    const { timeoutSeconds, maxWaiting } = this.#limits;
-    if (this.#jobs.length >= maxWaiting) {
-      const reason = `${maxWaiting} large pillars are already waiting (brine.pillar.queue)`;
-      return { kind: "refused", reason };
+    const { timeout_seconds, queue } = this.#options.limits;
+    if (this.#jobs.length >= queue) {
+      return { kind: "refused", reason: `${queue} large pillars are already waiting (brine.pillar.queue)` };
     }
     const reply = await new Promise<ThreadReply>((settle) => {
       if (this.#jobs.length === 0) this.#nextRounds.clear();
       const round = Math.max(this.#jobs[this.#sent - 1]?.round ?? 0, this.#nextRounds.get(request.id) ?? 0);
       this.#nextRounds.set(request.id, round + 1);
       const place = this.#jobs.findLastIndex((job) => job.round <= round) + 1;
-      this.#jobs.splice(place, 0, { request, settle, round, deadline: performance.now() + timeoutSeconds * 1000 });
+      this.#jobs.splice(place, 0, { request, settle, round, deadline: performance.now() + timeout_seconds * 1000 });
       this.#advance();
     });
     if (reply.kind === "failed") throw toError(reply.failure);
@@ -81,19 +79,19 @@ export class PillarThread {
       // A view would take the whole of its buffer along.
       const override = request.override && new Uint8Array(request.override);
       const copy = { ...request, grains: new Uint8Array(request.grains), override };
-      this.#worker.postMessage({ request: copy, facts: this.#disk.history.facts } satisfies ThreadRequest);
+      this.#worker.postMessage({ request: copy, facts: this.#options.history.facts } satisfies ThreadRequest);
       this.#sent++;
     }
     clearTimeout(this.#timer);
     const [first] = this.#jobs;
-    const late = `its YAML was not compiled within ${this.#limits.timeoutSeconds} s (brine.pillar.timeout_seconds)`;
+    const late = `its YAML was not compiled within ${this.#options.limits.timeout_seconds} s (brine.pillar.timeout_seconds)`;
     this.#timer = first
       ? setTimeout(() => this.#abandon(late), first.deadline - performance.now())
       : setTimeout(() => this.#endWorker(), IDLE_MS).unref();
   }
 
   #startWorker(): Worker {
-    const workerData: ThreadData = { settings: settingsToSend(this.#settings), cachedir: this.#disk.cachedir };
+    const workerData: ThreadData = { settings: settingsToSend(this.#options.pillar), cachedir: this.#options.cachedir };
     const worker = new Worker(new URL("./thread-main.js", import.meta.url), { workerData });
     worker.on("message", (outcome: ThreadReply) => {
       if (worker !== this.#worker) return;
@@ -108,7 +106,7 @@ export class PillarThread {
     return worker;
   }
 
-  /** Fails the job in hand and any that are overdue. A new thread takes the rest. */
+  /** Fails the running job and any that are overdue. A new thread takes the rest. */
   #abandon(reason: string): void {
     this.#endWorker();
     const now = performance.now();

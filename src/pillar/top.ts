@@ -2,8 +2,9 @@ import { pyRepr, pyTruthy } from "../python-compat/builtins.js";
 import type { Dict, Value } from "../python-compat/value.js";
 import { minionMatches } from "../targeting/match.js";
 import { errorMessage } from "../util/errors.js";
+import type { PillarSettings } from "./settings.js";
 import type { PillarTree, SlsFile } from "./tree.js";
-import { decline, isNameList, type PillarSettings } from "./types.js";
+import { decline } from "./types.js";
 
 const MATCHERS = new Set(
   "compound glob pcre list grain grain_pcre pillar pillar_pcre pillar_exact ipcidr nodegroup".split(" "),
@@ -73,7 +74,8 @@ function topFiles(tree: PillarTree, env: string, topFile: string): { label: stri
   if (!file) return [];
   const first = contentOf(file);
   const names = first.content.has("include") ? (first.content.get("include") ?? null) : [];
-  if (!isNameList(names)) decline(`${file.label}: include is not a list of names`);
+  if (!Array.isArray(names) || !names.every((name) => typeof name === "string"))
+    decline(`${file.label}: include is not a list of names`);
   return [first, ...[...new Set(names)].flatMap((name) => tree.sls(name, env) ?? []).map(contentOf)];
 }
 

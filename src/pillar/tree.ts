@@ -1,9 +1,11 @@
 import { isIgnored } from "../files/settings.js";
 import { globMatches } from "../python-compat/glob.js";
+import { compareText } from "../python-compat/text.js";
 import type { PillarDisk, Source } from "./disk.js";
 import { type Rendered, render } from "./render.js";
 import type { PillarRoots } from "./roots.js";
-import { decline, GiveUp, type PillarSettings } from "./types.js";
+import type { PillarSettings } from "./settings.js";
+import { decline, GiveUp, refuse } from "./types.js";
 
 export interface SlsFile {
   /** Below its root, such as `web/init.sls`. */
@@ -20,18 +22,16 @@ const renderings = new WeakMap<Source, Rendered>();
 export class PillarTree {
   #bytesOpened = 0;
   readonly #disk: PillarDisk;
-  readonly #settings: PillarSettings;
   readonly #budgetBytes: number;
 
   /** Gives up as too heavy once the files opened come to more than `budgetBytes`. */
   constructor(
     readonly roots: PillarRoots,
     disk: PillarDisk,
-    settings: PillarSettings,
+    readonly settings: PillarSettings,
     budgetBytes: number,
   ) {
     this.#disk = disk;
-    this.#settings = settings;
     this.#budgetBytes = budgetBytes;
   }
 
@@ -63,7 +63,7 @@ export class PillarTree {
         if (isFolder) {
           const inner = `${prefix}${child}.`;
           const reachable = `${fixed}.`.startsWith(inner) || (fixed !== pattern && inner.startsWith(fixed));
-          if (reachable && !isIgnored(this.#settings.ignored, child)) walk(`${folder}/${child}`, inner);
+          if (reachable && !isIgnored(this.settings.ignored, child)) walk(`${folder}/${child}`, inner);
         } else if (child.endsWith(".sls")) {
           const name = prefix && child === "init.sls" ? prefix.slice(0, -1) : prefix + child.slice(0, -4);
           if (name.startsWith(fixed) && globMatches(pattern, name)) names.add(name);
@@ -71,20 +71,18 @@ export class PillarTree {
       }
     };
     for (const root of this.roots.of(env)) walk(root, "");
-    // The order of UTF-8 bytes is the order of code points, which Python sorts by.
-    return [...names].sort((a, b) => Buffer.compare(Buffer.from(a), Buffer.from(b)));
+    return [...names].sort(compareText);
   }
 
   #render(source: Source, label: string): Rendered {
     this.#bytesOpened += source.size;
     if (!source.bytes || this.#bytesOpened > this.#budgetBytes) throw new GiveUp({ kind: "heavy" });
-    const rendered = renderings.get(source) ?? render(source.bytes, this.#settings);
+    const rendered = renderings.get(source) ?? render(source.bytes, this.settings);
     renderings.set(source, rendered);
     if ("fault" in rendered && rendered.fault === "limit") {
       // Under a budget the alias limit is lower than the real one.
       if (Number.isFinite(this.#budgetBytes)) throw new GiveUp({ kind: "heavy" });
-      const limit = rendered.reason.includes("alias") ? "yaml_alias_nodes" : undefined;
-      throw new GiveUp({ kind: "refused", reason: `${label}: ${rendered.reason}`, limit });
+      refuse(`${label}: ${rendered.reason}`, rendered.reason.includes("alias") ? "yaml_alias_nodes" : undefined);
     }
     return rendered;
   }

@@ -1,31 +1,3 @@
-import type { IgnoreRules } from "../files/settings.js";
-import type { Dict, Value } from "../python-compat/value.js";
-
-/** The options that decide a pillar. */
-export interface PillarSettings {
-  roots: Map<string, string[]>;
-  /** Folders with such names are left out when a glob is matched. */
-  ignored: IgnoreRules;
-  topFile: string;
-  saltenv: string | null;
-  pillarenv: string | null;
-  pillarenvFromSaltenv: boolean;
-  envOrder: readonly string[];
-  mergeStrategy: string;
-  mergeLists: boolean;
-  includesOverride: boolean;
-  safeRenderError: boolean;
-  extPillarFirst: boolean;
-  renderer: string;
-  /** Those of `jinja` and `yaml` that the config lets a file use. */
-  allowedRenderers: string[];
-  /** The config changes Jinja's syntax or line ends, so a file without the usual tags is not sure to be plain. */
-  customJinja: boolean;
-  nodegroups: Dict;
-  maxAliasNodes: number;
-  regexMs: number;
-}
-
 export interface PillarRequest {
   id: string;
   /** msgpack, read only if the top file needs it. */
@@ -59,6 +31,6 @@ export function decline(reason: string): never {
   throw new GiveUp({ kind: "declined", reason });
 }
 
-export function isNameList(value: Value): value is string[] {
-  return Array.isArray(value) && value.every((item) => typeof item === "string");
+export function refuse(reason: string, limit?: "yaml_alias_nodes"): never {
+  throw new GiveUp({ kind: "refused", reason, limit });
 }

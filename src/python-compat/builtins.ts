@@ -1,3 +1,4 @@
+import { numberOf } from "./text.js";
 import { Ext, isDict, PyFloat, type Value } from "./value.js";
 
 const DATETIME_EXT = 78;
@@ -41,7 +42,7 @@ export function pyTruthy(value: Value | undefined): boolean {
 
 /** Python's `==`, under which `1`, `1.0` and `True` are equal and the order of a dict does not count. */
 export function pyEquals(a: Value, b: Value): boolean {
-  const [x, y] = [numeric(a), numeric(b)];
+  const [x, y] = [numberOf(a), numberOf(b)];
   if (x !== undefined && y !== undefined) return x >= y && x <= y;
   if (Buffer.isBuffer(a)) return Buffer.isBuffer(b) && a.equals(b);
   if (a instanceof Ext) return b instanceof Ext && a.type === b.type && a.data.equals(b.data);
@@ -56,12 +57,6 @@ export function pyEquals(a: Value, b: Value): boolean {
       return other !== undefined && pyEquals(item, other);
     })
   );
-}
-
-function numeric(value: Value): number | bigint | undefined {
-  if (value instanceof PyFloat) return value.value;
-  if (typeof value === "boolean") return Number(value);
-  return typeof value === "number" || typeof value === "bigint" ? value : undefined;
 }
 
 function datetimeParts({ type, data }: Ext): string[] | undefined {
@@ -87,4 +82,12 @@ function quoted(text: string, special: RegExp): string {
     return hex.length <= 4 ? `\\u${hex.padStart(4, "0")}` : `\\U${hex.padStart(8, "0")}`;
   });
   return quote + escaped + quote;
+}
+
+/** Equal for keys that a Python dict takes as one, such as 1, 1.0 and True. */
+export function keyIdentity(key: Value): string {
+  if (typeof key === "string") return `s${key}`;
+  if (Buffer.isBuffer(key)) return `b${key.toString("latin1")}`;
+  const number = numberOf(key) ?? key;
+  return `n${typeof number === "number" && Number.isInteger(number) ? BigInt(number) : number}`;
 }

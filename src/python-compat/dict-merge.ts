@@ -1,8 +1,7 @@
 // Salt's way of merging dicts. It changes them in place, and that shows: a value that YAML aliases share is changed
 // under all of its names. So these functions copy and share exactly where Python's do.
 
-import { keyIdentity } from "../yaml/parse.js";
-import { pyEquals } from "./builtins.js";
+import { keyIdentity, pyEquals } from "./builtins.js";
 import type { Dict, Value } from "./value.js";
 
 /** Python's OrderedDict, as SLS files give. Two of these are equal only if their keys come in the same order. */

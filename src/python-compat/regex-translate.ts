@@ -14,7 +14,7 @@ interface Piece {
   capture?: number;
 }
 
-export interface Translation {
+interface Translation {
   /** For a RegExp with the `u` flag. */
   source: string;
   ignoreCase: boolean;
@@ -23,7 +23,7 @@ export interface Translation {
   alternatives: number;
 }
 
-/** Rewrites a Python regular expression so that JavaScript matches the same texts, or throws a `Refusal`. */
+/** Rewrites a Python regular expression so that JavaScript matches the same texts, or throws a `MatchError`. */
 export function translateRegex(pattern: string): Translation {
   return new Translator(new RegexReader(pattern)).translate();
 }

@@ -6,7 +6,7 @@ import { translateRegex } from "./regex-translate.js";
 import { withTimeLimit } from "./time-limit.js";
 
 /** For callers without a master's configuration, and so without `brine.limits.regex_ms`. */
-export const DEFAULT_REGEX_MS = 250;
+const DEFAULT_REGEX_MS = 250;
 const MAX_PATTERN_LENGTH = 16_384;
 /** A match that cannot take more steps than this skips the timer, which costs more than such a match. */
 const HARMLESS_STEPS = 1_000_000;
@@ -15,13 +15,9 @@ const HARMLESS_STEPS = 1_000_000;
 type Anchoring = "start" | "whole" | "anywhere";
 type Matcher = (text: string, limitMs: number) => boolean;
 
-const compilers: Record<Anchoring, (pattern: string) => Matcher | MatchError> = {
-  start: compilerFor("start"),
-  whole: compilerFor("whole"),
-  anywhere: compilerFor("anywhere"),
-};
+const compilers = { start: compilerFor("start"), whole: compilerFor("whole"), anywhere: compilerFor("anywhere") };
 
-/** Matches as Python does. Throws a `Refusal` if the pattern is invalid, cannot be translated, or is too slow. */
+/** Matches as Python does. Throws a `MatchError` if the pattern is invalid, cannot be translated, or is too slow. */
 export function regexMatches(pattern: string, text: string, where: Anchoring, limitMs = DEFAULT_REGEX_MS): boolean {
   const matcher = compilers[where](pattern);
   if (matcher instanceof MatchError) throw matcher;

@@ -1,10 +1,10 @@
 // The few rules of Python's `str` and `sorted` that decide what Salt's output looks like.
+import { PYTHON_SPACE } from "./regex-characters.js";
 import { PyFloat, type Value } from "./value.js";
 
 // biome-ignore lint/suspicious/noControlCharactersInRegex: Python ends a line at each of these
 const LINE_END = /(\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029])/;
-// biome-ignore lint/suspicious/noControlCharactersInRegex: Python counts each of these as white space
-export const PYTHON_SPACE = /[\t-\r\x1c-\x20\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]/;
+const SPACE = new RegExp(`[${PYTHON_SPACE}]`);
 
 export function splitLines(text: string, keepEnds = false): string[] {
   const parts = text.split(LINE_END);
@@ -18,13 +18,13 @@ export function splitLines(text: string, keepEnds = false): string[] {
 
 export function stripEnd(text: string): string {
   let end = text.length;
-  while (end > 0 && PYTHON_SPACE.test(text.charAt(end - 1))) end--;
+  while (end > 0 && SPACE.test(text.charAt(end - 1))) end--;
   return text.slice(0, end);
 }
 
 export function stripStart(text: string): string {
   let start = 0;
-  while (PYTHON_SPACE.test(text.charAt(start))) start++;
+  while (SPACE.test(text.charAt(start))) start++;
   return text.slice(start);
 }
 

@@ -5,15 +5,8 @@ import type { Mount } from "../files/disk/mounts.js";
 import { RootDisk } from "../files/disk/root-disk.js";
 import { fileSettings, type Release } from "../files/settings.js";
 import { pillarSettings, settingsToSend } from "../pillar/settings.js";
-import {
-  type ConfiguredRoot,
-  type JobArguments,
-  type JobName,
-  type JobResult,
-  RootJobs,
-  type RootSettings,
-  runJob,
-} from "./jobs.js";
+import type { ConfiguredRoot, JobArguments, JobName, JobResult, RootSettings } from "./jobs.js";
+import { RootJobs, runJob } from "./jobs.js";
 import { Reader, ReaderError } from "./reader.js";
 
 /** A job that crosses more mounts than this gets a reader that may touch all, and not one more for each. */

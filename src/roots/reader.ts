@@ -1,10 +1,11 @@
 import type { ChildProcess } from "node:child_process";
 import { fileURLToPath } from "node:url";
-import { toError } from "../files/disk/failures.js";
-import type { RootHistory } from "../files/disk/history.js";
+import { type Failure, toError } from "../files/disk/failures.js";
+import type { Facts, RootFact, RootHistory } from "../files/disk/history.js";
+import type { Allowed } from "../files/disk/root-disk.js";
 import { spawnChild } from "../os/child-process.js";
-import type { RootJob } from "./jobs.js";
-import type { FromReader, ReaderSetup, ToReader } from "./reader-protocol.js";
+import type { SentSettings } from "../pillar/settings.js";
+import type { RootJob, RootSettings } from "./jobs.js";
 
 const PROGRAM = fileURLToPath(new URL("./reader-main.js", import.meta.url));
 const START_MS = 30_000;
@@ -19,7 +20,27 @@ const MAX_LINGERING = 3;
 /** The reader gave no answer. The message completes "the mount ...". */
 export class ReaderError extends Error {}
 
-export interface ReaderOptions {
+export interface ReaderSetup {
+  settings: Omit<RootSettings, "pillar"> & { pillar: SentSettings };
+  allowed: Allowed;
+}
+
+/** What a reader is sent after its setup. `facts` comes along if the history has changed. */
+export interface ToReader {
+  id: number;
+  job: RootJob;
+  facts: Facts | undefined;
+}
+
+/** Any message, also an empty one, shows that the reader is not stuck. */
+export interface FromReader {
+  fact?: RootFact;
+  id?: number;
+  result?: unknown;
+  failure?: Failure;
+}
+
+interface ReaderOptions {
   setup: ReaderSetup;
   history: RootHistory;
   silenceSeconds: number;
@@ -67,7 +88,7 @@ export class Reader {
       this.#waiting.add(pending);
       const wasIdle = this.#sent.size === 0;
       this.#sendMore();
-      if (wasIdle) this.#watch();
+      if (wasIdle) this.#restartTimer();
     }).finally(() => clearTimeout(deadline));
   }
 
@@ -126,30 +147,30 @@ export class Reader {
     else pending?.resolve(result);
     if (this.#sent.size === 0) this.#stall = undefined;
     this.#sendMore();
-    this.#watch();
+    this.#restartTimer();
   }
 
-  #watch(): void {
+  #restartTimer(): void {
     clearTimeout(this.#timer);
     const isIdle = this.#sent.size === 0;
     const busyMs = this.#options.silenceSeconds * 1000 + (this.#isStarting ? START_MS : 0);
-    // If the master itself was held up, a message may be waiting, and is read before the verdict.
-    const judge = () => this.#timer === timer && (this.#sent.size === 0 ? this.#kill() : this.#giveUp());
-    const timer: NodeJS.Timeout = setTimeout(() => setImmediate(judge), isIdle ? IDLE_MS : busyMs).unref();
+    // If the master itself was held up, a message may be waiting, and must be read first.
+    const expire = () => this.#timer === timer && (this.#sent.size === 0 ? this.#kill() : this.#onStall());
+    const timer: NodeJS.Timeout = setTimeout(() => setImmediate(expire), isIdle ? IDLE_MS : busyMs).unref();
     this.#timer = timer;
   }
 
-  #giveUp(): void {
+  #onStall(): void {
     const { silenceSeconds, retries } = this.#options;
     this.#stall = new ReaderError(`has not answered for ${silenceSeconds} s`);
     this.#failAll(this.#stall);
     if (this.#lingering >= MAX_LINGERING) {
-      this.#watch();
+      this.#restartTimer();
     } else if (retries) {
       // A call may have been lost for good, while the mount answers new ones.
       this.#kill();
       for (const [id, { job }] of this.#sent) this.#send(id, job);
-      this.#watch();
+      this.#restartTimer();
     } else this.stop();
   }
 

@@ -1,6 +1,6 @@
 import { RootHistory } from "../files/disk/history.js";
-import { throttled } from "../observability/log.js";
-import type { Runtime } from "../observability/runtime.js";
+import { attempting } from "../observability/log.js";
+import { type Runtime, repeat } from "../observability/runtime.js";
 import { BrineError } from "../util/errors.js";
 import type { SaltInstall } from "../workers/find-salt.js";
 import { RootAccess } from "./access.js";
@@ -8,21 +8,18 @@ import { loadHistory, saveHistory } from "./stored-history.js";
 import { RootWatch } from "./watch.js";
 
 const SAVE_DELAY_MS = 200;
+const WATCH_INTERVAL_MS = 2000;
 
 /** The guarded way to `file_roots` and `pillar_roots`, and the check on them. */
 export function startRoots(parts: Runtime & { salt: SaltInstall | undefined }) {
   const { config, log } = parts;
   const { cachedir } = config.salt;
-  const warn = throttled(log);
+  const attempt = attempting(log, "could not record which roots exist", "warn");
   let saving: NodeJS.Timeout | undefined;
   const save = () => {
     clearTimeout(saving);
     saving = undefined;
-    try {
-      saveHistory(cachedir, history);
-    } catch (error) {
-      warn("save", { err: error }, "could not record which roots exist");
-    }
+    attempt(() => saveHistory(cachedir, history));
   };
   const history = new RootHistory(() => {
     saving ??= setTimeout(save, SAVE_DELAY_MS);
@@ -34,7 +31,8 @@ export function startRoots(parts: Runtime & { salt: SaltInstall | undefined }) {
 
   const watch = new RootWatch(access, log);
   access.onFault = (fault) => watch.note(fault);
-  void watch.tryAll();
+  watch.tryAll();
+  repeat(parts, { what: "check the roots", pauseMs: WATCH_INTERVAL_MS, run: () => watch.tryAll() });
   save();
   parts.checks.add({ name: "roots", affects: "nothing", read: () => watch.check() });
   const forget = (path: string): string[] => {
@@ -44,7 +42,7 @@ export function startRoots(parts: Runtime & { salt: SaltInstall | undefined }) {
     }
     saveHistory(cachedir, history);
     log.warn({ forgotten }, "forgot that these roots and mounts have existed");
-    void watch.tryAll();
+    watch.tryAll();
     return forgotten;
   };
   parts.onStop(() => {

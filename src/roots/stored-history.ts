@@ -1,5 +1,3 @@
-import { existsSync } from "node:fs";
-import { join } from "node:path";
 import type { RootHistory } from "../files/disk/history.js";
 import { liesIn } from "../files/disk/mounts.js";
 import { fixedPart } from "../files/disk/presence.js";
@@ -8,12 +6,11 @@ import type { ConfiguredRoot } from "./jobs.js";
 
 type Stored = Record<"roots" | "mounts", [string, string][]>;
 
-const NAME = "roots";
+const fileIn = (cachedir: string) => new StateFile<Stored>(cachedir, "roots");
 
 /** Reads what earlier runs saw of the roots that are still in the config. Returns false if the file is damaged. */
 export function loadHistory(cachedir: string, history: RootHistory, configured: ConfiguredRoot[]): boolean {
-  // `check` comes here too, and must make no folder.
-  const stored = existsSync(join(cachedir, "brine")) ? new StateFile<Stored>(cachedir, NAME).read() : "missing";
+  const stored = fileIn(cachedir).read();
   if (typeof stored === "string") return stored === "missing";
   const isConfigured = (root: string) =>
     configured.some(({ path }) => (fixedPart(path) === path ? path === root : liesIn(fixedPart(path), root)));
@@ -23,8 +20,5 @@ export function loadHistory(cachedir: string, history: RootHistory, configured: 
 }
 
 export function saveHistory(cachedir: string, { facts }: RootHistory): void {
-  new StateFile<Stored>(cachedir, NAME).write(
-    { roots: [...facts.roots], mounts: [...facts.mounts] },
-    { durable: true },
-  );
+  fileIn(cachedir).write({ roots: [...facts.roots], mounts: [...facts.mounts] }, { durable: true });
 }

@@ -6,7 +6,6 @@ import type { Logger } from "../observability/log.js";
 import { errorMessage } from "../util/errors.js";
 import type { RootAccess } from "./access.js";
 
-const INTERVAL_MS = 2000;
 /** Paths that requests have failed on. */
 const MAX_WATCHED_PATHS = 20;
 
@@ -25,7 +24,6 @@ export class RootWatch {
   readonly #log: Logger;
   readonly #watched = new Map<string, Watched>();
   readonly #maxWatched: number;
-  readonly #timer = setInterval(() => void this.tryAll(), INTERVAL_MS).unref();
   #isStopped = false;
 
   constructor(access: RootAccess, log: Logger) {
@@ -35,8 +33,9 @@ export class RootWatch {
     this.#maxWatched = this.#watched.size + MAX_WATCHED_PATHS;
   }
 
-  async tryAll(): Promise<void> {
-    await Promise.all([...this.#watched].map(([path, watched]) => this.#try(path, watched)));
+  /** Does not wait, so that one root that hangs delays the check of no other. */
+  tryAll(): void {
+    for (const [path, watched] of this.#watched) void this.#try(path, watched);
   }
 
   note(fault: RootError): void {
@@ -62,7 +61,6 @@ export class RootWatch {
 
   stop(): void {
     this.#isStopped = true;
-    clearInterval(this.#timer);
   }
 
   async #try(path: string, watched: Watched): Promise<void> {

@@ -9,7 +9,7 @@ export interface YamlPosition {
  * - `uncertain`: Salt's YAML 1.1 parser may refuse the text, or read it in a way of its own.
  * - `limit`: the text is nested too deeply, or its aliases expand too far.
  */
-export type YamlFault = "invalid" | "uncertain" | "limit";
+type YamlFault = "invalid" | "uncertain" | "limit";
 
 /** The message never quotes a value, since the text may hold secrets. */
 export class YamlError extends Error {

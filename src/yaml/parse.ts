@@ -1,7 +1,8 @@
 // YAML as Salt reads it, for config files, pillar and arguments.
 import { createRequire } from "node:module";
 import type * as Yaml from "yaml";
-import { type Dict, PyFloat, type Value } from "../python-compat/value.js";
+import { keyIdentity } from "../python-compat/builtins.js";
+import type { Dict, Value } from "../python-compat/value.js";
 import { type Refuse, YamlError, type YamlPosition } from "./error.js";
 import { plainScalar, taggedScalar } from "./scalars.js";
 import { checkCharacters, checkTokens, describeProblem, FALSE_SPACE, falseSpaceNear } from "./syntax.js";
@@ -13,7 +14,7 @@ const DEFAULT_MAX_ALIAS_NODES = 1_000_000;
 /** Towards the alias limit, long text counts as one more node for this many characters. */
 const CHARACTERS_PER_NODE = 32;
 
-export interface YamlOptions {
+interface YamlOptions {
   /** How many values aliases may repeat, in all. */
   maxAliasNodes?: number;
   /** Told where each key of each mapping is written. */
@@ -127,11 +128,8 @@ class Builder {
     const { maxAliasNodes = DEFAULT_MAX_ALIAS_NODES } = this.#options;
     this.#aliasNodes += built.nodes;
     if (this.#aliasNodes > maxAliasNodes) {
-      this.#refuse(
-        "limit",
-        `aliases expand to more than ${maxAliasNodes} values (brine.limits.yaml_alias_nodes)`,
-        offset,
-      );
+      const reason = `aliases expand to more than ${maxAliasNodes} values (brine.limits.yaml_alias_nodes)`;
+      this.#refuse("limit", reason, offset);
     }
     return built;
   }
@@ -209,12 +207,4 @@ function measure(items: Built[]): { nodes: number; depth: number } {
     nodes: items.reduce((sum, item) => sum + item.nodes, 1),
     depth: items.reduce((deepest, item) => Math.max(deepest, item.depth), 0) + 1,
   };
-}
-
-/** Equal for keys that a Python dict takes as one, such as 1, 1.0 and True. */
-export function keyIdentity(key: Value): string {
-  if (typeof key === "string") return `s${key}`;
-  if (Buffer.isBuffer(key)) return `b${key.toString("latin1")}`;
-  const number = key instanceof PyFloat ? key.value : typeof key === "boolean" ? Number(key) : key;
-  return `n${typeof number === "number" && Number.isInteger(number) ? BigInt(number) : number}`;
 }

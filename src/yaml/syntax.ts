@@ -1,4 +1,4 @@
-// The `yaml` package reads YAML 1.2, and Salt's libyaml reads 1.1. This file finds the text on which they part ways.
+// The `yaml` package reads YAML 1.2, and Salt's libyaml reads 1.1. This file finds the text on which they differ.
 import type { CST, ErrorCode } from "yaml";
 import type { Refuse } from "./error.js";
 
@@ -47,7 +47,7 @@ interface Scope {
 
 /** Refuses the tokens that the package would accept but libyaml would not read in the same way. */
 export function checkTokens(tokens: CST.Token[], text: string, refuse: Refuse): void {
-  const unreadyReason = (reason: string, offset: number) => refuse("uncertain", reason, offset);
+  const uncertain = (reason: string, offset: number) => refuse("uncertain", reason, offset);
   /** The last token that was not white space. */
   let previous: CST.Token["type"] | undefined;
 
@@ -59,7 +59,7 @@ export function checkTokens(tokens: CST.Token[], text: string, refuse: Refuse): 
     if (!token) return;
     if (token.type === "document") {
       checkAll(token.start, scope);
-      if (token.value?.type === "block-scalar") unreadyReason("the whole document is one block of text", token.offset);
+      if (token.value?.type === "block-scalar") uncertain("the whole document is one block of text", token.offset);
       check(token.value, scope);
     } else if ("items" in token) {
       const inFlow = token.type === "flow-collection";
@@ -68,11 +68,11 @@ export function checkTokens(tokens: CST.Token[], text: string, refuse: Refuse): 
       for (const item of token.items) checkItem(item, inner);
     } else if (token.type === "space") {
       const tabAllowed = scope.inFlow && previous !== "scalar";
-      if (!tabAllowed && token.source.includes("\t") && startsLine(token.offset)) unreadyReason(TAB, token.offset);
+      if (!tabAllowed && token.source.includes("\t") && startsLine(token.offset)) uncertain(TAB, token.offset);
     } else if (token.type !== "newline") {
       if (token.type === "block-scalar") checkAll(token.props, scope);
-      const reason = doubtAbout(token, scope, text);
-      if (reason) unreadyReason(reason, token.offset);
+      const reason = whyUncertain(token, scope, text);
+      if (reason) uncertain(reason, token.offset);
       previous = token.type;
     }
     if ("end" in token) checkAll(token.end, scope);
@@ -84,15 +84,15 @@ export function checkTokens(tokens: CST.Token[], text: string, refuse: Refuse): 
     checkAll(item.sep, scope);
     const colon = item.sep?.find((token) => token.type === "map-value-ind");
     const [mark] = ((colon ? item.start : item.sep) ?? []).filter(({ type }) => type === "anchor" || type === "tag");
-    if (mark && scope.inFlow) unreadyReason("an anchor or tag is out of place inside brackets", mark.offset);
+    if (mark && scope.inFlow) uncertain("an anchor or tag is out of place inside brackets", mark.offset);
     if (colon) {
       const key = item.key ? text.slice(item.key.offset, colon.offset) : "";
-      if (key === "") unreadyReason("a colon has no key before it", colon.offset);
-      if (/\n *$/.test(key)) unreadyReason("a colon is not on the line of its key", colon.offset);
+      if (key === "") uncertain("a colon has no key before it", colon.offset);
+      if (/\n *$/.test(key)) uncertain("a colon is not on the line of its key", colon.offset);
       if (scope.inFlow && (key.includes("\n") || key.length > 1000))
-        unreadyReason("a key is too far from its colon", colon.offset);
+        uncertain("a key is too far from its colon", colon.offset);
       if (item.key?.type === "scalar" && /[,[\]{}]/.test(text.charAt(colon.offset + 1))) {
-        unreadyReason("a space must follow this colon", colon.offset);
+        uncertain("a space must follow this colon", colon.offset);
       }
     }
     check(item.value, scope);
@@ -106,11 +106,11 @@ export function checkTokens(tokens: CST.Token[], text: string, refuse: Refuse): 
 
   const end = tokens.find((token) => token.type === "doc-end");
   if (end && !tokens.some((token) => token.type === "document" && (token.value || token.start.length > 0)))
-    unreadyReason("'...' ends no document", end.offset);
+    uncertain("'...' ends no document", end.offset);
   checkAll(tokens, { inFlow: false, indent: -1 });
 }
 
-function doubtAbout(
+function whyUncertain(
   token: CST.Token & { source: string },
   { inFlow, indent }: Scope,
   text: string,

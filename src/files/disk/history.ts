@@ -19,10 +19,10 @@ export class RootHistory {
   facts: Facts = { roots: new Map(), mounts: new Map(), globs: new Map() };
   /** Goes up with each change. */
   version = 0;
-  readonly #learned: (fact: RootFact) => void;
+  readonly #onLearn: (fact: RootFact) => void;
 
-  constructor(learned: (fact: RootFact) => void = () => {}) {
-    this.#learned = learned;
+  constructor(onLearn: (fact: RootFact) => void = () => {}) {
+    this.#onLearn = onLearn;
   }
 
   learn(...fact: RootFact): void {
@@ -31,7 +31,7 @@ export class RootHistory {
     if (known.get(key) === value || (known.size >= MAX_FACTS_OF_A_KIND && !known.has(key))) return;
     known.set(key, value);
     this.version++;
-    this.#learned(fact);
+    this.#onLearn(fact);
   }
 
   /** Forgets the roots and mount points at or below a folder, and returns them. */
