@@ -1,9 +1,10 @@
 import { pyRepr } from "../../python-compat/builtins.js";
-import { compareKeys, compareText, lengthOf, PYTHON_SPACE, splitLines } from "../../python-compat/text.js";
+import { PYTHON_SPACE } from "../../python-compat/regex-characters.js";
+import { compareKeys, compareText, lengthOf, splitLines } from "../../python-compat/text.js";
 import type { Dict, Value } from "../../python-compat/value.js";
 
 const WIDTH = 80;
-const SPACE = PYTHON_SPACE.source;
+const SPACE = `[${PYTHON_SPACE}]`;
 const WORD_AND_SPACE = new RegExp(`[^${SPACE.slice(1)}*${SPACE}*`, "g");
 
 /** Keys that cannot be compared are ordered by the name of their Python type. */
