@@ -31,13 +31,16 @@ function optionTables() {
   ].join("")}\n`;
 }
 
+const sourceOf = (file) => readFileSync(join(PROJECT_DIR, "src/config", file), "utf8");
+
 /** A setting's meaning is the comment above it in the source. */
-function settingRows(section, prefix, sourceFile) {
-  const source = readFileSync(join(PROJECT_DIR, "src/config", sourceFile), "utf8");
+function settingRows(section, prefix, source) {
   return Object.entries(section).flatMap(([name, entry]) => {
     if (name === "limits") return [[code(`${prefix}limits.*`), "", "See [Limits](limits.md)."]];
-    if (!isSetting(entry))
-      return settingRows(entry, `${prefix}${name}.`, prefix === "brine." ? `sections/${name}.ts` : sourceFile);
+    if (!isSetting(entry)) {
+      const start = source.indexOf(` ${name}: {`);
+      return settingRows(entry, `${prefix}${name}.`, start < 0 ? sourceOf(`sections/${name}.ts`) : source.slice(start));
+    }
     const comment = new RegExp(`/\\*\\*((?:(?!\\*/)[^])*)\\*/\\s+${name}[:,]`).exec(source)?.[1] ?? "";
     const { fallback } = entry;
     const byDefault =
@@ -48,7 +51,10 @@ function settingRows(section, prefix, sourceFile) {
 
 /** Each page's path, its text now, and its text as the source would have it. */
 export function referencePages() {
-  const settings = table(["Setting", "Default", "Meaning"], settingRows(brineOptions, "brine.", "brine-options.ts"));
+  const settings = table(
+    ["Setting", "Default", "Meaning"],
+    settingRows(brineOptions, "brine.", sourceOf("brine-options.ts")),
+  );
   return Object.entries({ "compatibility.md": optionTables(), "configuration.md": `\n${settings}\n` }).map(
     ([name, tables]) => {
       const path = join(PROJECT_DIR, "docs", name);

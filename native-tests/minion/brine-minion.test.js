@@ -83,7 +83,7 @@ t.test("a bad configuration is named, with exit code 1", async (t) => {
   const start = () => run(node, [brineMinion, "-c", site.dir]);
   t.match(await start(), { code: 1, stderr: /minion: ENOENT/ });
   site.write("minion", "\ufeffid: a\r\nmaster_port: 70000");
-  t.match(await start(), { code: 1, stderr: /minion: master_port must be a port number, not 70000/ });
+  t.match(await start(), { code: 1, stderr: /minion: master_port must be a port number from 1 to 65535, not 70000/ });
   site.write("minion", "id: a\n  master: [");
   t.match(await start(), { code: 1, stderr: /minion: line \d+, column \d+/ });
 });

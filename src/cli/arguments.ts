@@ -1,15 +1,15 @@
 import { EXIT, Exit } from "./exit.js";
 
 export const ARGUMENT_OPTIONS = {
-  no_parse: { flags: "--no-parse <names>", help: "named arguments to pass as text, separated by commas" },
-  args_stdin: { flags: "--args-stdin", help: "read more arguments from standard input, one a line" },
+  no_parse: ["--no-parse <names>", "named arguments to pass as text, separated by commas"],
+  args_stdin: ["--args-stdin", "read more arguments from standard input, one a line"],
 };
 
-export function unparsedNames(option: string | undefined): string[] {
-  return (option ?? process.env.SALT_NO_PARSE ?? "").split(",").map((name) => name.trim());
-}
+export const splitAtCommas = (text: string): string[] => text.split(",").map((part) => part.trim());
 
-/** Shares the words out among several functions. The separator stands alone, or else inside words. */
+export const unparsedNames = (option = process.env.SALT_NO_PARSE ?? ""): string[] => splitAtCommas(option);
+
+/** Divides the arguments among several functions. The separator stands alone, or else inside words. */
 export function splitAmongFunctions(words: string[], functionCount: number, separator: string): string[][] {
   const standsAlone = words.filter((word) => word === separator).length === functionCount - 1;
   let current: string[] = [];

@@ -13,15 +13,8 @@ import { loadResolvedConfig } from "../workers/sdb.js";
 import { parseYaml } from "../yaml/parse.js";
 import { Exit, usageError } from "./exit.js";
 
-const require = createRequire(import.meta.url);
-
-export interface OptionSpec {
-  /** As commander writes them: `-t, --timeout <seconds>`. */
-  flags: string;
-  help: string;
-  /** Salt's other long spellings. */
-  aliases?: string[];
-}
+/** The flags as commander writes them (`-t, --timeout <seconds>`), the help text, and then Salt's other long spellings. */
+type OptionSpec = string[];
 
 type OptionGroups = Record<string, Record<string, OptionSpec>>;
 export type OptionName<Groups extends OptionGroups> = {
@@ -29,7 +22,7 @@ export type OptionName<Groups extends OptionGroups> = {
 }[keyof Groups] &
   string;
 
-export interface CommandSpec<Groups extends OptionGroups> {
+interface CommandSpec<Groups extends OptionGroups> {
   name: string;
   /** The program that it stands in for, whose section of a Saltfile applies. */
   saltName: string;
@@ -41,35 +34,29 @@ export interface CommandSpec<Groups extends OptionGroups> {
 }
 
 export const SHARED_OPTIONS = {
-  config_dir: {
-    flags: "-c, --config-dir <dir>",
-    help: "the master's config folder (default: $SALT_CONFIG_DIR or /etc/salt)",
-  },
-  saltfile: {
-    flags: "--saltfile <file>",
-    help: "defaults for these options (default: ./Saltfile or ~/.salt/Saltfile)",
-  },
-  log_file: { flags: "--log-file <file>", help: "accepted for Salt's sake; this command keeps no log" },
-  log_level_logfile: { flags: "--log-file-level <level>", help: "likewise" },
-  hard_crash: { flags: "--hard-crash", help: "likewise" },
-} satisfies Record<string, OptionSpec>;
+  config_dir: ["-c, --config-dir <dir>", "the master's config folder (default: $SALT_CONFIG_DIR or /etc/salt)"],
+  saltfile: ["--saltfile <file>", "defaults for these options (default: ./Saltfile or ~/.salt/Saltfile)"],
+  log_file: ["--log-file <file>", "accepted as in Salt; this command keeps no log"],
+  log_level_logfile: ["--log-file-level <level>", "likewise"],
+  hard_crash: ["--hard-crash", "likewise"],
+};
 
-export const LOG_LEVEL_OPTION = { log_level: { flags: "-l, --log-level <level>", help: "likewise" } };
+export const LOG_LEVEL_OPTION = { log_level: ["-l, --log-level <level>", "likewise"] };
 
 /** An option's value comes from the command line, else the Saltfile, else the master's config. */
 export class CommandLine<in Name extends string> {
   #config: Config | undefined;
   readonly #given: Dict;
-  readonly #flagOf: (name: string) => string;
+  readonly #longFlags: Map<string, string>;
 
   constructor(
     readonly words: string[],
     given: Dict,
-    flagOf: (name: string) => string,
+    longFlags: Map<string, string>,
     readonly helpText: () => string,
   ) {
     this.#given = given;
-    this.#flagOf = flagOf;
+    this.#longFlags = longFlags;
   }
 
   get config(): Config {
@@ -103,7 +90,7 @@ export class CommandLine<in Name extends string> {
     if (value === undefined) return undefined;
     const number = value instanceof PyFloat ? value.value : Number(pyStr(value).trim() || Number.NaN);
     if (kind === "integer" ? Number.isSafeInteger(number) : Number.isFinite(number)) return number;
-    throw usageError(`option ${this.#flagOf(name)}: invalid ${kind} value: '${pyStr(value)}'`);
+    throw usageError(`option ${this.#longFlags.get(name)}: invalid ${kind} value: '${pyStr(value)}'`);
   }
 }
 
@@ -113,18 +100,16 @@ export const expandHome = (path: string): string => path.replace(/^~(?=\/|$)/, (
 function canonical(argv: string[], options: readonly Commander.Option[], aliases: Map<string, string>): string[] {
   const longs = new Map([...aliases, ...options.map(({ long = "" }) => [long, long] as const), ["--help", "--help"]]);
   const takesValue = (flag: string) =>
-    options.some((option) => option.required && [option.long, option.short].includes(flag));
+    options.some(({ required, long, short }) => required && [long, short].includes(flag));
   let nextIsValue = false;
   let optionsEnded = false;
   return argv.map((word) => {
     const isValue = nextIsValue;
     nextIsValue = false;
-    if (isValue || optionsEnded || !word.startsWith("-")) return word;
-    optionsEnded = word === "--";
-    if (optionsEnded) return word;
+    optionsEnded ||= !isValue && word === "--";
+    if (isValue || optionsEnded || !/^-./s.test(word)) return word;
     if (!word.startsWith("--")) {
-      nextIsValue =
-        [...word.slice(1)].findIndex((letter) => takesValue(`-${letter}`)) === word.length - 2 && word !== "-";
+      nextIsValue = [...word.slice(1)].findIndex((letter) => takesValue(`-${letter}`)) === word.length - 2;
       return word;
     }
     const [typed = ""] = word.split("=", 1);
@@ -154,10 +139,10 @@ export function readCommandLine<Groups extends OptionGroups>(
   spec: CommandSpec<Groups>,
   argv: string[],
 ): CommandLine<OptionName<Groups>> {
-  const { Command, CommanderError, Option } = require("commander") as typeof Commander;
+  const { Command, CommanderError, Option } = createRequire(import.meta.url)("commander") as typeof Commander;
   const given: Dict = new Map();
   const aliases = new Map<string, string>();
-  const flags = new Map<string, string>();
+  const longFlags = new Map<string, string>();
   const program = new Command(spec.name)
     .usage(spec.usage)
     .description(spec.description)
@@ -168,12 +153,13 @@ export function readCommandLine<Groups extends OptionGroups>(
     .configureOutput({ outputError: () => {} })
     .exitOverride();
   for (const [heading, options] of Object.entries(spec.options)) {
-    for (const [name, each] of Object.entries(options)) {
-      const option = new Option(each.flags, each.help).helpGroup(`${heading}:`);
+    for (const [name, [spelling = "", help, ...others]] of Object.entries(options)) {
+      const option = new Option(spelling, help).helpGroup(`${heading}:`);
+      const { long = name } = option;
       option.negate = false; // `--no-color` and `--no-parse` are options in their own right.
       program.addOption(option).on(`option:${option.name()}`, (value?: string) => given.set(name, value ?? true));
-      flags.set(name, option.long ?? name);
-      for (const alias of each.aliases ?? []) aliases.set(alias, option.long ?? name);
+      longFlags.set(name, long);
+      for (const alias of others) aliases.set(alias, long);
     }
   }
 
@@ -182,23 +168,15 @@ export function readCommandLine<Groups extends OptionGroups>(
       return program.parse(canonical(words, program.options, aliases), { from: "user" }).args;
     } catch (error) {
       if (!(error instanceof CommanderError)) throw error;
-      throw error.exitCode === 0
-        ? new Exit(0)
-        : usageError(error.message.replace(/^error: /, "").replaceAll("\n", " "));
+      if (error.exitCode === 0) throw new Exit(0);
+      throw usageError(error.message.replace(/^error: /, "").replaceAll("\n", " "));
     }
   };
   const words = parse(argv);
   if (given.has("args_stdin")) {
-    const lines = readFileSync(0, "utf8")
-      .replace(/^\uFEFF/, "")
-      .split(/\r?\n/);
+    const lines = new TextDecoder().decode(readFileSync(0)).split(/\r?\n/); // The decoder drops a byte order mark.
     words.push(...parse(lines.at(-1) === "" ? lines.slice(0, -1) : lines));
   }
   const merged = new Map([...saltfileSection(given.get("saltfile"), spec.saltName), ...given]);
-  return new CommandLine(
-    words,
-    merged,
-    (name) => flags.get(name) ?? name,
-    () => program.helpInformation(),
-  );
+  return new CommandLine(words, merged, longFlags, () => program.helpInformation());
 }

@@ -13,14 +13,10 @@ import { EXIT, Exit, warn } from "./exit.js";
 const DEFAULT_TOKEN_SECONDS = 43_200;
 
 export const LOGIN_OPTIONS = {
-  eauth: {
-    flags: "-a, --auth <system>",
-    help: "sign in through external_auth, such as pam or ldap",
-    aliases: ["--eauth", "--external-auth"],
-  },
-  username: { flags: "--username <name>", help: "asked for when left out" },
-  password: { flags: "--password <password>", help: "asked for when left out" },
-  mktoken: { flags: "-T, --make-token", help: "keep a token, so that later commands need no password" },
+  eauth: ["-a, --auth <system>", "sign in through external_auth, such as pam or ldap", "--eauth", "--external-auth"],
+  username: ["--username <name>", "asked for when left out"],
+  password: ["--password <password>", "asked for when left out"],
+  mktoken: ["-T, --make-token", "keep a token, so that later commands need no password"],
 };
 
 type LoginLine = CommandLine<keyof typeof LOGIN_OPTIONS>;

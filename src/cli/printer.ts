@@ -11,35 +11,19 @@ import type * as Outputters from "./output/outputters.js";
 import { Style } from "./output/style.js";
 
 export const OUTPUT_OPTIONS = {
-  output: {
-    flags: "--out <format>",
-    help: "nested, highstate, json, yaml, txt, raw, pprint or quiet",
-    aliases: ["--output"],
-  },
-  output_indent: {
-    flags: "--out-indent <spaces>",
-    help: "for json and yaml; -1 is the most compact",
-    aliases: ["--output-indent"],
-  },
-  output_file: { flags: "--out-file <file>", help: "write the results there", aliases: ["--output-file"] },
-  output_file_append: {
-    flags: "--out-file-append",
-    help: "keep what the file holds",
-    aliases: ["--output-file-append"],
-  },
-  no_color: { flags: "--no-color", help: "no colour, as with NO_COLOR", aliases: ["--no-colour"] },
-  force_color: { flags: "--force-color", help: "colour even in a pipe", aliases: ["--force-colour"] },
-  state_output: {
-    flags: "--state-output <mode>",
-    help: "full, terse, mixed, changes or filter; add _id to show ids for names",
-    aliases: ["--state_output"],
-  },
-  state_verbose: {
-    flags: "--state-verbose <True|False>",
-    help: "False hides states that changed nothing",
-    aliases: ["--state_verbose"],
-  },
-  state_output_diff: { flags: "--output-diff", help: "the same as --state-verbose False" },
+  output: ["--out <format>", "nested, highstate, json, yaml, txt, raw, pprint or quiet", "--output"],
+  output_indent: ["--out-indent <spaces>", "for json and yaml; -1 is the most compact", "--output-indent"],
+  output_file: ["--out-file <file>", "write the results there", "--output-file"],
+  output_file_append: ["--out-file-append", "keep what the file holds", "--output-file-append"],
+  no_color: ["--no-color", "no colour, as with NO_COLOR", "--no-colour"],
+  force_color: ["--force-color", "colour even in a pipe", "--force-colour"],
+  state_output: [
+    "--state-output <mode>",
+    "full, terse, mixed, changes or filter; add _id to show ids for names",
+    "--state_output",
+  ],
+  state_verbose: ["--state-verbose <True|False>", "False hides states that changed nothing", "--state_verbose"],
+  state_output_diff: ["--output-diff", "the same as --state-verbose False"],
 };
 
 /** Programs read these, and need each id exactly as it is. */
@@ -71,15 +55,10 @@ function outputOptions(line: OutputLine, jobKwargs: Dict): Outputters.OutputOpti
   };
 }
 
-let outputters: Promise<typeof Outputters> | undefined;
-
 /** Loaded on first use, since most commands print only `nested`. */
-function otherOutputters(): Promise<typeof Outputters> {
-  outputters ??= import("./output/outputters.js");
-  return outputters;
-}
+const otherOutputters = () => import("./output/outputters.js");
 
-/** Prints results in the chosen format and place, and remarks on standard output. */
+/** Prints results in the chosen format and place, and messages on standard output. */
 export class Printer {
   /** The outputter that the user asked for. */
   readonly chosen: string | undefined;
@@ -101,14 +80,13 @@ export class Printer {
     this.#options = outputOptions(line, jobKwargs);
     this.#file = line.text("output_file");
     try {
-      if (this.#file !== undefined)
-        writeFileSync(this.#file, "", { flag: line.flag("output_file_append") ? "a" : "w" });
+      if (this.#file) writeFileSync(this.#file, "", { flag: line.flag("output_file_append") ? "a" : "w" });
     } catch (error) {
       throw usageError(`cannot write --out-file: ${errorMessage(error)}`);
     }
   }
 
-  /** `suggested` suits the data. As in Salt, any choice but `highstate` overrules it. */
+  /** `suggested` is the outputter that suits the data. As in Salt, any choice but `highstate` overrules it. */
   async show(data: Value, suggested?: string, failed = false): Promise<void> {
     const outputter = (this.chosen === "highstate" ? undefined : this.chosen) ?? suggested ?? "nested";
     const text =
@@ -120,8 +98,12 @@ export class Printer {
     else appendFileSync(this.#file, `${text}\n`);
   }
 
-  /** An id as the results should hold it: for people, with what they could not see escaped. */
-  readonly name = (id: string): string => (EXACT_OUTPUTTERS.has(this.chosen ?? "") ? id : visible(id));
+  /** An id as the results should hold it: exact for programs, and for people with hidden characters escaped. */
+  readonly name = (id: string): string => (this.isForPrograms ? id : visible(id));
+
+  get isForPrograms(): boolean {
+    return EXACT_OUTPUTTERS.has(this.chosen ?? "");
+  }
 
   /** Results by id, under their `name`. */
   byName(results: Iterable<readonly [id: string, result: Value]>): Dict {

@@ -1,15 +1,25 @@
 // Says on standard error why minions did not answer.
 
 import type { Job } from "../client/job.js";
-import type { Target } from "../client/target.js";
-import { diagnoseIds, diagnoseTarget } from "../client/why.js";
+import { expandTarget, type Target } from "../client/target.js";
 import type { Config } from "../config/config.js";
+import { askMaster } from "../control/client.js";
 import type { Diagnosis } from "../control/why.js";
 import { BrineError } from "../util/errors.js";
 import { warn } from "./exit.js";
 
 const MAX_SINGLE_LINES = 5;
-const MAX_NAMES_IN_GROUP = 10;
+const MAX_NAMES = 10;
+
+/** Also covers minions that would match if their keys were accepted. */
+export async function diagnoseTarget(config: Config, target: Target): Promise<Diagnosis[]> {
+  return askMaster(config, "why", { ...(await expandTarget(config, target)) });
+}
+
+/** The first few ids, and how many more there are. */
+export function abbreviated(ids: string[]): string {
+  return ids.slice(0, MAX_NAMES).join(", ") + (ids.length > MAX_NAMES ? ` and ${ids.length - MAX_NAMES} more` : "");
+}
 
 function cannotTell(error: unknown): string {
   if (!(error instanceof BrineError)) throw error;
@@ -19,29 +29,28 @@ function cannotTell(error: unknown): string {
 
 /** One entry for each id, in their order, even when the master cannot be asked. */
 export async function askWhy(config: Config, job: Job, ids = job.silent): Promise<Diagnosis[]> {
-  const here = await diagnoseIds(config, ids).catch((error) => {
+  const here = await askMaster<Diagnosis[]>(config, "why", { ids }).catch((error) => {
     const detail = cannotTell(error);
     return ids.map((id) => ({ id, reason: "unknown", detail }));
   });
-  const known = here.map((each) => {
-    const syndic = job.syndics.syndicOf(each.id);
-    if (syndic === undefined) return each;
-    return { id: each.id, reason: "below-syndic", detail: `it is below the syndic ${syndic}, whose master knows more` };
-  });
   const { undelivered } = job;
-  if (!undelivered) return known;
-  const fate = undelivered.reason === "uncertain" ? "may not have left the master" : "never left the master";
-  const detail = `job undelivered: it ${fate} (${undelivered.detail})`;
   const missing = new Set(job.missing);
-  return known.map((each) => (missing.has(each.id) ? each : { id: each.id, reason: "undelivered", detail }));
+  return here.map((each) => {
+    const { id } = each;
+    if (undelivered && !missing.has(id)) {
+      const fate = undelivered.reason === "uncertain" ? "may not have left the master" : "never left the master";
+      return { id, reason: "undelivered", detail: `job undelivered: it ${fate} (${undelivered.detail})` };
+    }
+    const syndic = job.syndics.syndicOf(id);
+    if (syndic === undefined) return each;
+    return { id, reason: "below-syndic", detail: `it is below the syndic ${syndic}, whose master knows more` };
+  });
 }
 
 function groupLine(group: Diagnosis[]): string {
-  const names = group.slice(0, MAX_NAMES_IN_GROUP).map(({ id }) => id);
-  const rest = group.length > names.length ? ` and ${group.length - names.length} more` : "";
   const details = new Set(group.map(({ detail }) => detail));
   const detail = details.size > 1 ? `for example ${group[0]?.id}: ${group[0]?.detail}` : group[0]?.detail;
-  return `${group.length} minions (${names.join(", ")}${rest}), ${group[0]?.reason}: ${detail}`;
+  return `${group.length} minions (${abbreviated(group.map(({ id }) => id))}), ${group[0]?.reason}: ${detail}`;
 }
 
 export function printReasons(diagnoses: Diagnosis[]): void {
@@ -71,7 +80,7 @@ export async function reportSilence(config: Config, job: Job): Promise<boolean> 
   return reportSyndics(job) || silent.length > 0;
 }
 
-/** Only a hint beside "No minions matched", so a master that cannot be asked is passed over. */
+/** This only adds a hint to "No minions matched", so it is no error if the master cannot be asked. */
 export async function explainNoMatch(config: Config, target: Target): Promise<void> {
   try {
     printReasons(await diagnoseTarget(config, target));

@@ -1,30 +1,28 @@
 import type { Target } from "../client/target.js";
+import { splitAtCommas } from "./arguments.js";
 import type { CommandLine } from "./command-line.js";
 import { usageError } from "./exit.js";
 
 const TARGET_TYPES = {
-  list: { flags: "-L, --list", help: "ids, separated by commas or spaces" },
-  pcre: { flags: "-E, --pcre", help: "a regular expression on ids" },
-  grain: { flags: "-G, --grain", help: "a grain and a glob: os:Deb*" },
-  grain_pcre: { flags: "-P, --grain-pcre", help: "a grain and a regular expression" },
-  pillar: { flags: "-I, --pillar", help: "a pillar key and a glob" },
-  pillar_pcre: { flags: "-J, --pillar-pcre", help: "a pillar key and a regular expression" },
-  ipcidr: { flags: "-S, --ipcidr", help: "an address or a subnet" },
-  compound: { flags: "-C, --compound", help: "a mix: 'web* and G@os:Debian'" },
-  nodegroup: { flags: "-N, --nodegroup", help: "a group from the master's nodegroups" },
+  list: ["-L, --list", "ids, separated by commas or spaces"],
+  pcre: ["-E, --pcre", "a regular expression on ids"],
+  grain: ["-G, --grain", "a grain and a glob: os:Deb*"],
+  grain_pcre: ["-P, --grain-pcre", "a grain and a regular expression"],
+  pillar: ["-I, --pillar", "a pillar key and a glob"],
+  pillar_pcre: ["-J, --pillar-pcre", "a pillar key and a regular expression"],
+  ipcidr: ["-S, --ipcidr", "an address or a subnet"],
+  compound: ["-C, --compound", "a mix: 'web* and G@os:Debian'"],
+  nodegroup: ["-N, --nodegroup", "a group from the master's nodegroups"],
 };
 
 export const TARGET_OPTIONS = {
   ...TARGET_TYPES,
-  delimiter: { flags: "--delimiter <text>", help: "between the keys of a grain or pillar target (default: a colon)" },
+  delimiter: ["--delimiter <text>", "between the keys of a grain or pillar target (default: a colon)"],
 };
 
 /** Where there are commas, only they separate, so that an id may hold a space. */
 export function idsIn(text: string): string[] {
-  return text
-    .split(text.includes(",") ? "," : /\s/)
-    .map((id) => id.trim())
-    .filter((id) => id !== "");
+  return (text.includes(",") ? splitAtCommas(text) : text.split(/\s/)).filter((id) => id !== "");
 }
 
 export function readTarget(line: CommandLine<keyof typeof TARGET_OPTIONS>, text: string): Target {

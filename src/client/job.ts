@@ -4,13 +4,13 @@ import type { Undelivered } from "../jobs/publication.js";
 import { pyTruthy } from "../python-compat/builtins.js";
 import { hasWildcard } from "../python-compat/glob.js";
 import { type Dict, isDict, type Value } from "../python-compat/value.js";
+import { Condition } from "../util/condition.js";
 import { BrineError } from "../util/errors.js";
 import { unpack } from "../wire/codec.js";
 import type { JobTag } from "./job-tags.js";
 import type { JobRequest, PublishReply } from "./publish.js";
 import type { Notify } from "./reach.js";
 import { SyndicReports } from "./syndic-reports.js";
-import { Wakeup } from "./wakeup.js";
 
 export interface JobReturn {
   id: string;
@@ -22,15 +22,11 @@ export interface JobReturn {
 }
 
 /** What a job needs of its session. */
-export interface JobLink {
+interface JobLink {
   config: Config;
   notify: Notify;
   /** Publishes `saltutil.find_job`, and hands its events to `onEvent` until it is released. */
-  askWhoRuns(
-    ids: string[] | "*",
-    jid: string,
-    onEvent: (tag: JobTag, event: BusEvent) => void,
-  ): Promise<{ held: boolean; release(): void }>;
+  askWhoRuns(ids: string[] | "*", jid: string, onEvent: Job["receive"]): Promise<{ held: boolean; release(): void }>;
   /** No more events are wanted. */
   release(): void;
 }
@@ -49,7 +45,7 @@ export class Job implements AsyncIterable<JobReturn> {
   readonly missing: string[];
   readonly syndics: SyndicReports;
   undelivered: Undelivered | undefined;
-  /** The master went away meanwhile, so silence may be its fault. */
+  /** The connection to the master was lost meanwhile, so a missing return does not show that a minion is down. */
   interrupted = false;
 
   readonly #link: JobLink;
@@ -57,8 +53,7 @@ export class Job implements AsyncIterable<JobReturn> {
   readonly #returned = new Set<string>();
   /** At most one for each minion, so the fleet's size bounds it. */
   #unread: [id: string, record: Dict][] = [];
-  readonly #forReader = new Wakeup();
-  readonly #forWatcher = new Wakeup();
+  readonly #changed = new Condition();
   #missedEvents = false;
   #stopped = false;
   #ended = false;
@@ -78,7 +73,7 @@ export class Job implements AsyncIterable<JobReturn> {
       .finally(() => {
         this.#ended = true;
         link.release();
-        this.#forReader.notify();
+        this.#changed.notify();
       });
   }
 
@@ -90,13 +85,13 @@ export class Job implements AsyncIterable<JobReturn> {
   /** Stops waiting. The minions carry on. */
   stop(): void {
     this.#stopped = true;
-    this.#forWatcher.notify();
+    this.#changed.notify();
   }
 
   async *[Symbol.asyncIterator](): AsyncGenerator<JobReturn> {
     try {
       while (this.#unread.length > 0 || !this.#ended) {
-        if (this.#unread.length === 0) await this.#forReader.next();
+        await this.#changed.until(() => this.#unread.length > 0 || this.#ended);
         for (const [id, record] of this.#unread.splice(0)) yield await this.#complete(id, record);
       }
       if (this.#failure !== undefined) throw this.#failure;
@@ -110,7 +105,7 @@ export class Job implements AsyncIterable<JobReturn> {
     if (syndic !== undefined) {
       const below = this.syndics.receive(syndic, kind, dataOf(event));
       for (const id of below) if (!this.#returned.has(id)) this.#awaited.add(id);
-      this.#forWatcher.notify();
+      this.#changed.notify();
     } else if (kind.startsWith("ret/")) {
       const data = dataOf(event);
       if (data.has("return")) this.#accept(kind.slice("ret/".length), data);
@@ -125,7 +120,7 @@ export class Job implements AsyncIterable<JobReturn> {
   noteGap(): void {
     this.interrupted = true;
     this.#missedEvents = true;
-    this.#forWatcher.notify();
+    this.#changed.notify();
   }
 
   #accept(id: string, record: Dict): void {
@@ -133,23 +128,16 @@ export class Job implements AsyncIterable<JobReturn> {
     this.#returned.add(id);
     this.#awaited.delete(id);
     this.#unread.push([id, record]);
-    this.#forReader.notify();
-    if (this.#awaited.size === 0 || this.#returned.size === 1) this.#forWatcher.notify();
+    this.#changed.notify();
   }
 
   async #complete(id: string, record: Dict): Promise<JobReturn> {
-    const isTrimmed = record.has("brine_trimmed") && this.jid !== undefined;
-    const whole = isTrimmed ? await (await storedReturns()).wholeReturn(this.#link.config, this.jid ?? "", id) : record;
-    if (!whole)
-      this.#link.notify(`the return of ${id} is above max_event_size, and this user cannot get the whole of it`);
-    const source = whole ?? record;
-    const out = source.get("out");
-    return {
-      id,
-      value: source.get("return") ?? null,
-      retcode: source.get("retcode"),
-      out: typeof out === "string" ? out : undefined,
-    };
+    const { config, notify } = this.#link;
+    const isTrimmed = record.has("brine_trimmed");
+    const whole = isTrimmed ? await (await storedReturns()).wholeReturn(config, this.jid ?? "", id) : record;
+    if (!whole) notify(`the return of ${id} is above max_event_size, and this user cannot get the whole of it`);
+    const [value = null, retcode, out] = ["return", "retcode", "out"].map((name) => (whole ?? record).get(name));
+    return { id, value, retcode, out: typeof out === "string" ? out : undefined };
   }
 
   async #watch(request: JobRequest, { held, managers }: PublishReply): Promise<void> {
@@ -158,7 +146,7 @@ export class Job implements AsyncIterable<JobReturn> {
     const { salt, brine } = this.#link.config;
     const timeoutMs = (request.timeoutSeconds ?? salt.timeout) * 1000;
     const gatherMs = (request.gatherSeconds ?? salt.gather_job_timeout) * 1000;
-    // Time for which the master holds a publication is not the minions' fault. The first answer shows that it is over.
+    // The timeout does not run while the master holds the job. The first return shows that the hold is over.
     const holdMs = brine.publish.hold_seconds * 1000;
     if (held) await this.#wait(jid, holdMs, () => this.#returned.size > 0);
     // Nobody knows how many minions the syndics have, so even a full count waits for them.
@@ -169,7 +157,7 @@ export class Job implements AsyncIterable<JobReturn> {
     if (!this.syndics.allHeard && !this.#isFullyNamed(request)) await this.#checkSyndics(jid, syndicMs, roundMs);
     await this.#wait(jid, timeoutAt - performance.now());
 
-    let patientUntil = 0;
+    let runningUntil = 0;
     let masterWasAway = false;
     while (!this.#stopped && this.#awaited.size > 0) {
       let someoneRuns = false;
@@ -177,7 +165,7 @@ export class Job implements AsyncIterable<JobReturn> {
         const answer = kind.startsWith("ret/") ? dataOf(event).get("return") : undefined;
         if (!isDict(answer) || !pyTruthy(answer)) return;
         someoneRuns = true;
-        patientUntil = performance.now() + timeoutMs;
+        runningUntil = performance.now() + timeoutMs;
       };
       // Salt never runs `saltutil.find_job` on a resource, so the minion that manages it is asked.
       const asked = new Set([...this.#awaited].map((id) => String(managers.get(id) ?? id)));
@@ -190,7 +178,7 @@ export class Job implements AsyncIterable<JobReturn> {
       question?.release();
       if (!someoneRuns && !masterWasAway) break;
     }
-    await this.#wait(jid, patientUntil - performance.now());
+    await this.#wait(jid, runningUntil - performance.now());
   }
 
   /** Whether the target names its minions one by one, and each has been found. */
@@ -204,7 +192,7 @@ export class Job implements AsyncIterable<JobReturn> {
     const { syndics } = this;
     const onEvent = ({ syndic }: JobTag) => {
       if (syndic !== undefined) syndics.heardFrom(syndic);
-      this.#forWatcher.notify();
+      this.#changed.notify();
     };
     // Asking every minion is the last resort: the ones known to be below it may have been deleted since.
     for (const ids of [syndics.knownBelowUnheard, "*" as const]) {
@@ -227,11 +215,11 @@ export class Job implements AsyncIterable<JobReturn> {
         const { cachedReturns } = await storedReturns();
         for (const [id, record] of cachedReturns(this.#link.config, jid, [...this.#awaited])) this.#accept(id, record);
       } else if (leftMs > 0) {
-        await this.#forWatcher.next(leftMs);
+        await this.#changed.until(() => this.#stopped || isOver() || this.#missedEvents, leftMs);
       } else {
         // After a long block on a slow terminal the timer fires first, with returns still unread in the socket.
         const before = this.#returned.size;
-        await this.#forWatcher.next(1).then(() => new Promise(setImmediate));
+        await this.#changed.pause(1).then(() => new Promise(setImmediate));
         if (this.#returned.size === before && !this.#missedEvents) return;
       }
     }

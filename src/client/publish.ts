@@ -46,15 +46,19 @@ export interface BatchOptions {
 }
 
 /** All of the request but the key. */
-export async function publishLoad(
-  config: Config,
-  request: JobRequest,
-  login?: Login,
-): Promise<Record<string, Packable | undefined>> {
+export async function publishLoad(config: Config, request: JobRequest, login?: Login, batch?: BatchOptions) {
+  const timeout = request.timeoutSeconds ?? config.salt.timeout;
   const { tgt, tgtType, delimiter } = await expandTarget(config, request);
   const externalCache = config.raw.get("ext_job_cache");
   return {
-    cmd: "publish",
+    // A batch has a command of its own, since a stock master would run a `publish` on all its minions at once.
+    cmd: batch ? "brine_batch" : "publish",
+    batch: batch && {
+      batch_size: batch.size,
+      failhard: batch.failhard,
+      wait_ms: Math.ceil(batch.waitSeconds * 1000),
+      timeout_ms: Math.ceil(timeout * 1000),
+    },
     tgt,
     fun: request.fun,
     arg: request.arg ?? [],
@@ -63,24 +67,7 @@ export async function publishLoad(
     jid: "",
     kwargs: { delimiter, ...request.options, ...login },
     user: callerName(),
-    to: config.salt.order_masters
-      ? Math.max(MIN_RELAY_SECONDS, Math.ceil(request.timeoutSeconds ?? config.salt.timeout))
-      : undefined,
-  };
-}
-
-/** What turns a `publish` into a batch. The command differs, since a stock master would run the job on all at once. */
-export function batchFields(config: Config, request: JobRequest, batch: BatchOptions): Record<string, Packable> {
-  const { size, waitSeconds, failhard } = batch;
-  const timeout = request.timeoutSeconds ?? config.salt.timeout;
-  return {
-    cmd: "brine_batch",
-    batch: {
-      batch_size: size,
-      failhard,
-      wait_ms: Math.ceil(waitSeconds * 1000),
-      timeout_ms: Math.ceil(timeout * 1000),
-    },
+    to: config.salt.order_masters ? Math.max(MIN_RELAY_SECONDS, Math.ceil(timeout)) : undefined,
   };
 }
 

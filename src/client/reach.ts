@@ -13,24 +13,24 @@ const LAST_PAUSE_MS = 500;
 const CONNECT_TIMEOUT_MS = 5000;
 const NOBODY_LISTENS = ["ENOENT", "ECONNREFUSED", "ECONNRESET"];
 
-/** Receives one-line news for whoever waits, such as that the master is still starting. */
+/** Receives one-line notices for whoever waits, such as that the master is still starting. */
 export type Notify = (message: string) => void;
 
 /** The ZeroMQ endpoint at which the master takes requests. Other users, and a stock master, have only the TCP port. */
 export async function findEndpoint(config: Config): Promise<string> {
   const path = localRequestPath(config);
   try {
-    await knock({ path });
+    await tryConnect({ path });
     return `ipc://${path}`;
   } catch {
     const [host, port] = [localAddressFor(config.salt.interface), config.salt.ret_port];
-    await knock({ host, port });
+    await tryConnect({ host, port });
     return `tcp://${hostAndPort(host, port)}`;
   }
 }
 
-/** ZeroMQ would keep trying a closed port in silence. */
-async function knock(address: NetConnectOpts): Promise<void> {
+/** Uses a plain socket, because ZeroMQ would keep trying a closed port in silence. */
+async function tryConnect(address: NetConnectOpts): Promise<void> {
   const socket = connect(address);
   try {
     await once(socket, "connect", { signal: AbortSignal.timeout(CONNECT_TIMEOUT_MS) });

@@ -1,31 +1,20 @@
 import type { Config } from "../config/config.js";
 import type { BusEvent } from "../events/frames.js";
 import { errorCode } from "../util/errors.js";
-import type { Packable } from "../wire/codec.js";
 import { BusListener } from "./bus.js";
 import { accountName, keyError, type Login, readUserKey } from "./credentials.js";
 import { Job } from "./job.js";
 import { type JobTag, parseJobTag } from "./job-tags.js";
-import {
-  type BatchOptions,
-  batchFields,
-  type JobRequest,
-  type PublishReply,
-  publishLoad,
-  readPublishReply,
-} from "./publish.js";
+import { type BatchOptions, type JobRequest, type PublishReply, publishLoad, readPublishReply } from "./publish.js";
 import { findEndpoint, type Notify, reachMaster } from "./reach.js";
 import { askRequestPort } from "./request.js";
+
+/** Without `isFollowed` nobody reads the job's events, so the reply waits until the job has left the master. */
+type Sending = { isFollowed: boolean; batch?: BatchOptions };
 
 interface Follower {
   receive(tag: JobTag, event: BusEvent): void;
   noteGap?(): void;
-}
-
-/** How a job is sent whose events nobody will read. */
-interface Unfollowed {
-  fields: Record<string, Packable>;
-  extraWaitMs: number;
 }
 
 /** Publishes jobs and routes their events. It holds the bus open only while a job needs it, so it needs no closing. */
@@ -65,14 +54,8 @@ export class Session {
   }
 
   /** Publishes a job, and leaves its returns to the job cache. Resolves once the job has left the master. */
-  async send(request: JobRequest, batch?: BatchOptions): Promise<PublishReply> {
-    const { config } = this;
-    const fields = batch ? batchFields(config, request, batch) : { await_delivery: true };
-    try {
-      return await this.#request(request, { fields, extraWaitMs: config.brine.publish.expire_seconds * 1000 });
-    } finally {
-      this.#closeIfIdle();
-    }
+  send(request: JobRequest, batch?: BatchOptions): Promise<PublishReply> {
+    return this.#request(request, { isFollowed: false, batch }).finally(() => this.#closeIfIdle());
   }
 
   #askWhoRuns(tgt: string[] | "*", jid: string, receive: Follower["receive"]) {
@@ -87,7 +70,7 @@ export class Session {
     const early: (BusEvent | "gap")[] = [];
     this.#unclaimed.add(early);
     try {
-      const publication = await this.#request(request);
+      const publication = await this.#request(request, { isFollowed: true });
       const { jid } = publication;
       const follower = follow(publication, () => {
         this.#followers.delete(jid ?? "");
@@ -106,17 +89,18 @@ export class Session {
     }
   }
 
-  async #request(request: JobRequest, unfollowed?: Unfollowed): Promise<PublishReply> {
+  async #request(request: JobRequest, { isFollowed, batch }: Sending): Promise<PublishReply> {
     const [config, login] = [this.config, this.#login];
-    const load = await publishLoad(config, request, login);
+    const load = await publishLoad(config, request, login, batch);
     // A user who may not read the key hears that first, whatever state the master is in.
     if (!login) readUserKey(config);
-    const endpoint = await reachMaster(config, () => this.#open(!unfollowed), this.#notify);
+    const endpoint = await reachMaster(config, () => this.#open(isFollowed), this.#notify);
     const key = login ? "" : readUserKey(config);
     if (key === undefined)
       throw keyError(`the master has written no key for user ${accountName()} in ${config.salt.cachedir}`);
-    const reply = await askRequestPort(endpoint, { ...load, ...unfollowed?.fields, key }, unfollowed?.extraWaitMs);
-    const publication = readPublishReply(reply);
+    const await_delivery = (!isFollowed && !batch) || undefined;
+    const extraWaitMs = isFollowed ? 0 : config.brine.publish.expire_seconds * 1000;
+    const publication = readPublishReply(await askRequestPort(endpoint, { ...load, await_delivery, key }, extraWaitMs));
     if (publication.held && !this.#toldOfHolding) {
       this.#toldOfHolding = true;
       this.#notify("the master is holding jobs for a few seconds, until its minions have subscribed again");

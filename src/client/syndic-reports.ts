@@ -8,7 +8,7 @@ export interface SyndicFailure {
   detail: string;
 }
 
-const NO_WORD = "this syndic did not pass the job on: it or its master is down, so minions below it may lack the job";
+const NO_REPORT = "this syndic did not pass the job on: it or its master is down, so minions below it may lack the job";
 
 /** What the syndics have said about one job. */
 export class SyndicReports {
@@ -29,7 +29,7 @@ export class SyndicReports {
     return [...this.#failures].map(([id, detail]) => ({ id, detail }));
   }
 
-  /** A job for these draws a word from each silent syndic that works. */
+  /** A job for these minions makes each silent syndic report, if it works. */
   get knownBelowUnheard(): string[] {
     return [...this.#unheard.values()].flat();
   }
@@ -59,7 +59,7 @@ export class SyndicReports {
   }
 
   giveUpOnUnheard(): void {
-    for (const id of this.#unheard.keys()) this.#failures.set(id, NO_WORD);
+    for (const id of this.#unheard.keys()) this.#failures.set(id, NO_REPORT);
     this.#unheard.clear();
   }
 }

@@ -1,19 +1,28 @@
 import { clusterSettings } from "./sections/cluster.js";
-import { healthSettings } from "./sections/health.js";
-import { keySettings } from "./sections/keys.js";
 import { limitSettings } from "./sections/limits.js";
-import { pillarSettings } from "./sections/pillar.js";
-import { publishSettings } from "./sections/publish.js";
-import { rootSettings } from "./sections/roots.js";
-import { storageSettings } from "./sections/storage.js";
-import { workerSettings } from "./sections/workers.js";
-import { oneOf, optional, type Setting, texts } from "./setting.js";
+import {
+  count,
+  MIB,
+  numeric,
+  oneOf,
+  optional,
+  port,
+  positiveSeconds,
+  type Setting,
+  seconds,
+  text,
+  texts,
+} from "./setting.js";
 
 const saltPython: Setting<string | false | null> = {
   fallback: null,
   expected: "the path of a Python that has Salt, or False",
   read: (value) => (typeof value === "string" || value === false || value === null ? value : undefined),
 };
+
+function span(fallback: number, least: number): Setting<number> {
+  return numeric(fallback, `a number of seconds from ${least} to 86400`, (its) => its >= least && its <= 86_400);
+}
 
 /** Brine's own options, under the `brine:` key. */
 export const brineOptions = {
@@ -26,12 +35,70 @@ export const brineOptions = {
   /** The ids that may relay returns. If empty, those that Salt's master recorded under `order_masters`. */
   syndics: texts(),
   cluster: clusterSettings,
-  health: healthSettings,
-  keys: keySettings,
+  health: {
+    /** The address of the health port. A load balancer or a kubelet on another address needs `0.0.0.0`. */
+    interface: text("127.0.0.1"),
+    /** Serves `/livez`, `/readyz`, `/healthz` and `/metrics`. */
+    port: port(4507),
+    /** The pause between the master's pings of its own request port. */
+    probe_seconds: positiveSeconds(2),
+    /** How long such a ping may take. Two misses in a row fail readiness; a busy master allows one ping eight times as long. */
+    probe_timeout_seconds: positiveSeconds(4),
+  },
+  keys: {
+    /**
+     * Removals this soon after a rotation share the next one, unless a job comes first. Also the longest that a rotation
+     * waits for minions to fetch the last key.
+     */
+    rotation_gap_seconds: seconds(30),
+  },
   limits: limitSettings,
-  pillar: pillarSettings,
-  publish: publishSettings,
-  roots: rootSettings,
-  storage: storageSettings,
-  workers: workerSettings,
+  pillar: {
+    /** How many large pillars may wait for the thread that compiles them. */
+    queue: count(10_000, 1),
+    /** How long a large pillar may wait and compile. Minions give up after 60 s, and then never hear why. */
+    timeout_seconds: seconds(50),
+  },
+  publish: {
+    /** After this long without a publication, the watchdog sends a beacon, which minions ignore. */
+    beacon_seconds: span(10, 0.05),
+    /** How long the publish daemon may keep the watchdog waiting before it is replaced. */
+    stall_seconds: span(3, 0.5),
+    /** How long jobs wait for subscribers after the port is bound again. Minions take 1 to 11 s. */
+    hold_seconds: span(11.5, 0),
+    /** A job that has waited this long is reported as undelivered, and never sent. */
+    expire_seconds: span(20, 1),
+    /** Liveness fails when one publish daemon after another has failed for this long. */
+    recovery_seconds: span(60, 1),
+    /** How many publications may wait. */
+    queue_length: count(10_000, 1),
+    /** From this many accepted keys on, the kernel alone judges whether a subscriber is gone. */
+    large_fleet: count(3000, 1),
+    /** The memory that slow subscribers may hold in the publish daemon, and waiting jobs in the master. */
+    backlog_bytes: count(256 * MIB, 32 * MIB),
+  },
+  roots: {
+    /** How long a mount that holds `file_roots` or `pillar_roots` may stay silent before the requests that need it fail. */
+    timeout_seconds: seconds(10),
+  },
+  storage: {
+    /** What one minion may add to the job cache, for each day of `keep_jobs_seconds`. */
+    minion_job_bytes: count(512 * MIB, 1024),
+    /** What one minion may hold in files from `cp.push`. */
+    minion_push_bytes: count(512 * MIB, 1024),
+    /** Events that may wait for the reactor, and likewise for each other service. One sender gets at most half. */
+    service_backlog_bytes: count(2048 * MIB, 1024),
+  },
+  workers: {
+    /** Calls that may wait for a Salt worker. */
+    queue: count(10_000, 1),
+    /** How long a call to Salt may take. Minions give up after 60 s, and then never hear why. */
+    timeout_seconds: count(50, 1, 86_400),
+    /** How long a wheel function, or a runner called by a minion, may run on after its caller was told that it is late. */
+    runner_timeout_seconds: count(3600, 1, 86_400),
+    /** A worker above this is replaced after its call, and one above twice this at once. */
+    max_memory_mib: count(1024, 1),
+    /** Workers other than the first end after this long without work. */
+    idle_seconds: count(600, 1, 86_400),
+  },
 };

@@ -1,4 +1,4 @@
-// Characters that came with a paste, and make a name or a value another than the one that the reader sees.
+// Finds pasted characters that make a name or a value differ from what the reader sees.
 import { existsSync } from "node:fs";
 import { pyStr } from "../python-compat/builtins.js";
 import { type Dict, isDict, type Value } from "../python-compat/value.js";
@@ -18,7 +18,7 @@ interface Text {
   readonly line: number;
 }
 
-export interface ParsedFile {
+interface ParsedFile {
   readonly file: string;
   readonly source: string;
   readonly options: Dict;
@@ -70,11 +70,8 @@ function findHidden({ file, source }: ParsedFile, text: string, line: number) {
     if (at < 0) continue;
     const character = String.fromCodePoint(word.codePointAt(at) ?? 0);
     // Quotes and backslashes are spelt otherwise in the file.
-    const before =
-      word
-        .slice(0, at)
-        .split(/['"\\]/)
-        .at(-1) ?? "";
+    const parts = word.slice(0, at).split(/['"\\]/);
+    const before = parts.at(-1) ?? "";
     const lines = source.replace(/^\ufeff/, "").split(/\r\n?|\n/);
     const index = lines.findIndex((its, number) => number >= line - 1 && its.includes(before + character));
     const column = (lines[index]?.indexOf(before + character) ?? 0) + before.length + 1;

@@ -1,4 +1,4 @@
-// A config, held against the options and defaults of the Salt that is installed, which may be newer than Brine.
+// Checks a config against the options and defaults of the Salt that is installed, which may be newer than Brine.
 import { isDeepStrictEqual } from "node:util";
 import { pyRepr, pyStr } from "../python-compat/builtins.js";
 import type { Dict, Value } from "../python-compat/value.js";
@@ -24,7 +24,7 @@ export const PLACE_OPTIONS: readonly string[] = [
   ..."id user root_dir file_roots pillar_roots token_file interface publish_port ret_port".split(" "),
 ];
 
-/** The config with the installed Salt's defaults. Throws for an option or a default that Brine cannot answer for. */
+/** The config with the installed Salt's defaults. Throws for an option or a default that Brine does not support. */
 export function followInstalled(config: Config, installed: InstalledOptions): Config {
   const refused = unclassedOptions(config, installed);
   const salt: Record<string, unknown> = { ...config.salt };

@@ -1,8 +1,8 @@
 // The names that Salt knows and that option-table.ts does not give in full. Any other name of Salt's is new to Brine.
-import { groupOf } from "./option-table.js";
+import { groupOf, words } from "./option-table.js";
 
 /** What the table's prefixes were chosen for. A new option may start the same way and mean something else. */
-const UNDER_A_PREFIX = `
+export const PREFIXED_NAMES = words(`
   azurefs_update_interval cluster_auto_replace_voters cluster_bootstrap_founder_wait_s
   cluster_cache_replicate_batch_size cluster_cache_replicate_pending_max_events cluster_cache_replicate_pending_ttl
   cluster_cache_replicate_require_joined cluster_cache_replication cluster_cache_routing cluster_demote_cooldown
@@ -38,7 +38,7 @@ const UNDER_A_PREFIX = `
   winrepo_branch winrepo_cache_expire_max winrepo_cache_expire_min winrepo_cachefile winrepo_depth winrepo_dir
   winrepo_dir_ng winrepo_fallback winrepo_insecure_auth winrepo_installer_cache_expire winrepo_passphrase
   winrepo_password winrepo_privkey winrepo_proxy winrepo_pubkey winrepo_refspecs winrepo_remotes winrepo_remotes_ng
-  winrepo_source_dir winrepo_ssl_verify winrepo_user`;
+  winrepo_source_dir winrepo_ssl_verify winrepo_user`);
 
 /** Options of minions and proxies. In a master's config only Salt's modules read them, as they do a site's own names. */
 const OF_MINIONS = `
@@ -69,10 +69,7 @@ const INTERNAL = `
   include_denied include_rejected key local_masters master_ip master_uri match match_dict mktoken outdir pillar
   pool_name pool_worker_count preserve_minions quiet secrets source_ip tgt token token_dir workers_ipc_name yes`;
 
-const split = (names: string) => names.trim().split(/\s+/);
-
-export const PREFIXED_NAMES: readonly string[] = split(UNDER_A_PREFIX);
-export const OTHER_NAMES: readonly string[] = [OF_MINIONS, INTERNAL].flatMap(split);
+export const OTHER_NAMES = [OF_MINIONS, INTERNAL].flatMap(words);
 
 export function isClassed(name: string): boolean {
   return groupOf(name)?.names.includes(name) || PREFIXED_NAMES.includes(name) || OTHER_NAMES.includes(name);

@@ -22,22 +22,16 @@ export function loadConfig(chosenDir?: string, lookUpSdb?: LookUpSdb): Config {
   const raw = files.readAll(file, dir);
   if (lookUpSdb) resolveSdb(raw, file, lookUpSdb);
 
-  const salt = readSection(saltOptions, withRenamedOptions(raw), "", files);
+  const renamed = new Map(raw).set("saltenv", raw.get("saltenv") ?? raw.get("environment") ?? null);
+  const salt = readSection(saltOptions, renamed, "", files);
   const brine = readSection(brineOptions, mapping().read(raw.get("brine") ?? null) as Dict, "brine.", files);
   const warnings = [...files.warnings, ...emptyFlags(raw, files)];
   rewriteAsRead(raw, salt);
-  return {
-    dir,
-    file,
-    salt: withDerivedValues(salt, raw),
-    brine,
-    raw,
-    warnings,
-    origin(name) {
-      const place = files.places.get(name);
-      return place && `${place.file}:${place.line}`;
-    },
+  const origin = (name: string) => {
+    const place = files.places.get(name);
+    return place && `${place.file}:${place.line}`;
   };
+  return { dir, file, salt: withDerivedValues(salt, raw), brine, raw, warnings, origin };
 }
 
 function mainFile(dir: string): string {
@@ -65,15 +59,9 @@ function resolveSdb(raw: Dict, file: string, lookUp: LookUpSdb): void {
   if (found.length === 0) return;
   const brine = raw.get("brine");
   const saltPython = brineOptions.salt_python.read((isDict(brine) ? brine.get("salt_python") : null) ?? null);
-  const values = lookUp(
-    found.map(({ uri }) => uri),
-    { file, saltPython: saltPython ?? undefined },
-  );
+  const uris = found.map(({ uri }) => uri);
+  const values = lookUp(uris, { file, saltPython: saltPython ?? undefined });
   for (const [index, { replace }] of found.entries()) replace(values[index] ?? null);
-}
-
-function withRenamedOptions(raw: Dict): Dict {
-  return new Map(raw).set("saltenv", raw.get("saltenv") ?? raw.get("environment") ?? null);
 }
 
 /** Under a prefix, which is to say under `brine:`, an unknown name is an error. Sites use top-level names freely. */
@@ -81,15 +69,9 @@ function readSection<S extends Section>(section: S, written: Dict, prefix: strin
   for (const name of prefix ? [...written.keys()].map(pyStr) : []) {
     if (Object.hasOwn(section, name)) continue;
     const meant = nearestName(name, Object.keys(section));
-    throw new BrineError(
-      "CONFIG_INVALID",
-      `${files.locate(prefix + name)}: ${prefix}${name} is not a setting of Brine's`,
-      {
-        remedy: meant
-          ? `Did you mean ${prefix}${meant}?`
-          : `Under ${prefix.slice(0, -1)} there are: ${Object.keys(section).join(", ")}.`,
-      },
-    );
+    const choices = `Under ${prefix.slice(0, -1)} there are: ${Object.keys(section).join(", ")}.`;
+    const message = `${files.locate(prefix + name)}: ${prefix}${name} is not a setting of Brine's`;
+    throw new BrineError("CONFIG_INVALID", message, { remedy: meant ? `Did you mean ${prefix}${meant}?` : choices });
   }
   const entries = Object.entries(section).map(([name, entry]) => {
     const read = <T>(setting: Setting<T>) => readSetting(setting, written.get(name), prefix + name, files);
@@ -106,18 +88,15 @@ function readSetting<T>(setting: Setting<T>, value: Value | undefined, name: str
   const typed = value === undefined ? setting.fallback : setting.read(value);
   if (typed !== undefined) return typed;
   const secret = setting.secret || name.endsWith("_pass");
-  const shown = secret || isDict(value) || Array.isArray(value) ? "" : `, not ${pyRepr(value ?? null)}`;
-  const isFlag = setting.read(true) === true && setting.read(false) === false;
+  const isScalar = !isDict(value) && !Array.isArray(value);
+  const shown = isScalar && !secret ? `, not ${pyRepr(value ?? null)}` : "";
+  const remedy =
+    isScalar && setting.read(true) === true && setting.read(false) === false
+      ? `Salt takes that value for ${setting.read("True") ? "on" : "off"}. Write True or False, without quotes.`
+      : "Correct the option, or remove it to get its default.";
   throw new BrineError("CONFIG_INVALID", `${files.locate(name)}: ${name} must be ${setting.expected}${shown}`, {
-    remedy:
-      isFlag && !isDict(value) && !Array.isArray(value)
-        ? flagRemedy(setting)
-        : "Correct the option, or remove it to get its default.",
+    remedy,
   });
-}
-
-function flagRemedy(setting: Setting<unknown>): string {
-  return `Salt takes that value for ${setting.read("True") ? "on" : "off"}. Write True or False, without quotes.`;
 }
 
 function emptyFlags(raw: Dict, files: ConfigFiles): string[] {
@@ -126,7 +105,7 @@ function emptyFlags(raw: Dict, files: ConfigFiles): string[] {
     .map(([name]) => `${files.locate(name)}: ${name} has no value, which turns it off, as in Salt`);
 }
 
-/** The Salt workers and the minions are given `raw`, and must not make something else of `"10"` than Brine did. */
+/** The Salt workers and the minions are given `raw`, and must read a value such as `"10"` as Brine did. */
 function rewriteAsRead(raw: Dict, salt: Config["salt"]): void {
   for (const [name, read] of Object.entries(salt)) {
     const written = raw.get(name);

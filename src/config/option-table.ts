@@ -2,9 +2,9 @@
 import { pyEquals, pyTruthy } from "../python-compat/builtins.js";
 import type { Value } from "../python-compat/value.js";
 
-export type OptionClass = "honoured" | "handed to Salt" | "without effect" | "refused";
+type OptionClass = "honoured" | "handed to Salt" | "without effect" | "refused";
 
-export interface OptionGroup {
+interface OptionGroup {
   readonly class: OptionClass;
   /** What the options are about, or why they are treated so. */
   readonly note: string;
@@ -14,14 +14,11 @@ export interface OptionGroup {
   readonly unless?: Value;
 }
 
-const group =
-  (kind: OptionClass) =>
-  (note: string, names: string, unless?: Value): OptionGroup => ({
-    class: kind,
-    note,
-    names: names.trim().split(/\s+/),
-    unless,
-  });
+export const words = (text: string): string[] => text.trim().split(/\s+/);
+
+function group(kind: OptionClass) {
+  return (note: string, names: string, unless?: Value) => ({ class: kind, note, names: words(names), unless });
+}
 const honoured = group("honoured");
 const handed = group("handed to Salt");
 const withoutEffect = group("without effect");

@@ -15,9 +15,7 @@ import { texts } from "./setting.js";
 /** As deep as `brine.health.port`. */
 const PLACE_DEPTH = 3;
 
-export interface Place extends YamlPosition {
-  file: string;
-}
+type Place = YamlPosition & { file: string };
 
 /** Reads the main file and all that it includes, merged as Salt merges them. */
 export class ConfigFiles {
@@ -138,11 +136,7 @@ function readText(file: string): string {
   return text;
 }
 
-function parseFile(
-  file: string,
-  text: string,
-  onKey: (mapping: Dict, key: Value, position: YamlPosition) => void,
-): Value {
+function parseFile(file: string, text: string, onKey: (mapping: Dict, key: Value, at: YamlPosition) => void): Value {
   try {
     return parseYaml(text, { onKey });
   } catch (error) {

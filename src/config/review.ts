@@ -17,7 +17,7 @@ export interface OptionReview {
   readonly handed: ReviewedOption[];
   readonly withoutEffect: ReviewedOption[];
   readonly refused: ReviewedOption[];
-  /** Whole sentences: what loading found odd, and names that look like slips. */
+  /** Whole sentences: what loading found odd, and names that look like typos. */
   readonly warnings: string[];
 }
 

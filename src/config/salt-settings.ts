@@ -1,6 +1,6 @@
 // Options that Salt accepts in several shapes, or rewrites as it loads them.
 import { pyStr, pyTruthy } from "../python-compat/builtins.js";
-import { type Dict, dict, isDict } from "../python-compat/value.js";
+import { type Dict, dict, isDict, type Value } from "../python-compat/value.js";
 import { mapping, optional, type Setting, text, texts } from "./setting.js";
 
 /** The same option, where an empty value means the default. */
@@ -26,22 +26,11 @@ export const optionalName: Setting<string | null> = {
 };
 
 /** Python's numbers for log levels, which Salt takes too. */
-const LEVEL_NAMES: Record<number, string> = {
-  1: "garbage",
-  5: "trace",
-  10: "debug",
-  15: "profile",
-  20: "info",
-  30: "warning",
-  40: "error",
-  50: "critical",
-};
+const LEVELS = { garbage: 1, trace: 5, debug: 10, profile: 15, info: 20, warning: 30, error: 40, critical: 50 };
 
 export function logLevel(fallback: string): Setting<string> {
-  return orDefault({
-    ...text(fallback),
-    read: (value) => (typeof value === "number" ? LEVEL_NAMES[value] : text("").read(value)),
-  });
+  const nameOf = (value: Value) => Object.entries(LEVELS).find(([, number]) => number === value)?.[0];
+  return orDefault({ ...text(fallback), read: (value) => nameOf(value) ?? text("").read(value) });
 }
 
 /** A list of names, or one text that holds them. */
@@ -73,7 +62,7 @@ export const nodegroups: Setting<Dict> = {
   },
 };
 
-/** Gives each environment's name as text, and its folders as a list of text with globs expanded. */
+/** Gives each environment's name as text, and its folders as a list of text. */
 export function roots(baseFolders: string[]): Setting<Dict> {
   const environments = mapping(dict({ base: baseFolders }));
   return {

@@ -12,6 +12,8 @@ export interface Setting<T> {
   read(value: Value): T | undefined;
 }
 
+export const MIB = 1024 * 1024;
+
 export interface Section {
   readonly [name: string]: Setting<unknown> | Section;
 }
@@ -27,19 +29,14 @@ const OFF = /^(?:false|no|off|n|0|none|null)$/i;
  * otherwise nobody can tell which of the two the site relies on.
  */
 export function flag(fallback: boolean): Setting<boolean> {
-  return {
-    fallback,
-    expected: "True or False",
-    read: (value) => (!pyTruthy(value) ? false : ON.test(pyStr(value)) ? true : undefined),
-  };
+  const read = (value: Value) => (!pyTruthy(value) ? false : ON.test(pyStr(value)) ? true : undefined);
+  return { fallback, expected: "True or False", read };
 }
 
 /** An option that Salt takes as on only for True itself. */
 export function strictFlag(fallback: boolean): Setting<boolean> {
-  return {
-    ...flag(fallback),
-    read: (value) => (value === true ? true : !pyTruthy(value) || OFF.test(pyStr(value)) ? false : undefined),
-  };
+  const isOff = (value: Value) => !pyTruthy(value) || OFF.test(pyStr(value));
+  return { ...flag(fallback), read: (value) => (value === true ? true : isOff(value) ? false : undefined) };
 }
 
 /** Templates and `sdb://` put numbers in quotes. To Python, False is 0. */
@@ -50,31 +47,18 @@ function numberIn(value: Value, whenEmpty: number): number {
   return isNumeral || typeof value === "number" || value === false ? Number(value) : Number.NaN;
 }
 
+export function numeric(fallback: number, expected: string, fits: (number: number) => boolean): Setting<number> {
+  return { fallback, expected, read: (value) => [numberIn(value, fallback)].filter(Number.isFinite).find(fits) };
+}
+
 export function count(fallback: number, min = 0, max = Number.MAX_SAFE_INTEGER): Setting<number> {
-  return {
-    fallback,
-    expected: `a whole number from ${min}${max === Number.MAX_SAFE_INTEGER ? " up" : ` to ${max}`}`,
-    read(value) {
-      const number = numberIn(value, fallback);
-      return Number.isInteger(number) && number >= min && number <= max ? number : undefined;
-    },
-  };
+  const expected = `a whole number from ${min}${max === Number.MAX_SAFE_INTEGER ? " up" : ` to ${max}`}`;
+  return numeric(fallback, expected, (number) => Number.isInteger(number) && number >= min && number <= max);
 }
 
-export function amount(fallback: number, unit: string): Setting<number> {
-  return {
-    fallback,
-    expected: `a number of ${unit}`,
-    read(value) {
-      const number = numberIn(value, fallback);
-      return number >= 0 && Number.isFinite(number) ? number : undefined;
-    },
-  };
-}
-
-export function seconds(fallback: number): Setting<number> {
-  return amount(fallback, "seconds");
-}
+export const amount = (fallback: number, unit: string) => numeric(fallback, `a number of ${unit}`, (its) => its >= 0);
+export const seconds = (fallback: number) => amount(fallback, "seconds");
+export const positiveSeconds = (fallback: number) => numeric(fallback, "a number of seconds above 0", (its) => its > 0);
 
 /** The same option, where Salt takes a number below 0 for 0. */
 export function offBelowZero(setting: Setting<number>): Setting<number> {
@@ -112,11 +96,8 @@ export function texts(fallback: readonly string[] = []): Setting<readonly string
 }
 
 export function mapping(fallback: Dict = new Map()): Setting<Dict> {
-  return {
-    fallback,
-    expected: "a mapping",
-    read: (value) => (isDict(value) ? value : pyTruthy(value) ? undefined : fallback),
-  };
+  const read = (value: Value) => (isDict(value) ? value : pyTruthy(value) ? undefined : fallback);
+  return { fallback, expected: "a mapping", read };
 }
 
 export function anything(fallback: Value): Setting<Value> {

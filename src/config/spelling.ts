@@ -1,4 +1,4 @@
-/** The known name that `name` is probably a slip for: one or, in a long name, two edits away. */
+/** The known name that `name` is probably a typo for: one or, in a long name, two edits away. */
 export function nearestName(name: string, known: Iterable<string>): string | undefined {
   let nearest: string | undefined;
   let toBeat = name.length > 8 ? 3 : 2;

@@ -4,8 +4,7 @@ import { isKeyFileName } from "../keys/folders.js";
 import type { Logger } from "../observability/log.js";
 import { BrineError } from "../util/errors.js";
 import type { Control } from "./server.js";
-import type { WhyParts } from "./why.js";
-import { answerWhy } from "./why.js";
+import { answerWhy, type WhyParts } from "./why.js";
 
 export interface RoleForControl {
   /** True in a cluster, where a minion may make requests of one member and subscribe on another. */

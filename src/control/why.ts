@@ -20,19 +20,19 @@ export interface Diagnosis {
   id: string;
   /** A fixed word for scripts, such as `key-pending`. */
   reason: string;
-  /** For people. It does not name the minion, so that minions with the same trouble can be grouped. */
+  /** For people. It does not name the minion, so that minions with the same problem can be grouped. */
   detail: string;
   /** Nothing at the minion's address is subscribed, while others are: what Salt calls "Not connected". */
   offline?: boolean;
 }
 
-export interface WhyParts extends Runtime {
+export interface WhyParts extends Pick<Runtime, "config"> {
   /** Milliseconds since the epoch. */
   startedAt: number;
-  dialect: SaltDialect;
+  dialect: Pick<SaltDialect, "minimumAuthVersion">;
   keys: MinionKeys;
   presence: Presence;
-  targets: Targets;
+  targets: Pick<Targets, "resolve">;
   data: MinionDataCache;
   jobCache: Pick<JobCache, "job">;
   bus: EventBus;
@@ -43,11 +43,7 @@ export interface WhyParts extends Runtime {
 
 type Finding = Omit<Diagnosis, "id">;
 
-interface UndeliveredJob {
-  jid: string;
-  detail: string;
-  at: number;
-}
+type UndeliveredJob = { jid: string; detail: string; at: number };
 
 const timeOf = (epochMs: number): string => new Date(epochMs).toISOString().replace(/T(.*)\.\d+Z/, " $1 UTC");
 
@@ -62,8 +58,8 @@ function refusalFinding({ reason, version, detail, at }: SignInRefusal, parts: W
   return { reason, detail: `refused at ${timeOf(at)}: ${causes[reason]}` };
 }
 
-/** One look at the master's state, shared by all the minions of a question. */
-class Inquiry {
+/** Diagnoses many minions from one snapshot of the master's state. */
+class Diagnoser {
   readonly #subscribersAt = new Map<string, Subscriber[]>();
   readonly #connectedAt = new Map<string, number>();
   readonly #denied: Set<string>;
@@ -88,13 +84,15 @@ class Inquiry {
     this.#missedJob = new Set(Array.isArray(minions) ? minions : []);
   }
 
-  *diagnose(ids: string[], into: Diagnosis[]): Generator<void> {
+  *diagnose(ids: string[]): Generator<void, Diagnosis[]> {
+    const diagnoses: Diagnosis[] = [];
     for (const id of ids) {
       const manager = this.#parts.managerOf(id);
       const finding = this.#admission(manager ?? id) ?? this.#connections(manager ?? id);
       if (manager !== undefined) finding.detail = `a resource of the minion ${manager}: ${finding.detail}`;
-      yield void into.push({ id, ...finding });
+      yield void diagnoses.push({ id, ...finding });
     }
+    return diagnoses;
   }
 
   #admission(id: string): Finding | undefined {
@@ -109,10 +107,8 @@ class Inquiry {
     const deniedAt = this.#deniedAt(id);
     if (deniedAt !== undefined) {
       const cause = 'another host has the same id, or this one has a new key; compare them with "brine-key -f"';
-      return {
-        reason: "key-denied",
-        detail: `a different key for this id was denied at ${timeOf(deniedAt)}: ${cause}`,
-      };
+      const detail = `a different key for this id was denied at ${timeOf(deniedAt)}: ${cause}`;
+      return { reason: "key-denied", detail };
     }
     if (keys.acceptedIds.has(id)) return undefined;
     return { reason: "no-key", detail: "the master has no key for this id, in any state" };
@@ -164,14 +160,9 @@ class Inquiry {
     }
     const behind = subscribers.find(({ slow }) => slow) ?? subscribers.find(({ backlogBytes }) => backlogBytes > 0);
     if (behind) {
-      const who =
-        subscribers.length === 1
-          ? "it"
-          : `one of ${subscribers.length} subscribers at its address, which cannot be told apart,`;
-      return {
-        reason: "backed-up",
-        detail: `backed up: ${who} has not taken ${behind.backlogBytes} bytes sent to ${address}`,
-      };
+      const shared = `one of ${subscribers.length} subscribers at its address, which cannot be told apart,`;
+      const detail = `backed up: ${subscribers.length === 1 ? "it" : shared} has not taken ${behind.backlogBytes} bytes sent to ${address}`;
+      return { reason: "backed-up", detail };
     }
     if (subscribers.length < minions) {
       const detail = `cannot tell: of ${minions} minions that call in from ${address}, only ${subscribers.length} subscribe on ${port}`;
@@ -193,13 +184,11 @@ function idsOf(parts: WhyParts, { tgt, tgtType, delimiter }: Record<string, unkn
   const options = { delimiter: typeof delimiter === "string" ? delimiter : undefined };
   const accepted = parts.targets.resolve(target, String(tgtType), options);
   if (accepted.refusal) throw accepted.refusal;
-  // One that is refused before it can leave a key is found only by its exact id.
+  // A minion that is refused before its key is stored is found only by its exact id.
   const named = typeof target === "string" && parts.presence.lastRefusal(target) ? [target] : [];
   const others = new Set([...keys.pendingIds, ...keys.rejectedIds, ...keys.folders.list("denied"), ...named]);
-  const waiting = new Targets({ config, data, accepted: () => others }).resolve(target, String(tgtType), {
-    ...options,
-    greedy: false,
-  });
+  const unaccepted = new Targets({ config, data, accepted: () => others });
+  const waiting = unaccepted.resolve(target, String(tgtType), { ...options, greedy: false });
   return [...new Set([...accepted.minions, ...accepted.missing, ...waiting.minions])].sort();
 }
 
@@ -216,11 +205,7 @@ export function answerWhy(parts: WhyParts): (args: Record<string, unknown>) => P
   return async (args) => {
     const ids = Array.isArray(args.ids) ? args.ids.map(String) : idsOf(parts, args);
     const subscribers = ids.length > 0 ? await publisher.subscribers() : [];
-    const diagnoses: Diagnosis[] = [];
     // A caller that asks by ids has followed its own job, and an older one would only mislead it.
-    await inTimeSlices(
-      new Inquiry(parts, args.ids ? undefined : lastUndelivered, subscribers).diagnose(ids, diagnoses),
-    );
-    return diagnoses;
+    return inTimeSlices(new Diagnoser(parts, args.ids ? undefined : lastUndelivered, subscribers).diagnose(ids));
   };
 }

@@ -3,9 +3,9 @@ import { pyRepr } from "../python-compat/builtins.js";
 import { BrineError, errorMessage } from "../util/errors.js";
 import { VERSION } from "../util/version.js";
 import { Minion } from "./minion.js";
-import { KeyFiles, readSettings } from "./settings.js";
+import { openKeyFiles, readSettings } from "./settings.js";
 
-const SIGN_IN_NEWS = {
+const SIGN_IN_MESSAGES = {
   accepted: "signed in",
   pending: "waiting for the master to accept this minion's key (brine-key -a)",
   refused: "the master has rejected this minion's key, or holds another key for its id",
@@ -17,7 +17,7 @@ function say(text: string): void {
   process.stderr.write(`brine-minion: ${text}\n`);
 }
 
-function complain(error: unknown): void {
+function printError(error: unknown): void {
   say(errorMessage(error));
   if (error instanceof BrineError && error.remedy) say(error.remedy);
 }
@@ -25,20 +25,19 @@ function complain(error: unknown): void {
 async function runMinion(configDir: string): Promise<void> {
   const { pkiDir, ignored, ...settings } = readSettings(configDir);
   if (ignored.length > 0) say(`options without effect here: ${ignored.join(", ")}`);
-  const files = new KeyFiles(pkiDir);
-  const masterKey = files.masterKey();
+  const { keys, masterKey, trustMaster } = openKeyFiles(pkiDir, settings.algorithms.key_type);
   let lastState: string | undefined;
   const minion = new Minion({
     ...settings,
-    keys: files.ownKeys(settings.algorithms.key_type),
+    keys,
     masterKey,
     onSignIn(outcome) {
-      if (outcome.state === "accepted" && !masterKey) files.trustMaster(outcome.masterKey);
-      if (outcome.state !== lastState) say(SIGN_IN_NEWS[outcome.state]);
+      if (outcome.state === "accepted" && !masterKey) trustMaster(outcome.masterKey);
+      if (outcome.state !== lastState) say(SIGN_IN_MESSAGES[outcome.state]);
       lastState = outcome.state;
     },
     onJob: (job) => say(`running ${pyRepr(job.get("fun") ?? null)} for job ${pyRepr(job.get("jid") ?? null)}`),
-    onError: complain,
+    onError: printError,
   });
   for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => minion.stop());
   say(`${settings.id} is connecting to ${settings.host}:${settings.port}`);
@@ -61,7 +60,7 @@ export async function main(): Promise<void> {
     .action(({ configDir }: { configDir: string }) => runMinion(configDir))
     .parseAsync()
     .catch((error) => {
-      complain(error);
+      printError(error);
       process.exitCode = 1;
     });
 }

@@ -2,11 +2,21 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { pyStr } from "../python-compat/builtins.js";
 import { type Dict, isDict, toPlain, type Value } from "../python-compat/value.js";
 import type { Packable } from "../wire/codec.js";
-import type { Minion } from "./minion.js";
+
+/** What the built-in functions use of a minion. */
+export interface FunctionHost {
+  readonly grains: Dict;
+  readonly pillarData: Dict;
+  readonly running: ReadonlyMap<Value, Dict>;
+  readonly stopped: AbortSignal;
+  pillar(): Promise<Dict>;
+  refreshPillar(): Promise<void>;
+  findFunction(name: string): MinionFunction | undefined;
+}
 
 /** One call of a function. The function may set `retcode` and `out`. */
 export interface FunctionCall {
-  minion: Minion;
+  minion: FunctionHost;
   args: Value[];
   kwargs: Dict;
   retcode: number;
@@ -43,33 +53,27 @@ function get(data: Dict, call: FunctionCall): Value {
   return found === undefined ? argument(call, 1, "default", "") : found;
 }
 
-export const FUNCTIONS: ReadonlyMap<string, MinionFunction> = new Map<string, MinionFunction>([
-  ["test.ping", () => true],
-  ["test.true", () => true],
-  ["test.false", () => false],
-  ["test.echo", (call) => argument(call, 0, "text")],
-  ["test.arg", ({ args, kwargs }) => ({ args, kwargs })],
-  ["test.sleep", (call) => sleep(numberArgument(call, "length") * 1000, true, { signal: call.minion.stopped })],
-  [
-    "test.retcode",
-    (call) => {
-      call.retcode = numberArgument(call, "code", 42);
-      return true;
-    },
-  ],
-  ["test.exception", (call) => Promise.reject(new Error(pyStr(argument(call, 0, "message", "Test Exception"))))],
-  ["grains.items", ({ minion }) => minion.grains],
-  ["grains.ls", ({ minion }) => [...minion.grains.keys()].map(pyStr).sort()],
-  ["grains.get", (call) => get(call.minion.grains, call)],
-  ["grains.item", ({ minion, args }) => new Map(args.map((key) => [key, lookUp(minion.grains, key) ?? ""]))],
-  ["pillar.items", ({ minion }) => minion.pillar()],
-  ["pillar.get", (call) => get(call.minion.pillarData, call)],
-  ["saltutil.refresh_pillar", ({ minion }) => minion.refreshPillar().then(() => true)],
-  [
-    "saltutil.find_job",
-    (call) => {
-      const job = call.minion.running.get(pyStr(argument(call, 0, "jid")));
-      return job ? new Map([...job, ["pid", process.pid]]) : {};
-    },
-  ],
-]);
+export const FUNCTIONS: Record<string, MinionFunction> = {
+  "test.ping": () => true,
+  "test.true": () => true,
+  "test.false": () => false,
+  "test.echo": (call) => argument(call, 0, "text"),
+  "test.arg": ({ args, kwargs }) => ({ args, kwargs }),
+  "test.sleep": (call) => sleep(numberArgument(call, "length") * 1000, true, { signal: call.minion.stopped }),
+  "test.retcode": (call) => {
+    call.retcode = numberArgument(call, "code", 42);
+    return true;
+  },
+  "test.exception": (call) => Promise.reject(new Error(pyStr(argument(call, 0, "message", "Test Exception")))),
+  "grains.items": ({ minion }) => minion.grains,
+  "grains.ls": ({ minion }) => [...minion.grains.keys()].map(pyStr).sort(),
+  "grains.get": (call) => get(call.minion.grains, call),
+  "grains.item": ({ minion, args }) => new Map(args.map((key) => [key, lookUp(minion.grains, key) ?? ""])),
+  "pillar.items": ({ minion }) => minion.pillar(),
+  "pillar.get": (call) => get(call.minion.pillarData, call),
+  "saltutil.refresh_pillar": ({ minion }) => minion.refreshPillar().then(() => true),
+  "saltutil.find_job": (call) => {
+    const job = call.minion.running.get(pyStr(argument(call, 0, "jid")));
+    return job ? new Map([...job, ["pid", process.pid]]) : {};
+  },
+};

@@ -2,8 +2,7 @@ import { pyStr } from "../python-compat/builtins.js";
 import { type Dict, isDict, type Value } from "../python-compat/value.js";
 import { errorMessage } from "../util/errors.js";
 import type { Packable } from "../wire/codec.js";
-import type { FunctionCall } from "./functions.js";
-import type { Minion } from "./minion.js";
+import type { FunctionCall, FunctionHost } from "./functions.js";
 import type { Load } from "./session.js";
 
 const KEYWORDS_MARK = "__kwarg__";
@@ -12,7 +11,7 @@ const RETCODE_NO_SUCH_FUNCTION = 254;
 type Result = { return: Packable; retcode: number; success: boolean; out?: string };
 
 /** Runs a job's function, or each of several, and gives the fields of its `_return`. */
-export async function runJob(minion: Minion, job: Dict): Promise<Load> {
+export async function runJob(minion: FunctionHost, job: Dict): Promise<Load> {
   const [fun = null, arg = []] = [job.get("fun"), job.get("arg")];
   const echoed = { fun, fun_args: arg, user: job.get("user"), metadata: job.get("metadata") };
   if (!Array.isArray(fun)) return { ...(await runFunction(minion, fun, arg)), ...echoed };
@@ -25,7 +24,7 @@ export async function runJob(minion: Minion, job: Dict): Promise<Load> {
   return { return: byFunction("return"), retcode: byFunction("retcode"), success: byFunction("success"), ...echoed };
 }
 
-async function runFunction(minion: Minion, fun: Value, arg: Value): Promise<Result> {
+async function runFunction(minion: FunctionHost, fun: Value, arg: Value): Promise<Result> {
   const name = pyStr(fun);
   const run = minion.findFunction(name);
   if (!run) {

@@ -10,9 +10,9 @@ import { runJob } from "./job.js";
 import { RequestSocket, RequestTimeout } from "./request-socket.js";
 import { type Load, MinionSession, type SessionOptions } from "./session.js";
 import type { Admission, MinionIdentity, Protocol, SignInOutcome } from "./sign-in.js";
-import { PublicationReader, Subscription, type SubscriptionOptions } from "./subscription.js";
+import { publicationReader, Subscription, type SubscriptionOptions } from "./subscription.js";
 
-export interface MinionOptions extends SessionOptions, Omit<SubscriptionOptions, "ipv6"> {
+interface MinionOptions extends SessionOptions, Omit<SubscriptionOptions, "ipv6"> {
   id: string;
   keys: MinionIdentity;
   host: string;
@@ -54,7 +54,7 @@ export class Minion {
   pillarData: Dict = new Map();
   subscription: Subscription | undefined;
   readonly #stopping = new AbortController();
-  readonly #reader: PublicationReader;
+  readonly #openPublication: (message: Buffer) => Promise<Dict | undefined>;
   readonly #recentJids: Value[] = [];
   #publishPort: number | undefined;
   readonly #options: MinionOptions;
@@ -67,7 +67,7 @@ export class Minion {
     this.grains = new Map([...dict({ id }), ...(options.grains ?? [])]);
     const algorithms = { ...DEFAULT_ALGORITHMS, ...options.algorithms };
     this.session = new MinionSession({ id, keys, protocol, algorithms }, socket, options);
-    this.#reader = new PublicationReader(this.session, () => retried(SIGN_IN_TRIES, () => this.session.signIn()));
+    this.#openPublication = publicationReader(this.session, () => retried(SIGN_IN_TRIES, () => this.session.signIn()));
   }
 
   /** Aborted by `stop`. */
@@ -125,7 +125,7 @@ export class Minion {
   }
 
   findFunction(name: string): MinionFunction | undefined {
-    return this.#options.functions?.get(name) ?? FUNCTIONS.get(name);
+    return this.#options.functions?.get(name) ?? (Object.hasOwn(FUNCTIONS, name) ? FUNCTIONS[name] : undefined);
   }
 
   stop(): void {
@@ -145,7 +145,7 @@ export class Minion {
   }
 
   async #receive(message: Buffer): Promise<void> {
-    const job = await this.#reader.open(message);
+    const job = await this.#openPublication(message);
     const jid = job?.get("jid");
     if (!job || jid === undefined || this.#recentJids.includes(jid) || !this.#isTargetOf(job)) return;
     if (this.#recentJids.push(jid) > REMEMBERED_JIDS) this.#recentJids.shift();

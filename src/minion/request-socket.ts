@@ -1,3 +1,4 @@
+import pLimit from "p-limit";
 import { type Context, Request } from "zeromq";
 import { errorCode } from "../util/errors.js";
 
@@ -7,11 +8,10 @@ export class RequestTimeout extends Error {
   override readonly name = "RequestTimeout";
 }
 
-/** A minion's connection to the request port. Requests take turns, as on a Salt minion. */
+/** A minion's connection to the request port. It sends one request at a time, as on a Salt minion. */
 export class RequestSocket {
   #socket: Request | undefined;
-  #lastTurn: Promise<unknown> = Promise.resolve();
-  #waiting = 0;
+  readonly #oneAtATime = pLimit(1);
   #closed = false;
   readonly #endpoint: string;
   readonly #options: { context?: Context; ipv6: boolean };
@@ -22,15 +22,9 @@ export class RequestSocket {
   }
 
   async exchange(request: Buffer, timeoutMs: number): Promise<Buffer> {
-    if (this.#waiting >= MAX_WAITING_REQUESTS) throw new Error(`${this.#waiting} requests already wait for the master`);
-    this.#waiting += 1;
-    const turn = this.#lastTurn.then(() => this.#sendAndReceive(request, timeoutMs));
-    this.#lastTurn = turn.catch(() => undefined);
-    try {
-      return await turn;
-    } finally {
-      this.#waiting -= 1;
-    }
+    const waiting = this.#oneAtATime.activeCount + this.#oneAtATime.pendingCount;
+    if (waiting >= MAX_WAITING_REQUESTS) throw new Error(`${waiting} requests already wait for the master`);
+    return this.#oneAtATime(() => this.#sendAndReceive(request, timeoutMs));
   }
 
   /** Ends the connection. The next request makes a new one. */

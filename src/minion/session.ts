@@ -27,7 +27,7 @@ const SIGN_IN_TIMEOUT_MS = 5000;
 const REQUEST_TIMEOUT_MS = 60_000;
 
 /** The master would not take a request, even after a new sign-in. */
-export class RequestRefused extends Error {
+class RequestRefused extends Error {
   override readonly name = "RequestRefused";
 }
 
@@ -51,7 +51,7 @@ export class MinionSession {
     this.masterKey = options.masterKey;
   }
 
-  /** Asks once. Callers that come while the question is open share its answer. */
+  /** Sends one sign-in request. Concurrent callers share it. */
   signIn(): Promise<SignInOutcome> {
     this.#signingIn ??= this.#askToSignIn().finally(() => {
       this.#signingIn = undefined;

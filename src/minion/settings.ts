@@ -2,34 +2,27 @@ import { createPrivateKey, createPublicKey, type KeyObject } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { hostname, release, type } from "node:os";
 import { join, resolve } from "node:path";
+import { saltOptions } from "../config/salt-options.js";
+import { mapping, optional, positiveSeconds, type Setting } from "../config/setting.js";
 import { writeKeyPair } from "../keys/key-pair.js";
 import { writeAtomic } from "../os/atomic-write.js";
 import { pyRepr, pyStr } from "../python-compat/builtins.js";
-import { type Dict, dict, isDict, PyFloat, type Value } from "../python-compat/value.js";
+import { type Dict, dict, isDict, type Value } from "../python-compat/value.js";
 import { BrineError, errorMessage, unlessMissing } from "../util/errors.js";
-import {
-  type AlgorithmOptions,
-  CIPHERS,
-  DEFAULT_ALGORITHMS,
-  ENCRYPTION_ALGORITHMS,
-  KEY_TYPES,
-  type KeyType,
-  keyTypeOf,
-  newPrivateKey,
-  requireAlgorithms,
-  SIGNING_ALGORITHMS,
-} from "../wire/algorithms.js";
+import { type KeyType, keyTypeOf, newPrivateKey, requireAlgorithms } from "../wire/algorithms.js";
 import { parseYaml } from "../yaml/parse.js";
 import { MinionIdentity } from "./sign-in.js";
 
 const KEY_BITS = 2048;
 
-const isText = (value: Value): value is string => typeof value === "string" && value !== "";
-const isId = (value: Value): value is string | number => isText(value) || typeof value === "number";
-const isFlag = (value: Value): value is boolean => typeof value === "boolean";
-const isPort = (value: Value): value is number => typeof value === "number" && value > 0 && value < 65_536;
-const isSeconds = (value: Value): value is number | PyFloat =>
-  (typeof value === "number" && value > 0) || (value instanceof PyFloat && value.value > 0);
+function word(expected: string): Setting<string | null> {
+  return { fallback: null, expected, read: (value) => (typeof value === "string" && value) || undefined };
+}
+
+const idSetting: Setting<string | null> = {
+  ...word("text"),
+  read: (value) => word("").read(typeof value === "number" ? String(value) : value),
+};
 
 function invalid(file: string, problem: string, cause?: unknown): BrineError {
   return new BrineError("MINION_CONFIG_INVALID", `${file}: ${problem}`, { cause });
@@ -50,72 +43,51 @@ function readOptions(file: string): Dict {
 export function readSettings(dir: string) {
   const file = join(dir, "minion");
   const options = readOptions(file);
-  function take<T extends Value>(name: string, fits: (value: Value) => value is T, expected: string): T | undefined {
+  function take<T>(name: string, setting: Setting<T>): T {
     const value = options.get(name) ?? null;
     options.delete(name);
-    if (value === null) return undefined;
-    if (fits(value)) return value;
-    throw invalid(file, `${name} must be ${expected}, not ${pyRepr(value)}`);
-  }
-  function choose<T extends string>(name: keyof AlgorithmOptions, choices: readonly T[]): T {
-    const fits = (value: Value): value is T => choices.some((choice) => choice === value);
-    return take(name, fits, `one of ${choices.join(", ")}`) ?? (DEFAULT_ALGORITHMS[name] as T);
+    const read = value === null ? setting.fallback : setting.read(value);
+    if (read !== undefined) return read;
+    throw invalid(file, `${name} must be ${setting.expected}, not ${pyRepr(value)}`);
   }
   const algorithms = {
-    key_type: choose("key_type", KEY_TYPES),
-    signing_algorithm: choose("signing_algorithm", SIGNING_ALGORITHMS),
-    encryption_algorithm: choose("encryption_algorithm", ENCRYPTION_ALGORITHMS),
-    symmetric_algorithm: choose("symmetric_algorithm", CIPHERS),
+    key_type: take("key_type", saltOptions.key_type),
+    signing_algorithm: take("signing_algorithm", saltOptions.signing_algorithm),
+    encryption_algorithm: take("encryption_algorithm", saltOptions.encryption_algorithm),
+    symmetric_algorithm: take("symmetric_algorithm", saltOptions.symmetric_algorithm),
   };
   requireAlgorithms(algorithms);
-  const wait = take("acceptance_wait_time", isSeconds, "a number of seconds");
   const ownGrains = dict({ host: hostname(), kernel: type(), kernelrelease: release(), nodejs: process.versions.node });
   return {
-    id: pyStr(take("id", isId, "text") ?? hostname()),
-    host: take("master", isText, "one host name or address") ?? "127.0.0.1",
-    port: take("master_port", isPort, "a port number") ?? 4506,
-    publishPort: take("publish_port", isPort, "a port number"),
-    sourceAddress: take("source_address", isText, "an address"),
-    filtering: take("zmq_filtering", isFlag, "True or False"),
-    acceptanceWaitMs: wait === undefined ? undefined : (wait instanceof PyFloat ? wait.value : wait) * 1000,
-    grains: new Map([...ownGrains, ...(take("grains", isDict, "a map") ?? [])]),
+    id: take("id", idSetting) ?? hostname(),
+    host: take("master", word("one host name or address")) ?? "127.0.0.1",
+    port: take("master_port", saltOptions.ret_port),
+    publishPort: take("publish_port", optional(saltOptions.publish_port)) ?? undefined,
+    sourceAddress: take("source_address", word("an address")) ?? undefined,
+    filtering: take("zmq_filtering", saltOptions.zmq_filtering),
+    acceptanceWaitMs: take("acceptance_wait_time", positiveSeconds(10)) * 1000,
+    grains: new Map([...ownGrains, ...take("grains", mapping())]),
     algorithms,
-    pkiDir: resolve(dir, take("pki_dir", isText, "a folder") ?? "pki"),
+    pkiDir: resolve(dir, take("pki_dir", word("a folder")) ?? "pki"),
     ignored: [...options.keys()].map(pyStr),
   };
 }
 
-/** The minion's key files, under Salt's names. */
-export class KeyFiles {
-  readonly #pkiDir: string;
+/** Reads the minion's key files, which have Salt's names, and makes its own pair at the first start. */
+export function openKeyFiles(pkiDir: string, type: KeyType) {
+  const [ownFile, masterFile] = [join(pkiDir, "minion.pem"), join(pkiDir, "minion_master.pub")];
+  const masterKey = readKey(masterFile, createPublicKey);
+  const key = readKey(ownFile, createPrivateKey) ?? writeKeyPair(pkiDir, "minion", newPrivateKey(type, KEY_BITS));
+  if (keyTypeOf(key) !== type) throw invalid(ownFile, `is no key of key_type ${type}`);
+  const trustMaster = (trusted: KeyObject) =>
+    writeAtomic(masterFile, trusted.export({ type: "spki", format: "pem" }).toString().trimEnd(), { mode: 0o644 });
+  return { keys: new MinionIdentity(key), masterKey, trustMaster };
+}
 
-  constructor(pkiDir: string) {
-    this.#pkiDir = pkiDir;
-  }
-
-  /** Makes a pair at the first start. */
-  ownKeys(type: KeyType): MinionIdentity {
-    const key =
-      this.#read("minion.pem", createPrivateKey) ?? writeKeyPair(this.#pkiDir, "minion", newPrivateKey(type, KEY_BITS));
-    if (keyTypeOf(key) !== type) throw invalid(join(this.#pkiDir, "minion.pem"), `is no key of key_type ${type}`);
-    return new MinionIdentity(key);
-  }
-
-  masterKey(): KeyObject | undefined {
-    return this.#read("minion_master.pub", createPublicKey);
-  }
-
-  trustMaster(key: KeyObject): void {
-    const pem = key.export({ type: "spki", format: "pem" }).toString().trimEnd();
-    writeAtomic(join(this.#pkiDir, "minion_master.pub"), pem, { mode: 0o644 });
-  }
-
-  #read(name: string, parse: (pem: Buffer) => KeyObject): KeyObject | undefined {
-    const file = join(this.#pkiDir, name);
-    try {
-      return unlessMissing(() => parse(readFileSync(file)));
-    } catch (cause) {
-      throw invalid(file, `cannot be read as a key (${errorMessage(cause)})`, cause);
-    }
+function readKey(file: string, parse: (pem: Buffer) => KeyObject): KeyObject | undefined {
+  try {
+    return unlessMissing(() => parse(readFileSync(file)));
+  } catch (cause) {
+    throw invalid(file, `cannot be read as a key (${errorMessage(cause)})`, cause);
   }
 }

@@ -99,16 +99,11 @@ export class SignIn {
         remedy: "Set the same on both.",
       });
     }
-    return {
-      state: "accepted",
-      masterKey,
-      publishPort,
-      sharedKey: shared,
-      sessionKey: protocol === 3 ? session : undefined,
-    };
+    const sessionKey = protocol === 3 ? session : undefined;
+    return { state: "accepted", masterKey, publishPort, sharedKey: shared, sessionKey };
   }
 
-  /** What only the master can answer. */
+  /** Fields that only the holder of the master's key can answer. */
   #challenge(): Record<string, Buffer | undefined> {
     const { id, keys, algorithms } = this.#identity;
     const { encryption_algorithm: encryption, signing_algorithm: signing } = algorithms;

@@ -56,40 +56,22 @@ export class Subscription {
 }
 
 /** Opens publications by a Salt minion's rules, so that one which a real minion would drop is dropped here too. */
-export class PublicationReader {
-  #serialKey: Crypticle | undefined;
-  #lastSerial: number | bigint = 0;
-  readonly #session: MinionSession;
-  readonly #signInAgain: () => Promise<unknown>;
-
-  constructor(session: MinionSession, signInAgain: () => Promise<unknown>) {
-    this.#session = session;
-    this.#signInAgain = signInAgain;
-  }
-
-  /** `undefined` for a message that is not meant for minions, such as the watchdog's beacon. */
-  async open(message: Buffer): Promise<Dict | undefined> {
+export function publicationReader(session: Pick<MinionSession, "shared">, signInAgain: () => Promise<unknown>) {
+  let last: { key: Crypticle | undefined; serial: number | bigint } | undefined;
+  // Gives `undefined` for a message that is not meant for minions, such as the watchdog's beacon.
+  return async (message: Buffer): Promise<Dict | undefined> => {
     const envelope = Fields.parse(message);
     const blob = envelope?.text("enc") === "aes" ? envelope.bytes("load") : undefined;
     if (!blob) return undefined;
-    let plain = this.#session.shared?.open(blob);
-    if (!plain) {
-      await this.#signInAgain();
-      plain = this.#session.shared?.open(blob);
-    }
+    const plain = session.shared?.open(blob) ?? (await signInAgain().then(() => session.shared?.open(blob)));
     const load = plain && unpack(plain);
     if (!isDict(load)) throw new Error("dropped a publication that does not open with the master's key");
-    this.#checkSerial(load);
-    return load;
-  }
-
-  #checkSerial(load: Dict): void {
     const serial = load.get("serial");
-    if (typeof serial !== "number" && typeof serial !== "bigint") return;
-    if (this.#serialKey === this.#session.shared && serial <= this.#lastSerial) {
-      throw new Error(`dropped a publication whose serial ${serial} does not follow ${this.#lastSerial}`);
+    if (typeof serial !== "number" && typeof serial !== "bigint") return load;
+    if (last && last.key === session.shared && serial <= last.serial) {
+      throw new Error(`dropped a publication whose serial ${serial} does not follow ${last.serial}`);
     }
-    this.#serialKey = this.#session.shared;
-    this.#lastSerial = serial;
-  }
+    last = { key: session.shared, serial };
+    return load;
+  };
 }

@@ -1,11 +1,11 @@
 // Runs a job on a few minions at a time. `--static` is a batch run that prints once, at the end.
-import type { Job, JobReturn } from "../../client/job.js";
+import type { Job } from "../../client/job.js";
 import type { JobRequest } from "../../client/publish.js";
-import { Wakeup } from "../../client/wakeup.js";
 import { worstRetcode } from "../../jobs/retcode.js";
 import { pyRepr } from "../../python-compat/builtins.js";
 import { compareText } from "../../python-compat/text.js";
 import { dict, type Value } from "../../python-compat/value.js";
+import { Condition } from "../../util/condition.js";
 import { visible } from "../../util/visible-text.js";
 import { EXIT, Exit, usageError, warn } from "../exit.js";
 import { askWhy, printReasons, reportSyndics } from "../silence.js";
@@ -13,6 +13,7 @@ import { NO_RETURN, type Run } from "./run.js";
 
 /** Gives the number of minions at a time, for a fleet of a given size. */
 type SizeFor = (minionCount: number) => number;
+type Returns = Map<string, Value>;
 
 export function parseBatchSize(text: string): SizeFor {
   const [, count, percentBefore, percentAfter] =
@@ -23,134 +24,94 @@ export function parseBatchSize(text: string): SizeFor {
     Math.max(1, Math.floor(count === undefined ? (Number(percent) / 100) * minionCount : Number(count)));
 }
 
-interface BatchHooks {
-  onTurn(ids: string[]): void;
-  onReturn(result: JobReturn, job: Job): Promise<void>;
-  onSilent(id: string): void;
-}
+/**
+ * Keeps `size` slots filled from `waiting`, with one job for each group that starts together, and gives the worst
+ * return code. Returns go into `collected` if it is given, and are printed otherwise.
+ */
+async function fillSlots(run: Run, request: JobRequest, waiting: string[], size: number, collected?: Returns) {
+  const { line, printer } = run;
+  const pauseMs = (line.number("batch_wait", "number") ?? 0) * 1000;
+  /** When each free slot may be filled again, earliest first. */
+  const freeAt: number[] = new Array(Math.min(size, waiting.length)).fill(0);
+  const following = new Set<Promise<void>>();
+  const changed = new Condition();
+  let worst = 0;
+  let halted = false;
+  let failure: unknown;
 
-/** Keeps a number of places filled from the minions that wait. Each turn is a job of its own. */
-class Batch {
-  worstRetcode = 0;
-  readonly #changed = new Wakeup();
-  readonly #turns = new Set<Promise<void>>();
-  readonly #pauseMs: number;
-  /** When each place that was given up may be filled again, earliest first. */
-  readonly #freeAt: number[];
-  #halted = false;
-  #failure: unknown;
-  readonly #run: Run;
-  readonly #waiting: string[];
-  readonly #hooks: BatchHooks;
-
-  constructor(run: Run, waiting: string[], size: number, hooks: BatchHooks) {
-    this.#run = run;
-    this.#waiting = waiting;
-    this.#hooks = hooks;
-    this.#pauseMs = (run.line.number("batch_wait", "number") ?? 0) * 1000;
-    this.#freeAt = new Array(Math.min(size, waiting.length)).fill(0);
+  function freeSlot(): void {
+    freeAt.push(performance.now() + pauseMs);
+    changed.notify();
   }
 
-  async runAll(request: JobRequest): Promise<void> {
-    try {
-      while (!this.#halted && (this.#waiting.length > 0 || this.#turns.size > 0)) await this.#step(request);
-    } finally {
-      this.#halted = true;
-      this.#run.stopWaiting();
-      await Promise.all(this.#turns);
-      if (this.#waiting.length > 0) warn(`minions that were not sent the job: ${this.#waiting.length}`);
-    }
-    if (this.#failure !== undefined) throw this.#failure;
-  }
-
-  async #step(request: JobRequest): Promise<void> {
-    const now = performance.now();
-    const firstPaused = this.#freeAt.findIndex((at) => at > now);
-    const ids = this.#waiting.splice(0, firstPaused < 0 ? this.#freeAt.length : firstPaused);
-    if (ids.length === 0) {
-      const nextFreeAt = this.#waiting.length > 0 ? this.#freeAt[0] : undefined;
-      return this.#changed.next(nextFreeAt && nextFreeAt - now);
-    }
-    this.#freeAt.splice(0, ids.length);
-    this.#hooks.onTurn(ids);
-    const job = await this.#run.start({ ...request, tgt: ids, tgtType: "list" });
-    const turn: Promise<void> = this.#follow(job, new Set(ids))
-      .catch((error) => this.#halt(error))
-      .finally(() => {
-        this.#turns.delete(turn);
-        this.#changed.notify();
-      });
-    this.#turns.add(turn);
-  }
-
-  async #follow(job: Job, busy: Set<string>): Promise<void> {
+  async function follow(job: Job, busy: Set<string>): Promise<void> {
     for await (const result of job) {
-      if (this.#halted) return;
+      if (halted) return;
+      const { id, value, out } = result;
       const retcode = worstRetcode(result);
-      this.worstRetcode = Math.max(this.worstRetcode, retcode);
-      const isLast = retcode > 0 && this.#run.line.flag("failhard");
-      this.#halted = isLast; // No other turn may start while this return is printed.
-      await this.#hooks.onReturn(result, job);
-      if (isLast) {
-        warn(`batch run stopped due to failhard: ${result.id} returned ${retcode}`);
-        return this.#halt();
-      }
-      if (busy.delete(result.id)) this.#freePlace();
+      worst = Math.max(worst, retcode);
+      const isLast = retcode > 0 && line.flag("failhard");
+      halted = isLast; // No other job may start while this return is printed.
+      if (collected) collected.set(id, value);
+      else await printer.show(dict({ retcode: result.retcode, jid: job.jid }).set(printer.name(id), value), out);
+      if (isLast) return warn(`batch run stopped due to failhard: ${id} returned ${retcode}`);
+      if (busy.delete(id)) freeSlot();
     }
-    if (this.#halted) return;
-    this.#run.finish(job);
+    if (halted) return;
+    run.finish(job);
     if (busy.size === 0) return;
-    this.#run.anySilent = true;
-    const isLast = job.undelivered !== undefined || this.#run.line.flag("failhard");
-    this.#halted = isLast; // No other turn may start while the master is asked why.
-    printReasons(await askWhy(this.#run.session.config, job, [...busy]));
+    run.anySilent = true;
+    const isLast = job.undelivered !== undefined || line.flag("failhard");
+    halted = isLast; // No other job may start while the master is asked why.
+    printReasons(await askWhy(run.session.config, job, [...busy]));
     reportSyndics(job);
     if (job.undelivered) throw new Exit(EXIT.failed, "ERROR: The master could not deliver the job");
     for (const id of busy) {
-      this.#hooks.onSilent(id);
-      this.#freePlace();
+      collected?.set(id, new Map());
+      freeSlot();
     }
     if (isLast) warn(`batch run stopped due to failhard: no answer from ${[...busy].join(", ")}`);
   }
 
-  #freePlace(): void {
-    this.#freeAt.push(performance.now() + this.#pauseMs);
-    this.#changed.notify();
+  async function start(ids: string[]): Promise<void> {
+    freeAt.splice(0, ids.length);
+    if (!collected) printer.say(`\nExecuting run on ${pyRepr(ids.map(visible))}\n`);
+    const job = await run.start({ ...request, tgt: ids, tgtType: "list" });
+    const followed: Promise<void> = follow(job, new Set(ids))
+      .catch((error) => {
+        failure ??= error;
+        halted = true;
+      })
+      .finally(() => {
+        following.delete(followed);
+        changed.notify();
+      });
+    following.add(followed);
   }
 
-  #halt(failure?: unknown): void {
-    this.#failure ??= failure;
-    this.#halted = true;
-    this.#changed.notify();
+  const isOver = () => halted || waiting.length + following.size === 0;
+  const nextFreeAt = () => (waiting.length > 0 ? freeAt[0] : undefined);
+  try {
+    while (!isOver()) {
+      const [now, next] = [performance.now(), nextFreeAt()];
+      if (next !== undefined && next <= now) await start(waiting.splice(0, freeAt.filter((at) => at <= now).length));
+      else await changed.until(() => isOver() || nextFreeAt() !== next, next && next - now);
+    }
+  } finally {
+    halted = true;
+    run.stopWaiting();
+    await Promise.all(following);
+    if (waiting.length > 0) warn(`minions that were not sent the job: ${waiting.length}`);
   }
-}
-
-function printingHooks({ printer }: Run): BatchHooks {
-  return {
-    onTurn: (ids) => printer.say(`\nExecuting run on ${pyRepr(ids.map(visible))}\n`),
-    onReturn: ({ id, value, retcode, out }, { jid }) =>
-      printer.show(dict({ retcode, jid }).set(printer.name(id), value), out),
-    onSilent: () => {},
-  };
-}
-
-function collectingHooks(returns: Map<string, Value>): BatchHooks {
-  return {
-    onTurn: () => {},
-    onReturn: async ({ id, value }) => void returns.set(id, value),
-    onSilent: (id) => returns.set(id, new Map()),
-  };
+  if (failure !== undefined) throw failure;
+  return worst;
 }
 
 /** The minions that answer a ping, in the order in which they get the job. */
 async function pingFirst(run: Run, request: JobRequest, isStatic: boolean): Promise<string[]> {
   const { printer } = run;
   const { job: ping, answers } = await run.survey(request, "test.ping");
-  if (ping.jid === undefined) {
-    const exit = await run.noMatch(request, ...(isStatic ? [] : ["No minions matched the target."]));
-    if (isStatic) await printer.show(new Map());
-    throw exit;
-  }
+  if (ping.jid === undefined) throw await run.noMatch(request, isStatic ? new Map() : "No minions matched the target.");
   const expected = new Set(ping.minions);
   if (!isStatic && answers.length > 0) {
     for (const id of ping.silent)
@@ -159,8 +120,7 @@ async function pingFirst(run: Run, request: JobRequest, isStatic: boolean): Prom
   return answers.map(({ id }) => id).sort(compareText);
 }
 
-/** Has the master run the batches. */
-export async function handBatchesOver(run: Run, request: JobRequest, sizeFor: SizeFor): Promise<number> {
+export async function runBatchesOnMaster(run: Run, request: JobRequest, sizeFor: SizeFor): Promise<number> {
   const { line, session, printer } = run;
   const up = await pingFirst(run, request, false);
   if (up.length === 0) throw new Exit(EXIT.noReturn, NO_RETURN);
@@ -176,15 +136,12 @@ export async function runInBatches(run: Run, request: JobRequest, sizeFor: SizeF
   const { printer } = run;
   const isStatic = run.line.flag("static");
   const up = await pingFirst(run, request, isStatic);
-  const returns = new Map<string, Value>();
-  const batch = new Batch(run, [...up], sizeFor(up.length), isStatic ? collectingHooks(returns) : printingHooks(run));
-  try {
-    await batch.runAll(request);
-  } finally {
-    const isState = typeof request.fun === "string" && request.fun.startsWith("state.");
-    if (isStatic)
-      await printer.show(printer.byName(returns), isState || printer.chosen === "highstate" ? "highstate" : undefined);
-  }
+  const returns: Returns = new Map();
+  const isState = typeof request.fun === "string" && request.fun.startsWith("state.");
+  const outputter = isState || printer.chosen === "highstate" ? "highstate" : undefined;
+  const worst = await fillSlots(run, request, [...up], sizeFor(up.length), isStatic ? returns : undefined).finally(
+    () => isStatic && printer.show(printer.byName(returns), outputter),
+  );
   if (up.length === 0) throw new Exit(EXIT.noReturn, NO_RETURN);
-  return isStatic ? 0 : batch.worstRetcode;
+  return isStatic ? 0 : worst;
 }

@@ -39,7 +39,7 @@ async function batchSizeOf(line: JobLine, request: JobRequest, printer: Printer)
   return line.text("batch_safe_size") ?? DEFAULT_SAFE_BATCH_SIZE;
 }
 
-async function sendAndLeave(run: Run, request: JobRequest): Promise<number> {
+async function sendAsync(run: Run, request: JobRequest): Promise<number> {
   const { config } = run.session;
   const { jid, missing } = await run.session.send(request);
   if (jid === undefined) throw await run.noMatch(request, "Executed command with job ID: 0");
@@ -65,14 +65,14 @@ export async function main(argv: string[]): Promise<number> {
   }
   const subset = line.number("subset") ?? 0;
   if (subset < 0) throw usageError("option --subset: the count cannot be negative");
-  line.number("batch_wait", "number"); // Refused now, if at all, and not after the ping.
+  line.number("batch_wait", "number"); // A bad value must be refused before the ping is sent.
   const batchSize = await batchSizeOf(line, asked, printer);
   const batches = batchSize === undefined ? undefined : await import("./batch.js");
   const sizeFor = batches?.parseBatchSize(batchSize ?? "");
 
   const run = new Run(line, new Session(line.config, warn, await chooseLogin(line)), printer);
   const request = subset > 0 ? await pickSubset(run, asked, subset) : asked;
-  if (!batches || !sizeFor) return run.status(await (line.flag("async") ? sendAndLeave : streamJob)(run, request));
-  const leaves = line.flag("async") && (line.text("batch") !== undefined || !line.flag("static"));
-  return run.status(await (leaves ? batches.handBatchesOver : batches.runInBatches)(run, request, sizeFor));
+  if (!batches || !sizeFor) return run.status(await (line.flag("async") ? sendAsync : streamJob)(run, request));
+  const isAsync = line.flag("async") && (line.text("batch") !== undefined || !line.flag("static"));
+  return run.status(await (isAsync ? batches.runBatchesOnMaster : batches.runInBatches)(run, request, sizeFor));
 }

@@ -1,6 +1,7 @@
 import type { Job, JobReturn } from "../../client/job.js";
 import type { JobRequest } from "../../client/publish.js";
 import type { Session } from "../../client/session.js";
+import type { Dict } from "../../python-compat/value.js";
 import { EXIT, Exit, NO_ANSWER } from "../exit.js";
 import type { Printer } from "../printer.js";
 import type { JobLine } from "./options.js";
@@ -21,10 +22,7 @@ export class Run {
     readonly session: Session,
     readonly printer: Printer,
   ) {
-    process.once("SIGINT", () => {
-      process.stderr.write(this.#farewell());
-      process.exit(EXIT.failed);
-    });
+    process.once("SIGINT", () => this.#exitOnInterrupt());
   }
 
   async start(request: JobRequest): Promise<Job> {
@@ -59,24 +57,21 @@ export class Run {
     return ofAnswers;
   }
 
-  /** Ends the command as Salt does, adding which keys would have matched had they been accepted. */
-  async noMatch(request: JobRequest, ...lines: string[]): Promise<Exit> {
-    for (const line of [NO_MATCH, ...lines]) this.printer.say(line);
+  /** Ends the command as Salt does, with its further line or empty result, and adds which keys would have matched had they been accepted. */
+  async noMatch(request: JobRequest, more?: string | Dict): Promise<Exit> {
+    this.printer.say(typeof more === "string" ? `${NO_MATCH}\n${more}` : NO_MATCH);
+    if (more instanceof Map) await this.printer.show(more);
     await (await import("../silence.js")).explainNoMatch(this.session.config, request);
     return new Exit(EXIT.noReturn, NO_RETURN);
   }
 
-  #farewell(): string {
+  #exitOnInterrupt(): never {
     const jids = [...this.#unfinished].flatMap((job) => job.jid ?? []);
-    const lookUps = jids.map((jid) => `brine-run jobs.lookup_jid ${jid}\n`).join("");
-    const parts = [
-      jids.map((jid) => `This job's jid is: ${jid}\n`).join(""),
-      "Exiting gracefully on Ctrl-c\n",
-      this.#isSending
-        ? 'A job was on its way to the master. "brine-run jobs.list_jobs" shows whether it arrived.\n'
-        : "",
-      lookUps && `Minions that have started the job will finish it. To see what they return:\n\n${lookUps}`,
-    ];
-    return `\n${parts.join("")}`;
+    const lines = ["", ...jids.map((jid) => `This job's jid is: ${jid}`), "Exiting gracefully on Ctrl-c"];
+    if (this.#isSending)
+      lines.push('A job was on its way to the master. "brine-run jobs.list_jobs" shows whether it arrived.');
+    if (jids.length > 0) lines.push("Minions that have started the job will finish it. To see what they return:\n");
+    process.stderr.write(`${[...lines, ...jids.map((jid) => `brine-run jobs.lookup_jid ${jid}`)].join("\n")}\n`);
+    process.exit(EXIT.failed);
   }
 }

@@ -72,11 +72,7 @@ export async function streamJob(run: Run, request: JobRequest): Promise<number> 
   const { line, printer } = run;
   const mode = line.flag("progress") ? "progress" : request.fun === "sys.doc" ? "docs" : "returns";
   const job = await run.start(request);
-  if (job.jid === undefined) {
-    const exit = await run.noMatch(request);
-    await printer.show(new Map());
-    throw exit;
-  }
+  if (job.jid === undefined) throw await run.noMatch(request, new Map());
   const heading = `Executing job with jid ${job.jid}`;
   if (line.flag("verbose") && mode === "returns") printer.say(`${heading}\n${"-".repeat(heading.length)}\n`);
   else if (line.flag("show_jid")) printer.say(`jid: ${job.jid}`);

@@ -21,49 +21,36 @@ const EXCLUSIVE_STATES: KeyState[] = ["pending", "accepted", "rejected"];
 export type KeyAction = "accept" | "reject" | "delete";
 export const DONE = { accept: "accepted", reject: "rejected", delete: "deleted" } as const;
 
-interface Change {
-  id: string;
-  pem: string;
-}
+type Change = { id: string; pem: string };
 
 function changeKey(folders: KeyFolders, action: KeyAction, from: KeyState, id: string): Change | undefined {
   const pem = folders.read(from, id);
-  if (pem === undefined) {
-    warn(`the ${from} key of ${shownId(id)} is no longer there`);
-    return undefined;
-  }
+  if (pem === undefined) return void warn(`the ${from} key of ${shownId(id)} is no longer there`);
   if (action === "delete") {
     folders.remove(from, id);
     return { id, pem };
   }
   if (action === "accept" && !parsePublicKey(pem)) {
-    warn(`the key of ${shownId(id)} is not a usable public key, and was not accepted`);
-    return undefined;
+    return void warn(`the key of ${shownId(id)} is not a usable public key, and was not accepted`);
   }
   folders.move(from, DONE[action], id);
   for (const state of EXCLUSIVE_STATES) if (state !== DONE[action]) folders.remove(state, id);
   return { id, pem };
 }
 
-/** Reactors match on these fields, so they are those of the installed Salt, or else of the newest. */
-function eventFields(config: Config, action: KeyAction): { act: string; withKey: boolean } {
-  if (action === "delete") return { act: action, withKey: false };
-  const { major = 3008, minor = 7 } = findSalt(config) ?? {};
-  return { act: major === 3008 && minor < 7 ? DONE[action] : action, withKey: major >= 3008 };
-}
-
 /** Resolves with whether a master is running. */
 async function announce(config: Config, action: KeyAction, changes: Change[]): Promise<boolean> {
-  const { act, withKey } = eventFields(config, action);
+  // Reactors match on these fields, so they are those of the installed Salt, or else of the newest.
+  const { major = 3008, minor = 7 } = (action !== "delete" && findSalt(config)) || {};
+  const act = major === 3008 && minor < 7 ? DONE[action] : action;
+  const withKey = major >= 3008 && action !== "delete";
   const _stamp = new Date().toISOString().replace("Z", "000");
   const frames = changes.map(({ id, pem }) => {
     const data = { result: true, act, id, pub: withKey ? pem : undefined, _stamp };
     return encodeFrame(busEvent("salt/key", data), "length");
   });
-  const socket = connect({
-    path: join(config.salt.sock_dir, PULL_SOCKET),
-    signal: AbortSignal.timeout(FIRE_TIMEOUT_MS),
-  });
+  const path = join(config.salt.sock_dir, PULL_SOCKET);
+  const socket = connect({ path, signal: AbortSignal.timeout(FIRE_TIMEOUT_MS) });
   try {
     await finished(socket.end(Buffer.concat(frames)), { readable: false });
     return true;
@@ -77,8 +64,8 @@ async function announce(config: Config, action: KeyAction, changes: Change[]): P
 }
 
 /**
- * So that the next command finds the change in force. False if no Brine master could be told: one that is not serving
- * reads the folders at its start.
+ * Has the master apply the change before the next command runs. False if no Brine master could be told: one that is
+ * not serving reads the folders at its start.
  */
 async function tellMaster(config: Config, ids: string[], rotate: boolean): Promise<boolean> {
   try {
@@ -116,7 +103,7 @@ async function forgetData(config: Config, folders: KeyFolders, ids: string[]): P
   }
 }
 
-async function putInForce(config: Config, action: KeyAction, changes: Change[], rotate: boolean): Promise<void> {
+async function applyInMaster(config: Config, action: KeyAction, changes: Change[], rotate: boolean): Promise<void> {
   const ids = changes.map(({ id }) => id);
   const isMasterRunning = await announce(config, action, changes);
   let told = false;
@@ -148,7 +135,7 @@ export async function changeKeys(
     if (action === "delete" && !config.salt.preserve_minion_cache) await forgetData(config, folders, changedIds());
   } finally {
     // Even after an error half way: a key that is gone must lose its access.
-    if (changes.length > 0) await putInForce(config, action, changes, rotate && action !== "accept");
+    if (changes.length > 0) await applyInMaster(config, action, changes, rotate && action !== "accept");
   }
   return changedIds();
 }

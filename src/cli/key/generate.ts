@@ -58,14 +58,10 @@ export async function generateSignature(line: KeyLine): Promise<number> {
   if (!existsSync(privatePath) && !mayCreate)
     throw failure(`there is no key ${privatePath}; --auto-create makes the usual one`);
 
+  const newKey = () => newPrivateKey(salt.key_type, keyBits(line, salt.keysize));
   const signingKey = existsSync(privatePath)
     ? readOwnKey(line.config, privatePath, "signing_key_pass")
-    : writeKeyPair(
-        salt.pki_dir,
-        salt.master_sign_key_name,
-        newPrivateKey(salt.key_type, keyBits(line, salt.keysize)),
-        salt.signing_key_pass,
-      );
+    : writeKeyPair(salt.pki_dir, salt.master_sign_key_name, newKey(), salt.signing_key_pass);
   // Minions verify it with their signing_algorithm. Before Salt 3008.7 a master had only the other option.
   const algorithm = line.config.origin("signing_algorithm") ? salt.signing_algorithm : salt.publish_signing_algorithm;
   writeAtomic(signaturePath, await signPublicPem(signingKey, pem, algorithm), { mode: 0o644 });

@@ -9,10 +9,7 @@ export const LISTED_STATES: KeyState[] = ["pending", "rejected", "accepted", "de
 
 export type KeyList = [KeyState, string[]][];
 
-/** These quote or escape by themselves, or are read by programs, which need the id itself. */
-const EXACT_OUTPUTTERS = ["json", "yaml", "raw", "pprint", "newline_values_only"];
-
-/** An id that cannot be taken for another. A space at either end is as unseen in a list as a zero-width one. */
+/** An id that cannot be taken for another. A space at either end is as invisible in a list as a zero-width one. */
 export function shownId(id: string): string {
   return visible(id).replace(/^ | $/g, "<U+0020>");
 }
@@ -29,15 +26,13 @@ export function listKeys(folders: KeyFolders, states: KeyState[], globs = "*"): 
   return states.map((state) => [state, matchingNames(folders.list(state), globs)]);
 }
 
-export const withoutEmpty = (keys: KeyList): KeyList => keys.filter(([, ids]) => ids.length > 0);
+/** Every key that matches, without the states that have none. */
+export const findKeys = (folders: KeyFolders, globs: string, states = LISTED_STATES): KeyList =>
+  listKeys(folders, states, globs).filter(([, ids]) => ids.length > 0);
 
 /** By the name of each state's folder: its ids, or with `describe` a text for each id. */
-export function byFolder(
-  keys: KeyList,
-  outputter: string | undefined,
-  describe?: (state: KeyState, id: string) => string,
-): Dict {
-  const name = EXACT_OUTPUTTERS.includes(outputter ?? "") ? (id: string) => id : shownId;
+export function byFolder(keys: KeyList, exactIds: boolean, describe?: (state: KeyState, id: string) => string): Dict {
+  const name = exactIds ? (id: string) => id : shownId;
   return new Map(
     keys.map(([state, ids]) => [
       KEY_FOLDERS[state],

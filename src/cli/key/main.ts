@@ -1,14 +1,16 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
+import type { Config } from "../../config/config.js";
 import { openKeyFolders } from "../../keys/folder-identity.js";
-import type { KeyFolders, KeyState } from "../../keys/folders.js";
+import type { KeyState } from "../../keys/folders.js";
 import { fingerprint } from "../../keys/pem.js";
+import type { Dict } from "../../python-compat/value.js";
 import { unlessMissing } from "../../util/errors.js";
 import { readCommandLine } from "../command-line.js";
 import { EXIT, usageError, warn } from "../exit.js";
 import { Printer } from "../printer.js";
 import type { KeyAction } from "./changes.js";
-import { byFolder, LISTED_STATES, listKeys, matchingNames, shownId, withoutEmpty } from "./listing.js";
+import { byFolder, findKeys, LISTED_STATES, listKeys, matchingNames, shownId } from "./listing.js";
 import { BRINE_KEY, type KeyLine } from "./options.js";
 
 /** When several are given, the first of these wins. */
@@ -37,18 +39,13 @@ async function confirmed(action: KeyAction): Promise<boolean> {
   return answer === "" ? action !== "delete" : /^y/i.test(answer ?? "");
 }
 
-async function change(
-  line: KeyLine,
-  printer: Printer,
-  folders: KeyFolders,
-  action: KeyAction,
-  globs: string,
-): Promise<number> {
+async function change(line: KeyLine, printer: Printer, action: KeyAction, globs: string): Promise<number> {
+  const folders = openKeyFolders(line.config.salt);
   if (action === "delete" && line.flag("preserve_minions") && !line.config.salt.preserve_minion_cache) {
     throw usageError("--preserve-minions needs preserve_minion_cache: True, or the master drops the data by itself");
   }
   const states = statesToChange(line, action);
-  const keys = withoutEmpty(listKeys(folders, action === "delete" ? LISTED_STATES : states, globs));
+  const keys = findKeys(folders, globs, action === "delete" ? LISTED_STATES : states);
   if (keys.length === 0) {
     const names = ["unaccepted", ...states.slice(1)].join(", ").replace(/, (\w+)$/, " or $1");
     printer.say(`The key glob '${shownId(globs)}' does not match any ${names} keys.`);
@@ -56,23 +53,17 @@ async function change(
   }
   const { changeKeys, DONE } = await import("./changes.js");
   printer.say(`The following keys are going to be ${DONE[action]}:`);
-  await printer.show(byFolder(keys, printer.chosen), "key");
+  await printer.show(byFolder(keys, printer.isForPrograms), "key");
   if (!line.flag("yes") && !(await confirmed(action))) return 0;
   const changed = await changeKeys(line.config, action, keys, line.flag("rotate_aes_key", true));
   for (const id of changed) printer.say(`Key for minion ${shownId(id)} ${DONE[action]}.`);
   return changed.length === keys.flatMap(([, ids]) => ids).length ? 0 : EXIT.failed;
 }
 
-async function showFingerprints(line: KeyLine, printer: Printer, folders: KeyFolders, globs: string): Promise<void> {
-  const { pki_dir, hash_type } = line.config.salt;
-  const keys = withoutEmpty(listKeys(folders, LISTED_STATES, globs));
-  const prints = byFolder(keys, printer.chosen, (state, id) => fingerprint(folders.read(state, id) ?? "", hash_type));
-  const ownFiles = (unlessMissing(() => readdirSync(pki_dir)) ?? []).filter((name) => /\.(pem|pub)$/.test(name));
-  const own = matchingNames(ownFiles, globs).map(
-    (name) => [name, fingerprint(readFileSync(join(pki_dir, name), "utf8"), hash_type)] as const,
-  );
-  if (own.length > 0) prints.set("local", new Map(own));
-  await printer.show(prints, "key");
+function ownFingerprints({ pki_dir, hash_type }: Config["salt"], globs: string): Dict {
+  const files = (unlessMissing(() => readdirSync(pki_dir)) ?? []).filter((name) => /\.(pem|pub)$/.test(name));
+  const fingerprintOf = (name: string) => fingerprint(readFileSync(join(pki_dir, name), "utf8"), hash_type);
+  return new Map(matchingNames(files, globs).map((name) => [name, fingerprintOf(name)]));
 }
 
 export async function main(argv: string[]): Promise<number> {
@@ -87,22 +78,21 @@ export async function main(argv: string[]): Promise<number> {
   const action = ACTIONS.find((name) => line.isGiven(name) || line.isGiven(`${name}_all`)) ?? "list";
   const argument = line.text(action, { fromConfig: false });
   const printer = await Printer.open(line);
-  const folders = openKeyFolders(line.config.salt);
   const globs = argument ?? "*";
+  if (action === "accept" || action === "reject" || action === "delete") return change(line, printer, action, globs);
+  const { salt } = line.config;
+  const folders = openKeyFolders(salt);
   if (action === "list") {
     const states = STATES_BY_PREFIX.find(([prefix]) => prefix.test(argument ?? "all"))?.[1];
     if (!states) throw usageError(`'${argument}' is not a valid argument to '--list'`);
-    await printer.show(byFolder(listKeys(folders, states), printer.chosen), "key");
-  } else if (action === "print") {
-    const keys = withoutEmpty(listKeys(folders, LISTED_STATES, globs));
-    await printer.show(
-      byFolder(keys, printer.chosen, (state, id) => folders.read(state, id) ?? ""),
-      "key",
-    );
-  } else if (action === "finger") {
-    await showFingerprints(line, printer, folders, globs);
-  } else {
-    return change(line, printer, folders, action, globs);
+    await printer.show(byFolder(listKeys(folders, states), printer.isForPrograms), "key");
+    return 0;
   }
+  const shown = byFolder(findKeys(folders, globs), printer.isForPrograms, (state, id) => {
+    const pem = folders.read(state, id) ?? "";
+    return action === "print" ? pem : fingerprint(pem, salt.hash_type);
+  });
+  const own = action === "finger" ? ownFingerprints(salt, globs) : undefined;
+  await printer.show(own?.size ? shown.set("local", own) : shown, "key");
   return 0;
 }

@@ -34,75 +34,59 @@ interface RunningMaster {
   ports: Record<string, string>;
 }
 
-/** Prints one line for each finding, as it is made. */
-class CheckReport {
-  failures = 0;
+function print(state: "ok" | "warn" | "FAIL", name: string, detail: string): void {
+  if (state === "FAIL") process.exitCode = 1;
+  console.log(`${state.padEnd(5)} ${name.padEnd(NAME_COLUMN)} ${visible(detail)}`);
+}
 
-  line(state: "ok" | "warn" | "FAIL", name: string, detail: string): void {
-    if (state === "FAIL") this.failures++;
-    console.log(`${state.padEnd(5)} ${name.padEnd(NAME_COLUMN)} ${visible(detail)}`);
-  }
-
-  /** A step returns what it found in order, or throws what the master would. */
-  async step(name: string, look: () => string | Promise<string>): Promise<void> {
-    try {
-      this.line("ok", name, await look());
-    } catch (error) {
-      this.failed(name, error);
-    }
-  }
-
-  failed(name: string, error: unknown): void {
+/** Runs a check that throws what the master would at its start, and prints that as a failure. */
+async function attempt<T>(name: string, run: () => T | Promise<T>): Promise<T | undefined> {
+  try {
+    return await run();
+  } catch (error) {
     const known = error instanceof BrineError ? error : undefined;
-    this.line("FAIL", name, known ? `${known.message} [${known.code}]` : errorMessage(error));
+    print("FAIL", name, known ? `${known.message} [${known.code}]` : errorMessage(error));
     if (known?.remedy) console.log(`${" ".repeat(NAME_COLUMN + 7)}${visible(known.remedy)}`);
+    return undefined;
   }
 }
 
-/** Looks at all that a start needs, as the user that the master would run as. Returns the exit code. */
-export async function check(loadConfig: () => Config): Promise<number> {
-  const report = new CheckReport();
-  let config: Config;
-  try {
-    config = loadConfig();
-  } catch (error) {
-    report.failed("config", error);
-    return 1;
-  }
-  await checkOptions(config, report);
-  await report.step("folders", () => checkMissingFolders(config));
-  const running = await askMaster<RunningMaster>(config, "status").catch(() => undefined);
-  if (!running) await report.step("sock_dir", () => checkSockDir(config));
-  await report.step("user", () => checkUser(config));
-  config = checkSalt(config, report);
-  await report.step("keys", () => checkMasterKeys(config, report));
-  try {
-    checkFleet(config, report);
-  } catch (error) {
-    report.failed("minion keys", error);
-  }
-  await report.step("roots", () => checkRoots(config));
-  for (const endpoint of Object.values(endpointsOf(config))) {
-    await report.step(endpoint.option, () => checkPort(endpoint, running));
-  }
-  return report.failures === 0 ? 0 : 1;
+/** The same, for a check that returns one line when it passes. */
+const step = (name: string, run: () => string | Promise<string>) =>
+  attempt(name, async () => print("ok", name, await run()));
+
+/** Checks all that a start needs, as the user that the master would run as. Any failure sets the exit code. */
+export async function check(loadConfig: () => Config): Promise<void> {
+  const written = await attempt("config", loadConfig);
+  if (!written) return;
+  await checkOptions(written);
+  await step("folders", () => checkMissingFolders(written));
+  const running = await askMaster<RunningMaster>(written, "status").catch(() => undefined);
+  if (!running) await step("sock_dir", () => checkSockDir(written));
+  await step("user", () => checkUser(written));
+  const config = (await attempt("salt", () => checkSalt(written))) ?? written;
+  await step("keys", () => checkMasterKeys(config));
+  await attempt("minion keys", () => checkFleet(config));
+  await step("roots", () => checkRoots(config));
+  for (const endpoint of Object.values(endpointsOf(config)))
+    await step(endpoint.option, () => checkPort(endpoint, running));
 }
 
-async function checkOptions(config: Config, report: CheckReport): Promise<void> {
+async function checkOptions(config: Config): Promise<void> {
   const review = reviewOptions(config);
-  await report.step("config", () => {
+  await step("config", () => {
     requireSupportedOptions(review);
     for (const option of ["log_level", "log_level_logfile"] as const) logThreshold(config, option);
     return config.file;
   });
-  for (const warning of review.warnings) report.line("warn", "config", warning);
+  for (const warning of review.warnings) print("warn", "config", warning);
   const listed = { "handed to Salt": review.handed, "without effect in Brine": review.withoutEffect };
   for (const [fate, options] of Object.entries(listed)) {
-    if (options.length > 0) report.line("ok", "config", `${fate}: ${options.map(({ option }) => option).join(", ")}`);
+    if (options.length > 0) print("ok", "config", `${fate}: ${options.map(({ option }) => option).join(", ")}`);
   }
 }
 
-/** These are made before root is given up. */
+/** The master makes missing folders before it gives up root. */
 function checkMissingFolders(config: Config): string {
   const missing = MASTER_FOLDERS.filter((option) => !existsSync(config.salt[option]));
   for (const option of missing) requireWritable(config, option, nearestFolder(config.salt[option]));
@@ -133,23 +117,18 @@ async function checkUser(config: Config): Promise<string> {
 }
 
 /** Gives the config as the master will see it, with the installed Salt's defaults. */
-function checkSalt(written: Config, report: CheckReport): Config {
-  try {
-    const salt = findSalt(written);
-    const config = followSalt(written, salt, { remember: false, warn: (text) => report.line("warn", "salt", text) });
-    requireSalt(config, salt);
-    report.line("ok", "salt", salt ? `${salt.version}, at ${salt.python}` : "none in use, and the config needs none");
-    return config;
-  } catch (error) {
-    report.failed("salt", error);
-    return written;
-  }
+function checkSalt(written: Config): Config {
+  const salt = findSalt(written);
+  const config = followSalt(written, salt, { remember: false, warn: (text) => print("warn", "salt", text) });
+  requireSalt(config, salt);
+  print("ok", "salt", salt ? `${salt.version}, at ${salt.python}` : "none in use, and the config needs none");
+  return config;
 }
 
-function checkMasterKeys(config: Config, report: CheckReport): string {
-  const { key_type, keysize } = config.salt;
+function checkMasterKeys(config: Config): string {
   const key = findMasterKey(config);
-  const { pki_dir, master_sign_pubkey, master_use_pubkey_signature, master_sign_key_name } = config.salt;
+  const { key_type, keysize, pki_dir, master_sign_pubkey, master_use_pubkey_signature, master_sign_key_name } =
+    config.salt;
   const signingKey = join(pki_dir, `${master_sign_key_name}.pem`);
   if (master_sign_pubkey && master_use_pubkey_signature) {
     const signature = join(pki_dir, config.salt.master_pubkey_signature);
@@ -158,32 +137,29 @@ function checkMasterKeys(config: Config, report: CheckReport): string {
     readOwnKey(config, signingKey, "signing_key_pass");
   }
   const dialect = saltDialect(config, findSalt(config));
-  const { signing, encryption, cipher, warnings } = new Algorithms(
-    config,
-    dialect,
-    key ?? newPrivateKey(key_type, keysize),
-  );
-  report.line("ok", "algorithms", `tried ${[...signing, ...encryption, cipher].join(", ")}`);
-  for (const warning of warnings) report.line("warn", "algorithms", warning);
+  const trialKey = key ?? newPrivateKey(key_type, keysize);
+  const { signing, encryption, cipher, warnings } = new Algorithms(config, dialect, trialKey);
+  print("ok", "algorithms", `tried ${[...signing, ...encryption, cipher].join(", ")}`);
+  for (const warning of warnings) print("warn", "algorithms", warning);
   if (!key) return `a new master key will be made in ${pki_dir}`;
   const bits = key.asymmetricKeyDetails?.modulusLength;
   return `the master's key is ${bits ? `RSA, of ${bits} bits` : key_type}`;
 }
 
-function checkFleet(config: Config, report: CheckReport): void {
+function checkFleet(config: Config): void {
   const folders = checkKeyFolders(config.salt);
   const accepted = folders.list("accepted");
   const broken = accepted.filter((id) => !parsePublicKey(folders.read("accepted", id) ?? ""));
-  report.line("ok", "minion keys", `${accepted.length} accepted, ${folders.list("pending").length} pending`);
+  print("ok", "minion keys", `${accepted.length} accepted, ${folders.list("pending").length} pending`);
   if (broken.length > 0) {
     const named = broken.slice(0, MAX_NAMED_KEYS).join(", ");
-    report.line("warn", "minion keys", `${broken.length} accepted but not a usable public key, such as: ${named}`);
+    print("warn", "minion keys", `${broken.length} accepted but not a usable public key, such as: ${named}`);
   }
   const { ok, fatal, detail } = judgeLimitForFleet(accepted.length);
-  report.line(ok ? "ok" : fatal ? "FAIL" : "warn", "descriptors", detail);
+  print(ok ? "ok" : fatal ? "FAIL" : "warn", "descriptors", detail);
 }
 
-/** Binds the port and lets go at once, so that the error explained is a real one. */
+/** Binds the port and closes it at once, so that a failure is explained from the real error. */
 async function checkPort(endpoint: Endpoint, running: RunningMaster | undefined): Promise<string> {
   requireUsablePort(endpoint);
   const address = hostAndPort(endpoint.host, endpoint.port);

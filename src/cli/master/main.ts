@@ -4,8 +4,8 @@ import { BrineError } from "../../util/errors.js";
 import { VERSION } from "../../util/version.js";
 import { visible } from "../../util/visible-text.js";
 import { loadResolvedConfig } from "../../workers/sdb.js";
+import { EXIT } from "../exit.js";
 
-const EXIT_USAGE = 64;
 const DEFAULT_WAIT_SECONDS = 60;
 const MAX_WAIT_SECONDS = 86_400;
 
@@ -26,7 +26,7 @@ export async function main(argv: string[]): Promise<void> {
     .addOption(new Option("-d, --daemon").hideHelp())
     .configureHelp({ showGlobalOptions: true })
     .showHelpAfterError("Run brine-master --help for usage.")
-    .exitOverride(({ exitCode }) => process.exit(exitCode && EXIT_USAGE));
+    .exitOverride(({ exitCode }) => process.exit(exitCode && EXIT.usage));
   for (const [, option] of OVERRIDES) program.addOption(option);
   const config = () => withOverrides(loadResolvedConfig(program.opts().configDir), program);
   const running = () => import("./running.js");
@@ -40,14 +40,12 @@ export async function main(argv: string[]): Promise<void> {
   });
   const command = (name: string, description: string) =>
     program.command(name).description(description).allowExcessArguments(false);
-  command("check", "check the config, keys, ports and limits, and start nothing").action(async () => {
-    process.exitCode = await (await import("./check.js")).check(config);
-  });
+  command("check", "check the config, keys, ports and limits, and start nothing").action(async () =>
+    (await import("./check.js")).check(config),
+  );
   command("status", "show the running master's state; exits 0 only if it is ready")
     .option("--json", "print JSON")
-    .action(async ({ json }) => {
-      process.exitCode = await (await running()).status(config(), json === true);
-    });
+    .action(async ({ json }) => (await running()).status(config(), json === true));
   command("wait", "wait until the master is ready")
     .option("-t, --timeout <seconds>", "when to give up", parseSeconds, DEFAULT_WAIT_SECONDS)
     .action(async ({ timeout }) => (await running()).waitUntilReady(config(), timeout));

@@ -10,10 +10,11 @@ const WAIT_POLL_MS = 100;
 const SHORTEST_ASK_MS = 1000;
 const PHASE_CHANGE_TIMEOUT_MS = 90_000;
 
+const indent = (line: string) => `  ${line}`;
+
 type Status = Record<string, unknown> & { ready: boolean; checks: Verdict["checks"] };
 
-/** Returns the exit code. */
-export async function status(config: Config, json: boolean): Promise<number> {
+export async function status(config: Config, json: boolean): Promise<void> {
   const report = await askMaster<Status>(config, "status");
   if (json) {
     console.log(visibleJson(JSON.stringify(report, null, 2)));
@@ -22,7 +23,7 @@ export async function status(config: Config, json: boolean): Promise<number> {
     const lines = [...outline(sections), "checks:", ...checkLines({ ok: report.ready, checks }).map(indent)];
     console.log(lines.map(visible).join("\n"));
   }
-  return report.ready ? 0 : 1;
+  process.exitCode = report.ready ? 0 : 1;
 }
 
 /** Any section as indented `name: value` lines, so that a part of the master need not know how it is shown. */
@@ -34,10 +35,6 @@ function outline(value: object): string[] {
     if (first === undefined) return [`${label} none`];
     return Array.isArray(value) ? [`- ${first}`, ...rest.map(indent)] : [label, ...[first, ...rest].map(indent)];
   });
-}
-
-function indent(line: string): string {
-  return `  ${line}`;
 }
 
 /** The master need not be running yet when this starts. */

@@ -3,23 +3,9 @@ import { numberOf, splitLines, stripEnd } from "../../python-compat/text.js";
 import type { Dict, Value } from "../../python-compat/value.js";
 import { formatNested } from "./nested.js";
 import { formatPretty } from "./pprint.js";
-import { fullBlock, NotStateData, required, terseLine, VALUE_COLUMN } from "./state-block.js";
-import { type StateTotals, summaryLines } from "./state-summary.js";
+import { fullBlock, NotStateData, required, type StateOptions, terseLine, VALUE_COLUMN } from "./state-block.js";
+import { StateTotals, summaryLines } from "./state-summary.js";
 import type { Color, Style } from "./style.js";
-
-/** Salt's `state_*` options. */
-export interface StateOptions {
-  /** `full`, `terse`, `mixed`, `changes` or `filter`, each also with `_id`. */
-  mode: string;
-  /** False hides states that succeeded without a change. */
-  verbose: boolean;
-  profile: boolean;
-  percentages: boolean;
-  tabular: boolean;
-  /** For `filter`: the results (`True`, `False`, `None`) to leave out, and those to show on one line. */
-  exclude: string[];
-  terse: string[];
-}
 
 const ORCHESTRATION_NAMES: Value[] = ["state.orch", "state.orchestrate", "state.sls"];
 const NO_RUN_ORDER =
@@ -91,10 +77,7 @@ class StateReport {
       text: [style.paint(color, `${host}:`), ...lines].join("\n"),
       changed,
     });
-    if (result instanceof Map) {
-      const { color, lines, changed } = this.#states(host, result, depth);
-      return under(color, lines, changed);
-    }
+    if (result instanceof Map) return under(...this.#states(host, result, depth));
     if (Array.isArray(result)) {
       const errors = result.map((error) => style.paint("lightRed", `----------\n    ${pyStr(error)}`));
       return under("lightRed", [`    ${style.paint("lightRed", "Data failed to compile:")}`, ...errors], false);
@@ -105,7 +88,7 @@ class StateReport {
     return under("cyan", lines, true);
   }
 
-  #states(host: string, states: Dict, depth: number): { color: Color; lines: string[]; changed: boolean } {
+  #states(host: string, states: Dict, depth: number): [color: Color, lines: string[], changed: boolean] {
     const [style, options] = [this.#style, this.#options];
     const lines: string[] = [];
     const ran: [string, Dict][] = [];
@@ -118,16 +101,7 @@ class StateReport {
     const runOrder = ([, fields]: [string, Dict]) => Number(numberOf(fields.get("__run_num__")) ?? 0);
     ran.sort((left, right) => runOrder(left) - runOrder(right));
 
-    const totals = {
-      succeeded: 0,
-      failed: 0,
-      pending: 0,
-      all: 0,
-      changed: 0,
-      warned: 0,
-      serialMs: 0,
-      longestParallelMs: 0,
-    };
+    const totals = new StateTotals();
     let hostColor: Color = "green";
     for (const [tag, fields] of ran) {
       const result = required(fields, "result");
@@ -148,11 +122,7 @@ class StateReport {
       lines.push(...fullBlock(state, changes.text, style, options.profile));
       if (fields.has("warnings")) totals.warned++;
     }
-    return {
-      color: hostColor,
-      lines: [...lines, ...summaryLines(host, totals, style, options)],
-      changed: totals.changed > 0,
-    };
+    return [hostColor, [...lines, ...summaryLines(host, totals, style, options)], totals.changed > 0];
   }
 
   #changes(fields: Dict, depth: number): Shown {

@@ -2,14 +2,7 @@ import { pyRepr } from "../../python-compat/builtins.js";
 import { numberOf, sortedEntries } from "../../python-compat/text.js";
 import type { Value } from "../../python-compat/value.js";
 
-const SPELLINGS = new Map([
-  ["None", "null"],
-  ["True", "true"],
-  ["False", "false"],
-  ["nan", "NaN"],
-  ["inf", "Infinity"],
-  ["-inf", "-Infinity"],
-]);
+const NOT_FINITE: Record<string, string> = { nan: "NaN", inf: "Infinity", "-inf": "-Infinity" };
 
 /** JSON allows DEL and the C1 controls unescaped, but a terminal obeys them. Escaped, they are the same data. */
 const quote = (text: string): string =>
@@ -17,8 +10,9 @@ const quote = (text: string): string =>
 
 function scalar(value: Value): string {
   if (typeof value === "string") return quote(value);
+  if (value === null || typeof value === "boolean") return String(value);
   const spelt = pyRepr(value);
-  return value === null || numberOf(value) !== undefined ? (SPELLINGS.get(spelt) ?? spelt) : quote(spelt);
+  return numberOf(value) === undefined ? quote(spelt) : (NOT_FINITE[spelt] ?? spelt);
 }
 
 function key(value: Value): string {

@@ -2,10 +2,11 @@ import { pyStr } from "../../python-compat/builtins.js";
 import { sortedEntries, splitLines, stripEnd } from "../../python-compat/text.js";
 import type { Value } from "../../python-compat/value.js";
 import { visible } from "../../util/visible-text.js";
-import { formatHighstate, type StateOptions } from "./highstate.js";
+import { formatHighstate } from "./highstate.js";
 import { formatJson } from "./json.js";
 import { formatNested } from "./nested.js";
 import { formatPretty } from "./pprint.js";
+import type { StateOptions } from "./state-block.js";
 import type { Color, Style } from "./style.js";
 import { formatYaml } from "./yaml.js";
 
@@ -31,14 +32,14 @@ const key: Outputter = (data, { style }) => {
   if (!(data instanceof Map)) return undefined;
   const lines: string[] = [];
   for (const [folder, keys] of sortedEntries(data) ?? []) {
-    const look = KEY_FOLDERS.get(folder);
-    if (look === undefined) return undefined;
-    lines.push(style.paint(look.headingColor, look.heading));
+    const section = KEY_FOLDERS.get(folder);
+    if (section === undefined) return undefined;
+    lines.push(style.paint(section.headingColor, section.heading));
     const details = Array.isArray(keys) ? new Map(keys.map((id) => [id, null])) : keys;
     if (!(details instanceof Map)) return undefined;
     for (const [id, detail] of sortedEntries(details) ?? []) {
       const name = visible(pyStr(id));
-      lines.push(style.paint(look.color, detail === null ? name : `${name}:  ${pyStr(detail)}`));
+      lines.push(style.paint(section.color, detail === null ? name : `${name}:  ${pyStr(detail)}`));
     }
   }
   return lines.join("\n");

@@ -12,7 +12,21 @@ export const VALUE_COLUMN = 14;
 const VALUE_MARGIN = " ".repeat(VALUE_COLUMN);
 const WARNING_WIDTH = 80 - VALUE_COLUMN;
 
-export interface StateResult {
+/** Salt's `state_*` options. */
+export interface StateOptions {
+  /** `full`, `terse`, `mixed`, `changes` or `filter`, each also with `_id`. */
+  mode: string;
+  /** False hides states that succeeded without a change. */
+  verbose: boolean;
+  profile: boolean;
+  percentages: boolean;
+  tabular: boolean;
+  /** For `filter`: the results (`True`, `False`, `None`) to leave out, and those to show on one line. */
+  exclude: string[];
+  terse: string[];
+}
+
+interface StateResult {
   module: string;
   id: string;
   name: string;
@@ -73,7 +87,7 @@ function verdictOf(fields: Dict): string {
   return pyTruthy(required(fields, "changes")) ? "Changed" : "Clean";
 }
 
-export function terseLine(state: StateResult, style: Style, options: { profile: boolean; tabular: boolean }): string {
+export function terseLine(state: StateResult, style: Style, options: StateOptions): string {
   const { fields, color } = state;
   const warnings = warningsOf(fields);
   const warning = warnings === undefined ? "" : style.paint("lightRed", `Warnings:\n${warnings}`);

@@ -1,16 +1,17 @@
+import type { StateOptions } from "./state-block.js";
 import type { Style } from "./style.js";
 
-export interface StateTotals {
-  succeeded: number;
-  failed: number;
+export class StateTotals {
+  succeeded = 0;
+  failed = 0;
   /** Would change, in a run with `test=True`. */
-  pending: number;
+  pending = 0;
   /** Every state, also one whose result is none of the three. */
-  all: number;
-  changed: number;
-  warned: number;
-  serialMs: number;
-  longestParallelMs: number;
+  all = 0;
+  changed = 0;
+  warned = 0;
+  serialMs = 0;
+  longestParallelMs = 0;
 }
 
 /** As Python formats a float: an exact half goes to the even digit, where `toFixed` goes up. */
@@ -20,12 +21,7 @@ function fixed(value: number, digits: number): string {
   return isExactHalf && Number(cut.at(-1)) % 2 === 0 ? cut : value.toFixed(digits);
 }
 
-export function summaryLines(
-  host: string,
-  totals: StateTotals,
-  style: Style,
-  options: { profile: boolean; percentages: boolean },
-): string[] {
+export function summaryLines(host: string, totals: StateTotals, style: Style, options: StateOptions): string[] {
   const { failed, pending, changed, warned, all } = totals;
   const widest = Math.max(totals.succeeded, failed, pending, warned);
   const width = "Succeeded: ".length + (all === 0 ? 0 : String(widest).length);

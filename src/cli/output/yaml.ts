@@ -4,14 +4,9 @@ import { Ext, type Value } from "../../python-compat/value.js";
 import { hasLineBreak, type ScalarPlace, writeDate, writeDoubleQuoted, writeText, YamlPage } from "./yaml-scalar.js";
 
 const MAX_SIMPLE_KEY_BYTES = 128;
-const SPELLINGS = new Map([
-  ["None", "null"],
-  ["True", "true"],
-  ["False", "false"],
-  ["nan", ".nan"],
-  ["inf", ".inf"],
-  ["-inf", "-.inf"],
-]);
+
+/** YAML 1.1 puts a dot before `nan` and `inf`, and reads an exponent as a float only after a decimal point. */
+const yamlNumber = (text: string) => text.replace(/nan|inf/, ".$&").replace(/^(-?\d+)e/, "$1.0e");
 
 function isSimpleKey(key: Value): boolean {
   if (typeof key !== "string") return !Buffer.isBuffer(key);
@@ -43,11 +38,8 @@ export function formatYaml(data: Value, indent = 2): string {
     if (typeof value === "string") writeText(page, value, place);
     else if (Buffer.isBuffer(value)) writeBytes(value, place);
     else if (value instanceof Ext) writeDate(page, pyStr(value), place);
-    else {
-      const spelt = pyStr(value);
-      // YAML 1.1 reads an exponent as a float only after a decimal point.
-      page.token(SPELLINGS.get(spelt) ?? spelt.replace(/^(-?\d+)e/, "$1.0e"));
-    }
+    else if (value === null || typeof value === "boolean") page.token(String(value));
+    else page.token(yamlNumber(pyStr(value)));
   }
 
   function writeFlow(value: Value, column: number, isKey = false): void {

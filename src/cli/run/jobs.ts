@@ -6,12 +6,12 @@ import { pyEquals, pyStr, pyTruthy } from "../../python-compat/builtins.js";
 import { globMatches } from "../../python-compat/glob.js";
 import { type Dict, dict, isDict, type Value } from "../../python-compat/value.js";
 import { usageError, warn } from "../exit.js";
-import { reportSilence } from "../silence.js";
+import { abbreviated, reportSilence } from "../silence.js";
 import { needsSaltRun, type Runner, type RunnerArguments, type RunnerContext } from "./runner.js";
 
 type Names = RunnerContext["names"];
 
-const MAX_NAMED = 10;
+const JOB_FILTERS = ["search_metadata", "search_function", "search_target", "start_time", "end_time"];
 const MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(" ");
 const JID_TIME = /^(\d{4})(\d\d)(\d\d)(\d\d)(\d\d)(\d\d)(\d{6})(?:_.+)?$/;
 
@@ -52,18 +52,15 @@ function readJob(cache: JobCacheReader, jid: string) {
   const isUnknown = !load && returns.size === 0;
   if (isUnknown) warn(`the job cache holds no job ${jid}`);
   const silent = textsIn(load?.get("Minions")).filter((id) => !returns.has(id));
-  const rest = silent.length > MAX_NAMED ? ` and ${silent.length - MAX_NAMED} more` : "";
-  if (silent.length > 0)
-    warn(`the job cache holds no return so far from ${silent.slice(0, MAX_NAMED).join(", ")}${rest}`);
+  if (silent.length > 0) warn(`the job cache holds no return so far from ${abbreviated(silent)}`);
   return { load, returns, silent, incomplete: isUnknown || silent.length > 0 };
 }
 
 /** Jids count in UTC, so a time without a zone does too. */
 function parseTime(text: string): number {
   const dated = /^\d\d?:\d\d/.test(text) ? `${new Date().toISOString().slice(0, 10)} ${text}` : text;
-  const ms = Date.parse(
-    /:\d\d(\.\d+)? ?(Z|UTC|[+-]\d\d:?\d\d)$/.test(dated) ? dated : `${dated.replace(/(\d)T/, "$1 ")} UTC`,
-  );
+  const hasZone = /:\d\d(\.\d+)? ?(Z|UTC|[+-]\d\d:?\d\d)$/.test(dated);
+  const ms = Date.parse(hasZone ? dated : `${dated.replace(/(\d)T/, "$1 ")} UTC`);
   if (Number.isNaN(ms)) throw usageError(`'${text}' is not a time like 2026-01-31 14:00`);
   return ms;
 }
@@ -93,87 +90,68 @@ function jobFilter(args: RunnerArguments): (jid: string, load: Dict) => boolean 
   };
 }
 
-const lookupJid: Runner = {
-  help: "what the minions returned for a job",
-  parameters: ["jid", "ext_source", "returned", "missing"],
-  async run(args, { config, names }) {
-    const { returns, silent, incomplete } = readJob(openCache(config, args), args.requiredText("jid"));
-    const data = new Map<string, Value>();
-    if (args.flag("returned", true)) for (const [id, record] of returns) data.set(id, record.get("return") ?? null);
-    if (args.flag("missing")) for (const id of silent) data.set(id, "Minion did not return");
-    const outputter = [...returns.values()][0]?.get("out");
-    return { data: names.byName(data), outputter: typeof outputter === "string" ? outputter : undefined, incomplete };
+export const JOB_RUNNERS: Record<string, Runner> = {
+  "jobs.lookup_jid": {
+    help: "what the minions returned for a job",
+    parameters: ["jid", "ext_source", "returned", "missing"],
+    async run(args, { config, names }) {
+      const { returns, silent, incomplete } = readJob(openCache(config, args), args.requiredText("jid"));
+      const data = new Map<string, Value>();
+      if (args.flag("returned", true)) for (const [id, record] of returns) data.set(id, record.get("return") ?? null);
+      if (args.flag("missing")) for (const id of silent) data.set(id, "Minion did not return");
+      const outputter = [...returns.values()][0]?.get("out");
+      return { data: names.byName(data), outputter: typeof outputter === "string" ? outputter : undefined, incomplete };
+    },
   },
-};
-
-const listJob: Runner = {
-  help: "a job's request and returns",
-  parameters: ["jid", "ext_source"],
-  async run(args, { config, names }) {
-    const [cache, jid] = [openCache(config, args), args.requiredText("jid")];
-    const { load, returns, incomplete } = readJob(cache, jid);
-    const job = load ? describeJob(load, names) : dict({ Error: "Cannot contact returner or no job with this jid" });
-    const outcome = dict({ StartTime: startTime(jid), Result: names.byName(returns), EndTime: cache.endTime(jid) });
-    return { data: new Map([["jid", jid], ...job, ...outcome]), incomplete };
+  "jobs.list_job": {
+    help: "a job's request and returns",
+    parameters: ["jid", "ext_source"],
+    async run(args, { config, names }) {
+      const [cache, jid] = [openCache(config, args), args.requiredText("jid")];
+      const { load, returns, incomplete } = readJob(cache, jid);
+      const job = load ? describeJob(load, names) : dict({ Error: "Cannot contact returner or no job with this jid" });
+      const outcome = dict({ StartTime: startTime(jid), Result: names.byName(returns), EndTime: cache.endTime(jid) });
+      return { data: new Map([["jid", jid], ...job, ...outcome]), incomplete };
+    },
   },
-};
-
-const listJobs: Runner = {
-  help: "the jobs in the cache",
-  parameters: [
-    "ext_source",
-    "outputter",
-    "search_metadata",
-    "search_function",
-    "search_target",
-    "start_time",
-    "end_time",
-  ],
-  async run(args, { config, names }) {
-    const cache = openCache(config, args);
-    const isWanted = jobFilter(args);
-    const data: Dict = new Map();
-    for (const { jid, load } of cache.list()) {
-      if (!isWanted(jid, load)) continue;
-      const endTime = config.salt.job_cache_store_endtime ? cache.endTime(jid) : undefined;
-      data.set(jid, new Map([...describeJob(load, names), ...dict({ StartTime: startTime(jid), EndTime: endTime })]));
-    }
-    return { data, outputter: args.text("outputter") };
-  },
-};
-
-const active: Runner = {
-  help: "the jobs that minions are running now",
-  parameters: [],
-  async run(_args, { config, timeoutSeconds, openSession, names }) {
-    const session = await openSession();
-    const jobs = new Map<string, { load: Dict; running: Dict[] }>();
-    const survey = await session.run({ tgt: "*", tgtType: "glob", fun: "saltutil.running", timeoutSeconds });
-    for await (const { id, value } of survey) {
-      for (const load of Array.isArray(value) ? value.filter(isDict) : []) {
-        const jid = pyStr(load.get("jid") ?? "");
-        const job = jobs.get(jid) ?? { load, running: [] };
-        job.running.push(names.byName([[id, load.get("pid") ?? null]]));
-        jobs.set(jid, job);
+  "jobs.list_jobs": {
+    help: "the jobs in the cache",
+    parameters: ["ext_source", "outputter", ...JOB_FILTERS],
+    async run(args, { config, names }) {
+      const cache = openCache(config, args);
+      const isWanted = jobFilter(args);
+      const data: Dict = new Map();
+      for (const { jid, load } of cache.list()) {
+        if (!isWanted(jid, load)) continue;
+        const endTime = config.salt.job_cache_store_endtime ? cache.endTime(jid) : undefined;
+        data.set(jid, new Map([...describeJob(load, names), ...dict({ StartTime: startTime(jid), EndTime: endTime })]));
       }
-    }
-    const cache = new JobCacheReader(config);
-    const data: Dict = new Map();
-    for (const [jid, { load, running }] of jobs) {
-      const progress = dict({
-        StartTime: startTime(jid),
-        Running: running,
-        Returned: [...cache.returns(jid).keys()].map(names.name),
-      });
-      data.set(jid, new Map([...describeJob(load, names), ...progress]));
-    }
-    return { data, incomplete: await reportSilence(config, survey) };
+      return { data, outputter: args.text("outputter") };
+    },
   },
-};
-
-export const JOB_RUNNERS = {
-  "jobs.lookup_jid": lookupJid,
-  "jobs.list_job": listJob,
-  "jobs.list_jobs": listJobs,
-  "jobs.active": active,
+  "jobs.active": {
+    help: "the jobs that minions are running now",
+    parameters: [],
+    async run(_args, { config, timeoutSeconds, openSession, names }) {
+      const session = await openSession();
+      const jobs = new Map<string, { load: Dict; running: Dict[] }>();
+      const survey = await session.run({ tgt: "*", tgtType: "glob", fun: "saltutil.running", timeoutSeconds });
+      for await (const { id, value } of survey) {
+        for (const load of Array.isArray(value) ? value.filter(isDict) : []) {
+          const jid = pyStr(load.get("jid") ?? "");
+          const job = jobs.get(jid) ?? { load, running: [] };
+          job.running.push(names.byName([[id, load.get("pid") ?? null]]));
+          jobs.set(jid, job);
+        }
+      }
+      const cache = new JobCacheReader(config);
+      const data: Dict = new Map();
+      for (const [jid, { load, running }] of jobs) {
+        const returned = [...cache.returns(jid).keys()].map(names.name);
+        const progress = dict({ StartTime: startTime(jid), Running: running, Returned: returned });
+        data.set(jid, new Map([...describeJob(load, names), ...progress]));
+      }
+      return { data, incomplete: await reportSilence(config, survey) };
+    },
+  },
 };

@@ -28,9 +28,9 @@ export const BRINE_RUN = {
   ],
   options: {
     Running: {
-      timeout: { flags: "-t, --timeout <seconds>", help: "for runners that ask the minions (default: 5)" },
-      doc: { flags: "-d, --doc", help: "describe the runners and their arguments", aliases: ["--documentation"] },
-      quiet: { flags: "--quiet", help: "print no result" },
+      timeout: ["-t, --timeout <seconds>", "for runners that ask the minions (default: 5)"],
+      doc: ["-d, --doc", "describe the runners and their arguments", "--documentation"],
+      quiet: ["--quiet", "print no result"],
       ...ARGUMENT_OPTIONS,
     },
     Output: OUTPUT_OPTIONS,

@@ -1,7 +1,6 @@
 // The `manage.*` runners: which minions are there.
 import type { Job } from "../../client/job.js";
 import type { Target } from "../../client/target.js";
-import { diagnoseTarget } from "../../client/why.js";
 import { askMaster } from "../../control/client.js";
 import { worstRetcode } from "../../jobs/retcode.js";
 import { pyStr } from "../../python-compat/builtins.js";
@@ -11,7 +10,7 @@ import { BrineError } from "../../util/errors.js";
 import { VERSION } from "../../util/version.js";
 import { findSalt } from "../../workers/find-salt.js";
 import { EXIT, Exit, warn } from "../exit.js";
-import { askWhy, printReasons, reportSyndics } from "../silence.js";
+import { askWhy, diagnoseTarget, printReasons, reportSyndics } from "../silence.js";
 import { idsIn } from "../target-options.js";
 import type { Runner, RunnerArguments, RunnerContext } from "./runner.js";
 
@@ -24,7 +23,7 @@ function targetOf(args: RunnerArguments): Target {
   return { tgt: tgtType === "list" ? idsIn(pyStr(tgt)) : pyStr(tgt), tgtType };
 }
 
-/** Else every minion would count as down, and `removekeys` would delete the fleet. */
+/** Without this check an undelivered ping makes every minion count as down, and `removekeys` would delete the fleet. */
 function requireDelivered({ undelivered, interrupted, silent }: Job): void {
   const why = undelivered?.detail ?? (interrupted ? "it went away meanwhile" : undefined);
   if (why === undefined || silent.length === 0) return;
@@ -51,83 +50,15 @@ async function ping(args: RunnerArguments, context: RunnerContext) {
   if (up.length + job.silent.length === 0) warn("no minions matched the target");
   const named = (ids: string[]) => ids.sort(compareText).map(context.names.name);
   const keyed = new Set(job.minions);
-  return {
-    up: named(up),
-    down: named(down),
-    removable: down.filter((id) => keyed.has(id)),
-    incomplete: reportSyndics(job) || unknown.length > 0,
-  };
+  const removable = down.filter((id) => keyed.has(id));
+  return { up: named(up), down: named(down), removable, incomplete: reportSyndics(job) || unknown.length > 0 };
 }
-
-const down: Runner = {
-  help: "the minions that do not answer a ping; removekeys=True deletes their keys",
-  parameters: ["removekeys", ...PING_PARAMETERS],
-  async run(args, context) {
-    const removesKeys = args.strictFlag("removekeys");
-    const { down, removable, incomplete } = await ping(args, context);
-    if (removesKeys) {
-      const { changeKeys } = await import("../key/changes.js");
-      await changeKeys(context.config, "delete", [["accepted", removable]]);
-    }
-    return { data: down, incomplete };
-  },
-};
-
-const present: Runner = {
-  help: "the minions that are connected now, with no job sent",
-  parameters: ["subset", "show_ip"],
-  async run(args, { config, names }) {
-    const subset = args.texts("subset");
-    const wanted = new Set(subset);
-    const connected = (await askMaster<[id: string, address: string][]>(config, "present"))
-      .filter(([id]) => !subset || wanted.has(id))
-      .sort(([left], [right]) => compareText(left, right));
-    return { data: args.flag("show_ip") ? names.byName(connected) : connected.map(([id]) => names.name(id)) };
-  },
-};
-
-const why: Runner = {
-  help: "what the master knows about each minion's key and connections, with no job sent",
-  parameters: ["tgt", "tgt_type"],
-  async run(args, { config, names }) {
-    const diagnoses = await diagnoseTarget(config, targetOf(args));
-    if (diagnoses.length === 0) throw new Exit(EXIT.noReturn, "No minion or key matches the target.");
-    return { data: names.byName(diagnoses.map(({ id, reason, detail }) => [id, dict({ reason, detail })])) };
-  },
-};
 
 /** By release, and then by its patch number. */
 const compareVersions = (left: string, right: string) => left.localeCompare(right, "en", { numeric: true });
 
-const versions: Runner = {
-  help: "the minions' Salt versions, against the Salt on this host or else the newest of them",
-  parameters: [],
-  async run(_args, { config, timeoutSeconds, openSession, names }) {
-    const job = await (await openSession()).run({ tgt: "*", tgtType: "glob", fun: "test.version", timeoutSeconds });
-    const found = new Map<string, string | false>();
-    for await (const result of job) found.set(result.id, worstRetcode(result) === 0 && pyStr(result.value));
-    requireDelivered(job);
-    for (const id of job.silent) found.set(id, false);
-    const installed = findSalt(config)?.version;
-    const standard =
-      installed ??
-      [...found.values()]
-        .filter((version) => version !== false)
-        .sort(compareVersions)
-        .at(-1) ??
-      "";
-    const groups = new Map<string, Dict>();
-    for (const [id, version] of [...found].sort(([left], [right]) => compareText(left, right))) {
-      const order = version === false ? undefined : compareVersions(version, standard);
-      const online =
-        order === 0 ? "Up to date" : Number(order) < 0 ? "Minion requires update" : "Minion newer than master";
-      const label = order === undefined ? "Minion offline" : online;
-      groups.set(label, (groups.get(label) ?? new Map()).set(names.name(id), version));
-    }
-    const data = (new Map(groups) as Dict).set("Master", installed ?? `Brine ${VERSION}`);
-    return { data, incomplete: reportSyndics(job) };
-  },
-};
+const versionLabel = (order: number) =>
+  order === 0 ? "Up to date" : order < 0 ? "Minion requires update" : "Minion newer than master";
 
 export const MANAGE_RUNNERS: Record<string, Runner> = {
   "manage.up": {
@@ -135,14 +66,65 @@ export const MANAGE_RUNNERS: Record<string, Runner> = {
     parameters: PING_PARAMETERS,
     run: (args, context) => ping(args, context).then(({ up, incomplete }) => ({ data: up, incomplete })),
   },
-  "manage.down": down,
+  "manage.down": {
+    help: "the minions that do not answer a ping; removekeys=True deletes their keys",
+    parameters: ["removekeys", ...PING_PARAMETERS],
+    async run(args, context) {
+      const removesKeys = args.strictFlag("removekeys");
+      const { down, removable, incomplete } = await ping(args, context);
+      if (removesKeys) {
+        const { changeKeys } = await import("../key/changes.js");
+        await changeKeys(context.config, "delete", [["accepted", removable]]);
+      }
+      return { data: down, incomplete };
+    },
+  },
   "manage.status": {
     help: "both lists",
     parameters: ["output", ...PING_PARAMETERS],
     run: (args, context) =>
       ping(args, context).then(({ up, down, incomplete }) => ({ data: dict({ up, down }), incomplete })),
   },
-  "manage.present": present,
-  "manage.versions": versions,
-  "manage.why": why,
+  "manage.present": {
+    help: "the minions that are connected now, with no job sent",
+    parameters: ["subset", "show_ip"],
+    async run(args, { config, names }) {
+      const subset = args.texts("subset");
+      const wanted = new Set(subset);
+      const connected = (await askMaster<[id: string, address: string][]>(config, "present"))
+        .filter(([id]) => !subset || wanted.has(id))
+        .sort(([left], [right]) => compareText(left, right));
+      return { data: args.flag("show_ip") ? names.byName(connected) : connected.map(([id]) => names.name(id)) };
+    },
+  },
+  "manage.versions": {
+    help: "the minions' Salt versions, against the Salt on this host or else the newest of them",
+    parameters: [],
+    async run(_args, { config, timeoutSeconds, openSession, names }) {
+      const job = await (await openSession()).run({ tgt: "*", tgtType: "glob", fun: "test.version", timeoutSeconds });
+      const found = new Map<string, string | false>();
+      for await (const result of job) found.set(result.id, worstRetcode(result) === 0 && pyStr(result.value));
+      requireDelivered(job);
+      for (const id of job.silent) found.set(id, false);
+      const installed = findSalt(config)?.version;
+      const reported = [...found.values()].filter((version) => version !== false);
+      const standard = installed ?? reported.sort(compareVersions).at(-1) ?? "";
+      const groups = new Map<string, Dict>();
+      for (const [id, version] of [...found].sort(([left], [right]) => compareText(left, right))) {
+        const label = version === false ? "Minion offline" : versionLabel(compareVersions(version, standard));
+        groups.set(label, (groups.get(label) ?? new Map()).set(names.name(id), version));
+      }
+      const data = (new Map(groups) as Dict).set("Master", installed ?? `Brine ${VERSION}`);
+      return { data, incomplete: reportSyndics(job) };
+    },
+  },
+  "manage.why": {
+    help: "what the master knows about each minion's key and connections, with no job sent",
+    parameters: ["tgt", "tgt_type"],
+    async run(args, { config, names }) {
+      const diagnoses = await diagnoseTarget(config, targetOf(args));
+      if (diagnoses.length === 0) throw new Exit(EXIT.noReturn, "No minion or key matches the target.");
+      return { data: names.byName(diagnoses.map(({ id, reason, detail }) => [id, dict({ reason, detail })])) };
+    },
+  },
 };

@@ -4,6 +4,7 @@ import { pyStr, pyTruthy } from "../../python-compat/builtins.js";
 import { numberOf } from "../../python-compat/text.js";
 import type { Dict, Value } from "../../python-compat/value.js";
 import { BrineError } from "../../util/errors.js";
+import { splitAtCommas } from "../arguments.js";
 import { usageError } from "../exit.js";
 import type { Printer } from "../printer.js";
 
@@ -16,7 +17,7 @@ export interface RunnerContext {
   names: Pick<Printer, "name" | "byName">;
 }
 
-export interface RunnerResult {
+interface RunnerResult {
   data: Value;
   outputter?: string;
   /** Answers are missing from it, as standard error has said, so the command fails. */
@@ -71,11 +72,8 @@ export class RunnerArguments {
   texts(name: string): string[] | undefined {
     const value = this.value(name);
     if (value === undefined) return undefined;
-    return Array.isArray(value)
-      ? value.map(pyStr)
-      : pyStr(value)
-          .split(",")
-          .map((text) => text.trim());
+    if (Array.isArray(value)) return value.map(pyStr);
+    return splitAtCommas(pyStr(value));
   }
 
   flag(name: string, byDefault = false): boolean {

@@ -1,6 +1,7 @@
 import { BusListener } from "../../client/bus.js";
 import { reachMaster } from "../../client/reach.js";
 import { globOrRegexMatches } from "../../python-compat/regex.js";
+import { Condition } from "../../util/condition.js";
 import { visible } from "../../util/visible-text.js";
 import { unpack } from "../../wire/codec.js";
 import { EXIT, Exit, warn } from "../exit.js";
@@ -14,20 +15,18 @@ export const stateEvent: Runner = {
   parameters: ["tagmatch", "count", "quiet", "sock_dir", "pretty", "node"],
   async run(args, context) {
     if ((args.text("node") ?? "master") !== "master") throw needsSaltRun("listening to a minion's bus", "state.event");
-    const config = {
-      ...context.config,
-      salt: { ...context.config.salt, sock_dir: args.text("sock_dir") ?? context.config.salt.sock_dir },
-    };
+    const { salt } = context.config;
+    const config = { ...context.config, salt: { ...salt, sock_dir: args.text("sock_dir") ?? salt.sock_dir } };
     const pattern = args.text("tagmatch") ?? "*";
     const layout = args.flag("pretty") ? { indent: 4, sortKeys: true } : {};
     let remaining = args.number("count") ?? -1;
-    let end: (failure?: Exit) => void = () => {};
-    const ended = new Promise<Exit | undefined>((resolve) => {
-      end = (failure) => {
-        bus.close();
-        resolve(failure);
-      };
-    });
+    let outcome: Exit | "done" | undefined;
+    const changed = new Condition();
+    const end = (failure?: Exit): void => {
+      bus.close();
+      outcome ??= failure ?? "done";
+      changed.notify();
+    };
     const bus = new BusListener(config, {
       onEvent({ tag, data }) {
         if (!globOrRegexMatches(pattern, tag)) return;
@@ -42,8 +41,8 @@ export const stateEvent: Runner = {
     });
     process.stdout.once("error", () => end());
     await reachMaster(config, () => bus.open(), warn);
-    const failure = await ended;
-    if (failure) throw failure;
+    await changed.until(() => outcome !== undefined);
+    if (outcome !== "done") throw outcome;
     return undefined;
   },
 };

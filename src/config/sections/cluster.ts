@@ -1,6 +1,5 @@
-import { count, optional, type Setting, seconds, text, texts } from "../setting.js";
+import { count, MIB, optional, type Setting, seconds, text, texts } from "../setting.js";
 
-const MIB = 1024 * 1024;
 const SERVER = /^(?:(?:nats|tls):\/\/)?(?:[\w.-]+|\[[\da-f:.]+\])(?::\d{1,5})?$/i;
 
 const servers: Setting<readonly string[]> = {

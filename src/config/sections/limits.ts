@@ -1,6 +1,4 @@
-import { count, seconds } from "../setting.js";
-
-const MIB = 1024 * 1024;
+import { count, MIB, seconds } from "../setting.js";
 
 /** Every limit is set well above real use; docs/limits.md says what happens past each. */
 export const limitSettings = {
