@@ -45,7 +45,7 @@ function settingRows(section, prefix, source) {
     const { fallback } = entry;
     const byDefault =
       fallback === null ? "not set" : code(typeof fallback === "string" ? fallback : JSON.stringify(fallback));
-    return [[code(prefix + name), byDefault, comment.replace(/\s*\n\s*\*?/g, " ").trim()]];
+    return [[code(prefix + name), byDefault, comment.replace(/\s*\n\s*\*?\s*/g, " ").trim()]];
   });
 }
 
