@@ -1,3 +1,6 @@
+/** Node fires a longer timer at once. */
+const MAX_TIMER_MS = 2 ** 31 - 1;
+
 /** Lets any number of callers wait until a condition holds. Whoever changes its inputs calls `notify`. */
 export class Condition {
   readonly #waiting = new Set<() => void>();
@@ -26,7 +29,8 @@ export class Condition {
         if (condition()) finish(true);
         else if (this.#ended?.aborted) finish(false);
       };
-      const timer = timeoutMs === undefined ? undefined : setTimeout(() => finish(condition()), timeoutMs);
+      const timer =
+        timeoutMs === undefined ? undefined : setTimeout(() => finish(condition()), Math.min(timeoutMs, MAX_TIMER_MS));
       this.#waiting.add(check);
     });
   }
