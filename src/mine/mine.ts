@@ -1,11 +1,11 @@
 import type { Permissions } from "../acl/permissions.js";
-import { MAX_MINION_DATA_BYTES, type MinionDataCache } from "../minion-data/cache.js";
+import type { MinionDataCache } from "../minion-data/cache.js";
 import { decodeBounded } from "../minion-data/document.js";
 import type { Runtime } from "../observability/runtime.js";
 import { MatchError } from "../python-compat/match-error.js";
 import type { Value } from "../python-compat/value.js";
 import type { Targets } from "../targeting/targets.js";
-import { type Packable, pack, Raw } from "../wire/codec.js";
+import { type Packable, Raw } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
 
 const MAX_FUNCTIONS_PER_REQUEST = 1000;
@@ -22,41 +22,12 @@ export interface MineParts extends Pick<Runtime, "config" | "refusals"> {
   permissions: Permissions;
 }
 
-/** The data that minions share with each other. Values pass through as the msgpack that their minion sent. */
+/** Reads the data that minions share with each other. Values pass through as the msgpack that their minion sent. */
 export class Mine {
   readonly #parts: MineParts;
 
   constructor(parts: MineParts) {
     this.#parts = parts;
-  }
-
-  get #isOn(): boolean {
-    return this.#parts.config.salt.minion_data_cache || this.#parts.config.salt.enforce_mine_cache;
-  }
-
-  /** False if the mine would outgrow its limit, and so stays as it was. */
-  update(id: string, functions: Fields, { replace }: { replace: boolean }): boolean {
-    if (!this.#isOn) return true;
-    const kept = replace ? undefined : this.#functionsOf(id);
-    const mine = pack(new Map([...textEntries(kept), ...textEntries(functions)]));
-    if (mine.length > MAX_MINION_DATA_BYTES) return false;
-    this.#parts.data.storeMine(id, mine);
-    return true;
-  }
-
-  delete(id: string, fun: string): void {
-    const functions = this.#isOn ? this.#functionsOf(id) : undefined;
-    if (!functions?.has(fun)) return;
-    functions.delete(fun);
-    this.#parts.data.storeMine(id, pack(functions.toMap()));
-  }
-
-  /** Whether there was a mine to remove, or none is kept at all. */
-  flush(id: string): boolean {
-    if (!this.#isOn) return true;
-    if (!this.#parts.data.mine(id)) return false;
-    this.#parts.data.storeMine(id, undefined);
-    return true;
   }
 
   /** `{minion: value}` for one function, and `{function: {minion: value}}` for a list or several with commas. */
@@ -87,11 +58,6 @@ export class Mine {
     // An empty answer would tell the caller that nobody matches.
     if (error.code === "MINION_DATA_UNREADABLE") throw error;
     this.#parts.refusals.target(error, "a mine target", { id });
-  }
-
-  #functionsOf(id: string): Fields | undefined {
-    const bytes = this.#parts.data.mine(id);
-    return bytes && Fields.parse(bytes);
   }
 
   /** Once `mine_get` is set, even to nothing, it lists all that may be read. */
@@ -133,8 +99,4 @@ export class Mine {
       return verdicts.get(rule) ? wrapper.raw("__data__") : undefined;
     };
   }
-}
-
-function textEntries(fields: Fields | undefined): [Packable, Packable][] {
-  return [...(fields?.toMap() ?? [])].filter(([name]) => typeof name === "string");
 }
