@@ -4,7 +4,7 @@ import t from "tap";
 import { eventually } from "../support/index.js";
 import { connectRaw, faultRecord, GREETING, MIB, SENT, startRig, subscribeDeaf, subscription } from "./rig.js";
 
-const slowOf = (publisher) => publisher.subscribers().filter(({ slow }) => slow);
+const slowOf = (publisher) => publisher.roster.subscribers.filter(({ slow }) => slow);
 
 t.test("a subscriber that never reads delays no other, and its drops are counted exactly", async (t) => {
   const { site, publisher, send, subscribe, faults } = await startRig(t, { pub_hwm: 100, zmq_heartbeat_ivl: 0 });

@@ -80,7 +80,9 @@ t.test("a fleet with one minion in bad hands", async (t) => {
     for (const cmd of ["_pillar", "_return"]) {
       t.equal(await sendOnce(evil2, { cmd, id: "db1", tok: undefined, grains: {}, jid: JID, return: 1 }), BAD_LOAD);
     }
-    await t.rejects((await site.createSimulated("db1", { protocol: 2 })).session.signIn(), /bad load/);
+    // Writing its key again would empty the file for a moment, which the master may take for another key.
+    const downgraded = await site.createSimulated("db1", { protocol: 2, accept: false });
+    await t.rejects(downgraded.session.signIn(), /bad load/);
     t.equal(await site.metric("brine_refused_requests_total", { reason: "protocol-downgrade" }), 3);
     t.strictSame(await evil2.ask({ cmd: "_file_list", saltenv: "base" }), ["motd"], "others may go on using it");
   });
@@ -274,6 +276,8 @@ t.test("a fleet with one minion in bad hands", async (t) => {
 
   await t.test("protocol 2 stays refused for such an id after a crash", async (t) => {
     await site.restartBrine({ signal: "SIGKILL" });
-    await t.rejects((await site.createSimulated("db1", { protocol: 2 })).session.signIn(), /bad load/);
+    // Writing its key again would empty the file for a moment, which the master may take for another key.
+    const downgraded = await site.createSimulated("db1", { protocol: 2, accept: false });
+    await t.rejects(downgraded.session.signIn(), /bad load/);
   });
 });
