@@ -1,4 +1,4 @@
-import { inspect } from "../../os/process-activity.js";
+import { inspect } from "../../os/proc.js";
 import { socketsOnPort } from "../../os/socket-table.js";
 import type { DaemonProcess } from "./daemon-process.js";
 import type { Watchdog } from "./watchdog.js";

@@ -1,4 +1,4 @@
-import { inspect } from "../../os/process-activity.js";
+import { inspect } from "../../os/proc.js";
 import { Fault } from "./fault.js";
 
 /** libzmq's buffers and queue blocks for one connection, which the allocator keeps after it has closed. */

@@ -1,4 +1,4 @@
-import { type Inspection, inspect } from "../../os/process-activity.js";
+import { type Inspection, inspect } from "../../os/proc.js";
 import { Fault, type FaultKind } from "./fault.js";
 
 /** A daemon that uses more of a core than this is working, not stuck. */
