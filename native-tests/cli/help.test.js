@@ -32,3 +32,10 @@ t.test("bash completes options, their values, minions and runners", async (t) =>
   t.equal(await complete("brine", "-t", "5", "web1", "test.p"), "test.ping");
   t.equal(await complete("brine-run", "jobs.lo"), "jobs.lookup_jid");
 });
+
+t.test("brine starts without the master's libraries", async (t) => {
+  const [node, script] = brineProgram("brine");
+  const { stderr } = await run(node, [script, "--version"], { env: { NODE_DEBUG: "esm,module" } });
+  t.ok(stderr.includes("dist/client/job.js") && stderr.includes("commander"), "the debug output names what is loaded");
+  t.equal(stderr.match(/node_modules\/(?:prom-client|pino|@nats-io|lru-cache)/)?.[0], undefined);
+});
