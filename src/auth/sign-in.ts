@@ -15,7 +15,7 @@ import { admit, type Outcome } from "./admission.js";
 import type { Agreement, Algorithms } from "./algorithms.js";
 import { Autosign } from "./autosign.js";
 import type { DecryptionFailures } from "./decryption-failures.js";
-import { KeyHandover, UnfitMinion } from "./key-handover.js";
+import { KeyHandover, UnfitMinion } from "./key-delivery.js";
 import type { KnownMinions } from "./known-minions.js";
 import type { Secrets } from "./secrets.js";
 import { SignInQueue } from "./sign-in-queue.js";

@@ -5,7 +5,7 @@ import type { Condition } from "../util/condition.js";
 import { BrineError } from "../util/errors.js";
 import type { Leadership } from "../util/leadership.js";
 import type { JobHolds } from "./membership/job-holds.js";
-import type { Membership } from "./membership.js";
+import type { Membership } from "./session.js";
 
 const AGREE_MS = 3000;
 const FINISH_REQUESTS_MS = 10_000;

@@ -1,6 +1,6 @@
 import type { Runtime } from "../observability/runtime.js";
 import type { MemberState } from "./membership/peers.js";
-import type { Membership } from "./membership.js";
+import type { Membership } from "./session.js";
 
 interface ReportingMember {
   readonly name: string;
