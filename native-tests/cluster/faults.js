@@ -5,7 +5,7 @@ import { jetstreamManager } from "@nats-io/jetstream";
 import { createCluster } from "../../harness/cluster.js";
 import { WATCH_THEIR_LINK } from "../../harness/real-minion.js";
 import { eventually, newKeyPair } from "../support/index.js";
-import { stranger } from "./helpers.js";
+import { keylessClient } from "./helpers.js";
 
 const JOB_PAUSE_MS = 1500;
 /** On a slow host, 3007.17 sends no return for as long as jobs keep arriving. */
@@ -120,7 +120,7 @@ export async function playFaults(t, { releases, config }) {
   });
 
   await t.test("the NATS server that leads the journal is killed", async () => {
-    const manager = await jetstreamManager(await stranger(cluster));
+    const manager = await jetstreamManager(await keylessClient(cluster));
     const { leader } = (await manager.streams.info("brine-journal")).cluster;
     const server = cluster.nats.find(({ number }) => leader === `nats${number}`);
     await server.program.kill();

@@ -42,7 +42,7 @@ export function notReady(site, reason) {
 }
 
 /** A client that may use NATS, and lacks the master key. */
-export async function stranger(cluster) {
+export async function keylessClient(cluster) {
   const servers = `127.0.0.1:${cluster.nats[0].port}`;
   const nats = await connect({ servers, user: NATS_LOGIN.user, pass: NATS_LOGIN.password, reconnect: false });
   cluster.front.onClose(() => nats.close());

@@ -3,7 +3,16 @@ import { jetstreamManager } from "@nats-io/jetstream";
 import t from "tap";
 import { eventually, NEWEST, withoutSalt } from "../support/index.js";
 import { logins, PASSWORD, PROBE_REACTION, reactorListens } from "../workers/helpers.js";
-import { clusterStatus, enrol, hasKey, notReady, smallCluster, startAll, stranger, withoutNats } from "./helpers.js";
+import {
+  clusterStatus,
+  enrol,
+  hasKey,
+  keylessClient,
+  notReady,
+  smallCluster,
+  startAll,
+  withoutNats,
+} from "./helpers.js";
 
 const LARGE = "0123456789".repeat(500_000);
 const lookUp = async (site, jid) => (await site.run("brine-run", ["jobs.lookup_jid", jid, "--out=json"])).json;
@@ -72,7 +81,7 @@ t.test("jobs and data in a cluster", { skip: withoutNats }, async (t) => {
     elsewhere.stop();
   });
 
-  await t.test("status shows the members, of which one has the duty", async (t) => {
+  await t.test("status shows the members, of which one is the leader", async (t) => {
     const { members } = await clusterStatus(second);
     t.match(
       members,
@@ -102,7 +111,7 @@ t.test("jobs and data in a cluster", { skip: withoutNats }, async (t) => {
     t.equal((await first.health("/readyz")).status, 200);
 
     rmSync(third.cacheDir, { recursive: true });
-    const manager = await jetstreamManager(await stranger(cluster));
+    const manager = await jetstreamManager(await keylessClient(cluster));
     await manager.streams.update("brine-feed", { max_msgs: 1 });
     await manager.streams.update("brine-feed", { max_msgs: -1 });
     await third.startBrine();
@@ -167,8 +176,8 @@ t.test("Salt's workers in a cluster", { skip: withoutNats || withoutSalt }, asyn
   const options = { reactor, worker_threads: 1, ...logins({ alice: ["test.ping"] }) };
   const members = [await cluster.addMember(options), await cluster.addMember(options)];
   await startAll(cluster, { salt: NEWEST });
-  const onDuty = (await clusterStatus(members[0])).members.findIndex(({ duty }) => duty);
-  const [holder, other] = [members[onDuty], members[1 - onDuty]];
+  const leader = (await clusterStatus(members[0])).members.findIndex(({ duty }) => duty);
+  const [holder, other] = [members[leader], members[1 - leader]];
   const minion = await enrol(other, "web1");
 
   const reactsOnce = async (t, words) => {
@@ -193,7 +202,7 @@ t.test("Salt's workers in a cluster", { skip: withoutNats || withoutSalt }, asyn
     t.has(await other.publish({ key: "", kwargs: { token } }), { minions: ["web1"] });
   });
 
-  await t.test("when the member on duty dies, the other's reactor takes over", async (t) => {
+  await t.test("when the leader dies, the other's reactor takes over", async (t) => {
     await holder.master.kill();
     await reactsOnce(t, ["four", "five"]);
   });

@@ -5,7 +5,7 @@ import t from "tap";
 import { createCluster } from "../../harness/cluster.js";
 import { filesUnder } from "../security/helpers.js";
 import { createSite, eventually, newKeyPair, runOrThrow } from "../support/index.js";
-import { enrol, hasKey, notReady, smallCluster, startAll, stranger, withoutNats } from "./helpers.js";
+import { enrol, hasKey, keylessClient, notReady, smallCluster, startAll, withoutNats } from "./helpers.js";
 
 t.test("a master without brine.cluster loads nothing of it", async (t) => {
   const site = await createSite(t);
@@ -30,7 +30,7 @@ t.test("a wrong setting is named, and no secret is shown", async (t) => {
 
 t.test("a NATS client without the master key", { skip: withoutNats }, async (t) => {
   const cluster = await smallCluster(t, 2);
-  const nats = await stranger(cluster);
+  const nats = await keylessClient(cluster);
   const seen = [];
   nats.subscribe("brine.>", {
     callback: (_error, { subject, data }) => seen.push({ subject, data: Buffer.from(data) }),

@@ -1,9 +1,9 @@
-import type { Config } from "../config/config.js";
 import type { Presence } from "../fleet/presence.js";
 import { isKeyFileName } from "../keys/folders.js";
 import type { MinionKeys } from "../keys/minion-keys.js";
 import { isUsableMinionKey, parsePublicKey } from "../keys/pem.js";
-import { clipped, type Refusals } from "../observability/refusals.js";
+import { clipped } from "../observability/refusals.js";
+import type { Runtime } from "../observability/runtime.js";
 import { errorCode } from "../util/errors.js";
 import type { Fields } from "../wire/fields.js";
 import type { Autosign } from "./autosign.js";
@@ -11,20 +11,19 @@ import type { Autosign } from "./autosign.js";
 /** Salt's names, as in the `salt/auth` event, and `invalid`, for which there is no event. */
 export type Outcome = "accept" | "pend" | "reject" | "denied" | "full" | "invalid";
 
-export interface Applicant {
+interface Applicant {
   id: string;
   pem: string;
   grains: Fields | undefined;
   address: string;
 }
 
-interface Parts {
-  config: Config;
+export interface AdmissionParts extends Pick<Runtime, "config" | "refusals"> {
   keys: MinionKeys;
-  autosign: Autosign;
   presence: Presence;
-  refusals: Refusals;
 }
+
+type Parts = AdmissionParts & { autosign: Autosign };
 
 /** Decides what becomes of a key that asks to sign in, and stores it in the folder that follows. */
 export function admit(applicant: Applicant, parts: Parts): Outcome {
@@ -63,15 +62,12 @@ function judgeKey(applicant: Applicant, parts: Parts): Outcome {
   const facts = { id: clipped(id), address };
   let stored = keys.lookUp(id);
   if (stored?.state === "accepted" && stored.pem === pem) return "accept";
-  if (!isUsableMinionKey(pem, config.salt.key_type)) {
-    refusals.refused(
-      "invalid-key",
-      `refused a sign-in: the key is no usable ${config.salt.key_type} public key`,
-      facts,
-    );
+  const { key_type, open_mode } = config.salt;
+  if (!isUsableMinionKey(pem, key_type)) {
+    refusals.refused("invalid-key", `refused a sign-in: the key is no usable ${key_type} public key`, facts);
     return "invalid";
   }
-  if (config.salt.open_mode) {
+  if (open_mode) {
     keys.store(id, "accepted", pem);
     return "accept";
   }

@@ -28,10 +28,10 @@ export interface Agreement {
   readonly encryption: EncryptionAlgorithm;
 }
 
-export interface Disagreement {
-  /** Salt's word for it. */
+interface Disagreement {
+  /** The reply that Salt gives. */
   readonly ret: "bad sig algo" | "bad enc algo";
-  /** Holds no text of the peer's. */
+  /** Contains no text that the peer sent. */
   readonly detail: string;
 }
 
@@ -41,7 +41,7 @@ export class Algorithms {
   readonly encryption: readonly EncryptionAlgorithm[];
   readonly publishSigning: SigningAlgorithm;
   readonly cipher: Cipher;
-  /** Whole sentences. */
+  /** For the log and for `check`. */
   readonly warnings: string[] = [];
 
   /** Throws if no minion could sign in or be sent a job. */

@@ -1,8 +1,7 @@
 import { existsSync, readdirSync, readFileSync, rmSync, type Stats, statSync } from "node:fs";
 import { join } from "node:path";
-import type { Config } from "../config/config.js";
-import { type Logger, type ThrottledLog, throttled } from "../observability/log.js";
-import type { Refusals } from "../observability/refusals.js";
+import { type ThrottledLog, throttled } from "../observability/log.js";
+import type { Runtime } from "../observability/runtime.js";
 import { pyStr } from "../python-compat/builtins.js";
 import { globMatches } from "../python-compat/glob.js";
 import { MatchError } from "../python-compat/match-error.js";
@@ -10,24 +9,20 @@ import { regexMatches } from "../python-compat/regex.js";
 import { errorCode, unlessMissing } from "../util/errors.js";
 import type { Fields } from "../wire/fields.js";
 
-interface Line {
-  text: string;
-  number: number;
-}
+type Parts = Pick<Runtime, "config" | "log" | "refusals">;
+type Line = { text: string; number: number };
 
-/** The site's rules for accepting or rejecting a key unasked. The files are read afresh, so an edit counts at once. */
+/** The site's rules for accepting or rejecting a key automatically. The files are read afresh, so an edit counts at once. */
 export class Autosign {
-  readonly #options: Config["salt"];
+  readonly #options: Parts["config"]["salt"];
   readonly #warn: ThrottledLog;
   #hadRejectFile: boolean;
-  readonly #config: Config;
-  readonly #refusals: Refusals;
+  readonly #parts: Parts;
 
-  constructor(config: Config, log: Logger, refusals: Refusals) {
-    this.#config = config;
-    this.#refusals = refusals;
-    this.#options = config.salt;
-    this.#warn = throttled(log);
+  constructor(parts: Parts) {
+    this.#parts = parts;
+    this.#options = parts.config.salt;
+    this.#warn = throttled(parts.log);
     this.#hadRejectFile = existsSync(this.#options.autoreject_file ?? "");
   }
 
@@ -82,10 +77,10 @@ export class Autosign {
     if (/^[\w-]+$/.test(text)) return false;
     try {
       // Salt anchors by joining text, so `a|b` means "starts with a, or is b" there, and so here.
-      return regexMatches(`\\A${text}\\Z`, id, "start", this.#config.brine.limits.regex_ms);
+      return regexMatches(`\\A${text}\\Z`, id, "start", this.#parts.config.brine.limits.regex_ms);
     } catch (error) {
       if (!(error instanceof MatchError)) throw error;
-      if (error.code === "TARGET_TOO_SLOW") this.#refusals.pastLimit("regex_ms", error.message, { path, line });
+      if (error.code === "TARGET_TOO_SLOW") this.#parts.refusals.pastLimit("regex_ms", error.message, { path, line });
       // Globs such as `*.example.com` are no regular expressions, and need no warning.
       else if (!text.startsWith("*"))
         this.#warn(path, { path, line }, `a line counts as a glob only: ${error.message}`);

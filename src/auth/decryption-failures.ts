@@ -1,21 +1,20 @@
 import type { EventBus } from "../events/bus.js";
 import type { Presence } from "../fleet/presence.js";
-import type { CheckResult, Checks } from "../observability/checks.js";
-import type { Metrics } from "../observability/metrics.js";
-import type { Refusals } from "../observability/refusals.js";
+import type { CheckResult } from "../observability/checks.js";
+import type { Runtime } from "../observability/runtime.js";
 import { Fields } from "../wire/fields.js";
 
 /** A replaced key costs a minion one failure, or a burst of them if it runs several jobs. Neither is a fault. */
 const PERSISTENT = { failures: 3, ms: 5000 };
 /** A minion that is kept out tries again every ten seconds, unless its site has it back off. */
 const STREAK_GAP_MS = 180_000;
-/** Some never try again, and an alert needs time to fire. */
+/** Some minions never try again, so a failure is remembered long enough for an alert to fire. */
 const REMEMBER_MS = 900_000;
 /** A working minion answers these at once. */
 const PINGS = new Set(["test.ping", "saltutil.find_job"]);
 const PING_WAIT_MS = 10_000;
 
-/** Where one minion shows several, the earliest here is the likeliest to explain the others. */
+/** If a minion shows several causes, the first in this list is reported, since it tends to explain the others. */
 const CAUSES = {
   algorithm: "its algorithms or its key do not fit the master's",
   proof: "its key exchange is not signed with its accepted key",
@@ -41,28 +40,24 @@ interface Grant {
   readonly at: number;
 }
 
-interface Parts {
+interface Parts extends Pick<Runtime, "checks" | "metrics" | "refusals"> {
   bus: EventBus;
-  checks: Checks;
-  metrics: Metrics;
   presence: Presence;
-  refusals: Refusals;
 }
 
 /**
- * The accepted minions that cannot get one request through, for want of keys that both sides can use.
+ * The accepted minions that cannot get one request through, because the two sides have no usable key in common.
  * Anyone can fail in a minion's name, so this is a warning and never costs readiness.
  */
 export class DecryptionFailures {
   readonly #streaks = new Map<string, Streak>();
   /** What each minion that is not connected was last given, and has not used yet. */
   readonly #unused = new Map<string, Grant>();
-  readonly #presence: Presence;
-  readonly #refusals: Refusals;
+  readonly #parts: Parts;
 
-  constructor({ bus, checks, metrics, presence, refusals }: Parts) {
-    this.#presence = presence;
-    this.#refusals = refusals;
+  constructor(parts: Parts) {
+    this.#parts = parts;
+    const { bus, checks, metrics } = parts;
     bus.on("event", ({ tag, data }) => {
       if (this.#unused.size > 0 && tag.endsWith("/new") && tag.startsWith("salt/job/")) this.#noteJob(data);
     });
@@ -93,7 +88,7 @@ export class DecryptionFailures {
 
   /** A minion with another cipher fails on its own side. All that the master sees is a sign-in, and then no request. */
   noteGrant(id: string, sharedKey: string, address: string): void {
-    if (this.#presence.isConnected(id)) return;
+    if (this.#parts.presence.isConnected(id)) return;
     const isRepeat = this.#unused.get(id)?.sharedKey === sharedKey;
     this.#unused.set(id, { sharedKey, address, at: performance.now() });
     if (isRepeat) this.noteFailure(id, "unused", address);
@@ -115,15 +110,15 @@ export class DecryptionFailures {
   #reportSilent(ids: string[]): void {
     for (const id of ids) {
       const grant = this.#unused.get(id);
-      if (grant && !this.#presence.isConnected(id)) this.#report(id, this.#extend(id, "unused"), grant.address);
+      if (grant && !this.#parts.presence.isConnected(id)) this.#report(id, this.#extend(id, "unused"), grant.address);
     }
   }
 
   #report(id: string, streak: Streak, address: string): void {
     streak.lasting = true;
     const detail = CAUSES[streak.cause];
-    this.#presence.noteRefusal(id, { reason: "decryption", detail });
-    this.#refusals.refused("decryption", `a minion is kept out: ${detail}`, { id, address });
+    this.#parts.presence.noteRefusal(id, { reason: "decryption", detail });
+    this.#parts.refusals.refused("decryption", `a minion is kept out: ${detail}`, { id, address });
   }
 
   #extend(id: string, cause: Cause): Streak {

@@ -19,18 +19,18 @@ interface Recipient extends Agreement {
   readonly peer: { readonly address: string; readonly closed: boolean };
 }
 
-interface Parts {
-  readonly masterKey: MasterKey;
-  readonly keys: MinionKeys;
-  readonly secrets: Secrets;
-  readonly refusals: Refusals;
-  readonly decryptionFailures: DecryptionFailures;
+export interface DeliveryParts {
+  masterKey: MasterKey;
+  keys: MinionKeys;
+  secrets: Secrets;
+  refusals: Refusals;
+  decryptionFailures: DecryptionFailures;
 }
 
 type KeyFields = Record<string, Buffer | undefined>;
 
 /** Why a minion cannot be given keys, however often it asks. */
-export class UnfitMinion extends Error {
+export class IncompatibleMinion extends Error {
   constructor(
     readonly kind: "algorithm" | "proof",
     message: string,
@@ -40,16 +40,16 @@ export class UnfitMinion extends Error {
 }
 
 /** Gives an accepted minion the shared key and its session key, in a form that only it can read. */
-export class KeyHandover {
-  readonly #parts: Parts;
+export class KeyDelivery {
+  readonly #parts: DeliveryParts;
   readonly #keySignatures = new WeakMap<Crypticle, Buffer>();
   #poolKey: Promise<webcrypto.CryptoKey> | undefined;
 
-  constructor(parts: Parts) {
+  constructor(parts: DeliveryParts) {
     this.#parts = parts;
   }
 
-  /** The reply's fields, or `undefined` if the minion's key is no longer accepted. Throws `UnfitMinion`. */
+  /** The reply's fields, or `undefined` if the minion's key is no longer accepted. Throws `IncompatibleMinion`. */
   fieldsFor(recipient: Recipient): Promise<KeyFields | undefined> {
     const { encryption } = recipient;
     return isKeyExchange(encryption) ? this.#exchange(recipient, encryption) : this.#encrypt(recipient, encryption);
@@ -65,7 +65,7 @@ export class KeyHandover {
       minion_ephemeral_sig: load.bytes("minion_ephemeral_sig") ?? Buffer.alloc(0),
     };
     if (!key.publicKey || !offerHolds(handshake, offer, key.publicKey)) {
-      throw new UnfitMinion("proof", "its key exchange is not signed with its accepted key");
+      throw new IncompatibleMinion("proof", "its key exchange is not signed with its accepted key");
     }
     return answerOffer(handshake, offer, this.#parts.masterKey, this.#grant(key, recipient));
   }
@@ -78,7 +78,7 @@ export class KeyHandover {
       try {
         return encryptOaep(key.publicKey as KeyObject, Buffer.from(secret), padding);
       } catch {
-        throw new UnfitMinion("algorithm", `its key is no RSA key, or too short for ${padding}`);
+        throw new IncompatibleMinion("algorithm", `its key is no RSA key, or too short for ${padding}`);
       }
     };
     const { shared, session } = this.#grant(key, recipient);

@@ -1,4 +1,4 @@
-/** Minions that still have not come for a key this long after the last one did are not coming. */
+/** Once no minion has fetched a new key for this long, the others are taken to be absent. */
 const QUIET_MS = 3000;
 /** Lets a minion open its job with the key that it has just been sent. */
 const GRACE_MS = 300;
@@ -9,28 +9,26 @@ const GRACE_MS = 300;
  */
 export class KeyHolders {
   /** False if others may hold the key too: it is older than this process, or a master that gave it out has gone. */
-  complete: boolean;
+  complete = false;
   readonly #ids = new Set<string>();
   readonly #awaited: Set<string>;
   readonly #gapMs: number;
-  readonly #madeAt: number;
+  #rotatedAt = Number.NEGATIVE_INFINITY;
   #firstJobAt: number | undefined;
   #lastFetchAt = Number.NEGATIVE_INFINITY;
 
-  /** `awaited` are the minions that may come for the key. One that `isRotation` starts a gap. */
-  constructor(options: { awaited: Iterable<string>; gapSeconds: number; complete: boolean; isRotation: boolean }) {
-    this.complete = options.complete;
-    this.#awaited = new Set(options.awaited);
-    this.#gapMs = options.gapSeconds * 1000;
-    this.#madeAt = options.isRotation ? performance.now() : Number.NEGATIVE_INFINITY;
+  /** `awaited` are the minions that may fetch the key. */
+  constructor(awaited: Iterable<string>, gapSeconds: number) {
+    this.#awaited = new Set(awaited);
+    this.#gapMs = gapSeconds * 1000;
   }
 
   /** Removals this soon after a rotation share the next one, unless a job comes between them. */
   get inGap(): boolean {
-    return performance.now() - this.#madeAt < this.#gapMs;
+    return performance.now() - this.#rotatedAt < this.#gapMs;
   }
 
-  /** Minions are on their way to get this key for a job. It ends one gap after the first job at the latest. */
+  /** Minions are fetching this key in order to read a job. That ends one gap after the first job at the latest. */
   get fetching(): boolean {
     const now = performance.now();
     if (this.#firstJobAt === undefined || now - this.#firstJobAt >= this.#gapMs) return false;
@@ -56,9 +54,12 @@ export class KeyHolders {
 
   /** The holders of the key that replaces this one. */
   next(accepted: ReadonlySet<string>): KeyHolders {
-    // Without a job, nobody had a reason to come for this key.
+    // Without a job, no minion had a reason to fetch this key.
     const active = this.#firstJobAt === undefined ? [...this.#ids, ...this.#awaited] : [...this.#ids];
     const awaited = this.complete ? active.filter((id) => accepted.has(id)) : accepted;
-    return new KeyHolders({ awaited, gapSeconds: this.#gapMs / 1000, complete: true, isRotation: true });
+    const next = new KeyHolders(awaited, this.#gapMs / 1000);
+    next.complete = true;
+    next.#rotatedAt = performance.now();
+    return next;
   }
 }

@@ -1,6 +1,6 @@
 import type { Config } from "../config/config.js";
 import type { AcceptedKey, MinionKeys } from "../keys/minion-keys.js";
-import { type Logger, type ThrottledLog, throttled } from "../observability/log.js";
+import { type Attempt, attempting, type Logger } from "../observability/log.js";
 import { StateFile } from "../os/state-file.js";
 import type { PublishPort } from "../transport/publish/port.js";
 import { Crypticle, isKeyString, newKeyString } from "../wire/crypticle.js";
@@ -11,7 +11,7 @@ import { SessionFiles } from "./session-files.js";
 
 /** Serials follow the clock in microseconds, so this is one flush to disk in ten minutes. */
 const SERIALS_RESERVED = 600_000_000;
-/** Kept in hand, so that jobs go on while the disk takes no writes. */
+/** Reserved ahead of need, so that jobs go on while the disk takes no writes. */
 const SERIALS_SPARE = 100_000_000;
 const REVIEW_MS = 100;
 
@@ -43,35 +43,25 @@ export class LocalSecrets implements Secrets {
   #unsentJobs = 0;
   readonly #file: StateFile<Stored>;
   readonly #sessions: SessionFiles;
-  readonly #warn: ThrottledLog;
+  readonly #attempt: Attempt;
   readonly #timer: NodeJS.Timeout;
   readonly #parts: Parts;
 
   constructor(parts: Parts) {
     this.#parts = parts;
     const { config, log, keys, known } = parts;
-    this.#warn = throttled(log, "error");
+    this.#attempt = attempting(log, "could not store the AES key; after a restart minions may sign in again");
     this.#file = new StateFile(config.salt.cachedir, "shared-key");
-    this.#sessions = new SessionFiles(
-      config.salt.cachedir,
-      config.salt.publish_session,
-      config.salt.symmetric_algorithm,
-      log,
-    );
+    this.#sessions = new SessionFiles(parts);
 
     const found = this.#file.read();
-    const findOutdated = () => known.outdated((id) => keys.accepted(id));
-    const outdated = keys.loaded ? findOutdated() : [];
-    const doubt = this.#reasonToDistrust(found, outdated.length > 0);
-    if (doubt) log.warn({ path: this.#file.path, reason: doubt }, "starting with a new AES key; minions sign in again");
-    this.#stored = typeof found === "string" || doubt ? freshKey(config) : found;
+    const outdated = known.outdated(keys);
+    const reason = this.#reasonToDistrust(found, outdated.length > 0);
+    if (reason) log.warn({ path: this.#file.path, reason }, "starting with a new AES key; minions sign in again");
+    this.#stored = typeof found === "string" || reason ? freshKey(config) : found;
     this.shared = new Crypticle(this.#stored.key);
-    this.#holders = new KeyHolders({
-      awaited: keys.acceptedIds,
-      gapSeconds: config.brine.keys.rotation_gap_seconds,
-      complete: this.#stored !== found,
-      isRotation: false,
-    });
+    this.#holders = new KeyHolders(keys.acceptedIds, config.brine.keys.rotation_gap_seconds);
+    this.#holders.complete = this.#stored !== found;
     this.#lastSerial = this.#stored.serialCeiling;
     // Unless the old key's serials can be reserved, only a new key is safe.
     if (!this.#reserveSerials()) this.#replaceKey();
@@ -81,7 +71,7 @@ export class LocalSecrets implements Secrets {
     known.open(outdated);
     keys.on("revoked", ({ id }) => this.#revoke(id));
     keys.once("loaded", () => {
-      for (const id of findOutdated()) this.#revoke(id);
+      for (const id of known.outdated(keys)) this.#revoke(id);
       this.#sessions.dropAllBut(keys.acceptedIds);
     });
     this.#timer = setInterval(() => this.#review(), REVIEW_MS);
@@ -189,22 +179,16 @@ export class LocalSecrets implements Secrets {
   }
 
   #save(stored: Stored): boolean {
-    return this.#guarded(() => this.#file.write(stored, { durable: true }));
+    const write = () => {
+      this.#file.write(stored, { durable: true });
+      return true;
+    };
+    return this.#attempt(write) ?? false;
   }
 
   #forgetOnDisk(): void {
     this.#stored.rotationDue = true;
-    this.#guarded(() => this.#file.remove());
-  }
-
-  #guarded(write: () => void): boolean {
-    try {
-      write();
-      return true;
-    } catch (error) {
-      this.#warn("write", { err: error }, "could not store the AES key; after a restart minions may sign in again");
-      return false;
-    }
+    this.#attempt(() => this.#file.remove());
   }
 }
 

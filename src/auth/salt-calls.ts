@@ -20,7 +20,7 @@ const ERROR_NAMES = {
 };
 type Proof = keyof typeof ERROR_NAMES;
 
-interface Parts extends Runtime {
+interface Parts extends Pick<Runtime, "config" | "refusals"> {
   salt: SaltInstall | undefined;
   accessKeys: Pick<AccessKeys, "ownerOf">;
   role: { readonly objection: string | undefined };
@@ -76,10 +76,8 @@ export class SaltCalls {
     }
     if (load.text("fun") === undefined) return failure("SaltInvocationError", `The ${name} call names no function`);
     if (!this.#pool) {
-      return failure(
-        "SaltClientError",
-        `A ${name} call needs Salt's Python, and ${whyNoSalt(salt)}. ${HOW_TO_GET_SALT}`,
-      );
+      const message = `A ${name} call needs Salt's Python, and ${whyNoSalt(salt)}. ${HOW_TO_GET_SALT}`;
+      return failure("SaltClientError", message);
     }
     const { objection } = this.#parts.role;
     if (objection) return failure("SaltClientError", `The ${name} call was refused: ${objection}`);
@@ -115,7 +113,7 @@ export class SaltCalls {
   /** `undefined` if Salt was not asked or could not tell. The pool has then logged why. */
   async #login(name: string, proof: Proof, load: Fields): Promise<Value | undefined> {
     if (!this.#isWorthAsking(proof, load)) return undefined;
-    // A wrong password holds a worker for a second, so those who have tokens take separate turns.
+    // A wrong password holds a worker for a second, so callers with tokens are queued separately.
     return this.#pool?.call({ name, caller: proof, load: pack(load.toMap()) }).then(unpack, () => undefined);
   }
 

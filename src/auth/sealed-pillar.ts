@@ -16,7 +16,7 @@ interface PillarRequest {
 }
 
 /**
- * Under a key of its own that only this minion can read, and signed together with that key and the nonce.
+ * Encrypts the pillar with a new key that only this minion can read, and signs it with that key and the nonce.
  * `undefined` if the request names algorithms that the master does not admit.
  */
 export async function sealPillar(

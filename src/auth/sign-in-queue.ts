@@ -24,7 +24,7 @@ export class SignInQueue {
     return this.#waiting.length;
   }
 
-  /** Runs the work in its turn, unless the minion has gone by then or there is no room to wait. */
+  /** Runs the work when a slot is free, unless the minion has gone by then or there is no room to wait. */
   async run<T>(abandoned: () => boolean, work: () => Promise<T>): Promise<T | "abandoned" | "full"> {
     if (this.#running < CONCURRENCY) this.#running += 1;
     else {
@@ -38,11 +38,11 @@ export class SignInQueue {
     try {
       return await work();
     } finally {
-      this.#passTurn();
+      this.#startNext();
     }
   }
 
-  #passTurn(): void {
+  #startNext(): void {
     for (let oldest = this.#waiting[0]; oldest; oldest = this.#waiting[0]) {
       const backedUp = !oldest.abandoned() && performance.now() - oldest.queuedAt > NEWEST_FIRST_AFTER_MS;
       const next = (backedUp ? this.#waiting.pop() : this.#waiting.shift()) as Waiting;

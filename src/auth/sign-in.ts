@@ -1,30 +1,24 @@
-import { setImmediate as nextTurn } from "node:timers/promises";
 import type { EventBus } from "../events/bus.js";
-import type { Presence } from "../fleet/presence.js";
-import type { MasterKey } from "../keys/master-key.js";
-import type { MinionKeys } from "../keys/minion-keys.js";
 import { cleanPem } from "../keys/pem.js";
 import type { Counter } from "../observability/metrics.js";
 import { clipped } from "../observability/refusals.js";
 import type { Runtime } from "../observability/runtime.js";
-import type { ClearRequest } from "../transport/request/request.js";
-import { BAD_LOAD } from "../transport/request/request.js";
+import { BAD_LOAD, type ClearRequest } from "../transport/request/request.js";
+import { TimeSlice } from "../util/time-slices.js";
 import { type Packable, pack } from "../wire/codec.js";
 import { signCheaply } from "../wire/signatures.js";
-import { admit, type Outcome } from "./admission.js";
+import { type AdmissionParts, admit, type Outcome } from "./admission.js";
 import type { Agreement, Algorithms } from "./algorithms.js";
 import { Autosign } from "./autosign.js";
-import type { DecryptionFailures } from "./decryption-failures.js";
-import { KeyHandover, UnfitMinion } from "./key-delivery.js";
+import { type DeliveryParts, IncompatibleMinion, KeyDelivery } from "./key-delivery.js";
 import type { KnownMinions } from "./known-minions.js";
-import type { Secrets } from "./secrets.js";
 import { SignInQueue } from "./sign-in-queue.js";
 
 /** A real request is a key, a token and a few grains. It waits in a queue, and its nonce is signed. */
 const MAX_REQUEST_BYTES = 16 * 1024;
 const MAX_NONCE_BYTES = 64;
-/** Less once minions give up and reconnect, or a large fleet would keep its own sign-ins out. */
-const GIVE_WAY_MS = { usual: 50, whileMinionsRetry: 15 };
+/** How long sign-ins yield to new connections. Less while minions reconnect, or those would starve the sign-ins. */
+const YIELD_MS = { usual: 50, whileMinionsRetry: 15 };
 const RETRY_WAVE_MS = 5000;
 
 /** `true` makes a minion ask again later, and `false` makes it exit. */
@@ -44,14 +38,9 @@ interface SignIn extends ClearRequest, Agreement {
 
 type Body = Record<string, Packable | undefined>;
 
-interface Parts extends Runtime {
-  masterKey: MasterKey;
+interface Parts extends Runtime, AdmissionParts, Omit<DeliveryParts, "refusals"> {
   algorithms: Algorithms;
-  keys: MinionKeys;
   known: Pick<KnownMinions, "usedProtocol3">;
-  secrets: Secrets;
-  presence: Presence;
-  decryptionFailures: DecryptionFailures;
   bus: Pick<EventBus, "fire">;
   /** How many connections the request port has accepted since the start. */
   connectionsAccepted(): number;
@@ -62,18 +51,18 @@ export class SignInService {
   readonly #queue: SignInQueue;
   readonly #autosign: Autosign;
   readonly #results: Counter;
-  readonly #handover: KeyHandover;
-  #givingWay: Promise<void> | undefined;
+  readonly #delivery: KeyDelivery;
+  #yielding: Promise<void> | undefined;
   #abandonedAt = Number.NEGATIVE_INFINITY;
   readonly #parts: Parts;
 
   constructor(parts: Parts) {
     this.#parts = parts;
-    const { config, log, metrics, refusals } = parts;
+    const { config, metrics } = parts;
     this.#queue = new SignInQueue(config.brine.limits.sign_in_queue);
-    this.#handover = new KeyHandover(parts);
+    this.#delivery = new KeyDelivery(parts);
     parts.keys.on("revoked", ({ id }) => parts.decryptionFailures.clear(id));
-    this.#autosign = new Autosign(config, log, refusals);
+    this.#autosign = new Autosign(parts);
     this.#results = metrics.counter("brine_sign_ins_total", "Sign-in requests, by outcome.", ["result"]);
     metrics.sampleGauge("brine_sign_in_queue", "Sign-ins waiting for their turn.", () => this.#queue.length);
   }
@@ -83,15 +72,15 @@ export class SignInService {
     const { refusals, presence, known, algorithms } = this.#parts;
     const [id, pub, nonce] = [load.text("id"), load.text("pub"), load.bytes("nonce")];
     const facts = { id: clipped(id), address: peer.address };
-    const modest = nonce && nonce.length <= MAX_NONCE_BYTES && load.byteLength <= MAX_REQUEST_BYTES;
-    if (id === undefined || pub === undefined || !modest) {
+    const isSmall = nonce && nonce.length <= MAX_NONCE_BYTES && load.byteLength <= MAX_REQUEST_BYTES;
+    if (id === undefined || pub === undefined || !isSmall) {
       refusals.refused("malformed", "refused a sign-in: it lacks an id, a key or a nonce, or is too large", facts);
       return BAD_LOAD;
     }
     const pem = cleanPem(pub);
     const agreed = algorithms.agreeWith(load);
     if ("ret" in agreed) {
-      this.#refuseUnfit({ id, pem, peer }, new UnfitMinion("algorithm", agreed.detail));
+      this.#refuseIncompatible({ id, pem, peer }, new IncompatibleMinion("algorithm", agreed.detail));
       return { enc: "clear", load: { ret: agreed.ret } };
     }
     const signIn = { load, version, peer, id, pem, nonce, ...agreed };
@@ -101,10 +90,8 @@ export class SignInService {
       return BAD_LOAD;
     }
 
-    const reply = await this.#queue.run(
-      () => peer.closed,
-      () => this.#answer(signIn),
-    );
+    const isAbandoned = () => peer.closed;
+    const reply = await this.#queue.run(isAbandoned, () => this.#answer(signIn));
     if (reply === "abandoned") {
       this.#abandonedAt = performance.now();
       this.#results.labels("abandoned").inc();
@@ -121,26 +108,27 @@ export class SignInService {
    * Lets other requests in between two batches of sign-ins. Node accepts one connection in each turn of its loop, so
    * while connections wait, turns must be short, or a caller would queue behind the whole fleet.
    */
-  async #giveWay(): Promise<void> {
+  async #yieldToRequests(): Promise<void> {
     const { connectionsAccepted } = this.#parts;
     const minionsRetry = performance.now() - this.#abandonedAt < RETRY_WAVE_MS;
-    const until = performance.now() + GIVE_WAY_MS[minionsRetry ? "whileMinionsRetry" : "usual"];
+    const until = performance.now() + YIELD_MS[minionsRetry ? "whileMinionsRetry" : "usual"];
+    const slice = new TimeSlice();
     for (let accepted = -1; accepted !== connectionsAccepted() && performance.now() < until; ) {
       accepted = connectionsAccepted();
-      await nextTurn();
+      await slice.next();
     }
-    this.#givingWay = undefined;
+    this.#yielding = undefined;
   }
 
   async #answer(signIn: SignIn): Promise<Packable> {
     const [parts, autosign] = [this.#parts, this.#autosign];
-    this.#givingWay ??= this.#giveWay();
-    await this.#givingWay;
+    this.#yielding ??= this.#yieldToRequests();
+    await this.#yielding;
     const { config, keys, presence, refusals } = parts;
     const { load, id, pem, peer } = signIn;
     const grains = load.fields("autosign_grains");
     let outcome = admit({ id, pem, grains, address: peer.address }, { config, keys, presence, refusals, autosign });
-    const body: Body = outcome === "accept" ? await this.#welcome(signIn) : { ret: RET_OF[outcome] };
+    const body: Body = outcome === "accept" ? await this.#acceptance(signIn) : { ret: RET_OF[outcome] };
     if (outcome === "accept" && body.ret === false) outcome = "invalid";
     this.#results.labels(outcome).inc();
     if (outcome !== "invalid" && config.salt.auth_events) {
@@ -159,10 +147,10 @@ export class SignInService {
     return { enc: "clear", load: signed, sig };
   }
 
-  async #welcome(signIn: SignIn): Promise<Body> {
+  async #acceptance(signIn: SignIn): Promise<Body> {
     const { masterKey, config } = this.#parts;
     try {
-      const keyFields = await this.#handover.fieldsFor(signIn);
+      const keyFields = await this.#delivery.fieldsFor(signIn);
       // The key has been removed or replaced meanwhile. The next try learns which.
       if (!keyFields) return { ret: true };
       return {
@@ -173,13 +161,16 @@ export class SignInService {
         pub_sig: await masterKey.publicPemSignature(signIn.signing),
       };
     } catch (error) {
-      if (!(error instanceof UnfitMinion)) throw error;
-      this.#refuseUnfit(signIn, error);
+      if (!(error instanceof IncompatibleMinion)) throw error;
+      this.#refuseIncompatible(signIn, error);
       return { ret: false };
     }
   }
 
-  #refuseUnfit({ id, pem, peer }: Pick<SignIn, "id" | "pem" | "peer">, { kind, message }: UnfitMinion): void {
+  #refuseIncompatible(
+    { id, pem, peer }: Pick<SignIn, "id" | "pem" | "peer">,
+    { kind, message }: IncompatibleMinion,
+  ): void {
     const { presence, refusals, keys, decryptionFailures } = this.#parts;
     const reason = kind === "algorithm" ? "algorithm" : "decryption";
     presence.noteRefusal(id, { reason, detail: message });

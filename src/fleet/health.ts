@@ -19,11 +19,8 @@ export function countMinions({ keys, presence, metrics, checks, addStatus, log }
   addStatus("minions", counts);
   metrics.sampleGauge("brine_minions_accepted", "Accepted keys.", () => keys.acceptedIds.size);
   metrics.sampleGauge("brine_minions_pending", "Keys that wait to be accepted.", () => keys.pendingIds.size);
-  metrics.sampleGauge(
-    "brine_minions_connected",
-    "Minions with an authenticated connection to the request port.",
-    () => presence.connectedCount,
-  );
+  const connected = "Minions with an authenticated connection to the request port.";
+  metrics.sampleGauge("brine_minions_connected", connected, () => presence.connectedCount);
 
   const limit = descriptorLimit();
   const read = () => judgeLimitForFleet(keys.acceptedIds.size, limit);

@@ -1,6 +1,5 @@
 import type { EventBus } from "../events/bus.js";
-import type { Runtime } from "../observability/runtime.js";
-import { repeat } from "../observability/runtime.js";
+import { type Runtime, repeat } from "../observability/runtime.js";
 import type { Leadership } from "../util/leadership.js";
 import type { Presence } from "./presence.js";
 

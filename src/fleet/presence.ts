@@ -1,4 +1,5 @@
 import { EventEmitter } from "node:events";
+import { LRUCache } from "lru-cache";
 
 /** Ids that are refused need not exist, so anyone could otherwise grow the record. */
 const MAX_REFUSALS = 20_000;
@@ -19,23 +20,23 @@ export interface SignInRefusal {
   at: number;
 }
 
-interface Link {
+interface PeerLink {
   readonly address: string;
   readonly closed: boolean;
 }
 
 /**
- * Who is there, judged by authenticated connections to the request port, so that it holds behind NAT.
- * A minion with no sighting is unknown, not lost: after a restart an idle one reconnects without a word.
+ * Which minions are connected, judged by authenticated connections to the request port, so that it works behind NAT.
+ * A minion that has not been seen is unknown, not lost: after a restart an idle one reconnects and sends nothing.
  */
 export class Presence extends EventEmitter<{ change: [] }> {
-  /** The minions that other masters of a cluster hold. */
+  /** The minions that are connected to other members of a cluster. */
   elsewhere: ReadonlySet<string> = new Set();
   readonly #sightings = new Map<string, Sighting>();
   readonly #linkCounts = new Map<string, number>();
-  readonly #idOfLink = new Map<Link, string>();
+  readonly #idOfLink = new Map<PeerLink, string>();
   readonly #idsByAddress = new Map<string, Set<string>>();
-  readonly #refusals = new Map<string, SignInRefusal>();
+  readonly #refusals = new LRUCache<string, SignInRefusal>({ max: MAX_REFUSALS });
 
   /** What this master itself has seen of a minion. */
   get(id: string): Readonly<Sighting> | undefined {
@@ -68,19 +69,16 @@ export class Presence extends EventEmitter<{ change: [] }> {
     return new Set([...this.#idOfLink.keys()].map((link) => link.address));
   }
 
-  /** Why a minion was last turned away, until a request of its gets through. */
+  /** Why a minion was last turned away, until one of its requests succeeds. */
   lastRefusal(id: string): SignInRefusal | undefined {
-    return this.#refusals.get(id);
+    return this.#refusals.peek(id);
   }
 
   noteRefusal(id: string, refusal: Omit<SignInRefusal, "at">): void {
-    if (id.length > 255) return;
-    this.#refusals.delete(id);
-    if (this.#refusals.size >= MAX_REFUSALS) this.#refusals.delete(this.#refusals.keys().next().value as string);
-    this.#refusals.set(id, { ...refusal, at: Date.now() });
+    if (id.length <= 255) this.#refusals.set(id, { ...refusal, at: Date.now() });
   }
 
-  noteRequest(id: string, link: Link): void {
+  noteRequest(id: string, link: PeerLink): void {
     const now = Date.now();
     const sighting = this.#sightings.get(id);
     if (sighting) sighting.lastSeenAt = now;
@@ -98,7 +96,7 @@ export class Presence extends EventEmitter<{ change: [] }> {
     this.emit("change");
   }
 
-  noteClose(link: Link): void {
+  noteClose(link: PeerLink): void {
     const id = this.#idOfLink.get(link);
     if (id === undefined) return;
     this.#idOfLink.delete(link);

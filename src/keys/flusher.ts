@@ -1,23 +1,21 @@
 import { open } from "node:fs/promises";
+import pLimit from "p-limit";
 import { errorCode } from "../util/errors.js";
 
 /** Flushes files and folders off the main thread, one at a time. Changes that come close together share a flush. */
 export class Flusher {
+  /** Resolves when all that was added so far would survive a power cut. */
+  done = Promise.resolve();
+  readonly #mutex = pLimit(1);
   readonly #onError: (error: unknown) => void;
   #next: Set<string> | undefined;
-  #done = Promise.resolve();
 
   constructor(onError: (error: unknown) => void) {
     this.#onError = onError;
   }
 
-  /** Resolves when all that was added so far has been flushed. */
-  get done(): Promise<void> {
-    return this.#done;
-  }
-
   add(paths: string[]): void {
-    if (!this.#next) this.#done = this.#done.then(() => this.#flushNext());
+    if (!this.#next) this.done = this.#mutex(() => this.#flushNext());
     this.#next ??= new Set();
     for (const path of paths) this.#next.add(path);
   }

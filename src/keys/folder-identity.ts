@@ -1,4 +1,4 @@
-// An empty key folder is an empty fleet only if it is the very folder that held the keys.
+// An empty key folder means "no keys" only if it is the same folder that held them, and not a bare mount point.
 import { accessSync, constants, existsSync, statSync } from "node:fs";
 import { StateFile } from "../os/state-file.js";
 import { BrineError, errorCode } from "../util/errors.js";
@@ -8,12 +8,8 @@ import { DECIDED_STATES, KEY_STATES, KeyFolders, type KeyState } from "./folders
 const KNOWS_BIRTH_TIMES = statSync("/proc", { throwIfNoEntry: false })?.birthtimeMs === 0;
 const CHECK_ACCESS = "Look at its owner and mode, and at the disk.";
 
-export interface FolderStamp {
-  /** Outlasts a reboot, unlike a device number. A new folder often gets the inode of one just removed. */
-  identity: string;
-  modifiedAt: bigint;
-}
-
+/** `identity` is the inode and the birth time: a device number changes at a reboot, and inodes are soon reused. */
+type FolderStamp = { identity: string; modifiedAt: bigint };
 export type FolderStamps = Record<KeyState, FolderStamp>;
 
 export function unusableFolder(folder: string, fault: string, remedy = "Mount it, or put it back."): BrineError {
@@ -49,27 +45,19 @@ export class FolderRecord {
     this.#folders = folders;
   }
 
-  /** Throws if accepted or rejected keys have gone with their folder. The other keys come back by themselves. */
-  requireDecidedKeys(): void {
+  /** Throws if accepted or rejected keys have gone with their folder, or with `evenIfEmpty` if either folder has. */
+  require({ evenIfEmpty = false } = {}): void {
     const recorded = this.#read();
     for (const state of DECIDED_STATES) {
-      if (recorded[this.#folders.folder(state)]?.hasKeys) this.#require(state, recorded);
+      const before = recorded[this.#folders.folder(state)];
+      if (before && (before.hasKeys || evenIfEmpty)) this.#requireFolder(state, before);
     }
   }
 
-  /** Throws if a list of the keys could leave some out. */
-  requireAll(): void {
-    const recorded = this.#read();
-    for (const state of KEY_STATES) {
-      if (DECIDED_STATES.includes(state)) this.#require(state, recorded);
-      else if (existsSync(this.#folders.folder(state))) stampOf(this.#folders.folder(state));
-    }
-  }
-
-  write(stamps: FolderStamps, hasKeys: (state: KeyState) => boolean): void {
+  write(stamps: FolderStamps, ids: Record<KeyState, ReadonlySet<string>>): void {
     const recorded: Recorded = {};
     for (const state of DECIDED_STATES) {
-      recorded[this.#folders.folder(state)] = { identity: stamps[state].identity, hasKeys: hasKeys(state) };
+      recorded[this.#folders.folder(state)] = { identity: stamps[state].identity, hasKeys: ids[state].size > 0 };
     }
     const text = JSON.stringify(recorded);
     if (text === this.#written && existsSync(this.#file.path)) return;
@@ -77,10 +65,8 @@ export class FolderRecord {
     this.#written = text;
   }
 
-  #require(state: KeyState, recorded: Recorded): void {
+  #requireFolder(state: KeyState, before: Recorded[string]): void {
     const folder = this.#folders.folder(state);
-    const before = recorded[folder];
-    if (!before) return;
     const remedy = `Mount it, or put it back. To go on without its keys, delete ${this.#file.path} and start the master.`;
     let identity: string;
     try {
@@ -105,18 +91,21 @@ export class FolderRecord {
   }
 }
 
+const existing = (folders: KeyFolders) => KEY_STATES.map((state) => folders.folder(state)).filter(existsSync);
+
 /** The folders, for a command. Throws where a list of them would leave keys out. */
 export function openKeyFolders({ pki_dir, cachedir }: { pki_dir: string; cachedir: string }): KeyFolders {
   const folders = new KeyFolders(pki_dir);
-  new FolderRecord(cachedir, folders).requireAll();
+  new FolderRecord(cachedir, folders).require({ evenIfEmpty: true });
+  for (const folder of existing(folders)) stampOf(folder);
   return folders;
 }
 
 /** The folders, as a master would find them at its start. Throws where it could not read or store a key. */
 export function checkKeyFolders({ pki_dir, cachedir }: { pki_dir: string; cachedir: string }): KeyFolders {
   const folders = new KeyFolders(pki_dir);
-  new FolderRecord(cachedir, folders).requireDecidedKeys();
-  for (const folder of KEY_STATES.map((state) => folders.folder(state)).filter((path) => existsSync(path))) {
+  new FolderRecord(cachedir, folders).require();
+  for (const folder of existing(folders)) {
     try {
       accessSync(`${folder}/`, constants.R_OK | constants.W_OK | constants.X_OK);
     } catch (error) {

@@ -81,12 +81,13 @@ function warnIfExposed(path: string, log: Logger): void {
   if (file & 0o004 && folder & 0o001) log.warn({ path }, "other users can read the master's key; run chmod 400 on it");
 }
 
-function refuseNewSigningKey(config: Config, path: string): void {
-  const { pki_dir, master_sign_key_name } = config.salt;
+function newSigningKey({ salt }: Config, path: string, log: Logger): KeyObject {
+  const { pki_dir, master_sign_key_name, key_type, keysize, signing_key_pass } = salt;
   const names = ["master_sign.pem", "master_sign.pub", `${master_sign_key_name}.pub`];
   const evidence = names.map((name) => join(pki_dir, name)).find(existsSync);
-  if (!evidence) return;
-  throw new BrineError("MASTER_KEY_MISSING", `${path} is missing, yet ${evidence} exists`);
+  if (evidence) throw new BrineError("MASTER_KEY_MISSING", `${path} is missing, yet ${evidence} exists`);
+  log.warn({ path }, "made a new signing key pair; minions need its public half");
+  return writeKeyPair(pki_dir, master_sign_key_name, newPrivateKey(key_type, keysize), signing_key_pass);
 }
 
 /** A bad signature does not stop the start: minions that do not verify it, or use another algorithm, still work. */
@@ -114,19 +115,9 @@ function signatureSource(config: Config, pem: string, log: Logger): MasterKey["p
     return () => Promise.resolve(stored);
   }
   const path = join(salt.pki_dir, `${salt.master_sign_key_name}.pem`);
-  const isNew = !lstatSync(path, { throwIfNoEntry: false });
-  if (isNew) {
-    refuseNewSigningKey(config, path);
-    log.warn({ path }, "made a new signing key pair; minions need its public half");
-  }
-  const signingKey = isNew
-    ? writeKeyPair(
-        salt.pki_dir,
-        salt.master_sign_key_name,
-        newPrivateKey(salt.key_type, salt.keysize),
-        salt.signing_key_pass,
-      )
-    : readOwnKey(config, path, "signing_key_pass");
+  const signingKey = lstatSync(path, { throwIfNoEntry: false })
+    ? readOwnKey(config, path, "signing_key_pass")
+    : newSigningKey(config, path, log);
   const signatures: Partial<Record<SigningAlgorithm, Promise<string>>> = {};
   return (algorithm) => {
     signatures[algorithm] ??= signPublicPem(signingKey, pem, algorithm);

@@ -29,7 +29,7 @@ export function parsePublicKey(pem: string): KeyObject | undefined {
   }
 }
 
-/** For a stranger's key. OpenSSL passes over text around a key, which would reach the terminal of whoever prints it. */
+/** For an unauthenticated key. OpenSSL ignores text around a key, which could then reach a terminal. */
 export function isUsableMinionKey(pem: string, type: KeyType): boolean {
   const key = ONE_PUBLIC_PEM.test(pem) ? parsePublicKey(pem) : undefined;
   if (!key || keyTypeOf(key) !== type) return false;

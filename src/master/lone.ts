@@ -34,8 +34,8 @@ export class Lone implements Role {
   }
 
   get objection(): string | undefined {
-    const { loaded, trouble } = this.#parts.keys;
-    return loaded ? undefined : `this master does not know its minions: ${trouble?.message}`;
+    const { loaded, fault } = this.#parts.keys;
+    return loaded ? undefined : `this master does not know its minions: ${fault?.message}`;
   }
 
   newJid(): string {

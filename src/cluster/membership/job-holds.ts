@@ -2,12 +2,12 @@ import { randomUUID } from "node:crypto";
 import { Settling } from "../../transport/publish/settling.js";
 import type { Hold } from "./peers.js";
 
-/** Far longer than any member goes on naming a hold that has ended here. */
+/** An ended hold is remembered this long, so that another member's late beat cannot start it again. */
 const REMEMBER_ENDED_MS = 120_000;
 
 /**
- * The cluster's waits for minions that are changing members. Every member repeats those that it knows in its beats,
- * so one outlives the member that began it.
+ * Holds make jobs wait for minions that are changing members. Every member repeats the holds that it knows in its
+ * beats, so a hold outlives the member that began it.
  */
 export class JobHolds {
   readonly #holds = new Map<string, { total: number; endsAt: number; settling: Settling; ended: boolean }>();
@@ -34,7 +34,7 @@ export class JobHolds {
     }
   }
 
-  /** Ends those that are met or overdue. True if that ended the last one. */
+  /** Ends the holds that are met or overdue. True if that ended the last one. */
   review(subscribers: number): boolean {
     const now = performance.now();
     const wasHolding = this.awaited > 0;

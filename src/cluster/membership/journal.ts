@@ -2,23 +2,23 @@ import { Condition } from "../../util/condition.js";
 import { Channel, type Origin } from "../nats/channel.js";
 import type { StreamPlace } from "../nats/layout.js";
 import type { NatsSession, Stream } from "../nats/stream.js";
-import { type MemberState, PeerMembers } from "./peers.js";
+import { type MemberState, type PeerMember, PeerMembers } from "./peers.js";
 
 const BEAT_MS = 500;
 const WRITE_TIMEOUT_MS = 1000;
 const RETRY_MS = 200;
 /** A member that has not answered a beat this recent might find a job too old to send, so jobs wait for it. */
 const LATE_MS = 2500;
-/** A member is in step for this long after it wrote a beat that it has since read back, with all before it. */
+/** A member is synced for this long after it wrote a beat that it has since read back, with all before it. */
 const LEASE_MS = 4000;
 /** A little longer than a lease, for clocks that run at different rates. */
 const LEASE_SURELY_OVER_MS = 4200;
 /** A member sends a job only if it was written after one of the member's own beats of at most this age. */
 const JOB_FRESH_MS = 5000;
-/** A member that has heard nobody for this long is the first. */
+/** A member that has heard no other for this long takes itself to be alone. */
 const ALONE_MS = 1200;
 
-/** After this long, the writer may have read a state that NATS has since lost. */
+/** If the state that a beat names has not arrived within this, NATS has lost it. */
 const STATE_WAIT_MS = 15_000;
 
 interface Beat<Job> {
@@ -31,12 +31,12 @@ interface Beat<Job> {
   jobs: Job[];
 }
 
-export interface JournalHost<Job> {
+interface JournalHost<Job> extends NatsSession {
   boot: string;
   state: Pick<Stream<unknown>, "cursor" | "reach">;
   feed: Pick<Stream<unknown>, "known" | "expect">;
   report(): MemberState;
-  /** The jobs for the next beat. Not asked again before `settle` has told their fate. */
+  /** The jobs for the next beat. Not called again until `settle` has been called for them. */
   takeJobs(): Job[];
   /** Jobs that are not `written` never will be. */
   settle(written: boolean): void;
@@ -47,12 +47,15 @@ export interface JournalHost<Job> {
 }
 
 /**
- * The stream that orders jobs and shows who is there. Each member writes a beat twice a second and whenever it has
- * news. Ages are measured by a member's own beats on its own clock, so members' clocks need not agree.
+ * The stream that orders jobs and shows which members are alive. Each member writes a beat twice a second and whenever its
+ * state changes. Ages are measured by a member's own beats on its own clock, so members' clocks need not agree.
  */
 export class Journal<Job> {
   readonly members = new PeerMembers();
   readonly changes: Condition;
+  readonly stream: Stream<unknown>;
+  /** This member knows all the others, and they know it. */
+  introduced = false;
   readonly #channel: Channel<Beat<Job>>;
   readonly #sentAt = new Map<number, number>();
   #written = 0;
@@ -60,54 +63,39 @@ export class Journal<Job> {
   #leaseEnd = 0;
   /** Since when this member has held a lease without a break. */
   #leasedSince = Number.POSITIVE_INFINITY;
-  #introduced = false;
-  #hasNews = false;
+  #beatIsDue = false;
   #wantsAnswer = false;
   /** The beat whose jobs have not been settled. */
   #carrying: number | undefined;
-  readonly #connection: NatsSession;
   readonly #host: JournalHost<Job>;
 
-  constructor(connection: NatsSession, place: StreamPlace, host: JournalHost<Job>) {
-    this.#connection = connection;
+  constructor(place: StreamPlace, host: JournalHost<Job>) {
     this.#host = host;
-    this.changes = new Condition(connection.ended);
-    this.#channel = new Channel(connection, place, { receive: (beat, origin) => this.#receive(beat, origin) });
+    this.changes = new Condition(host.ended);
+    this.#channel = new Channel(host, place, { receive: (beat, origin) => this.#receive(beat, origin) });
+    this.stream = this.#channel.stream;
     this.members.on("joined", () => this.announce());
-  }
-
-  get stream(): Pick<Stream<unknown>, "cursor" | "place" | "trouble"> {
-    return this.#channel.stream;
   }
 
   get hasLease(): boolean {
     return performance.now() < this.#leaseEnd;
   }
 
-  /** This member knows all the others, and they know it. */
-  get introduced(): boolean {
-    return this.#introduced;
-  }
-
-  /** The names of the members that were in step and have stopped answering. */
+  /** The names of the members that were synced and have stopped answering. */
   get late(): string[] {
-    const isLate = (heard: number | undefined): boolean => this.#age(heard) > LATE_MS;
-    const { all } = this.members;
-    return all
-      .filter(({ report, heard }) => report.inStep && isLate(heard[this.#host.boot]))
-      .map((its) => its.report.name);
+    const isLate = ({ report, heard }: PeerMember) => report.inStep && this.#age(heard[this.#host.boot]) > LATE_MS;
+    return this.members.all.filter(isLate).map(({ report }) => report.name);
   }
 
-  /** Reads from the end: what was published before this member came is none of its business. */
+  /** Reads from the end: jobs from before this member joined must not be sent. */
   start(): void {
-    const { stream } = this.#channel;
-    stream.follow(stream.place.lastSeq);
+    this.stream.follow(this.stream.place.lastSeq);
     void this.#write();
   }
 
   /** Writes a beat now. */
   announce(): void {
-    this.#hasNews = true;
+    this.#beatIsDue = true;
     this.changes.notify();
   }
 
@@ -118,14 +106,14 @@ export class Journal<Job> {
     return this.changes.until(() => this.#readBack >= next, timeoutMs);
   }
 
-  /** Resolves with true once no member can be in step without knowing all that this one knows now. */
+  /** Resolves with true once every other member has read all that this one has, or has lost its lease. */
   async agreed(timeoutMs: number): Promise<boolean> {
     this.#wantsAnswer = true;
     if (!(await this.announced(timeoutMs))) return false;
     const beat = this.#readBack;
     const allHeard = (): boolean => this.members.all.every(({ heard }) => (heard[this.#host.boot] ?? 0) >= beat);
     await this.changes.until(allHeard, LEASE_SURELY_OVER_MS);
-    return !this.#connection.ended.aborted;
+    return !this.#host.ended.aborted;
   }
 
   #age(ownBeat: number | undefined): number {
@@ -134,14 +122,14 @@ export class Journal<Job> {
 
   async #write(): Promise<void> {
     const host = this.#host;
-    while (!this.#connection.ended.aborted) {
+    while (!this.#host.ended.aborted) {
       const number = ++this.#written;
       const jobs = this.#carrying === undefined ? host.takeJobs() : [];
       if (jobs.length > 0) this.#carrying = number;
       const heard = Object.fromEntries(this.members.all.map(({ boot, beat }) => [boot, beat]));
       const cursors = { state: host.state.cursor, feed: host.feed.known };
       const beat = { report: host.report(), heard, ...cursors, wantsAnswer: this.#wantsAnswer, jobs };
-      this.#hasNews = false;
+      this.#beatIsDue = false;
       this.#wantsAnswer = false;
       this.#sentAt.set(number, performance.now());
       for (const old of this.#sentAt.keys()) {
@@ -150,7 +138,7 @@ export class Journal<Job> {
       }
       try {
         await this.#channel.send(host.boot, number, beat, WRITE_TIMEOUT_MS);
-        await this.changes.until(() => this.#hasNews, BEAT_MS);
+        await this.changes.until(() => this.#beatIsDue, BEAT_MS);
       } catch {
         // It is not sent again. The next beat that is read back shows whether it was stored.
         await this.changes.pause(RETRY_MS);
@@ -162,18 +150,18 @@ export class Journal<Job> {
     const host = this.#host;
     host.feed.expect(beat.feed);
     if (!(await host.state.reach(beat.state, STATE_WAIT_MS))) {
-      return this.#connection.abandon("another member has keys that NATS does not give this one");
+      return this.#host.abandon("another member has keys that NATS does not give this one");
     }
     const isOwn = boot === host.boot;
     if (isOwn) this.#readOwn(number);
     else this.members.note({ boot, report: beat.report, beat: number, heardAt: performance.now(), heard: beat.heard });
     if (beat.wantsAnswer && !isOwn) this.announce();
-    // A writer that does not name this member wrote before it came, or while it was away.
+    // A writer that does not name this member wrote before it joined, or while it was away.
     const ownBeat = isOwn ? number : beat.heard[host.boot];
     if (beat.jobs.length > 0 && ownBeat !== undefined) {
       host.receiveJobs(beat.jobs, seq, this.#age(ownBeat) <= JOB_FRESH_MS);
     }
-    this.#introduced ||= this.hasLease && this.#knowsEveryone();
+    this.introduced ||= this.hasLease && this.#knowsEveryone();
     host.review();
     this.changes.notify();
   }
@@ -189,7 +177,7 @@ export class Journal<Job> {
     if (sentAt === undefined) return;
     if (!this.hasLease) this.#leasedSince = performance.now();
     this.#leaseEnd = sentAt + LEASE_MS;
-    // After NATS itself was away, the others get their time to come back.
+    // After an outage of NATS itself, the others get a whole lease to come back.
     for (const peer of this.members.all) {
       if (sentAt - Math.max(peer.heardAt, this.#leasedSince) > LEASE_SURELY_OVER_MS) this.members.remove(peer);
     }

@@ -1,7 +1,7 @@
 import { EventEmitter } from "node:events";
 import type { KeyReport } from "../replication/rotation.js";
 
-/** Shown in `status`, and counted as out for a drain, for this long. */
+/** A member that has gone is shown in `status`, and keeps others from draining, for this long. */
 const REMEMBER_GONE_MS = 3_600_000;
 
 /** Jobs wait until the cluster has `total` subscribers again, or the time is up. */
@@ -11,18 +11,19 @@ export interface Hold {
   leftMs: number;
 }
 
-/** What a member says of itself in every beat. */
+/** A member's own state, sent in every beat. The field names are part of format 1. */
 export interface MemberState {
   name: string;
   /** Goes into its jids. 0 until it has picked one. */
   number: number;
+  /** It is synced with the cluster. */
   inStep: boolean;
   ready: boolean;
   /** It is draining or stopping. */
   out: boolean;
   left: boolean;
   subscribers: number;
-  /** Where in the journal it claimed the work that must happen once, or 0. */
+  /** The journal entry since which it is the leader, or 0. */
   dutySince: number;
   hasData: boolean;
   holds: Hold[];

@@ -37,18 +37,18 @@ interface ChannelReader<T> {
 
 /**
  * Messages of any size over a stream. Each is received at most once, and never after a later one of the same writer,
- * so neither a retry nor a copy made by a stranger has any effect.
+ * so neither a retry nor a replay by a client without the master key has any effect.
  */
 export class Channel<T> {
   readonly stream: Stream<Piece | "skipped">;
   /** By boot, the last message received; the most recent writer comes last. */
   readonly received = new Map<string, number>();
   readonly #unfinished = new Map<string, Unfinished>();
-  readonly #connection: NatsSession;
+  readonly #vault: NatsSession["vault"];
   readonly #reader: ChannelReader<T>;
 
   constructor(connection: NatsSession, place: StreamPlace, reader: ChannelReader<T>) {
-    this.#connection = connection;
+    this.#vault = connection.vault;
     this.#reader = reader;
     this.stream = new Stream<Piece | "skipped">(connection, place, {
       open: ({ topic, blob }) => {
@@ -74,9 +74,7 @@ export class Channel<T> {
     for (let index = 0; index < count; index++) {
       const bytes = whole.subarray(index * PIECE_BYTES, (index + 1) * PIECE_BYTES);
       const piece = toBytes({ number, index, count, bytes } satisfies Piece);
-      await this.stream.append(boot, this.#connection.vault.seal(piece, `${this.stream.place.id}/${boot}`), {
-        timeoutMs,
-      });
+      await this.stream.append(boot, this.#vault.seal(piece, `${this.stream.place.id}/${boot}`), { timeoutMs });
     }
   }
 

@@ -12,7 +12,7 @@ const HOUR_NS = 3600e9;
 /** The journal is only ever read from its end. */
 const JOURNAL_BYTES = 64 * 1024 * 1024;
 
-export type StreamKind = "state" | "journal" | "feed";
+type StreamKind = "state" | "journal" | "feed";
 
 export interface StreamPlace {
   name: string;
@@ -49,7 +49,7 @@ export async function placeStream(
       description: `brine format ${FORMAT} key ${vault.fingerprint} id ${randomBytes(12).toString("hex")}`,
       subjects: [`${subjects}.>`],
       republish: { src: `${subjects}.>`, dest: `${pushes}.>` },
-      num_replicas: settings.replicas ?? (link.isClustered ? 3 : 1),
+      num_replicas: settings.replicas ?? (link.nats.info?.cluster ? 3 : 1),
       deny_delete: true,
       deny_purge: true,
       ...retention(kind, settings),
@@ -71,8 +71,8 @@ export async function placeStream(
   return { name, id, subjects, pushes, firstSeq: state.first_seq, lastSeq: state.last_seq };
 }
 
-/** Rejects if NATS cannot tell. */
-export async function stillStands(link: Link, { name, id }: StreamPlace, readUpTo: number): Promise<boolean> {
+/** Whether the stream still exists and has all that was read from it. Rejects if NATS cannot tell. */
+export async function isIntact(link: Link, { name, id }: StreamPlace, readUpTo: number): Promise<boolean> {
   const found = await findStream(link, name);
   return found?.config.description?.endsWith(id) === true && found.state.last_seq >= readUpTo;
 }

@@ -50,7 +50,7 @@ export function connectionOptions({ brine }: Config): ConnectionOptions {
   };
 }
 
-/** The client takes a request that nobody answers for a server without JetStream, which is seldom the cause. */
+/** The NATS client reports any unanswered request as "JetStream is not enabled", which is seldom the cause. */
 export function describeFailure(error: unknown): string {
   const message = errorMessage(error);
   return /not enabled|no responders/i.test(message) ? "NATS has no leader, or JetStream is off" : message;
@@ -76,10 +76,6 @@ export class Link {
     const link = new Link(nats, await jetstreamManager(nats, { checkAPI: false, timeout: TIMEOUT_MS }));
     void link.#follow(log);
     return link;
-  }
-
-  get isClustered(): boolean {
-    return Boolean(this.nats.info?.cluster);
   }
 
   async #follow(log: Logger): Promise<void> {

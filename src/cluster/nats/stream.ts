@@ -1,26 +1,26 @@
-import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Msg } from "@nats-io/transport-node";
 import type { Logger } from "../../observability/log.js";
 import { Condition } from "../../util/condition.js";
+import { TimeSlice } from "../../util/time-slices.js";
 import type { StreamPlace } from "./layout.js";
 import { describeFailure, type Link } from "./link.js";
 import type { Vault } from "./vault.js";
 
-/** Beyond this, pushed entries are dropped and fetched when their turn comes. */
+/** Beyond this, pushed entries are dropped and fetched when they are needed. */
 const MAX_PUSHED_BYTES = 32 * 1024 * 1024;
 const MAX_FETCHES_AT_ONCE = 32;
-/** News of an entry often arrives a moment before the entry does. */
+/** An entry's number is often known a moment before its push arrives, so a fetch waits this long. */
 const PUSH_GRACE_MS = 50;
 const RETRY_MS = 250;
 const SLICE_MS = 5;
 
-/** What the parts of one membership share. It ends with `ended`. */
+/** What the parts of one cluster session share. `ended` is aborted when the session is over. */
 export interface NatsSession {
   link: Link;
   vault: Vault;
   log: Logger;
   ended: AbortSignal;
-  /** Ends the membership, which then starts over. */
+  /** Ends the session. The member then joins again. */
   abandon(reason: string): void;
 }
 
@@ -31,8 +31,8 @@ export interface Stored {
   blob: Buffer;
 }
 
-export interface StreamReader<T> {
-  /** `undefined` for what no member wrote. */
+interface StreamReader<T> {
+  /** `undefined` for an entry that no member wrote. */
   open(stored: Stored): T | undefined;
   apply(entry: T, stored: Stored): void | Promise<void>;
   forged?(stored: Stored): void;
@@ -50,12 +50,12 @@ export class Stream<T> {
   /** The highest entry that is known to exist. */
   known = 0;
   /** Why the last write or fetch failed, if it did. */
-  trouble: string | undefined;
+  lastFailure: string | undefined;
   readonly changes: Condition;
   readonly #pushed = new Map<number, Stored>();
   #pushedBytes = 0;
   #mayHaveMore = false;
-  #sliceEnd = 0;
+  readonly #slice = new TimeSlice(SLICE_MS);
   readonly #connection: NatsSession;
   readonly #reader: StreamReader<T>;
 
@@ -106,12 +106,12 @@ export class Stream<T> {
         timeout: options.timeoutMs,
         expect: { lastSequence: options.after },
       });
-      this.trouble = undefined;
+      this.lastFailure = undefined;
       if (seq <= applied) abandon(`NATS has lost entries of ${this.place.name}`);
       this.expect(seq);
       return seq;
     } catch (error) {
-      this.trouble = describeFailure(error);
+      this.lastFailure = describeFailure(error);
       this.#mayHaveMore ||= options.after !== undefined;
       this.changes.notify();
       throw error;
@@ -125,7 +125,7 @@ export class Stream<T> {
       this.#pushed.set(seq, stored(seq, subject, data));
       this.#pushedBytes += data.length;
     }
-    // Any NATS client can send a push, so its number is only a reason to look.
+    // Any NATS client can send a push, so its number is only a reason to fetch.
     if (!this.#pushed.has(this.cursor + 1)) this.#mayHaveMore = true;
     this.changes.notify();
   }
@@ -144,20 +144,19 @@ export class Stream<T> {
     const next = this.#pushed.get(this.cursor + 1) as Stored;
     const entry = this.#reader.open(next);
     if (entry !== undefined) await this.#apply(next, entry);
-    this.#pushed.delete(next.seq);
-    this.#pushedBytes -= next.blob.length;
+    this.#dropPush(next);
     this.#mayHaveMore = this.#pushed.size > 0;
     return entry !== undefined;
   }
 
   async #fetchAll(): Promise<void> {
-    const pushedBefore = new Set(this.#pushed.keys());
+    const pushedBefore = [...this.#pushed.values()];
     this.#mayHaveMore = false;
     do {
       const found = await this.#fetchSome();
       if (!found) return this.changes.pause(RETRY_MS);
       if (found.length === 0) {
-        this.#dropPushes((seq) => pushedBefore.has(seq));
+        for (const push of pushedBefore) this.#dropPush(push);
         return this.known > this.cursor ? this.changes.pause(RETRY_MS) : undefined;
       }
       for (const next of found) {
@@ -165,7 +164,7 @@ export class Stream<T> {
         if (next.seq > this.cursor + 1) this.#reader.gap?.();
         await this.#apply(next, this.#reader.open(next));
       }
-      this.#dropPushes((seq) => seq <= this.cursor);
+      for (const push of this.#pushed.values()) if (push.seq <= this.cursor) this.#dropPush(push);
     } while (!this.#pushed.has(this.cursor + 1) && !this.#connection.ended.aborted);
   }
 
@@ -183,7 +182,7 @@ export class Stream<T> {
       }
       return found;
     } catch (error) {
-      this.trouble = describeFailure(error);
+      this.lastFailure = describeFailure(error);
       return undefined;
     }
   }
@@ -194,17 +193,11 @@ export class Stream<T> {
     this.cursor = next.seq;
     this.known = Math.max(this.known, next.seq);
     this.changes.notify();
-    if (performance.now() < this.#sliceEnd) return;
-    await nextTurn();
-    this.#sliceEnd = performance.now() + SLICE_MS;
+    if (this.#slice.isOver) await this.#slice.next();
   }
 
-  #dropPushes(isUseless: (seq: number) => boolean): void {
-    for (const [seq, { blob }] of this.#pushed) {
-      if (!isUseless(seq)) continue;
-      this.#pushed.delete(seq);
-      this.#pushedBytes -= blob.length;
-    }
+  #dropPush({ seq, blob }: Stored): void {
+    if (this.#pushed.delete(seq)) this.#pushedBytes -= blob.length;
   }
 }
 

@@ -10,8 +10,8 @@ import { contentBytes, type Fact, isFact, type Replicator, subjectOf, type Updat
 import type { State } from "./state.js";
 
 const PRESENCE_MS = 200;
-/** News that was on its way when the duty moved arrives within this. */
-const HANDOVER_MS = 500;
+/** An update that was in transit when the leader changed arrives within this. */
+const LEADER_CHANGE_MS = 500;
 const COPY_STEP = { facts: 200, bytes: 4 * 1024 * 1024 };
 const COPY_RETRY_MS = 5000;
 const COPY_FLUSH_MS = 30_000;
@@ -19,62 +19,57 @@ const COPY_FLUSH_MS = 30_000;
 const EVERYONE = "*";
 
 type Item =
+  // `onDuty`, a name of format 1, says that the sender was the leader.
   | (Update & { onDuty: boolean })
   | { kind: "presence"; whole: boolean; came: string[]; went: string[] }
   | { kind: "want"; from: string }
   | { kind: "copy"; for: string; fact: Fact }
   | { kind: "copied"; for: string };
 
-interface Parts {
-  host: Runtime & { presence: Presence; leadership: Leadership };
+interface Parts extends NatsSession, Pick<Runtime, "config" | "metrics"> {
+  presence: Presence;
+  leadership: Leadership;
   replicator: Replicator;
   state: State;
   boot: string;
   members(): PeerMembers;
 }
 
-/** This member's end of the feed: news, presence, and copies of the minion data for a member that lacks them. */
+/** This member's end of the feed: updates, presence, and copies of the minion data for a member that lacks them. */
 export class Exchange {
   readonly feed: Feed<Item>;
   hasData = false;
   /** While a copy is awaited: who was asked, and the facts that have changed since, of which the copy may be older. */
   #wanting: { donor?: string; changed: Set<string> } | undefined;
   readonly #presenceOf = new Map<string, Set<string>>();
-  #told = new Set<string>();
-  #presenceNews: "none" | "some" | "whole" = "whole";
-  readonly #connection: NatsSession;
+  #sentPresence = new Set<string>();
+  #presenceDue: "none" | "some" | "whole" = "whole";
   readonly #parts: Parts;
 
-  constructor(connection: NatsSession, place: StreamPlace, parts: Parts) {
-    this.#connection = connection;
+  constructor(parts: Parts, place: StreamPlace) {
     this.#parts = parts;
-    const { host, state, boot } = parts;
-    const drops = host.metrics.counter("brine_cluster_drops_total", "Returns and events that other members missed.");
-    this.feed = new Feed<Item>(connection, place, {
-      boot,
-      cachedir: host.config.salt.cachedir,
-      state: state.stream,
-      listeners: () => parts.members().all.map((peer) => peer.boot),
+    this.feed = new Feed<Item>(place, {
+      ...parts,
+      state: parts.state.stream,
       receive: (item, from) => this.#receive(item, from),
       missedSome: () => this.#wantCopy(),
-      dropped: () => drops.inc(),
     });
   }
 
   start({ founded }: { founded: boolean }): void {
-    const { presence } = this.#parts.host;
+    const { presence } = this.#parts;
     this.hasData = true;
     if (!this.feed.start()) this.#wantCopy();
     void this.feed.keepMark(() => this.hasData);
     if (founded) void this.#giveCopy(EVERYONE);
 
     const noteChange = (): void => {
-      if (this.#presenceNews === "none") this.#presenceNews = "some";
+      if (this.#presenceDue === "none") this.#presenceDue = "some";
     };
     presence.on("change", noteChange);
-    const timer = setInterval(() => this.#tellPresence(), PRESENCE_MS);
+    const timer = setInterval(() => this.#sendPresence(), PRESENCE_MS);
     this.#parts.members().on("joined", () => {
-      this.retellPresence();
+      this.resendPresence();
       // The feed can be ahead of the journal.
       this.#sumPresence();
     });
@@ -82,24 +77,24 @@ export class Exchange {
       this.#presenceOf.delete(boot);
       this.#sumPresence();
     });
-    this.#connection.ended.addEventListener("abort", () => {
+    this.#parts.ended.addEventListener("abort", () => {
       clearInterval(timer);
       presence.off("change", noteChange);
       presence.elsewhere = new Set();
     });
   }
 
-  send(news: Update): void {
-    if (isFact(news)) this.#wanting?.changed.add(subjectOf(news));
-    this.feed.send({ ...news, onDuty: this.#parts.host.leadership.held }, contentBytes(news));
+  send(update: Update): void {
+    if (isFact(update)) this.#wanting?.changed.add(subjectOf(update));
+    this.feed.send({ ...update, onDuty: this.#parts.leadership.held }, contentBytes(update));
   }
 
-  /** For members that may have given this one up. */
-  retellPresence(): void {
-    this.#presenceNews = "whole";
+  /** Members that took this one for dead have dropped its list of minions. */
+  resendPresence(): void {
+    this.#presenceDue = "whole";
   }
 
-  /** Asks a member for the data if that is due. With none that has it, what this member has is all there is. */
+  /** Asks a member for the data if that is due. If no member has it, this member goes on with its own. */
   review(peers: readonly PeerMember[]): void {
     const wanting = this.#wanting;
     const { cursor, place } = this.feed.stream;
@@ -121,8 +116,7 @@ export class Exchange {
   }
 
   #receive(item: Item, from: { boot: string; live: boolean }): void {
-    const { boot, replicator } = this.#parts;
-    const { leadership } = this.#parts.host;
+    const { boot, replicator, leadership } = this.#parts;
     if (item.kind === "presence") {
       if (from.live) this.#notePresence(from.boot, item);
     } else if (item.kind === "want") {
@@ -134,14 +128,14 @@ export class Exchange {
       if (item.for === boot && from.boot === this.#wanting?.donor) this.#gotData();
     } else {
       if (isFact(item)) this.#wanting?.changed.add(subjectOf(item));
-      // A member that lost the duty while it was cut off has already reacted to these itself.
-      const isStale = item.onDuty && leadership.heldForMs > HANDOVER_MS;
-      replicator.apply(item, from.live && !isStale);
+      // A member that lost the leadership while it was cut off has already reacted to these itself.
+      const isStale = item.onDuty && leadership.heldForMs > LEADER_CHANGE_MS;
+      replicator.apply(item, from.live && !isStale, item.onDuty);
     }
   }
 
   async #giveCopy(to: string): Promise<void> {
-    const { ended, log } = this.#connection;
+    const { ended, log } = this.#parts;
     let step = { facts: 0, bytes: 0 };
     try {
       for (const fact of this.#parts.replicator.facts()) {
@@ -156,7 +150,7 @@ export class Exchange {
       }
     } catch (error) {
       log.error({ err: error }, "could not give another member all of the minion data");
-      // It stays unready meanwhile, or it would take what is unreadable here for absent.
+      // The other member stays unready meanwhile, so that it does not take unreadable data for absent.
       await sleep(COPY_RETRY_MS, undefined, { ref: false });
       if (ended.aborted) return;
       if (this.#parts.members().has(to)) return this.#giveCopy(to);
@@ -164,14 +158,14 @@ export class Exchange {
     this.feed.send({ kind: "copied", for: to });
   }
 
-  #tellPresence(): void {
-    if (this.#presenceNews === "none") return;
-    const whole = this.#presenceNews === "whole";
-    const before = whole ? new Set<string>() : this.#told;
-    const now = new Set(this.#parts.host.presence.connectedHere());
+  #sendPresence(): void {
+    if (this.#presenceDue === "none") return;
+    const whole = this.#presenceDue === "whole";
+    const before = whole ? new Set<string>() : this.#sentPresence;
+    const now = new Set(this.#parts.presence.connectedHere());
     const [came, went] = [[...now].filter((id) => !before.has(id)), [...before].filter((id) => !now.has(id))];
-    this.#told = now;
-    this.#presenceNews = "none";
+    this.#sentPresence = now;
+    this.#presenceDue = "none";
     const count = came.length + went.length;
     if (whole || count > 0) this.feed.send({ kind: "presence", whole, came, went }, count * 32);
   }
@@ -187,6 +181,6 @@ export class Exchange {
   #sumPresence(): void {
     const members = this.#parts.members();
     const lists = [...this.#presenceOf].filter(([boot]) => members.has(boot)).map(([, ids]) => [...ids]);
-    this.#parts.host.presence.elsewhere = new Set(lists.flat());
+    this.#parts.presence.elsewhere = new Set(lists.flat());
   }
 }

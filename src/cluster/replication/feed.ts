@@ -1,6 +1,8 @@
-import { type ThrottledLog, throttled } from "../../observability/log.js";
+import { type Attempt, attempting, type ThrottledLog, throttled } from "../../observability/log.js";
+import type { Runtime } from "../../observability/runtime.js";
 import { StateFile } from "../../os/state-file.js";
 import { Condition } from "../../util/condition.js";
+import type { PeerMembers } from "../membership/peers.js";
 import { Channel } from "../nats/channel.js";
 import type { StreamPlace } from "../nats/layout.js";
 import type { NatsSession, Stream } from "../nats/stream.js";
@@ -15,7 +17,7 @@ const SAVE_MS = 1000;
 const WRITERS_REMEMBERED = 256;
 
 interface Batch<Item> {
-  /** The members that were there when it was written. For any other it is history. */
+  /** The members that were alive when it was written. Any other stores it, and fires no events for it. */
   to: string[];
   state: number;
   items: Item[];
@@ -27,51 +29,49 @@ interface Mark {
   received: [boot: string, number: number][];
 }
 
-export interface FeedHost<Item> {
+interface FeedHost<Item> extends NatsSession, Pick<Runtime, "config" | "metrics"> {
   boot: string;
-  cachedir: string;
   state: Pick<Stream<unknown>, "cursor" | "known" | "reach">;
-  listeners(): string[];
+  members(): PeerMembers;
   receive(item: Item, from: { boot: string; live: boolean }): void;
   /** Some of the feed has aged out before this member read it. */
   missedSome(): void;
-  dropped(): void;
 }
 
-/** The stream of all that members tell each other but jobs and keys. One that was away reads on where it stopped. */
+export const dropCounter = (metrics: Runtime["metrics"]) =>
+  metrics.counter("brine_cluster_drops_total", "Returns and events that other members missed.");
+
+/** The stream of all that members share, apart from jobs and keys. A member that was away resumes at its cursor. */
 export class Feed<Item> {
+  readonly stream: Stream<unknown>;
   readonly #channel: Channel<Batch<Item>>;
   readonly #changes: Condition;
   readonly #file: StateFile<Mark>;
+  readonly #tryReceive: Attempt;
   readonly #warn: ThrottledLog;
   #waiting: { item: Item; bytes: number }[] = [];
   #waitingBytes = 0;
   #queued = 0;
   #stored = 0;
-  #savedCursor = -1;
-  /** Those who wait for the items that are still queued share one wait. */
+  /** Callers that wait for the same unsent batch share one promise. */
   #flush: { upTo: number; done: Promise<boolean> } | undefined;
-  readonly #connection: NatsSession;
   readonly #host: FeedHost<Item>;
 
-  constructor(connection: NatsSession, place: StreamPlace, host: FeedHost<Item>) {
-    this.#connection = connection;
+  constructor(place: StreamPlace, host: FeedHost<Item>) {
     this.#host = host;
-    this.#changes = new Condition(connection.ended);
-    this.#file = new StateFile(host.cachedir, "cluster-feed");
-    this.#warn = throttled(connection.log, "error");
-    this.#channel = new Channel(connection, place, {
+    this.#changes = new Condition(host.ended);
+    this.#file = new StateFile(host.config.salt.cachedir, "cluster-feed");
+    this.#warn = throttled(host.log, "error");
+    this.#tryReceive = attempting(host.log, "could not take in what another member sent");
+    this.#channel = new Channel(host, place, {
       receive: (batch, { boot }) => this.#receive(batch, boot),
       gap: () => host.missedSome(),
       skip: host.boot,
     });
+    this.stream = this.#channel.stream;
   }
 
-  get stream(): Pick<Stream<unknown>, "cursor" | "known" | "place" | "expect" | "reach"> {
-    return this.#channel.stream;
-  }
-
-  /** False if this member cannot read on where it stopped. */
+  /** False if this member cannot resume where it stopped. */
   start(): boolean {
     const { stream, received } = this.#channel;
     const { id, firstSeq, lastSeq } = stream.place;
@@ -84,23 +84,26 @@ export class Feed<Item> {
     return mark !== undefined && mark.cursor >= oldest;
   }
 
-  /** Saves the place from now on. Not before the member has all that came earlier, or a restart would skip that. */
-  async keepMark(isWhole: () => boolean): Promise<void> {
-    while (!this.#connection.ended.aborted) {
+  /** Saves the cursor from now on, but only while `hasData`: otherwise a restart would not ask for what is missing. */
+  async keepMark(hasData: () => boolean): Promise<void> {
+    const attempt = attempting(this.#host.log, "could not note how far the cluster's feed has been read");
+    for (let saved = -1; !this.#host.ended.aborted; ) {
       await this.#changes.pause(SAVE_MS);
-      if (isWhole()) this.#saveMark();
+      const { safeCursor: cursor, received, stream } = this.#channel;
+      if (!hasData() || cursor === saved) continue;
+      attempt(() => {
+        this.#file.write({ streamId: stream.place.id, cursor, received: [...received].slice(-WRITERS_REMEMBERED) });
+        saved = cursor;
+      });
     }
   }
 
   send(item: Item, contentBytes = 0): void {
     const bytes = contentBytes + ITEM_BYTES;
     if (this.#waiting.length > 0 && this.#waitingBytes + bytes > MAX_WAITING_BYTES) {
-      this.#warn(
-        "full",
-        { waitingBytes: this.#waitingBytes },
-        "NATS is too slow; other members miss returns and events",
-      );
-      this.#host.dropped();
+      const facts = { waitingBytes: this.#waitingBytes };
+      this.#warn("full", facts, "NATS is too slow; other members miss returns and events");
+      dropCounter(this.#host.metrics).inc();
       return;
     }
     this.#queued += 1;
@@ -127,9 +130,13 @@ export class Feed<Item> {
 
   async #write(): Promise<void> {
     const host = this.#host;
-    const { ended } = this.#connection;
+    const { ended } = this.#host;
     for (let number = 1; (await this.#changes.until(() => this.#waiting.length > 0)) && !ended.aborted; number++) {
-      const batch = { to: host.listeners(), state: host.state.cursor, items: this.#takeBatch() };
+      const batch = {
+        to: host.members().all.map(({ boot }) => boot),
+        state: host.state.cursor,
+        items: this.#takeBatch(),
+      };
       const attempt = () => this.#channel.send(host.boot, number, batch, WRITE_TIMEOUT_MS).then(() => true);
       while (!(await attempt().catch(() => false))) {
         await this.#changes.pause(RETRY_MS);
@@ -153,27 +160,10 @@ export class Feed<Item> {
 
   async #receive({ to, state, items }: Batch<Item>, boot: string): Promise<void> {
     const host = this.#host;
-    // History may name a state that NATS has since lost, so only what is known to exist is awaited for it.
+    // An old batch may name a state that NATS has since lost, so it waits only for entries that are known to exist.
     await host.state.reach(to.includes(host.boot) ? state : Math.min(state, host.state.known));
-    if (this.#connection.ended.aborted) return;
+    if (this.#host.ended.aborted) return;
     const from = { boot, live: to.includes(host.boot) };
-    for (const item of items) {
-      try {
-        host.receive(item, from);
-      } catch (error) {
-        this.#warn("receive", { err: error }, "could not take in what another member sent");
-      }
-    }
-  }
-
-  #saveMark(): void {
-    const { safeCursor: cursor, received, stream } = this.#channel;
-    if (cursor === this.#savedCursor) return;
-    try {
-      this.#file.write({ streamId: stream.place.id, cursor, received: [...received].slice(-WRITERS_REMEMBERED) });
-      this.#savedCursor = cursor;
-    } catch (error) {
-      this.#warn("mark", { err: error }, "could not note how far the cluster's feed has been read");
-    }
+    for (const item of items) this.#tryReceive(() => host.receive(item, from));
   }
 }

@@ -8,26 +8,20 @@ import type { ClusterSecrets } from "./secrets.js";
 const JOBS_PER_BEAT = 64;
 const BYTES_PER_BEAT = 384 * 1024;
 
-interface Queued {
-  job: OutgoingJob;
-  sizeBytes: number;
-}
+type Queued = { job: OutgoingJob; sizeBytes: number };
+type Parts = PublicationParts & { secrets: ClusterSecrets; name: string };
 
 /** Jobs on their way from this member into the journal, and from the journal to this member's publish port. */
 export class ClusterJobs {
   readonly #queue: PublicationQueue<Queued>;
   #inFlight: Waiting<Queued>[] = [];
   readonly #logUndelivered;
-  /** Set once a stopping member has handed its minions over, so that later jobs are none of its business. */
+  /** Set once a stopping member has released its minions. Other members send the later jobs. */
   portIsClosed = false;
-  readonly #parts: PublicationParts;
-  readonly #secrets: ClusterSecrets;
-  readonly #memberName: string;
+  readonly #parts: Parts;
 
-  constructor(parts: PublicationParts, secrets: ClusterSecrets, memberName: string, whyWaiting: () => string) {
+  constructor(parts: Parts, whyWaiting: () => string) {
     this.#parts = parts;
-    this.#secrets = secrets;
-    this.#memberName = memberName;
     const { queue_length, backlog_bytes, expire_seconds } = parts.config.brine.publish;
     const limits = { maxLength: queue_length, maxBytes: backlog_bytes, maxWaitMs: expire_seconds * 1000 };
     this.#queue = new PublicationQueue({ ...limits, whyWaiting });
@@ -65,7 +59,7 @@ export class ClusterJobs {
     else this.#queue.putBack(taken);
   }
 
-  /** For when the journal will no longer be read. */
+  /** Called when a session ends, after which no beat can confirm these jobs. */
   giveUpInFlight(): void {
     const detail = "NATS did not confirm it; it is not sent again, since minions may have it";
     for (const waiting of this.#inFlight.splice(0)) waiting.resolve({ sent: false, reason: "uncertain", detail });
@@ -79,11 +73,10 @@ export class ClusterJobs {
     const parts = this.#parts;
     if (this.portIsClosed) return;
     // Other members may have sent it, so whatever went wrong here, the job's fate is uncertain.
-    const missed = (why: string) =>
-      ({ reason: "uncertain", detail: `${this.#memberName} did not send it: ${why}` }) as const;
+    const missed = (why: string) => ({ reason: "uncertain", detail: `${parts.name} did not send it: ${why}` }) as const;
     for (const [index, job] of jobs.entries()) {
       if (fresh) {
-        void sendToSubscribers(parts, job, this.#secrets, () => seq * JOBS_PER_BEAT + index).then((delivery) => {
+        void sendToSubscribers(parts, job, parts.secrets, () => seq * JOBS_PER_BEAT + index).then((delivery) => {
           if (!delivery.sent) reportUndelivered(parts.bus, job.jid, missed(delivery.detail));
         });
       } else if (parts.publisher.subscriberCount > 0) {

@@ -9,7 +9,7 @@ interface Stored {
   streamId: string;
   cursor: number;
   savedAt: number;
-  /** Tells the folders that it was saved for from a copy of them. */
+  /** The identity of the key folders, which a copy of them does not share. */
   folders?: string;
   revoked: [id: string, digest: string][];
 }
@@ -18,14 +18,14 @@ const digestOf = (pem: string): string => createHash("sha256").update(pem).diges
 
 /**
  * How far a member's key folders had followed the cluster, kept beside them so that a backup holds both. It also names
- * the keys that were taken away, which must stay away even if NATS loses its record of that.
+ * the keys that were revoked, which must stay revoked even if NATS loses its record of that.
  */
 export class KeyMark {
-  /** `founder` brings its keys to the cluster, those of a `newcomer` count for nothing, and `member` is back. */
-  readonly standing: "founder" | "newcomer" | "member";
+  /** A `founder` gives its keys to the cluster, a `newcomer` takes the cluster's, and a `member` merges the two. */
+  readonly role: "founder" | "newcomer" | "member";
   readonly cursor: number;
   readonly savedAt: number;
-  /** The folders are a copy, or an empty mount point, so nothing that they hold or lack is a decision. */
+  /** The folders are a copy, or an empty mount point, so their differences from the cluster are no decisions. */
   readonly isCopy: boolean;
   readonly #folders: string;
   readonly #file: StateFile<Stored>;
@@ -43,14 +43,14 @@ export class KeyMark {
     const isCurrent = found?.streamId === place.id && found.cursor > 0 && found.cursor <= cursor;
     // The AES key is written after a founder's last key, so a cluster without one is still being founded.
     const hasKeys = [...state.keys.values()].some(({ record, revoked }) => revoked || acceptedPem(record));
-    this.standing = isCurrent ? "member" : !found && state.secret && hasKeys ? "newcomer" : "founder";
+    this.role = isCurrent ? "member" : !found && state.secret && hasKeys ? "newcomer" : "founder";
     this.cursor = isCurrent ? found.cursor : 0;
     this.savedAt = isCurrent ? found.savedAt : 0;
     this.#folders = folders;
     this.isCopy = (found?.folders ?? folders) !== folders;
     this.#revoked = new Map(found?.revoked);
-    // Saved first, so that a start that is cut short goes on bringing the keys.
-    if (this.standing === "founder") this.#write(0);
+    // Saved first, so that a start that is cut short goes on as the founder.
+    if (this.role === "founder") this.#write(0);
   }
 
   wasRevoked(id: string, pem: string | undefined): boolean {

@@ -1,4 +1,5 @@
-import type { MinionKeys, StoredKey } from "../../keys/minion-keys.js";
+import type { StoredKey } from "../../keys/key-index.js";
+import type { MinionKeys } from "../../keys/minion-keys.js";
 
 /** All that the key folders hold for one id. */
 export interface KeyRecord {
@@ -6,7 +7,7 @@ export interface KeyRecord {
   denied?: string | undefined;
 }
 
-/** When two members change one id at once, taking a key away beats accepting it, which beats asking. */
+/** When two members change one id at once, removing a key beats accepting it, which beats a pending key. */
 const WEIGHT = { pending: 1, accepted: 2, rejected: 3, deleted: 3 };
 
 const weightOf = (key: StoredKey | undefined): number => WEIGHT[key?.state ?? "deleted"];
@@ -23,7 +24,7 @@ export function acceptedPem({ key }: KeyRecord): string | undefined {
   return key?.state === "accepted" ? key.pem : undefined;
 }
 
-/** Joins what this member's folders and the cluster have each made of `base`. */
+/** A three-way merge of this member's folders and the cluster, which have both changed since `base`. */
 export function merge(base: KeyRecord, here: KeyRecord, shared: KeyRecord): KeyRecord {
   const keepOwn =
     sameKey(shared.key, base.key) || (!sameKey(here.key, base.key) && weightOf(here.key) > weightOf(shared.key));

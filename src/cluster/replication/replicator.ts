@@ -6,15 +6,13 @@ import type { JobRecord } from "../../jobs/publication.js";
 import type { ReturnStore } from "../../jobs/return-store.js";
 import type { MinionKeys } from "../../keys/minion-keys.js";
 import type { MinionDataCache, MinionDataChange } from "../../minion-data/cache.js";
-import { throttled } from "../../observability/log.js";
 import type { Runtime } from "../../observability/runtime.js";
 import { type FileChange, SharedFolder } from "./shared-folder.js";
 
 /** Salt's log-in tokens, and the record of which minion published which job. */
-const FOLDERS = ["tokens", "publish_auth"] as const;
-type Folder = (typeof FOLDERS)[number];
+type Folder = "tokens" | "publish_auth";
 
-/** What stays true of the fleet until it is replaced, so that a new member needs a copy. */
+/** An update that stays valid until it is replaced, so that a new member needs a copy of it. */
 export type Fact =
   | { kind: "data"; change: MinionDataChange }
   | { kind: "pin"; id: string; digest: string }
@@ -26,7 +24,7 @@ export type Update =
   | { kind: "job"; job: JobRecord }
   | { kind: "return"; jid: string; id: string; event: Buffer };
 
-export interface ReplicatorParts extends Runtime {
+export interface ReplicatorParts extends Pick<Runtime, "config" | "log"> {
   bus: EventBus;
   keys: MinionKeys;
   known: KnownMinions;
@@ -35,59 +33,51 @@ export interface ReplicatorParts extends Runtime {
   returnStore: Pick<ReturnStore, "acceptShared">;
 }
 
-/** Turns what happens on this master into news for the other members, and their news into changes here. */
+/** Turns what happens on this master into updates for the other members, and their updates into changes here. */
 export class Replicator {
   readonly folders: Record<Folder, SharedFolder>;
-  #applying = false;
-  readonly #parts: ReplicatorParts;
-  readonly #send: (news: Update) => void;
+  readonly #parts: ReplicatorParts & { send(update: Update): void };
 
-  constructor(parts: ReplicatorParts, send: (news: Update) => void) {
+  constructor(parts: ReplicatorParts & { send(update: Update): void }) {
     this.#parts = parts;
-    this.#send = send;
-    const { cachedir } = parts.config.salt;
-    const warn = throttled(parts.log);
-    const share = (folder: Folder, path: string) =>
-      new SharedFolder(path, warn, (change) => send({ kind: "file", folder, change }));
-    this.folders = {
-      tokens: share("tokens", join(cachedir, "tokens")),
-      publish_auth: share("publish_auth", join(cachedir, "publish_auth")),
-    };
+    const { config, log, send } = parts;
+    const share = (folder: Folder) =>
+      new SharedFolder(join(config.salt.cachedir, folder), log, (change) => send({ kind: "file", folder, change }));
+    this.folders = { tokens: share("tokens"), publish_auth: share("publish_auth") };
   }
 
   start(signal: AbortSignal): void {
-    const { bus, data, known } = this.#parts;
+    const { bus, data, known, send } = this.#parts;
     bus.on("event", (event, scope) => {
-      if (scope === "shared") this.#send({ kind: "event", ...event });
+      if (scope === "shared") send({ kind: "event", ...event });
     });
     data.onChange((change) => {
       // Each member forgets a minion by itself when the key goes.
-      if (change.kind !== "forget") this.#send({ kind: "data", change });
+      if (change.kind !== "forget") send({ kind: "data", change });
     });
-    known.on("pinned", ({ id, digest }) => {
-      if (!this.#applying) this.#send({ kind: "pin", id, digest });
-    });
-    for (const folder of FOLDERS) this.folders[folder].watch(signal);
+    known.on("pinned", ({ id, digest }) => send({ kind: "pin", id, digest }));
+    for (const folder of Object.values(this.folders)) folder.watch(signal);
   }
 
-  /** News that is not `live` is only stored: its events were for those who listened at the time. */
-  apply(news: Update & { onDuty?: boolean }, live: boolean): void {
-    const { bus, data, keys, jobCache, returnStore } = this.#parts;
-    const scope = news.onDuty ? "handled" : "remote";
-    if (news.kind === "event") {
-      if (live) bus.pass({ tag: news.tag, data: news.data, sender: news.sender }, scope);
-    } else if (news.kind === "return") {
-      returnStore.acceptShared(news.jid, news.id, news.event, live ? scope : undefined);
-    } else if (news.kind === "job") {
-      const { jid, record, minions, noCache } = news.job;
+  /** An update that is not `live` is only stored: its events are too old to fire. */
+  apply(update: Update, live: boolean, fromLeader = false): void {
+    const { bus, data, keys, known, jobCache, returnStore } = this.#parts;
+    const scope = fromLeader ? "handled" : "remote";
+    if (update.kind === "event") {
+      if (live) bus.pass({ tag: update.tag, data: update.data, sender: update.sender }, scope);
+    } else if (update.kind === "return") {
+      returnStore.acceptShared(update.jid, update.id, update.event, live ? scope : undefined);
+    } else if (update.kind === "job") {
+      const { jid, record, minions, noCache } = update.job;
       if (noCache) jobCache.markNoCache(jid);
       jobCache.saveJob(jid, record, minions);
-    } else if (news.kind === "data") {
-      if (keys.accepted(news.change.id)) data.apply(detached(news.change));
-    } else if (news.kind === "pin") {
-      this.#pin(news.id, news.digest);
+    } else if (update.kind === "data") {
+      if (keys.accepted(update.change.id)) data.apply(detached(update.change));
+    } else if (update.kind === "pin") {
+      const key = keys.accepted(update.id);
+      if (key?.digest === update.digest) known.pin(key);
     } else {
-      this.folders[news.folder].apply(news.change);
+      this.folders[update.folder].apply(update.change);
     }
   }
 
@@ -100,22 +90,12 @@ export class Replicator {
     }
     for (const change of this.folders.tokens.all()) yield { kind: "file", folder: "tokens", change };
   }
-
-  #pin(id: string, digest: string): void {
-    const key = this.#parts.keys.accepted(id);
-    if (key?.digest !== digest) return;
-    this.#applying = true;
-    this.#parts.known.noteProtocol3(key);
-    this.#applying = false;
-  }
 }
 
 /** The cache keeps these buffers, which would otherwise keep the whole batch that they came in. */
 function detached(change: MinionDataChange): MinionDataChange {
-  const copies = Object.entries(change).map(([name, value]) => [
-    name,
-    Buffer.isBuffer(value) ? Buffer.from(value) : value,
-  ]);
+  const copy = (value: unknown) => (Buffer.isBuffer(value) ? Buffer.from(value) : value);
+  const copies = Object.entries(change).map(([name, value]) => [name, copy(value)]);
   return Object.fromEntries(copies) as MinionDataChange;
 }
 
@@ -125,14 +105,14 @@ export function subjectOf(fact: Fact): string {
   return fact.kind === "pin" ? `pin/${fact.id}` : `${fact.folder}/${fact.change.name}`;
 }
 
-export function isFact(news: Update): news is Fact {
-  return news.kind === "data" || news.kind === "pin" || news.kind === "file";
+export function isFact(update: Update): update is Fact {
+  return update.kind === "data" || update.kind === "pin" || update.kind === "file";
 }
 
-export function contentBytes(news: Update): number {
-  if (news.kind === "event") return news.data.length;
-  if (news.kind === "return") return news.event.length;
-  if (news.kind === "job") return news.job.record.length + news.job.minions.length * 32;
-  const parts: unknown[] = news.kind === "pin" ? [] : Object.values(news.change);
+export function contentBytes(update: Update): number {
+  if (update.kind === "event") return update.data.length;
+  if (update.kind === "return") return update.event.length;
+  if (update.kind === "job") return update.job.record.length + update.job.minions.length * 32;
+  const parts: unknown[] = update.kind === "pin" ? [] : Object.values(update.change);
   return parts.reduce<number>((sum, part) => sum + (Buffer.isBuffer(part) ? part.length : 0), 0);
 }

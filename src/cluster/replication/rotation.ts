@@ -6,9 +6,9 @@ import type { KeyEntry, SecretEntry, State } from "./state.js";
 
 const REVIEW_MS = 100;
 
-/** What a member says of the AES key in every beat. Each knows only of the minions that signed in with it. */
+/** A member's view of the AES key, sent in every beat. Each member knows only the minions that signed in with it. */
 export interface KeyReport {
-  /** It has taken away a key, and has not told the cluster yet. */
+  /** It has revoked a key, and has not told the cluster yet. */
   removing: boolean;
   /** The last removal that it has compared with the minions that it gave the AES key. */
   checked: number;
@@ -18,50 +18,48 @@ export interface KeyReport {
   fetching: boolean;
 }
 
-interface Parts {
+interface Parts extends NatsSession {
   config: Config;
   state: State;
   journalId: string;
-  accepted(): ReadonlySet<string>;
-  removing(): boolean;
-  jobsWait(): boolean;
+  keys: { readonly acceptedIds: ReadonlySet<string> };
+  sharedKeys: { readonly removing: boolean };
+  jobs: { readonly waiting: number };
   peers(): KeyReport[];
   /** This member's report has changed. */
   announce(): void;
-  /** This member was the one to rotate. */
+  /** Called only on the member that wrote the new key. */
   onRotation(): void;
 }
 
 /** Replaces the cluster's AES key. Every member watches for the need, and the first to write does it for all. */
 export class Rotation {
-  readonly #connection: NatsSession;
+  holders: KeyHolders;
+  /** The rotation that is under way. */
+  running: Promise<void> | undefined;
   readonly #parts: Parts;
-  #holders: KeyHolders;
-  /** A key from this entry or before must go. */
+  /** An AES key from this entry or an earlier one must be replaced. */
   #unfit = 0;
   /** No key that was removed up to this entry was given the current AES key by any member. */
   #cleared = 0;
   #announced = "";
-  #current: Promise<void> | undefined;
 
-  constructor(connection: NatsSession, parts: Parts) {
-    this.#connection = connection;
+  constructor(parts: Parts) {
     this.#parts = parts;
-    const gapSeconds = parts.config.brine.keys.rotation_gap_seconds;
-    this.#holders = new KeyHolders({ awaited: parts.accepted(), gapSeconds, complete: false, isRotation: false });
+    this.holders = new KeyHolders(parts.keys.acceptedIds, parts.config.brine.keys.rotation_gap_seconds);
   }
 
   get report(): KeyReport {
-    const { config, state, removing } = this.#parts;
+    const { config, state, sharedKeys } = this.#parts;
     return {
-      removing: config.salt.rotate_aes_key && removing(),
+      removing: config.salt.rotate_aes_key && sharedKeys.removing,
       checked: state.revokedAt,
       unfit: this.#isUnfitHere() ? (state.secret?.seq ?? 0) : 0,
-      fetching: this.#holders.fetching,
+      fetching: this.holders.fetching,
     };
   }
 
-  /** A removed minion may hold the AES key, for all that this member can tell yet. */
+  /** Jobs wait until every member has confirmed that no removed minion holds the AES key. */
   get holdsJobs(): boolean {
     const { config, state, peers } = this.#parts;
     if (this.#isUnfit()) return true;
@@ -72,11 +70,10 @@ export class Rotation {
 
   /** Resolves when the cluster has a key that is fit for use. */
   async start({ distrustKey }: { distrustKey: boolean }): Promise<void> {
-    const { state, accepted } = this.#parts;
-    const { ended } = this.#connection;
+    const { state, keys, ended } = this.#parts;
     if (distrustKey) this.#unfit = state.stream.cursor;
     state.on("secret", () => {
-      this.#holders = this.#holders.next(accepted());
+      this.holders = this.holders.next(keys.acceptedIds);
     });
     state.on("key", (entry) => this.#noteKey(entry));
     await this.#rotate();
@@ -90,44 +87,26 @@ export class Rotation {
     this.review();
   }
 
-  noteGrant(id: string): void {
-    this.#holders.noteGrant(id);
-  }
-
-  noteJob(): void {
-    this.#holders.noteJob();
-  }
-
-  /** Nobody can ask that member any more whom it gave the key. */
-  noteMemberGone(): void {
-    this.#holders.complete = false;
-  }
-
-  /** Resolves when a rotation that is under way is over. */
-  async settled(): Promise<void> {
-    await this.#current;
-  }
-
   review(): void {
-    const { state, peers, jobsWait, announce } = this.#parts;
+    const { state, peers, jobs, announce } = this.#parts;
     const own = this.report;
     const text = JSON.stringify(own);
     if (text !== this.#announced) announce();
     this.#announced = text;
     const isUnfit = this.#isUnfit();
     if (!isUnfit && peers().every(({ checked }) => checked >= state.revokedAt)) this.#cleared = state.revokedAt;
-    if (this.#current || !this.#reason() || [own, ...peers()].some(({ fetching }) => fetching)) return;
-    if (isUnfit && this.#holders.inGap && !jobsWait()) return;
-    this.#current = this.#rotate().finally(() => {
-      this.#current = undefined;
+    if (this.running || !this.#reason() || [own, ...peers()].some(({ fetching }) => fetching)) return;
+    if (isUnfit && this.holders.inGap && jobs.waiting === 0) return;
+    this.running = this.#rotate().finally(() => {
+      this.running = undefined;
     });
   }
 
   #noteKey({ id, revoked }: KeyEntry): void {
-    const { config, state, accepted } = this.#parts;
+    const { config, state, keys } = this.#parts;
     if (!revoked || revoked.seq <= Math.max(state.secret?.seq ?? 0, this.#cleared)) return;
-    if (!accepted().has(id)) this.#holders.noteRevoked(id);
-    if (config.salt.rotate_aes_key && this.#holders.mayInclude(id)) this.#unfit = state.secret?.seq ?? 0;
+    if (!keys.acceptedIds.has(id)) this.holders.noteRevoked(id);
+    if (config.salt.rotate_aes_key && this.holders.mayInclude(id)) this.#unfit = state.secret?.seq ?? 0;
   }
 
   #hasOpenRemoval(): boolean {
@@ -137,7 +116,7 @@ export class Rotation {
 
   #isUnfitHere(): boolean {
     const { secret } = this.#parts.state;
-    return secret !== undefined && (secret.seq <= this.#unfit || (!this.#holders.complete && this.#hasOpenRemoval()));
+    return secret !== undefined && (secret.seq <= this.#unfit || (!this.holders.complete && this.#hasOpenRemoval()));
   }
 
   #isUnfit(): boolean {
@@ -164,7 +143,7 @@ export class Rotation {
       return reason ? { kind: "secret", key: newKeyString(), previous, madeAt: Date.now(), journalId } : undefined;
     });
     if (!written || wasFirst) return;
-    this.#connection.log.info({ reason }, "rotated the AES key");
+    this.#parts.log.info({ reason }, "rotated the AES key");
     onRotation();
   }
 }

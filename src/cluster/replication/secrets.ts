@@ -7,49 +7,45 @@ import type { Vault } from "../nats/vault.js";
 import type { Rotation } from "./rotation.js";
 import type { SecretEntry } from "./state.js";
 
+type Parts = { vault: Vault; cipher: Cipher; known: KnownMinions; rotation(): Rotation | undefined };
+
 /** A member's symmetric keys. Session keys are derived, so a sign-in writes nothing to NATS and holds on any member. */
 export class ClusterSecrets implements Secrets {
-  /** Until the cluster's key is known, one that nobody holds. */
+  /** Until the cluster's key is known, a random one that no minion holds. */
   shared = new Crypticle(newKeyString());
   #generations = [this.shared.keyString];
   #sessions = new WeakMap<AcceptedKey, Crypticle[]>();
-  readonly #vault: Vault;
-  readonly #cipher: Cipher;
-  readonly #known: KnownMinions;
-  readonly #rotation: () => Rotation | undefined;
+  readonly #parts: Parts;
 
-  constructor(vault: Vault, cipher: Cipher, known: KnownMinions, rotation: () => Rotation | undefined) {
-    this.#vault = vault;
-    this.#cipher = cipher;
-    this.#known = known;
-    this.#rotation = rotation;
+  constructor(parts: Parts) {
+    this.#parts = parts;
   }
 
   requestRotation(): void {
-    this.#rotation()?.request();
+    this.#parts.rotation()?.request();
   }
 
   adopt({ key, previous }: SecretEntry): void {
     if (key === this.#generations[0]) return;
+    const { vault, cipher } = this.#parts;
     // NATS holds one form of key whatever the cipher, so members can change theirs one by one.
-    this.shared = isKeyString(key, this.#cipher) ? new Crypticle(key) : this.#vault.derive(this.#cipher, "shared", key);
+    this.shared = isKeyString(key, cipher) ? new Crypticle(key) : vault.derive(cipher, "shared", key);
     // Sessions outlive one rotation, so that it fails no request in flight.
     this.#generations = previous === undefined ? [key] : [key, previous];
     this.#sessions = new WeakMap();
   }
 
   grant(key: AcceptedKey): Crypticle {
-    this.#known.noteSignIn(key);
-    this.#rotation()?.noteGrant(key.id);
+    this.#parts.known.noteSignIn(key);
+    this.#parts.rotation()?.holders.noteGrant(key.id);
     return this.sessionsOf(key)[0] as Crypticle;
   }
 
   sessionsOf(key: AcceptedKey): Crypticle[] {
     let sessions = this.#sessions.get(key);
     if (!sessions) {
-      sessions = this.#generations.map((secret) =>
-        this.#vault.derive(this.#cipher, "session", secret, key.id, key.digest),
-      );
+      const { vault, cipher } = this.#parts;
+      sessions = this.#generations.map((secret) => vault.derive(cipher, "session", secret, key.id, key.digest));
       this.#sessions.set(key, sessions);
     }
     return sessions;

@@ -1,13 +1,10 @@
-import { type Logger, throttled } from "../../observability/log.js";
+import { type Attempt, attempting, type Logger } from "../../observability/log.js";
 import { StateFile } from "../../os/state-file.js";
 import type { StreamPlace } from "../nats/layout.js";
 
 const SAVE_AFTER_MS = 250;
 
-interface Mark {
-  journalId: string;
-  seq: number;
-}
+type Mark = { journalId: string; seq: number };
 
 /**
  * The place in the journal of the last job. If NATS loses the journal's end, serials would fall, and minions would drop
@@ -15,13 +12,13 @@ interface Mark {
  */
 export class SerialMark {
   readonly #file: StateFile<Mark>;
-  readonly #warn;
+  readonly #attempt: Attempt;
   #mark: Mark | undefined;
   #timer: NodeJS.Timeout | undefined;
 
   constructor(cachedir: string, log: Logger) {
     this.#file = new StateFile(cachedir, "cluster-serial");
-    this.#warn = throttled(log, "error");
+    this.#attempt = attempting(log, "could not note the serial of the last job");
     const found = this.#file.read();
     this.#mark = typeof found === "string" ? undefined : found;
   }
@@ -38,10 +35,6 @@ export class SerialMark {
   save(): void {
     clearTimeout(this.#timer);
     this.#timer = undefined;
-    try {
-      if (this.#mark) this.#file.write(this.#mark);
-    } catch (error) {
-      this.#warn("write", { err: error }, "could not note the serial of the last job");
-    }
+    this.#attempt(() => this.#mark && this.#file.write(this.#mark));
   }
 }

@@ -2,7 +2,7 @@ import { createHash } from "node:crypto";
 import { type FSWatcher, lstatSync, mkdirSync, readdirSync, readFileSync, rmSync, statSync, watch } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { isKeyFileName } from "../../keys/folders.js";
-import type { ThrottledLog } from "../../observability/log.js";
+import { type Attempt, attempting, type Logger } from "../../observability/log.js";
 import { writeAtomic } from "../../os/atomic-write.js";
 import { unlessMissing } from "../../util/errors.js";
 
@@ -21,24 +21,24 @@ export class SharedFolder {
   readonly #digests = new Map<string, string>();
   #watched: { inode: number; watcher: FSWatcher } | undefined;
   readonly #path: string;
-  readonly #warn: ThrottledLog;
+  readonly #attempt: Attempt;
   readonly #onChange: (change: FileChange) => void;
 
-  constructor(path: string, warn: ThrottledLog, onChange: (change: FileChange) => void) {
+  constructor(path: string, log: Logger, onChange: (change: FileChange) => void) {
     this.#path = path;
-    this.#warn = warn;
+    this.#attempt = attempting(log.child({ folder: path }), "could not share a folder", "warn");
     this.#onChange = onChange;
   }
 
   watch(signal: AbortSignal): void {
     mkdirSync(this.#path, { recursive: true, mode: 0o700 });
     this.#rewatch(signal);
-    const timer = setInterval(() => this.#guarded(() => this.#rewatch(signal)), REWATCH_MS);
+    const timer = setInterval(() => this.#attempt(() => this.#rewatch(signal)), REWATCH_MS);
     signal.addEventListener("abort", () => clearInterval(timer));
   }
 
-  /** Reports a file if it has changed. One that went with its folder has not. */
-  look(name: string): void {
+  /** Reports a file if it has changed. A file that went together with its folder does not count as removed. */
+  check(name: string): void {
     const content = this.#read(name);
     if (!content && (!this.#watched || this.#inode() !== this.#watched.inode)) return;
     if (this.#note({ name, content })) this.#onChange({ name, content });
@@ -48,7 +48,7 @@ export class SharedFolder {
     if (!isKeyFileName(name) || (content && digestOf(content) === this.#digests.get(name))) return;
     const path = join(this.#path, name);
     // Noted only once it is written, or the missing file would be reported as removed.
-    this.#guarded(() => {
+    this.#attempt(() => {
       if (content) writeAtomic(path, content, { scratchDir: dirname(this.#path) });
       else rmSync(path, { force: true });
       this.#note({ name, content });
@@ -59,7 +59,7 @@ export class SharedFolder {
     for (const name of readdirSync(this.#path)) yield { name, content: this.#read(name) };
   }
 
-  /** What a folder holds when it takes another's place is no news. */
+  /** Watches a folder that has replaced the old one. The files that it starts with are not reported as changes. */
   #rewatch(signal: AbortSignal): void {
     const inode = this.#inode();
     if (inode === this.#watched?.inode) return;
@@ -70,7 +70,7 @@ export class SharedFolder {
     const watcher = watch(this.#path, { signal }, (_change, name) => {
       // The folder itself was moved or removed, and a new one may get its inode.
       if (name === basename(this.#path)) this.#forgetWatch();
-      else if (name) this.#guarded(() => this.look(name));
+      else if (name) this.#attempt(() => this.check(name));
     });
     this.#watched = { inode, watcher: watcher.on("error", () => this.#forgetWatch()) };
   }
@@ -82,14 +82,6 @@ export class SharedFolder {
 
   #inode(): number | undefined {
     return statSync(this.#path, { throwIfNoEntry: false })?.ino;
-  }
-
-  #guarded(work: () => void): void {
-    try {
-      work();
-    } catch (err) {
-      this.#warn("folder", { err, folder: this.#path }, "could not share a folder");
-    }
   }
 
   #note({ name, content }: FileChange): boolean {

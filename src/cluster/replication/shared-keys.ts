@@ -1,10 +1,11 @@
 import { mkdirSync, statSync } from "node:fs";
 import { join } from "node:path";
+import type { Config } from "../../config/config.js";
 import type { MinionKeys } from "../../keys/minion-keys.js";
-import { type ThrottledLog, throttled } from "../../observability/log.js";
+import { type Attempt, attempting, type ThrottledLog, throttled } from "../../observability/log.js";
 import { writeAtomic } from "../../os/atomic-write.js";
 import { Condition } from "../../util/condition.js";
-import { inTimeSlices } from "../../util/time-slices.js";
+import { TimeSlice } from "../../util/time-slices.js";
 import type { NatsSession } from "../nats/stream.js";
 import { KeyMark } from "./key-mark.js";
 import { acceptedPem, type KeyRecord, merge, readRecord, sameKey, sameRecord, writeRecord } from "./key-record.js";
@@ -16,6 +17,14 @@ const UPKEEP_MS = 1000;
 const MAX_RECORD_BYTES = 64 * 1024;
 const NOTHING: KeyRecord = {};
 
+interface Parts extends NatsSession {
+  config: Config;
+  state: State;
+  keys: MinionKeys;
+  /** Called when `removing` has changed. */
+  announce(): void;
+}
+
 /** The ids whose files a join changed, although no member had changed their keys meanwhile. */
 type Overruled = Record<"setAside" | "writtenBack", string[]>;
 
@@ -24,9 +33,9 @@ export class SharedKeys {
   readonly changes: Condition;
   /** The shared record that each id's files were last brought up to. */
   readonly #base = new Map<string, KeyRecord>();
-  /** Ids whose files may hold news for the cluster. */
+  /** Ids whose files may differ from the cluster. */
   readonly #unsent = new Set<string>();
-  /** Those of them that have lost an accepted key. */
+  /** The unsent ids that have lost an accepted key. */
   readonly #removing = new Set<string>();
   /** Ids whose files could not be brought up to date. */
   readonly #unwritten = new Set<string>();
@@ -35,41 +44,31 @@ export class SharedKeys {
   readonly #warn: ThrottledLog;
   #mark!: KeyMark;
   #sent: Numbered<KeyEntry> | undefined;
-  readonly #connection: NatsSession;
-  readonly #state: State;
-  readonly #keys: MinionKeys;
-  readonly #pkiDir: string;
-  readonly #onRemoving: () => void;
+  readonly #attempt: Attempt;
+  readonly #parts: Parts;
 
-  constructor(connection: NatsSession, state: State, keys: MinionKeys, pkiDir: string, onRemoving: () => void) {
-    this.#connection = connection;
-    this.#state = state;
-    this.#keys = keys;
-    this.#pkiDir = pkiDir;
-    this.#onRemoving = onRemoving;
-    this.changes = new Condition(connection.ended);
-    this.#warn = throttled(connection.log, "error");
+  constructor(parts: Parts) {
+    this.#parts = parts;
+    this.changes = new Condition(parts.ended);
+    this.#warn = throttled(parts.log, "error");
+    this.#attempt = attempting(parts.log, "could not keep the key folders in step with the cluster");
   }
 
-  get trouble(): string | undefined {
-    if (this.#keys.trouble) return this.#keys.trouble.message;
-    return this.#unwritten.size > 0
-      ? `${this.#unwritten.size} keys could not be written to ${this.#pkiDir}`
-      : undefined;
+  get fault(): string | undefined {
+    const [{ keys, config }, count] = [this.#parts, this.#unwritten.size];
+    return (
+      keys.fault?.message ?? (count > 0 ? `${count} keys could not be written to ${config.salt.pki_dir}` : undefined)
+    );
   }
 
   /** A key has lost its access here, and the cluster does not know yet. */
   get removing(): boolean {
-    return this.#removing.size > 0 && !this.#keys.trouble;
+    return this.#removing.size > 0 && !this.#parts.keys.fault;
   }
 
   /** This member brought its keys to the cluster. */
   get founded(): boolean {
-    return this.#mark.standing === "founder";
-  }
-
-  get allSent(): boolean {
-    return this.#unsent.size === 0;
+    return this.#mark.role === "founder";
   }
 
   /** Resolves with whether the cluster had what the folders say of these ids in time. */
@@ -83,29 +82,33 @@ export class SharedKeys {
 
   /** Called once the state has been read. Resolves when the folders and the cluster agree. */
   async start(): Promise<void> {
-    const [state, keys] = [this.#state, this.#keys];
-    const { ended } = this.#connection;
-    this.#mark = new KeyMark(this.#pkiDir, keys.guard.identity, state);
+    const { state, keys, ended, abandon, log } = this.#parts;
+    const { pkiDir } = keys.folders;
+    this.#mark = new KeyMark(pkiDir, keys.guard.identity, state);
     const overruled: Overruled = { setAside: [], writtenBack: [] };
     const waiting = new Set([...keys.allIds(), ...state.keys.keys()]);
     const settle = (id: string): void => {
       if (ended.aborted) return;
-      const settled = !waiting.delete(id) || this.#guarded(() => this.#settleBase(id, overruled));
-      if (settled) this.#bringUpToDate(id);
-      else this.#connection.abandon(keys.trouble?.message ?? `a key file in ${this.#pkiDir} cannot be read`);
+      if (!waiting.delete(id) || this.#attempt(() => this.#base.set(id, this.#findBase(id, overruled))))
+        this.#bringUpToDate(id);
+      else abandon(keys.fault?.message ?? `a key file in ${pkiDir} cannot be read`);
     };
     const noteTouch = (id: string): void => {
       if (!waiting.has(id)) this.#noteTouch(id);
     };
     state.on("key", ({ id }) => settle(id));
-    const startOver = (): void => this.#connection.abandon("a key folder was replaced");
+    const startOver = (): void => abandon("a key folder was replaced");
     keys.on("touched", noteTouch).on("replaced", startOver);
     ended.addEventListener("abort", () => keys.off("touched", noteTouch).off("replaced", startOver), { once: true });
-    await inTimeSlices(each(waiting, settle), ended);
+    const slice = new TimeSlice();
+    for (const id of waiting) {
+      settle(id);
+      if (slice.isOver) await slice.next(ended);
+    }
     const report = (ids: string[], folder: string, message: string): void => {
-      if (ids.length > 0) this.#connection.log.warn({ count: ids.length, ids: ids.slice(0, 20), folder }, message);
+      if (ids.length > 0) log.warn({ count: ids.length, ids: ids.slice(0, 20), folder }, message);
     };
-    const setAsideIn = join(this.#pkiDir, SET_ASIDE_FOLDER);
+    const setAsideIn = join(pkiDir, SET_ASIDE_FOLDER);
     report(
       overruled.setAside,
       setAsideIn,
@@ -117,111 +120,111 @@ export class SharedKeys {
       "wrote back accepted keys that a replaced folder lacked",
     );
     void this.#sendAll();
-    void this.#keepUp();
-    await this.changes.until(() => this.allSent);
+    void this.#maintain();
+    await this.changes.until(() => this.#unsent.size === 0);
   }
 
-  /** The keys reach the disk first: one that a power cut took from behind the mark would count as deleted. */
+  /** Flushes the keys first: a key that the mark covers and a power cut loses would count as deleted. */
   async saveMark(): Promise<void> {
-    if (!this.allSent || this.trouble) return;
-    const { cursor } = this.#state.stream;
-    await this.#keys.flushed;
-    if (!this.trouble && !this.#connection.ended.aborted) this.#guarded(() => this.#mark.save(cursor));
+    if (this.#unsent.size > 0 || this.fault) return;
+    const { cursor } = this.#parts.state.stream;
+    await this.#parts.keys.flusher.done;
+    if (!this.fault && !this.#parts.ended.aborted) this.#attempt(() => this.#mark.save(cursor));
   }
 
-  /** Decides which side has news about an id after an absence. */
-  #settleBase(id: string, overruled: Overruled): void {
+  /** The base for the first merge of an id after joining. The side that differs from it counts as having changed. */
+  #findBase(id: string, overruled: Overruled): KeyRecord {
     const mark = this.#mark;
-    const here = readRecord(this.#keys, id);
-    const entry = this.#state.keys.get(id);
+    const here = readRecord(this.#parts.keys, id);
+    const entry = this.#parts.state.keys.get(id);
     const shared = entry?.record ?? NOTHING;
     const pem = acceptedPem(here);
-    if (mark.standing === "founder" && !entry?.revoked) {
+    if (mark.role === "founder" && !entry?.revoked) {
       this.#brought.add(id);
-      if (pem === undefined && mark.wasRevoked(id, acceptedPem(shared))) this.#base.set(id, shared);
-      return;
+      return pem === undefined && mark.wasRevoked(id, acceptedPem(shared)) ? shared : NOTHING;
     }
-    const knowsNothing = mark.standing === "newcomer" || mark.isCopy;
+    const knowsNothing = mark.role === "newcomer" || mark.isCopy;
     const changedSince = (seq = 0): boolean => knowsNothing || seq > mark.cursor;
     // A copy from a backup, or from another member's disk, must not undo a deletion.
     const isCopy = pem !== undefined && (entry ? entry.revoked?.pem === pem : !this.#addedSinceMark(id));
     const key = changedSince(entry?.keyAt) || isCopy ? here.key : shared.key;
-    this.#base.set(id, { key, denied: changedSince(entry?.seq) ? here.denied : shared.denied });
     const wasHere = entry && acceptedPem(shared) !== undefined && entry.keyAt <= mark.cursor;
     if (mark.isCopy && wasHere && pem === undefined) overruled.writtenBack.push(id);
     const isUnexplained = knowsNothing || (isCopy && !changedSince(entry?.keyAt));
-    if (pem === undefined || sameKey(here.key, shared.key) || !isUnexplained) return;
-    mkdirSync(join(this.#pkiDir, SET_ASIDE_FOLDER), { recursive: true });
-    writeAtomic(join(this.#pkiDir, SET_ASIDE_FOLDER, id), pem);
-    overruled.setAside.push(id);
+    if (pem !== undefined && !sameKey(here.key, shared.key) && isUnexplained) {
+      const folder = join(this.#parts.keys.folders.pkiDir, SET_ASIDE_FOLDER);
+      mkdirSync(folder, { recursive: true });
+      writeAtomic(join(folder, id), pem);
+      overruled.setAside.push(id);
+    }
+    return { key, denied: changedSince(entry?.seq) ? here.denied : shared.denied };
   }
 
   #addedSinceMark(id: string): boolean {
-    return statSync(this.#keys.folders.path("accepted", id)).ctimeMs >= this.#mark.savedAt;
+    return statSync(this.#parts.keys.folders.path("accepted", id)).ctimeMs >= this.#mark.savedAt;
   }
 
   #bringUpToDate(id: string): void {
-    const entry = this.#state.keys.get(id);
+    const entry = this.#parts.state.keys.get(id);
     const shared = entry?.record ?? NOTHING;
-    const written = this.#guarded(() => {
-      const here = readRecord(this.#keys, id);
+    this.#unwritten.add(id);
+    this.#attempt(() => {
+      const here = readRecord(this.#parts.keys, id);
       const isOwn =
         entry && this.#sent?.id === id && this.#sent.seq === entry.seq && sameRecord(this.#sent.record, shared);
-      const isGhost = entry?.brought && !acceptedPem(here) && this.#mark.wasRevoked(id, acceptedPem(shared));
-      // In both cases whatever the folders hold is newer than the entry.
-      const merged = merge(isOwn || isGhost ? shared : (this.#base.get(id) ?? NOTHING), here, shared);
-      writeRecord(this.#keys, id, here, merged);
+      const isRevived = entry?.brought && !acceptedPem(here) && this.#mark.wasRevoked(id, acceptedPem(shared));
+      // The folders are newer than this member's own entry, and than a revoked key that a founder brought back.
+      const merged = merge(isOwn || isRevived ? shared : (this.#base.get(id) ?? NOTHING), here, shared);
+      writeRecord(this.#parts.keys, id, here, merged);
       this.#base.set(id, shared);
       this.#mark.note(id, acceptedPem(merged));
-      if (!sameRecord(merged, shared)) return void this.#unsent.add(id);
-      this.#unsent.delete(id);
-      this.#brought.delete(id);
+      if (sameRecord(merged, shared)) {
+        this.#unsent.delete(id);
+        this.#brought.delete(id);
+      } else this.#unsent.add(id);
+      this.#unwritten.delete(id);
     });
-    if (written) this.#unwritten.delete(id);
-    else this.#unwritten.add(id);
     this.#noteChange(id);
   }
 
   #noteTouch(id: string): void {
-    this.#guarded(() => {
-      if (!sameRecord(readRecord(this.#keys, id), this.#base.get(id) ?? NOTHING)) this.#unsent.add(id);
+    this.#attempt(() => {
+      if (!sameRecord(readRecord(this.#parts.keys, id), this.#base.get(id) ?? NOTHING)) this.#unsent.add(id);
     });
     this.#noteChange(id);
   }
 
   #noteChange(id: string): void {
     const before = this.removing;
-    const pem = this.#unsent.has(id) ? acceptedPem(this.#state.keys.get(id)?.record ?? NOTHING) : undefined;
-    if (pem !== undefined && pem !== this.#keys.accepted(id)?.pem) this.#removing.add(id);
+    const pem = this.#unsent.has(id) ? acceptedPem(this.#parts.state.keys.get(id)?.record ?? NOTHING) : undefined;
+    if (pem !== undefined && pem !== this.#parts.keys.accepted(id)?.pem) this.#removing.add(id);
     else this.#removing.delete(id);
-    if (this.removing !== before) this.#onRemoving();
+    if (this.removing !== before) this.#parts.announce();
     this.changes.notify();
   }
 
   async #sendAll(): Promise<void> {
     const next = (): string | undefined => {
-      for (const id of this.#unsent) if (!this.#keys.isVanishing(id)) return id;
+      for (const id of this.#unsent) if (!this.#parts.keys.isVanishing(id)) return id;
       return undefined;
     };
-    while ((await this.changes.until(() => next() !== undefined)) && !this.#connection.ended.aborted) {
+    while ((await this.changes.until(() => next() !== undefined)) && !this.#parts.ended.aborted) {
       const id = next();
-      if (id !== undefined) await this.#state.write((seq) => this.#news(id, seq));
+      if (id !== undefined) await this.#parts.state.write((seq) => this.#nextEntry(id, seq));
     }
   }
 
-  #news(id: string, seq: number): KeyEntry | undefined {
+  #nextEntry(id: string, seq: number): KeyEntry | undefined {
     this.#bringUpToDate(id);
-    let record: KeyRecord = NOTHING;
-    const isRead = this.#guarded(() => {
-      record = readRecord(this.#keys, id);
-    });
-    if (!isRead) this.#unwritten.add(id);
+    const read = this.#attempt(() => readRecord(this.#parts.keys, id));
+    if (!read) this.#unwritten.add(id);
+    const record = read ?? NOTHING;
     const isStray = (record.key?.pem.length ?? 0) + (record.denied?.length ?? 0) > MAX_RECORD_BYTES;
     if (isStray) this.#warn("size", { id }, "a file in the key folders is too large to be a key, and is not shared");
     if (isStray || this.#unwritten.has(id)) this.#unsent.delete(id);
     this.#noteChange(id);
-    if (!this.#unsent.has(id) || this.#keys.isVanishing(id)) return undefined;
-    const before = this.#state.keys.get(id);
+    if (!this.#unsent.has(id) || this.#parts.keys.isVanishing(id)) return undefined;
+    const before = this.#parts.state.keys.get(id);
     const pem = acceptedPem(before?.record ?? NOTHING);
     const revoked = pem !== undefined && pem !== acceptedPem(record) ? { pem, seq } : before?.revoked;
     const keyAt = before && sameKey(before.record.key, record.key) ? before.keyAt : seq;
@@ -229,27 +232,12 @@ export class SharedKeys {
     return this.#sent;
   }
 
-  async #keepUp(): Promise<void> {
-    while (!this.#connection.ended.aborted) {
-      for (const id of this.#unwritten) this.#bringUpToDate(id);
+  async #maintain(): Promise<void> {
+    while (!this.#parts.ended.aborted) {
+      for (const id of [...this.#unwritten]) this.#bringUpToDate(id);
       this.changes.notify();
       await this.saveMark();
       await this.changes.pause(UPKEEP_MS);
     }
   }
-
-  #guarded(work: () => void): boolean {
-    try {
-      work();
-      return true;
-    } catch (error) {
-      if (!this.#keys.trouble)
-        this.#warn("disk", { err: error }, "could not keep the key folders in step with the cluster");
-      return false;
-    }
-  }
-}
-
-function* each(ids: Iterable<string>, visit: (id: string) => void): Generator<void> {
-  for (const id of ids) yield visit(id);
 }

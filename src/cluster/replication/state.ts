@@ -1,4 +1,5 @@
 import { EventEmitter } from "node:events";
+import pLimit from "p-limit";
 import type { StreamPlace } from "../nats/layout.js";
 import { fromBytes, toBytes } from "../nats/messages.js";
 import { type NatsSession, type Stored, Stream } from "../nats/stream.js";
@@ -13,9 +14,9 @@ export interface KeyEntry {
   record: KeyRecord;
   /** The entry that last changed `record.key`. */
   keyAt: number;
-  /** It was found in a member's folders when that joined, and nobody asked for it now. */
+  /** It comes from the founding member's folders, and is no new decision. */
   brought?: boolean;
-  /** The last accepted key that was taken away, and the entry that did it. */
+  /** The last accepted key that was revoked, and the entry that did it. */
   revoked?: { pem: string; seq: number };
 }
 
@@ -28,22 +29,22 @@ export interface SecretEntry {
   journalId: string;
 }
 
-export type StateEntry = KeyEntry | SecretEntry;
+type StateEntry = KeyEntry | SecretEntry;
 /** `seq` is where an entry was first written. It keeps that when it is written again. */
 export type Numbered<T> = T & { seq: number };
 
 /**
- * The minion keys and the AES key: the latest entry for each, in one order. An entry is sealed for the very place that
- * it takes, so an old one that a stranger writes again opens nowhere.
+ * The minion keys and the AES key: the latest entry for each, in one order. An entry is sealed together with its
+ * sequence number, so an old one that is replayed does not decrypt.
  */
 export class State extends EventEmitter<{ key: [Numbered<KeyEntry>]; secret: [] }> {
   readonly stream: Stream<Numbered<StateEntry>>;
   readonly keys = new Map<string, Numbered<KeyEntry>>();
   secret: Numbered<SecretEntry> | undefined;
-  /** The last entry that took an accepted key away. */
+  /** The last entry that revoked an accepted key. */
   revokedAt = 0;
   readonly #byTopic = new Map<string, Numbered<StateEntry>>();
-  #writing: Promise<unknown> = Promise.resolve();
+  readonly #mutex = pLimit(1);
   readonly #connection: NatsSession;
 
   constructor(connection: NatsSession, place: StreamPlace) {
@@ -64,9 +65,7 @@ export class State extends EventEmitter<{ key: [Numbered<KeyEntry>]; secret: [] 
    * another member writes first, or NATS fails, `decide` is asked again, until it has nothing to write.
    */
   write(decide: (seq: number) => StateEntry | undefined): Promise<boolean> {
-    const done = this.#writing.then(() => this.#write(decide));
-    this.#writing = done.catch(() => {});
-    return done;
+    return this.#mutex(() => this.#write(decide));
   }
 
   async #write(decide: (seq: number) => StateEntry | undefined): Promise<boolean> {
@@ -106,7 +105,7 @@ export class State extends EventEmitter<{ key: [Numbered<KeyEntry>]; secret: [] 
     }
   }
 
-  /** The stream keeps one entry for each topic, so a stranger's has pushed the real one out. */
+  /** The stream keeps one entry for each topic, so a forged one has pushed the real one out. */
   async #restore(topic: string): Promise<void> {
     const lost = this.#byTopic.get(topic);
     if (!lost) return;

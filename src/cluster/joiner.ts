@@ -1,0 +1,74 @@
+import { setMaxListeners } from "node:events";
+import type { ConnectionOptions } from "@nats-io/transport-node";
+import { throttled } from "../observability/log.js";
+import { Condition } from "../util/condition.js";
+import { BrineError, errorMessage } from "../util/errors.js";
+import { describeFailure, Link } from "./nats/link.js";
+import { ClusterSession, type MemberParts } from "./session.js";
+
+const REJOIN_MS = 1000;
+
+/** Keeps a member in its cluster: whenever a session ends, it connects to NATS again and starts another. */
+export class Joiner {
+  session: ClusterSession | undefined;
+  readonly closed = new AbortController();
+  /** Notified whenever the member has reviewed its state. */
+  readonly changes = new Condition(this.closed.signal);
+  #whyNoSession = "connecting to NATS";
+  readonly #options: ConnectionOptions;
+
+  constructor(options: ConnectionOptions) {
+    this.#options = options;
+  }
+
+  get unreadyReason(): string | undefined {
+    return this.session ? this.session.unreadyReason : this.#whyNoSession;
+  }
+
+  /** Calls `onTried` after each attempt. Rejects if the first fails for a reason that waiting cannot cure. */
+  async run(member: MemberParts, onTried: () => void): Promise<void> {
+    const { log, keys } = member;
+    const { signal } = this.closed;
+    const logFailure = throttled(log, "error");
+    for (let isFirst = true; !signal.aborted; isFirst = false) {
+      try {
+        const { fault } = keys;
+        this.#whyNoSession = fault?.message ?? (await this.#runSession(member, onTried));
+        if (!fault && !signal.aborted) log.error({ reason: this.#whyNoSession }, "joining the cluster anew");
+      } catch (error) {
+        if (isFirst && error instanceof BrineError) throw error;
+        const code = error instanceof BrineError ? ` [${error.code}]` : "";
+        this.#whyNoSession = `cannot join through NATS: ${describeFailure(error)}${code}`;
+        if (!signal.aborted) logFailure(code, { reason: this.#whyNoSession }, "cannot join the cluster");
+      }
+      onTried();
+      await this.changes.pause(REJOIN_MS);
+    }
+  }
+
+  /** Resolves, with the reason, when the session is over. */
+  async #runSession(member: MemberParts, onOpen: () => void): Promise<string> {
+    const { log, vault, jobs } = member;
+    const link = await Link.open(this.#options, log);
+    const end = new AbortController();
+    const ended = end.signal;
+    setMaxListeners(0, ended);
+    const abandon = (reason: string): void => end.abort(reason);
+    const onClosed = (): void => abandon("the master is stopping");
+    this.closed.signal.addEventListener("abort", onClosed, { signal: ended });
+    if (this.closed.signal.aborted) onClosed();
+    void link.nats.closed().then((error) => abandon(`NATS closed the connection: ${errorMessage(error)}`));
+    try {
+      this.session = await ClusterSession.open({ link, vault, log, ended, abandon }, member);
+      onOpen();
+      await this.session.start();
+      await new Condition(ended).until(() => false);
+      return String(ended.reason);
+    } finally {
+      end.abort("it could not start");
+      this.session = undefined;
+      jobs.giveUpInFlight();
+      await link.nats.close();
+    }
+  }
+}
