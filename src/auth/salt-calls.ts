@@ -23,7 +23,7 @@ type Proof = keyof typeof ERROR_NAMES;
 interface Parts extends Pick<Runtime, "config" | "refusals"> {
   salt: SaltInstall | undefined;
   accessKeys: Pick<AccessKeys, "ownerOf">;
-  role: { readonly objection: string | undefined };
+  role: { readonly refusalReason: string | undefined };
 }
 
 /** Log-ins, tokens, runners and wheel. What can be refused without Python never reaches a worker. */
@@ -79,8 +79,8 @@ export class SaltCalls {
       const message = `A ${name} call needs Salt's Python, and ${whyNoSalt(salt)}. ${HOW_TO_GET_SALT}`;
       return failure("SaltClientError", message);
     }
-    const { objection } = this.#parts.role;
-    if (objection) return failure("SaltClientError", `The ${name} call was refused: ${objection}`);
+    const { refusalReason } = this.#parts.role;
+    if (refusalReason) return failure("SaltClientError", `The ${name} call was refused: ${refusalReason}`);
     load.delete("key");
     try {
       const answer = await this.#pool.call({

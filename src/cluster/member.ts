@@ -76,7 +76,7 @@ export class Member implements JobSender, ClusterGate {
     keys.on("revoked", ({ id }) => known.forget(id));
   }
 
-  get objection(): string | undefined {
+  get refusalReason(): string | undefined {
     if (this.#stopping) return "this master is stopping; use another member of the cluster";
     const { unreadyReason } = this.#joiner;
     return unreadyReason && `this master is not in step with its cluster: ${unreadyReason}`;

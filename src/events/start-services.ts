@@ -11,7 +11,7 @@ const LEADERSHIP_REVIEW_MS = 1000;
 interface Parts extends Runtime {
   bus: EventBus;
   leadership: Leadership;
-  role: { readonly objection: string | undefined };
+  role: { readonly refusalReason: string | undefined };
   /** Runs first in a stop, while both ports still serve. It must not reject. */
   beforeStop(prepare: () => Promise<void>): void;
 }
@@ -36,7 +36,7 @@ export async function startServices(parts: Parts, salt: SaltInstall): Promise<Se
   const follow = (): void => {
     if (isStopping) return;
     // No other member has the events that came while this one was on duty, so it finishes them.
-    const left = leadership.held || parts.role.objection ? [] : feeds.withWork;
+    const left = leadership.held || parts.role.refusalReason ? [] : feeds.withWork;
     if (left.length === 0 || finishing.length === 0) finishing = left;
     void services.run([...wantedServices(config, leadership.held), ...finishing]);
   };

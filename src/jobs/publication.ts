@@ -37,7 +37,7 @@ export interface JobSender {
   /** Why a job that is accepted now would wait, if it would. */
   readonly holdReason: string | undefined;
   /** Why this master may not start jobs or runners just now, if it may not. */
-  readonly objection: string | undefined;
+  readonly refusalReason: string | undefined;
   newJid(): string;
   /** Resolves when the job has left. One that does not is also reported by the event `salt/job/<jid>/undelivered`. */
   send(job: OutgoingJob, record: JobRecord): Promise<Undelivered | undefined>;

@@ -57,7 +57,7 @@ export async function publish(parts: Parts, request: ClearRequest): Promise<Pack
     parts.refusals.refused("caller-gone", "discarded a job whose caller had given up waiting", { user: job.user });
     return null;
   }
-  const reason = parts.role.objection ?? order.targetError;
+  const reason = parts.role.refusalReason ?? order.targetError;
   if (reason) return refuse(parts, load, reason);
   if (order.minions.length === 0 && !parts.config.salt.order_masters) {
     parts.syndics.reportUnsent(load, undefined);

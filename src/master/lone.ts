@@ -33,7 +33,7 @@ export class Lone implements Role {
     return this.secrets.holdsJobs ? REPLACING_KEY : this.#parts.publisher.holdReason;
   }
 
-  get objection(): string | undefined {
+  get refusalReason(): string | undefined {
     const { loaded, fault } = this.#parts.keys;
     return loaded ? undefined : `this master does not know its minions: ${fault?.message}`;
   }

@@ -24,7 +24,7 @@ export function startBatches(parts: Parts): BatchManager {
   const batches = new BatchManager({
     ...parts,
     newJid: () => role.newJid(),
-    canSend: () => parts.hasStarted() && !role.objection && !role.holdReason && !publisher.unreadyReason,
+    canSend: () => parts.hasStarted() && !role.refusalReason && !role.holdReason && !publisher.unreadyReason,
     permits(job) {
       const found = resolve(job);
       if (!found || publisherAcl.isBlacklisted(job.user, job.fun)) return false;
