@@ -2,8 +2,9 @@ import { mkdirSync, readdirSync, rmSync, statSync, utimesSync, writeFileSync } f
 import { dirname, join } from "node:path";
 import t from "tap";
 import { loadConfig } from "../../dist/config/load.js";
-import { isValidJid, JobCache } from "../../dist/jobs/cache.js";
+import { JobCache } from "../../dist/jobs/cache.js";
 import { sweepJobs } from "../../dist/jobs/cache-expiry.js";
+import { isValidJid } from "../../dist/jobs/cache-layout.js";
 import { toPlain } from "../../dist/python-compat/value.js";
 import { inTimeSlices } from "../../dist/util/time-slices.js";
 import { pack } from "../../dist/wire/codec.js";
@@ -110,7 +111,7 @@ t.test("no id, syndic id or jid names a path (CVE-2024-22231, CVE-2025-22242)", 
     t.equal(isValidJid(name), false);
   }
   t.same(readdirSync(dirname(cache.root), { recursive: true }), before);
-  t.equal(cache.trouble, undefined);
+  t.equal(cache.writeFailure, undefined);
   t.ok([JID, `${JID}_4242`, "deploy-7"].every(isValidJid));
 });
 

@@ -34,7 +34,7 @@ async function startOnSmallDisk(t) {
 }
 
 const FILL_SPACE = "{ cat /dev/zero >> filler; true; }";
-const TROUBLES = {
+const FAULTS = {
   full: { cause: FILL_SPACE, cure: "rm filler", reason: "ENOSPC" },
   "out of inodes": {
     cause: "mkdir many && { seq -f many/%g 2000 | xargs touch; true; }",
@@ -44,7 +44,7 @@ const TROUBLES = {
   "read-only": { cause: "mount -o remount,bind,ro $0", cure: "mount -o remount,bind,rw $0", reason: "EROFS" },
 };
 
-t.test("trouble with the job cache's disk", { skip: needsMounts }, async (t) => {
+t.test("faults of the job cache's disk", { skip: needsMounts }, async (t) => {
   const { site, master, minion, command, shell, healthShows } = await startOnSmallDisk(t);
   const ping = (program) => command(program, "m1", "test.ping");
 
@@ -70,7 +70,7 @@ t.test("trouble with the job cache's disk", { skip: needsMounts }, async (t) => 
     t.same(await command(brineProgram("brine-run"), "jobs.lookup_jid", minion.jobs.at(-1).jid), { m1: true });
   });
 
-  for (const [name, { cause, cure, reason }] of Object.entries(TROUBLES)) {
+  for (const [name, { cause, cure, reason }] of Object.entries(FAULTS)) {
     await t.test(`when it is ${name}, jobs reach the caller, health and log say so, and it heals`, async (t) => {
       const logged = master.log.length;
       await shell(cause);

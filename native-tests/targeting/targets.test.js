@@ -156,7 +156,7 @@ def run(case):
   t.ok(theirs.filter(Boolean).length > RUNS / 10, "many of them match");
 });
 
-t.test("no compound target makes the master throw, or select a stranger", async (t) => {
+t.test("no compound target makes the master throw, or select an unknown id", async (t) => {
   const { targets, accepted } = createFleet(t);
   const junk = fc.string({
     unit: fc.oneof(oneOf(..."()[]{}*?\\:@|^$+, \n"), fc.string({ unit: "binary", maxLength: 1 })),

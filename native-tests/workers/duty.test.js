@@ -14,14 +14,14 @@ def run():
     return {}
 `;
 
-t.test("a member that gives up the duty finishes its events", { skip: withoutNats || withoutSalt }, async (t) => {
+t.test("a member that gives up the leadership finishes its events", { skip: withoutNats || withoutSalt }, async (t) => {
   const cluster = await smallCluster(t, 0);
   const [ledger, slow] = ["ledger", "ledger.slow"].map((name) => cluster.front.write(name, ""));
   const options = { reactor: [{ "note/*": [cluster.front.write("note.sls", REACTION)] }] };
   const members = [await cluster.addMember(options), await cluster.addMember(options)];
   await startAll(cluster, { salt: NEWEST });
-  const onDuty = async () => (await clusterStatus(members[0])).members.findIndex(({ duty }) => duty);
-  const first = await onDuty();
+  const leader = async () => (await clusterStatus(members[0])).members.findIndex(({ duty }) => duty);
+  const first = await leader();
   const [holder, other] = [members[first], members[1 - first]];
   const minion = await enrol(other, "web1");
   const fire = (tags) => minion.ask({ cmd: "_minion_event", events: tags.map((tag) => ({ tag, data: { ledger } })) });
@@ -33,7 +33,7 @@ t.test("a member that gives up the duty finishes its events", { skip: withoutNat
   await eventually(() => lines().length > 0);
   const before = await reactorOf();
   await holder.run("brine-master", ["drain"]);
-  await eventually(async () => (await onDuty()) === 1 - first);
+  await eventually(async () => (await leader()) === 1 - first);
   await fire(["note/later"]);
   await eventually(async () => (await reactorOf()) !== before);
   rmSync(slow);

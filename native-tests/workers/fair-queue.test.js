@@ -3,7 +3,7 @@ import { FairQueue } from "../../dist/workers/fair-queue.js";
 
 const item = (name, bytes = 1) => ({ name, caller: name[0], request: Buffer.alloc(bytes) });
 
-t.test("callers take turns, each in its own order", async (t) => {
+t.test("callers are served round-robin, each in its own order", async (t) => {
   const queue = new FairQueue({ items: 10, itemsPerCaller: 10, bytes: 10 });
   for (const name of ["a1", "a2", "a3", "b1", "c1", "b2"]) queue.add(item(name));
   t.equal(queue.peek((caller) => caller !== "a").name, "b1", "a caller that must wait holds up no other");

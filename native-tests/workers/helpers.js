@@ -30,7 +30,7 @@ export async function pillarOf(minion, load) {
   return toPlain(await minion.pillar(load));
 }
 
-/** In a cluster, events are lost while no member is on duty, so this fires probes until one is answered. */
+/** In a cluster, events are lost while no member is the leader, so this fires probes until one is answered. */
 export const PROBE_REACTION = "probe: {runner.event.send: [{args: [{tag: probe/answer}]}]}";
 
 export async function reactorListens(site, bus) {

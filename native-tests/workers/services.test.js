@@ -36,7 +36,7 @@ def clean_old_jobs():
     _note("cleaned")
 `;
 
-t.test("only the master on duty acts on events and timers, but each one fetches from git", async (t) => {
+t.test("only the leader acts on events and timers, but each one fetches from git", async (t) => {
   const options = { reactor: [{ a: ["b"] }], schedule: { a: {} }, fileserver_backend: ["gitfs"] };
   const config = loadConfig((await createSite(t, { ...options, ext_pillar: [{ git: [] }] })).configDir);
   t.strictSame(wantedServices(config, true), ["fileserver", "engines", "schedule", "git_pillar"]);

@@ -13,7 +13,7 @@ from brine_salt.feed import BEGUN, FINISHED, Feed
 
 log = logging.getLogger(__name__)
 
-_PATIENCE_SECONDS = 5
+_THREAD_WAIT_SECONDS = 5
 
 
 class ReactionPool:
@@ -22,7 +22,7 @@ class ReactionPool:
 
     The reactor waits for a free thread, so that the backlog stays with the master, where it outlives this process.
     When every thread is on something long, reactions that need no thread must not wait for that. Then up to the
-    high-water mark of them queue here, and their senders take turns.
+    high-water mark of them queue here, and their senders are served round-robin.
     """
 
     def __init__(self, feed: Feed, num_threads: int, queue_size: int = 0) -> None:
@@ -38,8 +38,8 @@ class ReactionPool:
 
     def fire_async(self, func: Callable[..., Any], args: Any = None, kwargs: Any = None) -> bool:
         with self._change:
-            patience = self._full_at + _PATIENCE_SECONDS - time.monotonic()
-            self._change.wait_for(lambda: self._unfinished < self._threads, patience)
+            timeout = self._full_at + _THREAD_WAIT_SECONDS - time.monotonic()
+            self._change.wait_for(lambda: self._unfinished < self._threads, timeout)
             self._change.wait_for(lambda: self._unfinished < self._threads + self._max_waiting)
             self._unfinished += 1
             if self._unfinished == self._threads:

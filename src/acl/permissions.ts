@@ -81,11 +81,8 @@ export class Permissions {
       return match();
     } catch (error) {
       if (!(error instanceof MatchError)) throw error;
-      this.#warn(
-        error.code,
-        { code: error.code, reason: error.message },
-        "a pattern in the permissions cannot be used",
-      );
+      const { code, message: reason } = error;
+      this.#warn(code, { code, reason }, "a pattern in the permissions cannot be used");
       return fallback;
     }
   }

@@ -2,7 +2,7 @@ import type { Config } from "../config/config.js";
 import { pyStr } from "../python-compat/builtins.js";
 import { globOrRegexMatches } from "../python-compat/regex.js";
 import type { Value } from "../python-compat/value.js";
-import { asList, type Permissions } from "./permissions.js";
+import { asList, type Permissions, type Rights } from "./permissions.js";
 
 const SUDO_PREFIX = "sudo_";
 
@@ -34,7 +34,7 @@ export class PublisherAcl {
    * What the holder of a key file may publish; undefined means that authentication failed. Rights follow from the
    * key, never from the name that the client claims, which can only narrow them.
    */
-  rightsOf(key: { owner: string; isMasters: boolean }, claimedUser: string): "all" | Value[] | undefined {
+  rightsOf(key: { owner: string; isMasters: boolean }, claimedUser: string): Rights | undefined {
     const { sudo_acl, publisher_acl } = this.#config.salt;
     const isSudoer = sudo_acl && publisher_acl.size > 0 && claimedUser.startsWith(SUDO_PREFIX);
     if (key.isMasters && !isSudoer) return "all";

@@ -9,8 +9,8 @@ import { ENTRY_OVERHEAD_BYTES, Spool, type Spooled } from "./spool.js";
 export const MASTER = "/master";
 export const SIGN_INS = "/sign-ins";
 
-/** How many of a sender's events may stand in the common line. Its further ones wait for those to be taken. */
-const IN_LINE = { minion: 8, other: 256 };
+/** How many of a sender's events may be in the shared queue. Its further ones wait for those to be taken. */
+const MAX_QUEUED = { minion: 8, other: 256 };
 const LOSS_SHOWN_MS = 60_000;
 
 const LOSSES = {
@@ -23,7 +23,7 @@ const LOSSES = {
 interface Sender {
   readonly name: string;
   readonly overflow: Fifo<Entry>;
-  inLine: number;
+  queued: number;
   bytes: number;
 }
 
@@ -32,7 +32,7 @@ interface Entry {
   readonly spooled: Spooled;
 }
 
-/** An event that is out of the line, and counts until it is settled or put back. */
+/** An event that is out of the queue, and counts until it is settled or put back. */
 export interface Taken {
   readonly sender: string;
   readonly bytes: Buffer;
@@ -53,7 +53,7 @@ export interface BacklogParts {
 export class Backlog {
   readonly service: string;
   readonly #parts: BacklogParts;
-  readonly #line = new Fifo<Entry>();
+  readonly #queue = new Fifo<Entry>();
   readonly #senders = new Map<string, Sender>();
   readonly #lost: Counter;
   readonly #logLoss: ThrottledLog;
@@ -69,12 +69,8 @@ export class Backlog {
     const help = "Events that one of Salt's services did not get, or did not finish with.";
     this.#lost = metrics.counter("brine_service_events_lost_total", help, ["service", "reason"]);
     for (const reason of Object.keys(LOSSES)) this.#lost.labels(service, reason).inc(0);
-    metrics.sampleGauge(
-      "brine_service_events_waiting",
-      "Events that wait for one of Salt's services.",
-      () => this.#size,
-      { service },
-    );
+    const waitingHelp = "Events that wait for one of Salt's services.";
+    metrics.sampleGauge("brine_service_events_waiting", waitingHelp, () => this.#size, { service });
   }
 
   /** Counts those that are taken and not yet settled. */
@@ -82,15 +78,15 @@ export class Backlog {
     return this.#size;
   }
 
-  /** How many stand in the common line. */
+  /** How many are in the shared queue. */
   get ready(): number {
-    return this.#line.size;
+    return this.#queue.size;
   }
 
   /** False if there is no room for it, which the caller reports with `noteLoss`. */
   add(name: string, bytes: Buffer, { wasAdmitted = false } = {}): boolean {
     const { spool, maxBytes } = this.#parts;
-    const sender = this.#senders.get(name) ?? { name, overflow: new Fifo(), inLine: 0, bytes: 0 };
+    const sender = this.#senders.get(name) ?? { name, overflow: new Fifo(), queued: 0, bytes: 0 };
     const cost = bytes.length + ENTRY_OVERHEAD_BYTES;
     const free = Math.min(maxBytes - this.#bytes, spool.room) - cost;
     const spooled = wasAdmitted || sender.bytes <= free ? spool.put(bytes) : undefined;
@@ -105,30 +101,26 @@ export class Backlog {
   }
 
   take(): Taken | undefined {
-    for (let entry = this.#line.shift(); entry; entry = this.#line.shift()) {
-      entry.sender.inLine--;
+    for (let entry = this.#queue.shift(); entry; entry = this.#queue.shift()) {
+      entry.sender.queued--;
       this.#advance(entry.sender);
       const bytes = this.#parts.spool.read(entry.spooled);
       if (bytes) return { sender: entry.sender.name, bytes, entry };
-      this.#remove(entry);
+      this.settle({ entry });
       this.noteLoss("disk");
     }
     return undefined;
   }
 
-  settle({ entry }: Taken): void {
-    this.#remove(entry);
-  }
-
   /** For events that their reader never acted on. */
   putBack(taken: readonly Taken[]): void {
     for (const { entry } of taken.toReversed()) {
-      entry.sender.inLine++;
-      this.#line.unshift(entry);
+      entry.sender.queued++;
+      this.#queue.unshift(entry);
     }
   }
 
-  /** Empties the line. */
+  /** Empties the queue. */
   *drain(): Generator<Taken> {
     for (let taken = this.take(); taken; taken = this.take()) {
       this.settle(taken);
@@ -151,14 +143,16 @@ export class Backlog {
   }
 
   #advance(sender: Sender): void {
-    if (sender.inLine >= (sender.name === MASTER || sender.name === SIGN_INS ? IN_LINE.other : IN_LINE.minion)) return;
+    if (sender.queued >= (sender.name === MASTER || sender.name === SIGN_INS ? MAX_QUEUED.other : MAX_QUEUED.minion))
+      return;
     const next = sender.overflow.shift();
     if (!next) return;
-    sender.inLine++;
-    this.#line.push(next);
+    sender.queued++;
+    this.#queue.push(next);
   }
 
-  #remove({ sender, spooled }: Entry): void {
+  /** For an event that its reader has acted on, or that is lost. */
+  settle({ entry: { sender, spooled } }: Pick<Taken, "entry">): void {
     const cost = spooled.length + ENTRY_OVERHEAD_BYTES;
     this.#parts.spool.release(spooled);
     this.#size--;
@@ -169,10 +163,6 @@ export class Backlog {
 }
 
 export function backlogParts({ config, log, metrics }: Runtime): BacklogParts {
-  return {
-    spool: new Spool(config.salt.cachedir, log),
-    maxBytes: config.brine.storage.service_backlog_bytes,
-    log,
-    metrics,
-  };
+  const maxBytes = config.brine.storage.service_backlog_bytes;
+  return { spool: new Spool(config.salt.cachedir, log), maxBytes, log, metrics };
 }

@@ -3,11 +3,11 @@ import { type Packable, pack } from "../wire/codec.js";
 import type { BusEvent } from "./frames.js";
 import { trimEvent } from "./trim.js";
 
-export type EventData = Map<Packable, Packable> | { readonly [key: string]: Packable | undefined };
+type EventData = Map<Packable, Packable> | { readonly [key: string]: Packable | undefined };
 
 /**
  * A cluster passes `shared` events on as they are. `remote` ones came from another member, and `handled` ones from
- * the member that was on duty, whose services have them.
+ * the leader, whose services have them.
  */
 export type EventScope = "shared" | "local" | "remote" | "handled";
 
@@ -22,6 +22,7 @@ export class EventBus extends EventEmitter<{ event: [event: BusEvent, scope: Eve
     stampZone: "+00:00" | "",
   ) {
     super();
+    this.setMaxListeners(0); // Each part subscribes once at the start, and there are more than Node's ten.
     this.#maxEventBytes = maxEventBytes;
     this.#stampZone = stampZone;
   }

@@ -9,7 +9,7 @@ export interface BusEvent {
   readonly tag: string;
   /** A msgpack map. */
   readonly data: Buffer;
-  /** The minion that caused it, which pays if it floods. It is not part of the frame. */
+  /** The minion that caused it, against whose share of a backlog it counts. It is not part of the frame. */
   readonly sender?: string | undefined;
 }
 

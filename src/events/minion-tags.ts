@@ -22,7 +22,7 @@ export function minionMayFire(tag: string, speaksFor: (id: string) => boolean): 
   return named === undefined ? !NOT_FOR_MINIONS.test(tag) : speaksFor(named);
 }
 
-/** Salt's client takes any event under a job's tag for the word of the `id` inside. */
+/** Salt's client takes any event under a job's tag to come from the `id` inside. */
 export function isJobProgress(tag: string): boolean {
   return OWN_JOB_PROGRESS.test(tag);
 }

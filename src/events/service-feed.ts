@@ -2,8 +2,8 @@ import type { Socket } from "node:net";
 import type { Backlog, Taken } from "./backlog.js";
 import { encodeRecord } from "./saved-backlog.js";
 
-/** What a service says, a byte each. The other end is python/brine_salt/feed.py. */
-const Word = { next: 0x4e, taken: 0x54, done: 0x44, failed: 0x46, halted: 0x48, begun: 0x2b, finished: 0x2d } as const;
+/** The messages from a service, a byte each. The other end is python/brine_salt/feed.py. */
+const Code = { next: 0x4e, taken: 0x54, done: 0x44, failed: 0x46, halted: 0x48, begun: 0x2b, finished: 0x2d } as const;
 const BATCH = { events: 32, bytes: 1024 * 1024 };
 /** An engine that has run for this long without reading events is not one that does. */
 const NO_READER_AFTER_MS = 60_000;
@@ -15,6 +15,7 @@ const NO_READER_AFTER_MS = 60_000;
 export class EventFeed {
   readonly backlog: Backlog;
   readonly #alwaysReads: boolean;
+  readonly #onChange: () => void;
   #socket: Socket | undefined;
   #unconfirmed: Taken[] = [];
   #wantsMore = false;
@@ -26,9 +27,10 @@ export class EventFeed {
   #isSendDue = false;
   #hasRead: boolean;
   #unreadSince: number | undefined;
-  #owedSince = 0;
+  #lastActivityAt = 0;
 
-  constructor(backlog: Backlog, { alwaysReads }: { alwaysReads: boolean }) {
+  constructor(backlog: Backlog, alwaysReads: boolean, onChange: () => void) {
+    this.#onChange = onChange;
     this.backlog = backlog;
     this.#alwaysReads = alwaysReads;
     this.#hasRead = backlog.size > 0;
@@ -53,10 +55,10 @@ export class EventFeed {
     return this.#isReader && (this.backlog.ready > 0 || this.isBusy);
   }
 
-  /** For how long events have waited with no word from the service. */
+  /** For how long events have waited with no message from the service. */
   get silentMs(): number {
-    const owes = this.#socket !== undefined && !this.#wantsMore && this.backlog.size > 0;
-    return owes ? performance.now() - this.#owedSince : 0;
+    const isAwaited = this.#socket !== undefined && !this.#wantsMore && this.backlog.size > 0;
+    return isAwaited ? performance.now() - this.#lastActivityAt : 0;
   }
 
   add(sender: string, event: Buffer): void {
@@ -80,15 +82,15 @@ export class EventFeed {
     else if (this.#hasRead) this.#unreadSince = undefined;
   }
 
-  attach(socket: Socket, firstWords: Buffer): void {
+  attach(socket: Socket, firstCodes: Buffer): void {
     this.detach();
     this.#socket = socket;
     this.#hasRead = true;
     this.#unreadSince = undefined;
-    socket.on("data", (words: Buffer) => this.#hear(words));
+    socket.on("data", (codes: Buffer) => this.#receive(codes));
     socket.on("close", () => this.#socket === socket && this.detach());
     if (this.#isHeld) socket.end();
-    this.#hear(firstWords);
+    this.#receive(firstCodes);
   }
 
   detach(): void {
@@ -99,6 +101,7 @@ export class EventFeed {
     this.backlog.noteLoss("interrupted", { count: Math.max(this.#unfinished, this.#acting) });
     [this.#unfinished, this.#acting, this.#wantsMore, this.#hasHalted] = [0, 0, false, false];
     this.noteRunning(true);
+    this.#onChange();
   }
 
   /** The service finishes the event that it is on, and takes no other. */
@@ -117,24 +120,25 @@ export class EventFeed {
     return this.#alwaysReads || this.#hasRead;
   }
 
-  #hear(words: Buffer): void {
-    this.#owedSince = performance.now();
-    for (const word of words) {
-      if (word === Word.begun) this.#unfinished++;
-      else if (word === Word.finished) this.#unfinished--;
-      else if (word === Word.next) this.#wantsMore = true;
-      else if (word === Word.halted) this.#hasHalted = true;
-      else if (word === Word.done) this.#acting = 0;
-      else if (word === Word.failed) {
+  #receive(codes: Buffer): void {
+    this.#lastActivityAt = performance.now();
+    for (const code of codes) {
+      if (code === Code.begun) this.#unfinished++;
+      else if (code === Code.finished) this.#unfinished--;
+      else if (code === Code.next) this.#wantsMore = true;
+      else if (code === Code.halted) this.#hasHalted = true;
+      else if (code === Code.done) this.#acting = 0;
+      else if (code === Code.failed) {
         this.backlog.noteLoss("interrupted", { count: this.#acting });
         this.#acting = 0;
-      } else if (word === Word.taken) {
+      } else if (code === Code.taken) {
         const taken = this.#unconfirmed.shift();
         if (taken) this.backlog.settle(taken);
         this.#acting++;
       }
     }
     this.#send();
+    this.#onChange();
   }
 
   /** Only on request: a write to a dead service would close the socket with its last confirmations unread. */
@@ -152,7 +156,7 @@ export class EventFeed {
     }
     if (records.length === 0) return;
     this.#wantsMore = false;
-    this.#owedSince = performance.now();
+    this.#lastActivityAt = performance.now();
     this.#socket.write(Buffer.concat([Buffer.of(records.length), ...records]));
   }
 }

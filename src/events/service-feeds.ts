@@ -1,11 +1,10 @@
 import { createServer, type Socket } from "node:net";
 import { join } from "node:path";
 import type { Config } from "../config/config.js";
-import type { CheckResult } from "../observability/checks.js";
 import { listenOnPath } from "../os/unix-socket.js";
 import { pyStr, pyTruthy } from "../python-compat/builtins.js";
 import { isDict } from "../python-compat/value.js";
-import { waitAtMost } from "../util/deadline.js";
+import { Condition } from "../util/condition.js";
 import { Backlog, type BacklogParts, MASTER, SIGN_INS } from "./backlog.js";
 import { type BusEvent, TAG_END } from "./frames.js";
 import { restoreBacklog, saveBacklog } from "./saved-backlog.js";
@@ -17,7 +16,7 @@ const EVENT_RETURN = "event_return";
 const HUNG_AFTER_MS = 10_000;
 const DRAIN_MS = 3000;
 const FINISH_MS = 3000;
-/** The master fires these, but at the pace of the minion that they name. */
+/** The master fires these for the minion that they name, so they count against that minion's share. */
 const CAUSED_BY_MINION = /^(?:syndic|(?:minion|resource)\/refresh)\/([^/]{1,255})/;
 
 /** The services that may read events, named as in python/brine_salt/services.py. */
@@ -43,7 +42,8 @@ export class EventFeeds {
   readonly #config: Config;
   readonly #parts: BacklogParts;
   readonly #feeds = new Map<string, EventFeed>();
-  readonly #server = createServer((socket) => this.#greet(socket));
+  readonly #changed = new Condition();
+  readonly #server = createServer((socket) => this.#accept(socket));
 
   constructor(config: Config, parts: BacklogParts) {
     this.#config = config;
@@ -52,7 +52,7 @@ export class EventFeeds {
       const alwaysReads = name === REACTOR || name === EVENT_RETURN;
       const backlog = new Backlog(name, parts);
       restoreBacklog(backlog, config.salt.cachedir);
-      this.#feeds.set(name, new EventFeed(backlog, { alwaysReads }));
+      this.#feeds.set(name, new EventFeed(backlog, alwaysReads, () => this.#changed.notify()));
     }
   }
 
@@ -81,9 +81,9 @@ export class EventFeeds {
   async hold({ enginesOnly = false } = {}): Promise<void> {
     const spared = enginesOnly ? this.#feeds.get(EVENT_RETURN) : undefined;
     const feeds = [...this.#feeds.values()].filter((feed) => feed !== spared && !feed.isHeld);
-    await waitAtMost(DRAIN_MS, () => !feeds.some((feed) => feed.isCatchingUp));
+    await this.#changed.until(() => !feeds.some((feed) => feed.isCatchingUp), DRAIN_MS);
     for (const feed of feeds) feed.hold();
-    await waitAtMost(FINISH_MS, () => !feeds.some((feed) => feed.isBusy));
+    await this.#changed.until(() => !feeds.some((feed) => feed.isBusy), FINISH_MS);
   }
 
   /** Once the services that were held have ended. */
@@ -102,13 +102,12 @@ export class EventFeeds {
     }
   }
 
-  get trouble(): CheckResult | undefined {
+  get failure(): string | undefined {
     for (const [name, { backlog, silentMs }] of this.#feeds) {
-      if (silentMs <= HUNG_AFTER_MS) continue;
-      const detail = `${name} has taken no event for ${Math.round(silentMs / 1000)} s, and ${backlog.size} wait`;
-      return { ok: false, detail };
+      if (silentMs > HUNG_AFTER_MS)
+        return `${name} has taken no event for ${Math.round(silentMs / 1000)} s, and ${backlog.size} wait`;
     }
-    return [...this.#feeds.values()].find(({ backlog }) => backlog.recentLoss)?.backlog.recentLoss;
+    return [...this.#feeds.values()].find(({ backlog }) => backlog.recentLoss)?.backlog.recentLoss?.detail;
   }
 
   status() {
@@ -116,7 +115,7 @@ export class EventFeeds {
   }
 
   /** A service opens with its name on a line, in one write. */
-  #greet(socket: Socket): void {
+  #accept(socket: Socket): void {
     socket.on("error", () => socket.destroy());
     socket.once("data", (chunk: Buffer) => {
       const end = chunk.indexOf("\n");

@@ -2,10 +2,8 @@ import { once } from "node:events";
 import { rmSync, writeFileSync } from "node:fs";
 import { createServer, type Server, type Socket } from "node:net";
 import { join } from "node:path";
-import type { Config } from "../config/config.js";
-import type { Logger } from "../observability/log.js";
-import type { Counter, Metrics } from "../observability/metrics.js";
-import type { Refusals } from "../observability/refusals.js";
+import type { Counter } from "../observability/metrics.js";
+import type { Runtime } from "../observability/runtime.js";
 import { listenOnPath } from "../os/unix-socket.js";
 import { BrineError } from "../util/errors.js";
 import { Fields } from "../wire/fields.js";
@@ -28,11 +26,7 @@ const MARKERS = ["publish_pull.ipc", "workers.ipc"];
 const MAX_SOCKET_PATH_BYTES = 107;
 const FLUSH_ABOVE_BYTES = 256 * 1024;
 
-interface Parts {
-  config: Config;
-  log: Logger;
-  metrics: Metrics;
-  refusals: Refusals;
+interface Parts extends Pick<Runtime, "config" | "log" | "metrics" | "refusals"> {
   bus: EventBus;
   framing: Framing;
 }

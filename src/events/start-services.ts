@@ -1,4 +1,4 @@
-import type { Runtime } from "../observability/runtime.js";
+import { type Runtime, repeat } from "../observability/runtime.js";
 import type { Leadership } from "../util/leadership.js";
 import type { SaltInstall } from "../workers/find-salt.js";
 import { Services, wantedServices } from "../workers/services.js";
@@ -35,18 +35,17 @@ export async function startServices(parts: Parts, salt: SaltInstall): Promise<Se
   let finishing: string[] = [];
   const follow = (): void => {
     if (isStopping) return;
-    // No other member has the events that came while this one was on duty, so it finishes them.
+    // No other member has the events that came while this one was the leader, so it finishes them.
     const left = leadership.held || parts.role.refusalReason ? [] : feeds.withWork;
     if (left.length === 0 || finishing.length === 0) finishing = left;
     void services.run([...wantedServices(config, leadership.held), ...finishing]);
   };
   follow();
   leadership.onChange(follow);
-  const review = setInterval(follow, LEADERSHIP_REVIEW_MS).unref();
+  repeat(parts, { what: "follow the leadership", pauseMs: LEADERSHIP_REVIEW_MS, run: follow });
   // A reaction may publish a job, for which the ports must still be open.
   parts.beforeStop(() => {
     isStopping = true;
-    clearInterval(review);
     return feeds.hold({ enginesOnly: true });
   });
   parts.checks.add({ name: "salt-services", affects: "nothing", read: () => services.check() });

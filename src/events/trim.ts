@@ -13,7 +13,7 @@ const SLACK_BYTES = 64 * 1024;
  * Where small values add up to too much, whole fields go, largest first, so that `id` and `jid` survive.
  */
 export function trimEvent(data: Buffer, maxBytes: number): Buffer {
-  const fields = parseIfModest(data);
+  const fields = tryParse(data);
   if (!fields) return pack({ brine_trimmed: true }, "bus");
   for (const share of [0.5, 0.1]) {
     const trimmed = pack(trimValues(fields, maxBytes * share, 0).set("brine_trimmed", true), "bus");
@@ -37,13 +37,13 @@ function trimValues(fields: Fields, maxValueBytes: number, depth: number): Map<P
   const entries = fields.toMap();
   for (const [key, value] of entries) {
     if (sizeOf(value) <= maxValueBytes) continue;
-    const inner = depth < MAX_DEPTH ? parseIfModest((value as Raw).bytes) : undefined;
+    const inner = depth < MAX_DEPTH ? tryParse((value as Raw).bytes) : undefined;
     entries.set(key, inner ? trimValues(inner, maxValueBytes, depth + 1) : TRIMMED);
   }
   return entries;
 }
 
-function parseIfModest(bytes: Buffer): Fields | undefined {
+function tryParse(bytes: Buffer): Fields | undefined {
   try {
     return Fields.parse(bytes);
   } catch {

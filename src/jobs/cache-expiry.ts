@@ -5,7 +5,7 @@ import { namesIn } from "./cache-reader.js";
 /** A stock runner makes a job's folder a moment before the `jid` file, from another process. */
 const UNFINISHED_GRACE_MS = 10_000;
 
-export interface Sweep {
+interface Sweep {
   kept: number;
   removed: number;
   /** The first thing that could not be removed. The sweep goes on past it. */
@@ -29,9 +29,7 @@ export function* sweepJobs(root: string, cutoffMs: number, onRemoved: () => void
           yield* removeJob(`${parent}/${name}`);
           onRemoved();
           sweep.removed++;
-        } else {
-          sweep.kept++;
-        }
+        } else sweep.kept++;
       } catch (error) {
         sweep.error ??= error;
       }

@@ -1,7 +1,6 @@
 import type { CheckResult } from "../observability/checks.js";
-import { type Logger, type ThrottledLog, throttled } from "../observability/log.js";
+import { type Attempt, attempting, type Logger, type ThrottledLog, throttled } from "../observability/log.js";
 import { StateFile } from "../os/state-file.js";
-import { errorMessage } from "../util/errors.js";
 import { fitsDisk, INODE_BYTES } from "./disk-share.js";
 
 /** A job's folder and its three files. */
@@ -34,7 +33,7 @@ interface Options {
 
 /** What each minion has added to the job cache, and whether it may add more. */
 export class CacheQuota {
-  /** What the disk had free at the last look, less what was charged since. */
+  /** What the disk had free when it was last measured, less what was charged since. */
   freeBytes = Number.POSITIVE_INFINITY;
   refusals = 0;
   readonly #limit: number;
@@ -42,6 +41,7 @@ export class CacheQuota {
   readonly #step: number;
   readonly #file: StateFile<[string, Account][]>;
   readonly #warn: ThrottledLog;
+  readonly #trySaving: Attempt;
   readonly #accounts: Map<string, Account>;
   #saving: NodeJS.Timeout | undefined;
   #saveDelayMs = SAVE_DELAY_MS;
@@ -54,6 +54,7 @@ export class CacheQuota {
     this.#step = Math.min(this.#limit / STEPS, MAX_STEP_BYTES);
     this.#file = new StateFile(cachedir, "job-cache-accounts");
     this.#warn = throttled(log);
+    this.#trySaving = attempting(log, "cannot save the job cache's accounts", "warn");
     const saved = this.#file.read();
     if (saved === "damaged")
       log.warn({ path: this.#file.path }, "the job cache's accounts are damaged, and start anew");
@@ -91,11 +92,8 @@ export class CacheQuota {
   }
 
   charge(id: string, bytes: number): void {
-    let account = this.#accounts.get(id);
-    if (!account) {
-      account = { total: 0, periods: [] };
-      this.#accounts.set(id, account);
-    }
+    const account = this.#accounts.get(id) ?? { total: 0, periods: [] };
+    this.#accounts.set(id, account);
     const [now, last] = [Date.now(), account.periods.at(-1)];
     if (last && now < last.endsAt) last.bytes += bytes;
     else account.periods.push({ endsAt: now + this.#keepMs / PERIODS, bytes });
@@ -120,12 +118,10 @@ export class CacheQuota {
     clearTimeout(this.#saving);
     const large = [...this.#accounts].filter(([, { total }]) => total >= this.#step);
     const startedAt = performance.now();
-    try {
+    this.#trySaving(() => {
       if (large.length > 0 || this.#hasSaved) this.#file.write(large);
       this.#hasSaved = large.length > 0;
-    } catch (error) {
-      this.#warn("save", { error: errorMessage(error) }, "cannot save the job cache's accounts");
-    }
+    });
     // However many accounts are large, saving them takes under 1% of the time.
     this.#saveDelayMs = Math.max(SAVE_DELAY_MS, (performance.now() - startedAt) * 200);
     this.#saving = undefined;

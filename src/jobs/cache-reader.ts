@@ -1,7 +1,7 @@
-import { readdirSync, readFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
 import type { Config } from "../config/config.js";
 import type { Dict, Value } from "../python-compat/value.js";
-import { unlessMissing } from "../util/errors.js";
+import { BrineError, errorMessage, unlessMissing } from "../util/errors.js";
 import { unpack } from "../wire/codec.js";
 import { startHash } from "../wire/hash-type.js";
 import {
@@ -15,7 +15,6 @@ import {
   RETURN_FILE,
   returnFolderName,
 } from "./cache-layout.js";
-import { requireCache } from "./cache-mount.js";
 
 /** Reads the job cache, whether Brine or Salt wrote it. A damaged file is left out; other faults throw. */
 export class JobCacheReader {
@@ -80,9 +79,28 @@ export class JobCacheReader {
     return unlessMissing(() => readFileSync(`${this.folderOf(jid)}/${END_TIME_FILE}`, "utf8"))?.trimEnd();
   }
 
-  /** Throws if the cache is gone or not mounted. */
+  /** Throws if the cache is gone or not mounted, so that its absence is never taken for "no jobs". */
   requirePresent(): void {
-    requireCache(this.cachedir);
+    try {
+      statSync(`${this.root}/.`);
+      if (!existsSync(this.ownDiskMark) || this.isOnOwnDisk) return;
+    } catch (error) {
+      throw this.unreadable(errorMessage(error));
+    }
+    throw this.unreadable("its disk is not mounted", `Mount it, or delete ${this.ownDiskMark} if it is gone for good.`);
+  }
+
+  /** A file that exists if the cache has been seen on a disk of its own. An unmounted disk leaves just an empty folder. */
+  get ownDiskMark(): string {
+    return `${this.cachedir}/brine/jobs-on-own-disk`;
+  }
+
+  get isOnOwnDisk(): boolean {
+    return statSync(this.root).dev !== statSync(this.cachedir).dev;
+  }
+
+  protected unreadable(reason: string, remedy = "Put the folder or its disk back."): BrineError {
+    return new BrineError("JOB_CACHE_UNREADABLE", `the job cache ${this.root} cannot be read: ${reason}`, { remedy });
   }
 
   protected folderOf(jid: string): string {

@@ -1,7 +1,7 @@
 import { randomBytes } from "node:crypto";
-import { mkdirSync, rmdirSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { mkdirSync, rmdirSync, rmSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
-import { namesIn } from "./cache-reader.js";
+import { type JobCacheReader, namesIn } from "./cache-reader.js";
 
 const PIECES = 128;
 const PIECE_BYTES = 8192;
@@ -15,18 +15,17 @@ const MAX_BORROWERS = 256;
  */
 export class SpaceReserve {
   full = false;
-  readonly #cachedir: string;
+  readonly #cache: JobCacheReader;
   readonly #borrowers: string[] = [];
 
-  constructor(cachedir: string) {
-    this.#cachedir = cachedir;
+  constructor(cache: JobCacheReader) {
+    this.#cache = cache;
   }
 
-  /** Beside the jobs, or if they have a disk of their own among them, where Salt's own expiry would clear it away. */
+  /** Beside the jobs, since Salt's expiry removes it from among them. If they have their own disk, it must be on that. */
   get #folder(): string {
-    const jobs = `${this.#cachedir}/jobs`;
-    const sameDisk = statSync(jobs).dev === statSync(this.#cachedir).dev;
-    return sameDisk ? `${this.#cachedir}/.brine-reserve` : `${jobs}/.brine-reserve/pieces`;
+    const { cachedir, root, isOnOwnDisk } = this.#cache;
+    return isOnOwnDisk ? `${root}/.brine-reserve/pieces` : `${cachedir}/.brine-reserve`;
   }
 
   /** Tops the reserve up, one piece a step. Throws if the disk has no room for it. */

@@ -1,5 +1,6 @@
 import { existsSync, linkSync, mkdirSync, renameSync, rmSync, statSync, utimesSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
+import { LRUCache } from "lru-cache";
 import type { Config } from "../config/config.js";
 import type { Logger } from "../observability/log.js";
 import { errorCode, errorMessage } from "../util/errors.js";
@@ -15,22 +16,19 @@ import {
   RETURN_FILE,
   returnFolderName,
 } from "./cache-layout.js";
-import { unreadableCache } from "./cache-mount.js";
 import { JobCacheReader, readMinions } from "./cache-reader.js";
 import { SpaceReserve } from "./cache-reserve.js";
 import { usersShareJobCache } from "./privacy.js";
 
-export { isValidJid } from "./cache-layout.js";
+type ReturnOutcome = "stored" | "duplicate" | "skipped" | "failed";
 
-export type ReturnOutcome = "stored" | "duplicate" | "skipped" | "failed";
-
-export interface ReturnRecord {
+interface ReturnRecord {
   /** The map `{return, retcode, success}`. */
   returnMsgpack: Buffer;
   outMsgpack?: Buffer | undefined;
 }
 
-/** What is known of a job that is receiving returns, so that a return costs no digest and no look at the disk. */
+/** What is known of a job that is receiving returns, so that a return costs no digest and no read of the disk. */
 interface OpenJob {
   readonly folder: string;
   readonly fileMode: number;
@@ -54,7 +52,7 @@ const PROBE_BYTES = 64 * 1024;
  */
 export class JobCache extends JobCacheReader {
   /** Why writes fail, from the first failure until `checkWritable` finds the disk in order. */
-  trouble: string | undefined;
+  writeFailure: string | undefined;
   failedWrites = 0;
   readonly reserve: SpaceReserve;
   readonly storesReturns: boolean;
@@ -62,7 +60,7 @@ export class JobCache extends JobCacheReader {
   readonly #log: Logger;
   readonly #storesEndTime: boolean;
   readonly #fileMode: number;
-  readonly #open = new Map<string, OpenJob>();
+  readonly #open = new LRUCache<string, OpenJob>({ max: MAX_OPEN_JOBS });
 
   constructor({ config, log }: { config: Config; log: Logger }) {
     super(config);
@@ -71,7 +69,7 @@ export class JobCache extends JobCacheReader {
     this.storesReturns = config.salt.job_cache && !config.salt.ext_job_cache;
     this.#storesEndTime = config.salt.job_cache_store_endtime;
     this.#fileMode = usersShareJobCache(config) ? 0o666 : 0o600;
-    this.reserve = new SpaceReserve(config.salt.cachedir);
+    this.reserve = new SpaceReserve(this);
   }
 
   /** Records a job, also under `job_cache: False`, as Salt does. A jid used again keeps its earlier minions. */
@@ -142,7 +140,7 @@ export class JobCache extends JobCacheReader {
 
   override requirePresent(): void {
     super.requirePresent();
-    if (this.hasChangedDisk) throw unreadableCache(this.cachedir, "cachedir is no longer on the disk that it was on");
+    if (this.hasChangedDisk) throw this.unreadable("cachedir is no longer on the disk that it was on");
   }
 
   get hasChangedDisk(): boolean {
@@ -154,15 +152,15 @@ export class JobCache extends JobCacheReader {
     this.#open.clear();
   }
 
-  /** Tries a write, and sets or clears `trouble` by the result. */
+  /** Tries a write, and sets or clears `writeFailure` by the result. */
   checkWritable(): void {
     // Where a job would be, since Salt takes every name higher up for a folder of jobs.
     const probe = `${this.root}/00/.probe`;
     try {
       makeFolders(probe);
       writeFileSync(`${probe}/${TEMPORARY_FILE}`, Buffer.alloc(PROBE_BYTES, 1));
-      if (this.trouble) this.#log.warn({ folder: this.root }, "The job cache can be written again");
-      this.trouble = undefined;
+      if (this.writeFailure) this.#log.warn({ folder: this.root }, "The job cache can be written again");
+      this.writeFailure = undefined;
     } catch (error) {
       this.#report(error);
     } finally {
@@ -187,7 +185,6 @@ export class JobCache extends JobCacheReader {
   #openJob(jid: string): OpenJob {
     let job = this.#open.get(jid);
     if (!job) {
-      if (this.#open.size >= MAX_OPEN_JOBS) this.#open.clear();
       const folder = this.folderOf(jid);
       const noCache = existsSync(`${folder}/${NO_CACHE_FILE}`);
       job = { folder, fileMode: this.#fileMode, hasLoad: false, noCache, touchedMs: 0, lastWritten: new Map() };
@@ -214,13 +211,13 @@ export class JobCache extends JobCacheReader {
   #report(error: unknown): void {
     // Node's message ends in the path, which names a minion; the health port must not.
     const reason = errorMessage(error).replace(/, \w+(?: '.*)?$/s, "");
-    if (this.trouble === undefined) {
+    if (this.writeFailure === undefined) {
       this.#log.error(
         { folder: this.root, reason },
         "The job cache cannot be written. Jobs still run, but their returns are not kept until the disk is in order",
       );
     }
-    this.trouble = reason;
+    this.writeFailure = reason;
   }
 }
 
@@ -252,7 +249,6 @@ function mergeMinions({ folder, fileMode }: OpenJob, name: string, minions: stri
 function claimReturnFolder(job: OpenJob, jid: string, folder: string): boolean {
   try {
     mkdirSync(folder);
-    return true;
   } catch (error) {
     if (errorCode(error) === "EEXIST") {
       if (existsSync(`${folder}/${RETURN_FILE}`)) return false;
@@ -260,12 +256,10 @@ function claimReturnFolder(job: OpenJob, jid: string, folder: string): boolean {
     } else if (errorCode(error) === "ENOENT") {
       job.hasLoad = false;
       createFolder(job, jid);
-    } else {
-      throw error;
-    }
+    } else throw error;
     mkdirSync(folder);
-    return true;
   }
+  return true;
 }
 
 /**

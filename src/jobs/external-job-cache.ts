@@ -1,13 +1,11 @@
 import { setTimeout as delay } from "node:timers/promises";
-import { Backlog, type BacklogParts, backlogParts } from "../events/backlog.js";
+import { Backlog, backlogParts } from "../events/backlog.js";
 import { restoreBacklog, saveBacklog } from "../events/saved-backlog.js";
-import type { CheckResult } from "../observability/checks.js";
 import type { Runtime } from "../observability/runtime.js";
-import { waitAtMost } from "../util/deadline.js";
+import { Condition } from "../util/condition.js";
 import type { SaltInstall } from "../workers/find-salt.js";
-import { saltNeeds } from "../workers/needs.js";
+import { needsSalt } from "../workers/needs.js";
 import { type Call, WorkerPool } from "../workers/pool.js";
-import type { Launch } from "../workers/python-process.js";
 import { WorkerError } from "../workers/worker.js";
 
 /** Stock `salt` looks the job up as soon as it has its reply, and asks again if that takes 5 s. */
@@ -21,34 +19,31 @@ const QUEUE = { queued: 101_000, queuedPerCaller: 100_000, waitSeconds: 3600 };
 
 /** Undefined unless the site keeps its jobs in a returner too. */
 export function startExternalJobCache(runtime: Runtime, salt: SaltInstall): ExternalJobCache | undefined {
-  const { config, log } = runtime;
-  const handed = saltNeeds(config).map(({ option }) => option);
-  if (!handed.includes("master_job_cache") && !handed.includes("ext_job_cache")) return undefined;
-  // Under ext_job_cache, minions send their returns to the returner themselves.
-  const copiesReturns = config.salt.job_cache && !handed.includes("ext_job_cache");
-  const cache = new ExternalJobCache({ config, salt, log }, backlogParts(runtime), { copiesReturns });
-  runtime.checks.add({ name: "salt-job-cache", affects: "nothing", read: () => cache.check() });
-  runtime.onStop(() => cache.stop());
-  return cache;
+  const isUsed = needsSalt(runtime.config, "master_job_cache") || needsSalt(runtime.config, "ext_job_cache");
+  return isUsed ? new ExternalJobCache(runtime, salt) : undefined;
 }
 
 /** Copies jobs and returns to a returner. Its worker is its own, so that no pillar holds up a job. */
 export class ExternalJobCache {
   readonly pool: WorkerPool;
-  readonly #launch: Launch;
+  readonly #changed = new Condition();
   readonly #returns: Backlog;
   readonly #copiesReturns: boolean;
   #copying: Promise<void> | undefined;
   #isStopping = false;
 
-  constructor(launch: Launch, parts: BacklogParts, options: { copiesReturns: boolean }) {
-    this.pool = new WorkerPool(launch, { name: "job-cache", size: 1, ...QUEUE }, parts.metrics);
-    this.#launch = launch;
-    this.#returns = new Backlog("job_cache", parts);
-    this.#copiesReturns = options.copiesReturns;
-    restoreBacklog(this.#returns, launch.config.salt.cachedir);
+  constructor(runtime: Runtime, salt: SaltInstall) {
+    const { config, log, metrics, checks } = runtime;
+    this.pool = new WorkerPool({ config, salt, log }, { name: "job-cache", size: 1, ...QUEUE }, metrics);
+    this.#returns = new Backlog("job_cache", backlogParts(runtime));
+    // Under ext_job_cache, minions send their returns to the returner themselves.
+    this.#copiesReturns = config.salt.job_cache && !needsSalt(config, "ext_job_cache");
+    restoreBacklog(this.#returns, config.salt.cachedir);
+    const read = (pool = this.pool.check()) => (pool.ok ? (this.#returns.recentLoss ?? pool) : pool);
+    checks.add({ name: "salt-job-cache", affects: "nothing", read });
+    runtime.onStop(() => this.#stop().then(() => saveBacklog(this.#returns, config.salt.cachedir, log)));
     this.pool.warmUp();
-    this.#wake();
+    this.#startCopying();
   }
 
   async saveLoad(jid: string, load: Buffer, minions: string[]): Promise<void> {
@@ -60,25 +55,19 @@ export class ExternalJobCache {
 
   saveReturn(sender: string, load: Buffer): void {
     if (!this.#copiesReturns) return;
-    if (this.#returns.add(sender, load)) this.#wake();
+    if (this.#returns.add(sender, load)) this.#startCopying();
     else this.#returns.noteLoss("full", { sender });
   }
 
-  check(): CheckResult {
-    const pool = this.pool.check();
-    return pool.ok ? (this.#returns.recentLoss ?? pool) : pool;
-  }
-
-  async stop(): Promise<void> {
-    await waitAtMost(FLUSH_WAIT_MS, () => !this.#copying);
+  async #stop(): Promise<void> {
+    await this.#changed.until(() => !this.#copying, FLUSH_WAIT_MS);
     this.#isStopping = true;
-    await waitAtMost(FLUSH_WAIT_MS, () => !this.#copying);
+    await this.#changed.until(() => !this.#copying, FLUSH_WAIT_MS);
     await this.pool.stop();
     await this.#copying;
-    saveBacklog(this.#returns, this.#launch.config.salt.cachedir, this.#launch.log);
   }
 
-  #wake(): void {
+  #startCopying(): void {
     if (this.#returns.size > 0) this.#copying ??= this.#copyReturns();
   }
 
@@ -95,6 +84,7 @@ export class ExternalJobCache {
       if (failure) returns.noteLoss("interrupted");
     }
     this.#copying = undefined;
+    this.#changed.notify();
   }
 
   /** Asks again for as long as no worker has seen the call. The pool logs and counts each failure. */

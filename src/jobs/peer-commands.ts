@@ -1,7 +1,10 @@
+import { lstatSync, mkdirSync, readFileSync } from "node:fs";
 import type { Permissions } from "../acl/permissions.js";
 import type { PublisherAcl } from "../acl/publisher.js";
 import type { AccessKeys } from "../auth/access-keys.js";
+import { attempting } from "../observability/log.js";
 import { clipped } from "../observability/refusals.js";
+import { writeAtomic } from "../os/atomic-write.js";
 import { pyStr } from "../python-compat/builtins.js";
 import { MatchError } from "../python-compat/match-error.js";
 import { withTimeLimit } from "../python-compat/time-limit.js";
@@ -10,16 +13,18 @@ import { withoutNodegroups } from "../targeting/compound.js";
 import { splitWords } from "../targeting/nodegroups.js";
 import { patternRefusal } from "../targeting/pillar-guesses.js";
 import type { MinionHandlers, MinionRequest } from "../transport/request/request.js";
+import { unlessMissing } from "../util/errors.js";
 import { type Packable, pack } from "../wire/codec.js";
-import type { Fields } from "../wire/fields.js";
+import { Fields } from "../wire/fields.js";
 import { parseInput } from "../yaml/arguments.js";
+import { isValidJid } from "./cache-layout.js";
 import type { CacheQuota } from "./cache-quota.js";
-import type { LaunchParts } from "./launch.js";
-import { type JobOrder, launchJob } from "./launch.js";
-import { PeerJobs, ReturnWaits } from "./peer-jobs.js";
+import { type JobOrder, type LaunchParts, launchJob } from "./launch.js";
+import { returnReaders } from "./return-readers.js";
 
 /** A minion gives up on a request after a minute. */
 const MAX_WAIT_SECONDS = 55;
+const MAX_WAITING_JOBS = 256;
 const MAX_ARGUMENT_PARSING_MS = 1000;
 
 interface Parts extends LaunchParts {
@@ -32,8 +37,27 @@ interface Parts extends LaunchParts {
 /** Minions that publish jobs to other minions, as far as the `peer` option lets them. */
 export function peerCommands(parts: Parts) {
   const { config, jobCache } = parts;
-  const jobs = new PeerJobs(config.salt.cachedir, parts.log);
-  const waits = new ReturnWaits(parts.bus);
+  // Here Salt records which minion published a job, and so may read its returns.
+  const publishers = `${config.salt.cachedir}/publish_auth`;
+  const attempt = attempting(parts.log, "cannot record a peer's job; it gets no returns", "warn");
+  const readers = returnReaders(parts.bus);
+
+  /** The return events that came before all of `expected` had answered, or the time was up. */
+  const collect = (jid: string, expected: readonly string[], timeoutMs: number) =>
+    new Promise<Map<string, Fields>>((resolve) => {
+      const [silent, returns] = [new Set(expected), new Map<string, Fields>()];
+      const finish = (): void => {
+        clearTimeout(timer);
+        readers.delete(jid);
+        resolve(returns);
+      };
+      const timer = setTimeout(finish, Math.max(0, timeoutMs)).unref();
+      readers.set(jid, (id, data) => {
+        const event = silent.delete(id) ? Fields.parse(data) : undefined;
+        if (event) returns.set(id, event);
+        if (silent.size === 0) finish();
+      });
+    });
 
   return {
     async minion_pub(request) {
@@ -41,13 +65,20 @@ export function peerCommands(parts: Parts) {
       if (!order) return {};
       if (order.minions.length === 0 && !config.salt.order_masters) return { jid: 0, minions: [] };
       const { jid } = await launchJob(parts, order);
-      jobs.record(jid, request.id);
+      const record = () => {
+        mkdirSync(publishers, { recursive: true });
+        writeAtomic(`${publishers}/${jid}`, request.id);
+      };
+      // The job has left by now, so a failure here must not look to the minion like a refusal.
+      attempt(record, { id: request.id, jid });
       return { jid, minions: order.minions };
     },
 
     pub_ret({ id, load }) {
       const jid = pyStr(load.value("jid") ?? null);
-      if (jobs.publisherOf(jid) !== id) return {};
+      const path = `${publishers}/${jid}`;
+      if (!isValidJid(jid) || unlessMissing(() => lstatSync(path).isFile() && readFileSync(path, "utf8")) !== id)
+        return {};
       const returns = [...jobCache.returns(jid)];
       return new Map(returns.map(([from, each]) => [from, { ret: each.get("return") ?? null, out: each.get("out") }]));
     },
@@ -57,12 +88,12 @@ export function peerCommands(parts: Parts) {
       const seconds = Number(toPlain(load.value("timeout") ?? load.value("tmo") ?? config.salt.timeout));
       const order = authorizedOrder(parts, request);
       if (!order || order.minions.length === 0 || Number.isNaN(seconds)) return {};
-      if (waits.isFull) {
+      if (readers.size >= MAX_WAITING_JOBS) {
         parts.refusals.refused("peer-busy", "refused a peer's job: too many others are waiting", { id: request.id });
         return {};
       }
       const { jid } = await launchJob(parts, order);
-      const returns = await waits.collect(jid, order.minions, Math.min(seconds, MAX_WAIT_SECONDS) * 1000);
+      const returns = await collect(jid, order.minions, Math.min(seconds, MAX_WAIT_SECONDS) * 1000);
       const isFull = load.text("form") === "full";
       const reply = new Map([...returns].map(([from, event]) => [from, isFull ? fullReturn(event) : returnOf(event)]));
       return isFull ? reply.set("__jid__", jid) : reply;

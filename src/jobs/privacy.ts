@@ -1,9 +1,8 @@
 import { chmodSync, mkdirSync, statSync } from "node:fs";
 import { join } from "node:path";
 import type { Config } from "../config/config.js";
-import type { Logger } from "../observability/log.js";
+import { attempting, type Logger } from "../observability/log.js";
 import { StateFile } from "../os/state-file.js";
-import { errorMessage } from "../util/errors.js";
 
 const OTHERS = 0o007;
 
@@ -18,7 +17,7 @@ export function usersShareJobCache(config: Config): boolean {
  */
 export function guardJobCache(config: Config, log: Logger): void {
   const folder = join(config.salt.cachedir, "jobs");
-  try {
+  const setMode = () => {
     const removedBits = new StateFile<number>(config.salt.cachedir, "jobs-closed");
     mkdirSync(folder, { recursive: true });
     const mode = statSync(folder).mode & 0o7777;
@@ -31,7 +30,6 @@ export function guardJobCache(config: Config, log: Logger): void {
       chmodSync(folder, mode & ~OTHERS);
       removedBits.write(mode & OTHERS);
     }
-  } catch (error) {
-    log.warn({ path: folder, error: errorMessage(error) }, "cannot set who may read the job cache");
-  }
+  };
+  attempting(log, "cannot set who may read the job cache", "warn")(setMode, { path: folder });
 }

@@ -10,7 +10,7 @@ import type { ClearRequest } from "../transport/request/request.js";
 import type { Packable } from "../wire/codec.js";
 import type { Fields } from "../wire/fields.js";
 import type { BatchManager } from "./batches/manager.js";
-import { isValidJid } from "./cache.js";
+import { isValidJid } from "./cache-layout.js";
 import { type JobOrder, type LaunchParts, launchJob } from "./launch.js";
 import { isRelayed, type Syndics } from "./syndics.js";
 

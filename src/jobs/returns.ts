@@ -7,15 +7,17 @@ import { clipped } from "../observability/refusals.js";
 import type { Runtime } from "../observability/runtime.js";
 import { pyStr, pyTruthy } from "../python-compat/builtins.js";
 import type { MinionRequest } from "../transport/request/request.js";
-import type { Packable } from "../wire/codec.js";
-import { pack } from "../wire/codec.js";
+import { type Packable, pack, repack } from "../wire/codec.js";
 import type { Fields } from "../wire/fields.js";
-import { isValidJid } from "./cache.js";
+import { verify } from "../wire/signatures.js";
+import { isValidJid } from "./cache-layout.js";
 import type { ExternalJobCache } from "./external-job-cache.js";
 import { fireFailedStates } from "./failed-states.js";
 import type { JobSender } from "./publication.js";
 import type { ReturnStore } from "./return-store.js";
-import { signatureHolds } from "./signed-return.js";
+
+/** Newer releases sign the load as it is sent; older ones sign before the transport adds these fields. */
+const UNSIGNED_FIELDS = [["sig"], ["sig", "_stamp", "ts"]];
 
 interface Parts extends Runtime {
   role: Pick<JobSender, "newJid" | "shareReturn">;
@@ -39,12 +41,12 @@ export class Returns {
 
   /** Answers `_return`. */
   receive({ id, load }: MinionRequest): Packable {
-    const { config, keys, refusals, algorithms, managerOf } = this.#parts;
+    const { config, refusals, managerOf } = this.#parts;
     if (config.salt.require_minion_sign_messages && !load.has("sig")) {
       refusals.refused("unsigned-return", "dropped a return: require_minion_sign_messages is on", { id });
       return false;
     }
-    if (load.has("sig") && !signatureHolds(load, keys.accepted(id)?.publicKey, algorithms.signing)) {
+    if (load.has("sig") && !this.#isSignedBy(id, load)) {
       const dropped = config.salt.drop_messages_signature_fail;
       refusals.refused("bad-signature", "the signature of a return is wrong", { id, dropped });
       if (dropped) return false;
@@ -58,6 +60,18 @@ export class Returns {
     load.delete("resource_id");
     this.accept(from, load, id);
     return null;
+  }
+
+  /** Checks the `sig` of `minion_sign_messages`, which covers the load encoded again in msgpack's newer form. */
+  #isSignedBy(id: string, load: Fields): boolean {
+    const [signature, publicKey] = [load.bytes("sig"), this.#parts.keys.accepted(id)?.publicKey];
+    if (!signature || !publicKey) return false;
+    const entries = load.toMap();
+    return UNSIGNED_FIELDS.some((unsigned) => {
+      for (const name of unsigned) entries.delete(name);
+      const signed = repack(pack(entries));
+      return this.#parts.algorithms.signing.some((algorithm) => verify(publicKey, signed, signature, algorithm));
+    });
   }
 
   /** `id` is the minion or resource that the sender has been found to speak for. */

@@ -12,7 +12,7 @@ import { unlessMissing } from "../util/errors.js";
 import { type Packable, pack } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
 import type { JobCache } from "./cache.js";
-import { isValidJid } from "./cache.js";
+import { isValidJid } from "./cache-layout.js";
 import type { CacheQuota } from "./cache-quota.js";
 import type { Returns } from "./returns.js";
 

@@ -1,30 +1,16 @@
 const MAX_BYTES = 256 * 1024 * 1024;
 const KEEP_MS = 60_000;
 
-interface Holder {
-  bytes: number;
-  /** Oldest first. */
-  readonly names: Set<string>;
-}
-
 /** Returns that were trimmed on the bus and are not in the job cache, kept briefly for the caller to fetch. */
 export class WholeReturns {
   readonly #kept = new Map<string, { data: Buffer; sender: string; expiry: NodeJS.Timeout }>();
-  readonly #holders = new Map<string, Holder>();
   #bytes = 0;
 
   /** Room is made at the cost of the sender that holds most. The newest return stays, however large it is. */
   keep(jid: string, id: string, data: Buffer, sender: string): void {
     const name = `${jid}/${id}`;
     this.#drop(name);
-    while (this.#bytes > MAX_BYTES) {
-      const [oldest = ""] = [...this.#holders.values()].reduce((a, b) => (b.bytes > a.bytes ? b : a)).names;
-      this.#drop(oldest);
-    }
-    const holder = this.#holders.get(sender) ?? { bytes: 0, names: new Set() };
-    this.#holders.set(sender, holder);
-    holder.names.add(name);
-    holder.bytes += data.length;
+    while (this.#bytes > MAX_BYTES) this.#drop(this.#oldestOfLargestSender());
     this.#bytes += data.length;
     this.#kept.set(name, { data, sender, expiry: setTimeout(() => this.#drop(name), KEEP_MS).unref() });
   }
@@ -33,15 +19,18 @@ export class WholeReturns {
     return this.#kept.get(`${jid}/${id}`)?.data;
   }
 
+  #oldestOfLargestSender(): string {
+    const senders = new Map<string, { oldest: string; bytes: number }>();
+    for (const [name, { sender, data }] of this.#kept) {
+      const { oldest = name, bytes = 0 } = senders.get(sender) ?? {};
+      senders.set(sender, { oldest, bytes: bytes + data.length });
+    }
+    return [...senders.values()].reduce((a, b) => (b.bytes > a.bytes ? b : a)).oldest;
+  }
+
   #drop(name: string): void {
-    const kept = this.#kept.get(name);
-    const holder = kept && this.#holders.get(kept.sender);
-    if (!kept || !holder) return;
-    clearTimeout(kept.expiry);
+    clearTimeout(this.#kept.get(name)?.expiry);
+    this.#bytes -= this.#kept.get(name)?.data.length ?? 0;
     this.#kept.delete(name);
-    this.#bytes -= kept.data.length;
-    holder.bytes -= kept.data.length;
-    holder.names.delete(name);
-    if (holder.names.size === 0) this.#holders.delete(kept.sender);
   }
 }

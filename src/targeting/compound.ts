@@ -6,7 +6,7 @@ import { expandNodegroup, type Nodegroups, OPERATORS, splitWords } from "./nodeg
 const MAX_WORDS = 50_000;
 const MAX_BRACKET_DEPTH = 90;
 const WORD = /^(?:([GPIJ])([^\n])?@|([LNSERTM])@)([^\n]+)\n?$/u;
-const TARGET_TYPES: Record<string, string> = {
+export const TARGET_TYPES: Record<string, string> = {
   G: "grain",
   P: "grain_pcre",
   I: "pillar",
@@ -40,7 +40,7 @@ interface Meaning<Subject> {
   closesBrackets: boolean;
 }
 
-/** Turns a compound target into a test, or throws a `Refusal`. `not` binds tightest, then `and`, then `or`. */
+/** Turns a compound target into a test, or throws a `MatchError`. `not` binds tightest, then `and`, then `or`. */
 export function compileCompound<Subject>(
   target: Value,
   nodegroups: Nodegroups,

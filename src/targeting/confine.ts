@@ -1,7 +1,7 @@
 // Each minion decides for itself whether a target means it, and may find that it does where the master did not: its
 // grains have changed, it compares ids without case (Windows), or its release reads the target differently.
 import type { Value } from "../python-compat/value.js";
-import { parseWord, wordsOf } from "./compound.js";
+import { parseWord, TARGET_TYPES, wordsOf } from "./compound.js";
 import { listedIds } from "./selection.js";
 
 export interface PublishedTarget {
@@ -10,17 +10,7 @@ export interface PublishedTarget {
   delimiter?: string | undefined;
 }
 
-const ENGINES = new Map([
-  ["grain", "G"],
-  ["grain_pcre", "P"],
-  ["pillar", "I"],
-  ["pillar_exact", "I"],
-  ["pillar_pcre", "J"],
-  ["ipcidr", "S"],
-  ["pcre", "E"],
-  ["resource", "T"],
-  ["managing_minion", "M"],
-]);
+const ENGINES = new Map(Object.entries(TARGET_TYPES).map(([letter, type]) => [type, letter])).set("pillar_exact", "I");
 /** In a compound target a delimiter is one character. This one is in no grain's name. */
 const SPARE_DELIMITER = "\x1f";
 

@@ -21,7 +21,7 @@ interface MatchOptions {
 
 /**
  * Whether a minion takes a target to mean itself: Salt's matchers, which also read top files. A malformed compound
- * target matches nothing, as in Salt. A refused pattern or a type that only Python knows throws a `Refusal`.
+ * target matches nothing, as in Salt. A refused pattern or a type that only Python knows throws a `MatchError`.
  */
 export function minionMatches(
   minion: Minion,

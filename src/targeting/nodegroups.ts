@@ -13,11 +13,7 @@ export function splitWords(text: string): string[] {
 }
 
 /** The words of the compound target that a nodegroup stands for; none if there is no such group. */
-export function expandNodegroup(name: string, nodegroups: Nodegroups): string[] {
-  return expand(name, nodegroups, []);
-}
-
-function expand(name: string, nodegroups: Nodegroups, enclosing: string[]): string[] {
+export function expandNodegroup(name: string, nodegroups: Nodegroups, enclosing: string[] = []): string[] {
   const definition = enclosing.includes(name) ? undefined : nodegroups.get(name);
   if (typeof definition !== "string" && !Array.isArray(definition)) return [];
   const words = typeof definition === "string" ? splitWords(definition) : definition.map((word) => pyStr(word));
@@ -28,7 +24,7 @@ function expand(name: string, nodegroups: Nodegroups, enclosing: string[]): stri
   // Salt brackets a group only if it is inside another or names another.
   if (enclosing.length === 0 && !words.some(namesGroup)) return words;
   const expanded = words.flatMap((word) =>
-    namesGroup(word) ? expand(word.slice(2), nodegroups, [...enclosing, name]) : word,
+    namesGroup(word) ? expandNodegroup(word.slice(2), nodegroups, [...enclosing, name]) : word,
   );
   return expanded.length > 0 ? ["(", ...expanded, ")"] : [];
 }

@@ -11,7 +11,7 @@ const PLAIN = String.raw`(?:[^\\^$*+?()[\]{}|]|\\\W)*`;
 const SPELLED_OUT = new RegExp(String.raw`^((?:${PLAIN}:)?)\^(${PLAIN})\$?$|^(${PLAIN})\$?$`, "u");
 const MAX_SPELLED_OUT_CHARS = 4096;
 
-/** Throws a `Refusal` unless each of a minion's own pillar terms names a whole value. */
+/** Throws a `MatchError` unless each of a minion's own pillar terms names a whole value. */
 export function requireWholeValues(terms: readonly Term[]): void {
   const own = terms.filter(({ type, fromNodegroup }) => type.startsWith("pillar") && !fromNodegroup);
   if (own.length > MAX_PILLAR_TERMS) {

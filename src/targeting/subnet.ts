@@ -1,7 +1,7 @@
 import { isIP } from "node:net";
 import type { Value } from "../python-compat/value.js";
 
-export interface SubnetTest {
+interface SubnetTest {
   /** The grain that lists a minion's addresses of the target's family. */
   grain: "ipv4" | "ipv6";
   matches(addresses: Value): boolean;
@@ -28,7 +28,7 @@ export function parseSubnet(target: string): SubnetTest | undefined {
   const hostBits = network.map((_, index) => Math.min(partBits, Math.max(0, (index + 1) * partBits - prefixLength)));
   const withoutHost = (part: number, index: number) => (part >> (hostBits[index] ?? 0)) << (hostBits[index] ?? 0);
   if (network.some((part, index) => withoutHost(part, index) !== part)) return undefined;
-  // The dear check that the text is an address at all comes last, for the few that pass.
+  // The costly check that the text is an address at all comes last, for the few that pass.
   const inside = (each: Value) =>
     typeof each === "string" &&
     toParts(each).every((part, index) => withoutHost(part, index) === network[index]) &&

@@ -30,7 +30,7 @@ export const INLINE_FUNCTIONS = new Set<Value>([
   "state.single",
 ]);
 
-export interface ResolveOptions {
+interface ResolveOptions {
   delimiter?: string;
   /** Whether a minion counts as selected when the master has no data to tell. True by default. If false, resources are left out unless `among` names them. */
   greedy?: boolean;
@@ -42,7 +42,7 @@ export interface ResolveOptions {
   among?: readonly string[];
 }
 
-export interface Resolved {
+interface Resolved {
   /** The ids that are expected to answer: accepted minions, and resources. */
   minions: string[];
   /** Listed ids that the master does not know. */
@@ -71,17 +71,10 @@ export class Targets {
       const hosts = this.#hosts({ tgt: target, tgtType: targetType }, fun, minions);
       return { minions, missing: selection.missing, hosts };
     } catch (error) {
-      if (error instanceof CacheUnreadable) {
-        return {
-          minions: [],
-          missing: [],
-          hosts: [],
-          refusal: new MatchError("MINION_DATA_UNREADABLE", error.message),
-        };
-      }
+      let refusal = error;
+      if (error instanceof CacheUnreadable) refusal = new MatchError("MINION_DATA_UNREADABLE", error.message);
       // Data can be nested deeper than the stack lets a match follow.
-      const refusal =
-        error instanceof RangeError ? new MatchError("TARGET_INVALID", "the target nests too deep") : error;
+      if (error instanceof RangeError) refusal = new MatchError("TARGET_INVALID", "the target nests too deep");
       if (refusal instanceof MatchError) return { minions: [], missing: [], hosts: [], refusal };
       throw error;
     }

@@ -4,7 +4,7 @@ import { errorMessage } from "../util/errors.js";
 import { pack } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
 import type { SaltInstall } from "./find-salt.js";
-import { saltNeeds } from "./needs.js";
+import { needsSalt, saltNeeds } from "./needs.js";
 import { WorkerPool } from "./pool.js";
 import type { Services } from "./services.js";
 
@@ -34,7 +34,6 @@ export function startWorkerPool({ config, log, metrics, checks, onStop }: Runtim
 }
 
 export function delegateTo(pool: WorkerPool, config: Config, services: Services | undefined): SaltDelegate {
-  const handed = saltNeeds(config).map(({ option }) => option);
   const delegate: SaltDelegate = { pool };
   delegate.pillar = async (id, load) => {
     await services?.firstUpdate("git_pillar");
@@ -42,13 +41,13 @@ export function delegateTo(pool: WorkerPool, config: Config, services: Services 
       .call({ name: "pillar", minion: id, load })
       .catch((error) => pack({ _errors: [`The pillar of '${id}' failed: ${errorMessage(error)}`] }));
   };
-  if (handed.includes("fileserver_backend")) {
+  if (needsSalt(config, "fileserver_backend")) {
     delegate.files = async (command, load) => {
       await services?.firstUpdate("fileserver");
       return pool.call({ name: "files", minion: Fields.parse(load)?.text("id"), load, fields: { command } });
     };
   }
-  if (handed.includes("master_tops")) {
+  if (needsSalt(config, "master_tops")) {
     delegate.tops = (id, load) => pool.call({ name: "tops", minion: id, load }).catch(() => pack(FAILED_TOPS));
   }
   return delegate;

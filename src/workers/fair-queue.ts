@@ -1,16 +1,15 @@
 export interface Queued {
-  /** Whose turn this uses up. */
   readonly caller: string;
   readonly request: Buffer;
 }
 
-export interface QueueLimits {
+interface QueueLimits {
   readonly items: number;
   readonly itemsPerCaller: number;
   readonly bytes: number;
 }
 
-/** Callers take turns, and each one's items keep their order. */
+/** Serves callers round-robin, and each caller's items in their order. */
 export class FairQueue<T extends Queued> {
   readonly #byCaller = new Map<string, Set<T>>();
   #size = 0;
@@ -36,9 +35,9 @@ export class FairQueue<T extends Queued> {
     return true;
   }
 
-  /** The item whose turn it is, among the callers that may go on. */
-  peek(mayGoOn: (caller: string) => boolean = () => true): T | undefined {
-    for (const [caller, [first]] of this.#byCaller) if (mayGoOn(caller)) return first;
+  /** The next item, among the callers that `isEligible` accepts. */
+  peek(isEligible: (caller: string) => boolean = () => true): T | undefined {
+    for (const [caller, [first]] of this.#byCaller) if (isEligible(caller)) return first;
     return undefined;
   }
 

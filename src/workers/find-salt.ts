@@ -33,9 +33,8 @@ export function findSalt(config: { brine: { salt_python: string | false | null }
     } catch (cause) {
       // Taken for no Salt, it would change the layout of the caches without a word.
       if (UNREADABLE.includes(errorCode(cause) ?? "")) {
-        throw new BrineError("SALT_PYTHON_UNUSABLE", `cannot read the Salt at ${python}: ${errorMessage(cause)}`, {
-          cause,
-        });
+        const message = `cannot read the Salt at ${python}: ${errorMessage(cause)}`;
+        throw new BrineError("SALT_PYTHON_UNUSABLE", message, { cause });
       }
       // What a removed Salt left behind. If the config needs Salt, the refusal says that none was found.
     }
@@ -72,26 +71,21 @@ function interpreterOf(command: string): string | undefined {
 }
 
 function inspect(python: string): SaltInstall {
-  const { version, library } = readFromFiles(python) ?? askPython(python);
+  const [version = "", library = ""] = readFromFiles(python) ?? outputOf(python, ["-c", ASK]).slice(-2);
   const [, major, minor] = /^(\d{4})(?:\.(\d+))?/.exec(version) ?? [];
   if (major === undefined) throw new Error(`it reports the version ${JSON.stringify(version)}`);
   return { python, library, version, major: Number(major), minor: Number(minor ?? 0) };
 }
 
 /** A onedir or a virtual environment tells without the cost of starting Python. */
-function readFromFiles(python: string): { version: string; library: string } | undefined {
+function readFromFiles(python: string): [version: string, library: string] | undefined {
   const lib = join(dirname(python), "..", "lib");
   if (!existsSync(python) || !basename(python).startsWith("python") || !existsSync(lib)) return undefined;
   const [only, ...others] = readdirSync(lib).filter((name) => /^python3\.\d+$/.test(name));
   if (only === undefined || others.length > 0) return undefined;
   const library = join(lib, only, "site-packages", "salt");
   const versionFile = join(library, "_version.txt");
-  return existsSync(versionFile) ? { version: readFileSync(versionFile, "utf8").trim(), library } : undefined;
-}
-
-function askPython(python: string): { version: string; library: string } {
-  const [version = "", library = ""] = outputOf(python, ["-c", ASK]).slice(-2);
-  return { version, library };
+  return existsSync(versionFile) ? [readFileSync(versionFile, "utf8").trim(), library] : undefined;
 }
 
 /** The lines that Python prints. A site's own start-up code may have added some in front. */

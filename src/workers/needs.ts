@@ -1,6 +1,6 @@
 import type { Config } from "../config/config.js";
 import { pyTruthy } from "../python-compat/builtins.js";
-import { isDict, type Value } from "../python-compat/value.js";
+import { isDict } from "../python-compat/value.js";
 import { BrineError } from "../util/errors.js";
 import type { SaltInstall } from "./find-salt.js";
 
@@ -29,20 +29,14 @@ const WORK = {
 
 export type SaltOption = keyof typeof WORK;
 
-export interface SaltNeed {
-  readonly option: SaltOption;
-  readonly work: string;
-}
-
 /** What this config hands to Salt. Pillar files that need Python show only when they are compiled. */
-export function saltNeeds(config: Config): SaltNeed[] {
+export function saltNeeds(config: Config): { option: SaltOption; work: string }[] {
   const options = Object.keys(WORK) as SaltOption[];
-  return options
-    .filter((option) => isInUse(option, config.raw.get(option)))
-    .map((option) => ({ option, work: WORK[option] }));
+  return options.filter((option) => needsSalt(config, option)).map((option) => ({ option, work: WORK[option] }));
 }
 
-function isInUse(option: SaltOption, value: Value | undefined): boolean {
+export function needsSalt(config: Config, option: SaltOption): boolean {
+  const value = config.raw.get(option);
   if (option === "fileserver_backend" && Array.isArray(value)) return value.some((name) => name !== "roots");
   if (option === "master_job_cache" && value === "local_cache") return false;
   return pyTruthy(value);

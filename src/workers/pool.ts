@@ -8,7 +8,7 @@ import { type EndReason, Worker, WorkerError } from "./worker.js";
 
 const MAX_QUEUED_BYTES = 256 * 1024 * 1024;
 const PAUSE_AFTER_FAILED_START_MS = 5000;
-const TROUBLE_SHOWN_MS = 60_000;
+const FAILURE_SHOWN_MS = 60_000;
 /** Under load some worker always answers, or moves on to its next source. */
 const HUNG_AFTER_SECONDS = 10;
 const SLOW_START_SECONDS = 25;
@@ -18,7 +18,7 @@ const MAX_IDLE_SWEEP_INTERVAL_SECONDS = 30;
 export interface Call {
   /** A key of `_CALLS` in python/brine_salt/worker.py. */
   readonly name: string;
-  /** Who asks: a minion, or else a kind of caller. They take turns, and none gets every worker. */
+  /** Who asks: a minion, or else a kind of caller. They are served round-robin, and none gets every worker. */
   readonly minion?: string | undefined;
   readonly caller?: string;
   /** The request, as msgpack. */
@@ -28,7 +28,7 @@ export interface Call {
   readonly limitSeconds?: number;
 }
 
-export interface PoolOptions {
+interface PoolOptions {
   readonly name: string;
   readonly size: number;
   readonly queued: number;
@@ -48,11 +48,11 @@ export class WorkerPool {
   readonly #workers = new Set<Worker>();
   readonly #queue: FairQueue<Pending>;
   readonly #settings;
-  readonly #meters;
+  readonly #metrics;
   readonly #logFailure: ThrottledLog;
   readonly #idleSweep: NodeJS.Timeout;
   #pause: NodeJS.Timeout | undefined;
-  #trouble: { at: number; what: string } | undefined;
+  #lastFailure: { at: number; what: string } | undefined;
   #answeredAt = Number.NEGATIVE_INFINITY;
   #isStopping = false;
   readonly #launch: Launch;
@@ -65,7 +65,7 @@ export class WorkerPool {
     const limits = { items: options.queued, itemsPerCaller: options.queuedPerCaller, bytes: MAX_QUEUED_BYTES };
     this.#logFailure = throttled(launch.log, "error");
     this.#queue = new FairQueue(limits);
-    this.#meters = {
+    this.#metrics = {
       calls: metrics.counter("brine_worker_calls_total", "Calls handed to Salt.", ["call", "outcome"]),
       seconds: metrics.histogram("brine_worker_call_seconds", "Time of a call to Salt, waiting included.", ["call"]),
       ends: metrics.counter("brine_worker_ends_total", "Salt workers that ended.", ["reason"]),
@@ -99,7 +99,7 @@ export class WorkerPool {
         },
       };
       // A call that spent its time waiting is no reason to end a sound worker, which has its own limit.
-      const deadline = setTimeout(() => pending.settle(this.#lateness(pending)), this.#options.waitSeconds * 1000);
+      const deadline = setTimeout(() => pending.settle(this.#timeoutError(pending)), this.#options.waitSeconds * 1000);
       if (this.#isStopping) pending.settle(stopping());
       else if (this.#queue.add(pending)) this.#dispatch();
       else pending.settle(new WorkerError("queue-full", "too many calls are waiting for a Salt worker"));
@@ -125,9 +125,9 @@ export class WorkerPool {
     const load = `${this.#workers.size} of ${this.#options.size} started, ${busy} busy, ${this.#queue.size} waiting`;
     const silentSeconds = this.#hungSeconds();
     if (silentSeconds > 0) return { ok: false, detail: `no worker has made progress for ${silentSeconds} s; ${load}` };
-    const agoMs = this.#trouble ? performance.now() - this.#trouble.at : Number.POSITIVE_INFINITY;
-    if (agoMs > TROUBLE_SHOWN_MS) return { ok: true, detail: load };
-    return { ok: false, detail: `${this.#trouble?.what} ${Math.round(agoMs / 1000)} s ago; ${load}` };
+    const agoMs = this.#lastFailure ? performance.now() - this.#lastFailure.at : Number.POSITIVE_INFINITY;
+    if (agoMs > FAILURE_SHOWN_MS) return { ok: true, detail: load };
+    return { ok: false, detail: `${this.#lastFailure?.what} ${Math.round(agoMs / 1000)} s ago; ${load}` };
   }
 
   status() {
@@ -138,7 +138,7 @@ export class WorkerPool {
   #hungSeconds(): number {
     const limit = Math.min(HUNG_AFTER_SECONDS, this.#settings.timeout_seconds / 2);
     const isFull = this.#inState("busy").length === this.#options.size;
-    const busy = this.#inState("busy").filter(({ callName = "" }) => isFull || !MAY_TAKE_LONG.has(callName));
+    const busy = this.#inState("busy").filter(({ call }) => isFull || !MAY_TAKE_LONG.has(call?.name ?? ""));
     const working = [...busy, ...this.#inState("starting")];
     const isStuck = (worker: Worker) => worker.silentSeconds > (worker.state === "busy" ? limit : SLOW_START_SECONDS);
     const othersAnswer = !isFull && performance.now() - this.#answeredAt < limit * 1000;
@@ -148,7 +148,8 @@ export class WorkerPool {
 
   #dispatch(): void {
     const share = Math.ceil(this.#options.size / 2);
-    const isUnderShare = (caller: string) => [...this.#workers].filter((its) => its.caller === caller).length < share;
+    const isUnderShare = (caller: string) =>
+      [...this.#workers].filter((its) => its.call?.caller === caller).length < share;
     for (let next = this.#queue.peek(isUnderShare); next; next = this.#queue.peek(isUnderShare)) {
       // Always the oldest, so that the others fall idle and end.
       const [worker] = this.#inState("idle");
@@ -183,9 +184,9 @@ export class WorkerPool {
   }
 
   #noteEnd(reason: EndReason, how: string): void {
-    this.#meters.ends.labels(reason).inc();
+    this.#metrics.ends.labels(reason).inc();
     if (reason === "idle" || reason === "stopping" || this.#isStopping) return;
-    this.#trouble = { at: performance.now(), what: `a worker ended (${reason})` };
+    this.#lastFailure = { at: performance.now(), what: `a worker ended (${reason})` };
     if (reason !== "cannot-start") {
       this.#launch.log.warn({ reason }, `a Salt worker ${how}, and is replaced at the next need`);
       return;
@@ -199,26 +200,24 @@ export class WorkerPool {
 
   #record({ name, minion }: Call, askedAt: number, failure: WorkerError | undefined): void {
     const now = performance.now();
-    this.#meters.calls.labels(name, failure?.reason ?? "ok").inc();
-    this.#meters.seconds.labels(name).observe((now - askedAt) / 1000);
+    this.#metrics.calls.labels(name, failure?.reason ?? "ok").inc();
+    this.#metrics.seconds.labels(name).observe((now - askedAt) / 1000);
     if (!failure) {
       this.#answeredAt = now;
       return;
     }
     const { reason } = failure;
-    this.#trouble = { at: now, what: `a ${name} call failed (${reason})` };
+    this.#lastFailure = { at: now, what: `a ${name} call failed (${reason})` };
     const message = `a ${name} call to Salt failed: ${failure.message}`;
-    // A minion's operator looks for its name in the log. Other callers may be strangers, or come by the thousand.
+    // A minion's operator looks for its name in the log. Other callers may be unauthenticated, or come by the thousand.
     if (minion) this.#launch.log.error({ id: minion, reason }, "%s", message);
     else this.#logFailure(`${name} ${reason}`, { reason }, message);
   }
 
-  #lateness({ worker }: Pending): WorkerError {
+  #timeoutError({ worker }: Pending): WorkerError {
     const limit = `within ${this.#options.waitSeconds} s`;
-    return new WorkerError(
-      "timeout",
-      worker ? `no answer ${limit}${worker.whereabouts}` : `no worker was free ${limit}`,
-    );
+    const message = worker ? `no answer ${limit}${worker.sourceSuffix}` : `no worker was free ${limit}`;
+    return new WorkerError("timeout", message);
   }
 
   #failWaiting(failure: WorkerError): void {
@@ -227,7 +226,8 @@ export class WorkerPool {
 
   #retireIdle(): void {
     const [, ...extra] = this.#workers;
-    for (const worker of extra) if (worker.idleSeconds >= this.#settings.idle_seconds) worker.end("idle");
+    for (const worker of extra)
+      if (worker.state === "idle" && worker.silentSeconds >= this.#settings.idle_seconds) worker.end("idle");
   }
 
   #inState(state: Worker["state"]): Worker[] {

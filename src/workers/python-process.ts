@@ -16,7 +16,7 @@ export const Message = { request: 0, ready: 1, answer: 2, failure: 3, progress: 
 const HEADER_BYTES = 5;
 
 const START_TIMEOUT_MS = 60_000;
-const LAST_WORDS_TIMEOUT_MS = 250;
+const STDERR_CLOSE_TIMEOUT_MS = 250;
 const MAX_STDERR_CHARACTERS = 4000;
 /** A process that waits on a hung mount can outlast SIGKILL. It runs no more of its code, so it is left behind. */
 const KILL_TIMEOUT_MS = 2000;
@@ -45,7 +45,7 @@ export class PythonProcess {
   constructor({ config, salt, log }: Launch, role: Role, onMessage: (kind: number, body: Buffer) => void) {
     this.#child = spawnChild(salt.python, [PYTHON_PROGRAM, role.role], {
       cwd: "/",
-      // stdin is a lifeline and stays silent. Runners print their results, secrets included, to stdout.
+      // Python ends when stdin closes. Runners print their results, secrets included, to stdout.
       stdio: ["pipe", "ignore", "pipe", "pipe", "pipe"],
     });
     this.#log = log.child({ python: this.#child.pid });
@@ -131,7 +131,9 @@ export class PythonProcess {
     );
     this.kill();
     if (stderr && !stderr.closed) {
-      await once(stderr, "close", { signal: AbortSignal.timeout(LAST_WORDS_TIMEOUT_MS) }).catch(() => stderr.destroy());
+      await once(stderr, "close", { signal: AbortSignal.timeout(STDERR_CLOSE_TIMEOUT_MS) }).catch(() =>
+        stderr.destroy(),
+      );
     }
     this.#channel?.destroy();
     return how;

@@ -1,8 +1,9 @@
-import { setTimeout as delay } from "node:timers/promises";
+import pLimit from "p-limit";
 import type { Config } from "../config/config.js";
 import type { CheckResult } from "../observability/checks.js";
 import type { Metrics } from "../observability/metrics.js";
 import { isDict, toPlain } from "../python-compat/value.js";
+import { Condition } from "../util/condition.js";
 import { unpack } from "../wire/codec.js";
 import { type SaltOption, saltNeeds } from "./needs.js";
 import { type Launch, Message, PythonProcess } from "./python-process.js";
@@ -10,12 +11,12 @@ import { type Launch, Message, PythonProcess } from "./python-process.js";
 const STOP_TIMEOUT_MS = 4000;
 const FIRST_RESTART_DELAY_MS = 1000;
 const MAX_RESTART_DELAY_MS = 60_000;
-const TROUBLE_SHOWN_MS = 60_000;
+const FAILURE_SHOWN_MS = 60_000;
 /** How long after the start requests wait for a git server, before they get what was fetched last time. */
 const FIRST_UPDATE_TIMEOUT_MS = 20_000;
 
 /** The services of python/brine_salt/services.py that act on events or on a timer, and so run once in a cluster. */
-const ON_DUTY: Partial<Record<SaltOption, string>> = {
+const LEADER_ONLY: Partial<Record<SaltOption, string>> = {
   reactor: "engines",
   engines: "engines",
   schedule: "schedule",
@@ -23,15 +24,13 @@ const ON_DUTY: Partial<Record<SaltOption, string>> = {
   master_job_cache: "job_expiry",
 };
 
-/** These fill this master's own caches, so every master runs them. */
-type Updater = "fileserver" | "git_pillar";
-
-export function wantedServices(config: Config, isOnDuty: boolean): string[] {
+/** `fileserver` and `git_pillar` fill this master's own caches, so every master runs them. */
+export function wantedServices(config: Config, isLeader: boolean): string[] {
   const wanted = new Set<string>();
   for (const { option } of saltNeeds(config)) {
     if (option === "fileserver_backend") wanted.add("fileserver");
-    const service = ON_DUTY[option];
-    if (service && isOnDuty) wanted.add(service);
+    const service = LEADER_ONLY[option];
+    if (service && isLeader) wanted.add(service);
   }
   const extPillars = config.raw.get("ext_pillar");
   if (Array.isArray(extPillars) && extPillars.some((entry) => isDict(entry) && entry.has("git"))) {
@@ -42,7 +41,7 @@ export function wantedServices(config: Config, isOnDuty: boolean): string[] {
 
 /** The events that wait for the services; see events/service-feeds.ts. */
 interface ServiceFeeds {
-  readonly trouble: CheckResult | undefined;
+  readonly failure: string | undefined;
   hold(): Promise<void>;
   release(): void;
   noteState(service: string, state: string): void;
@@ -52,14 +51,16 @@ interface ServiceFeeds {
 /** Keeps Salt's long-running work going: reactors, engines, the schedule, event_return and the git updates. */
 export class Services {
   readonly #states = new Map<string, string>();
-  readonly #firstUpdates = new Map<string, { done: Promise<unknown>; finish: AbortController }>();
+  /** The updaters that have neither finished nor failed their first round. */
+  readonly #notUpdated: Set<string>;
+  readonly #updated = new Condition();
   /** When each service that works in rounds is next due to report. */
   readonly #dueAt = new Map<string, number>();
   readonly #restarts;
   readonly #feeds: ServiceFeeds;
   #wanted: readonly string[] = [];
   #process: PythonProcess | undefined;
-  #changed: Promise<void> = Promise.resolve();
+  readonly #oneAtATime = pLimit(1);
   #restart: NodeJS.Timeout | undefined;
   #isStopped = false;
   #restartDelayMs = FIRST_RESTART_DELAY_MS;
@@ -71,28 +72,24 @@ export class Services {
     this.#feeds = feeds;
     const help = "Times that one of Salt's long-running services ended unasked.";
     this.#restarts = metrics.counter("brine_salt_service_ends_total", help, ["service"]);
-    for (const name of wantedServices(launch.config, false)) {
-      const finish = new AbortController();
-      const done = delay(FIRST_UPDATE_TIMEOUT_MS, undefined, { signal: finish.signal, ref: false }).catch(() => {});
-      this.#firstUpdates.set(name, { done, finish });
-    }
+    this.#notUpdated = new Set(wantedServices(launch.config, false));
+    setTimeout(() => this.#noteUpdated(...this.#notUpdated), FIRST_UPDATE_TIMEOUT_MS).unref();
   }
 
   /** Changes what runs. The old process is gone before a new one starts, so no event is acted on twice. */
   run(wanted: readonly string[]): Promise<void> {
-    if (this.#isStopped || wanted.join() === this.#wanted.join()) return this.#changed;
+    if (this.#isStopped || wanted.join() === this.#wanted.join()) return this.#oneAtATime(() => {});
     this.#wanted = wanted;
     clearTimeout(this.#restart);
     const old = this.#process;
     this.#process = undefined;
     this.#states.clear();
-    this.#changed = this.#changed.then(async () => {
+    return this.#oneAtATime(async () => {
       if (old) await this.#feeds.hold();
       await old?.stop(STOP_TIMEOUT_MS);
       this.#feeds.release();
       if (this.#wanted === wanted && wanted.length > 0) this.#start();
     });
-    return this.#changed;
   }
 
   stop(): Promise<void> {
@@ -102,16 +99,21 @@ export class Services {
   }
 
   /** Until the first fetch, a new git cache looks like a repository with nothing in it. */
-  async firstUpdate(name: Updater): Promise<void> {
-    await this.#firstUpdates.get(name)?.done;
+  async firstUpdate(name: "fileserver" | "git_pillar"): Promise<void> {
+    await this.#updated.until(() => !this.#notUpdated.has(name));
+  }
+
+  #noteUpdated(...names: string[]): void {
+    for (const name of names) this.#notUpdated.delete(name);
+    this.#updated.notify();
   }
 
   check(): CheckResult {
     if (this.#wanted.length === 0) return { ok: true, detail: "another master runs them" };
     const detail = [...this.#states].map(([name, state]) => `${name} ${state}`).join(", ") || "starting";
-    const trouble = this.#feeds.trouble?.detail ?? this.#overdue();
-    if (trouble) return { ok: false, detail: `${trouble}; ${detail}` };
-    if (this.#lastEnd && performance.now() - this.#lastEnd.at < TROUBLE_SHOWN_MS) {
+    const failure = this.#feeds.failure ?? this.#overdue();
+    if (failure) return { ok: false, detail: `${failure}; ${detail}` };
+    if (this.#lastEnd && performance.now() - this.#lastEnd.at < FAILURE_SHOWN_MS) {
       return { ok: false, detail: `${this.#lastEnd.name} ended within the last minute; ${detail}` };
     }
     return { ok: this.#states.size > 0 && [...this.#states.values()].every((state) => state === "running"), detail };
@@ -142,7 +144,7 @@ export class Services {
       }
       if (state === "ended") this.#dueAt.delete(name);
       this.#feeds.noteState(name, state);
-      if (state !== "running") this.#firstUpdates.get(name)?.finish.abort();
+      if (state !== "running") this.#noteUpdated(name);
       if (state !== "updated") this.#states.set(name, state);
       if (state === "ended") this.#noteEnd(name);
     });

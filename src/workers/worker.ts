@@ -36,7 +36,7 @@ export class Worker {
   #running: Running | undefined;
   #source = "";
   #calls = 0;
-  #idleSince = performance.now();
+  /** When it last sent a message or was given a call. */
   #heardAt = performance.now();
   #endReason: EndReason | undefined;
 
@@ -49,9 +49,8 @@ export class Worker {
         return;
       }
       if (kind !== Message.ready) {
-        this.#finish(
-          kind === Message.answer ? body : new WorkerError("error", `Salt raised ${body}; see the master log`),
-        );
+        const isAnswer = kind === Message.answer;
+        this.#finish(isAnswer ? body : new WorkerError("error", `Salt raised ${body}; see the master log`));
         if (this.#process.residentMib() > this.#maxMemoryMib) this.end("memory");
       }
       onFree();
@@ -59,7 +58,7 @@ export class Worker {
     const watch = setInterval(() => this.#watch(), WATCH_INTERVAL_MS).unref();
     this.ended = this.#process.ended.then((how) => {
       clearInterval(watch);
-      this.#finish(new WorkerError("crashed", `the Salt worker ${how}${this.whereabouts}`));
+      this.#finish(new WorkerError("crashed", `the Salt worker ${how}${this.sourceSuffix}`));
       return { reason: this.#endReason ?? (this.#process.isReady ? "crashed" : "cannot-start"), how };
     });
   }
@@ -70,25 +69,17 @@ export class Worker {
     return this.#running ? "busy" : "idle";
   }
 
-  get caller(): string | undefined {
-    return this.#running?.caller;
+  get call(): Running | undefined {
+    return this.#running;
   }
 
-  get idleSeconds(): number {
-    return this.state === "idle" ? (performance.now() - this.#idleSince) / 1000 : 0;
-  }
-
-  /** How long it has been starting, or on one step of a call. */
+  /** How long it has been starting, idle, or on one step of a call. */
   get silentSeconds(): number {
-    return this.state === "idle" ? 0 : (performance.now() - this.#heardAt) / 1000;
-  }
-
-  get callName(): string | undefined {
-    return this.#running?.name;
+    return (performance.now() - this.#heardAt) / 1000;
   }
 
   /** The end of a sentence that names the pillar source being read, if there is one. */
-  get whereabouts(): string {
+  get sourceSuffix(): string {
     return this.#source && ` while reading ${this.#source}`;
   }
 
@@ -125,7 +116,6 @@ export class Worker {
     const running = this.#running;
     this.#running = undefined;
     this.#source = "";
-    this.#idleSince = performance.now();
     running?.settle(outcome);
   }
 
@@ -133,10 +123,10 @@ export class Worker {
     const running = this.#running;
     if (!running) return;
     if (performance.now() - running.startedAt > running.limitSeconds * 1000) {
-      this.end("hung", new WorkerError("timeout", `no answer within ${running.limitSeconds} s${this.whereabouts}`));
+      this.end("hung", new WorkerError("timeout", `no answer within ${running.limitSeconds} s${this.sourceSuffix}`));
     } else if (this.#process.residentMib() > 2 * this.#maxMemoryMib) {
       // Between the limit and this, a worker may finish its call first.
-      const message = `the Salt worker grew past twice brine.workers.max_memory_mib${this.whereabouts}`;
+      const message = `the Salt worker grew past twice brine.workers.max_memory_mib${this.sourceSuffix}`;
       this.end("memory", new WorkerError("memory", message));
     }
   }

@@ -34,7 +34,7 @@ export class Batch {
   readonly #host: BatchHost;
   /** For each active minion: when to ask whether it still runs the job or, once it was asked, to give it up. */
   readonly #watches = new Map<string, { until: number; asked: boolean }>();
-  #hasNews = false;
+  #hasProgressed = false;
   #isSaved = false;
 
   constructor(
@@ -66,7 +66,7 @@ export class Batch {
     this.#release(id, worstRetcode({ retcode }) > 0);
   }
 
-  /** Salt gives a minion's place away after a fixed time. Here it is kept for as long as the job runs. */
+  /** Salt gives a minion's slot away after a fixed time. Here it is kept for as long as the job runs. */
   noteRunning(id: string): void {
     if (!this.state.active.has(id)) return;
     this.#watches.set(id, { until: nowSeconds() + this.state.timeoutSeconds, asked: false });
@@ -81,10 +81,10 @@ export class Batch {
     if (!canSend) for (const id of state.active.keys()) this.noteRunning(id);
     else if (!isOver(state)) this.#reviewActive(now);
     state.freeAt = state.freeAt.filter((at) => at > now);
-    if (canSend && !isOver(state)) this.#fillPlaces(now);
+    if (canSend && !isOver(state)) this.#fillSlots(now);
     if (!this.#isSaved || isOver(state)) this.#save({ durable: isOver(state) });
-    if (this.#hasNews) this.#host.announce("progress");
-    this.#hasNews = false;
+    if (this.#hasProgressed) this.#host.announce("progress");
+    this.#hasProgressed = false;
     const times = [...state.freeAt, ...[...this.#watches.values()].map(({ until }) => until)];
     return times.reduce((first, at) => Math.min(first, at), Number.POSITIVE_INFINITY);
   }
@@ -107,6 +107,7 @@ export class Batch {
     this.#host.askWhoRuns(toAsk);
   }
 
+  /** Finds returns whose event was missed. */
   #collectStored(ids: string[]): void {
     for (const id of ids) {
       const record = this.#host.storedReturn(id);
@@ -114,32 +115,32 @@ export class Batch {
     }
   }
 
-  #fillPlaces(now: number): void {
+  #fillSlots(now: number): void {
     const { size, active, pending, freeAt } = this.state;
-    const places = size - active.size - freeAt.length;
-    if (places <= 0) return;
+    const slots = size - active.size - freeAt.length;
+    if (slots <= 0) return;
     const ids: string[] = [];
-    for (const group of groupBy(pending, this.#host.groupOf).values()) if (ids.length < places) ids.push(...group);
+    for (const group of groupBy(pending, this.#host.groupOf).values()) if (ids.length < slots) ids.push(...group);
     if (ids.length === 0) return;
     if (!this.#host.permits(ids)) return void this.halt("not-permitted");
     for (const id of ids) active.set(id, now);
     this.state.pending = pending.filter((id) => !active.has(id));
     // On disk first: a crash between the two steps then skips these minions and names them, and repeats nothing.
-    if (!this.#save({ durable: true })) return void this.#takeBack(ids);
-    this.#hasNews = true;
+    if (!this.#save({ durable: true })) return void this.#requeue(ids);
+    this.#hasProgressed = true;
     void this.#host.send(ids).then((reason) => this.#noteDelivery(ids, reason));
   }
 
   #noteDelivery(ids: string[], reason: string | undefined): void {
     for (const id of ids) this.noteRunning(id);
     if (reason === undefined || reason === "uncertain" || isOver(this.state)) return;
-    this.#takeBack(ids);
+    this.#requeue(ids);
     if (reason !== "stopping") this.halt("undelivered");
     this.#save({ durable: true });
   }
 
   /** For minions that were certainly not sent the job. */
-  #takeBack(ids: string[]): void {
+  #requeue(ids: string[]): void {
     const { active, pending } = this.state;
     for (const id of ids.toReversed()) {
       if (active.delete(id)) pending.unshift(id);
@@ -153,7 +154,7 @@ export class Batch {
     state.active.delete(id);
     this.#watches.delete(id);
     if (state.waitSeconds > 0) state.freeAt.push(nowSeconds() + state.waitSeconds);
-    this.#hasNews = true;
+    this.#hasProgressed = true;
     this.#isSaved = false;
   }
 

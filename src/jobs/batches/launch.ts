@@ -1,8 +1,7 @@
 import type { Permissions } from "../../acl/permissions.js";
 import type { PublisherAcl } from "../../acl/publisher.js";
 import type { PublishPort } from "../../transport/publish/port.js";
-import type { LaunchParts } from "../launch.js";
-import { launchJob } from "../launch.js";
+import { type LaunchParts, launchJob } from "../launch.js";
 import { BatchManager, type ListJob } from "./manager.js";
 
 interface Parts extends LaunchParts {
@@ -21,7 +20,7 @@ export function startBatches(parts: Parts): BatchManager {
     if (resolved.refusal) parts.refusals.target(resolved.refusal, "a job", { user });
     return resolved.refusal ? undefined : resolved;
   };
-  const batches = new BatchManager({
+  return new BatchManager({
     ...parts,
     newJid: () => role.newJid(),
     canSend: () => parts.hasStarted() && !role.refusalReason && !role.holdReason && !publisher.unreadyReason,
@@ -46,6 +45,4 @@ export function startBatches(parts: Parts): BatchManager {
       }
     },
   });
-  parts.onStop(() => batches.stop());
-  return batches;
 }

@@ -1,14 +1,15 @@
 import type { Rights } from "../../acl/permissions.js";
-import type { Config } from "../../config/config.js";
 import type { EventBus, EventScope } from "../../events/bus.js";
-import type { BusEvent } from "../../events/frames.js";
-import { type Logger, type ThrottledLog, throttled } from "../../observability/log.js";
+import { attempting } from "../../observability/log.js";
+import { type Runtime, repeat } from "../../observability/runtime.js";
 import { pyStr, pyTruthy } from "../../python-compat/builtins.js";
 import { type Dict, dict, isDict, PyFloat, type Value } from "../../python-compat/value.js";
 import { INLINE_FUNCTIONS } from "../../targeting/targets.js";
+import { memoize } from "../../util/memoize.js";
 import { unpack } from "../../wire/codec.js";
 import { Fields } from "../../wire/fields.js";
 import { isValidJid } from "../cache-layout.js";
+import { returnReaders } from "../return-readers.js";
 import { Batch, type BatchHost, groupBy } from "./batch.js";
 import { BatchFiles } from "./files.js";
 import {
@@ -23,10 +24,9 @@ import {
 } from "./state.js";
 
 const BATCH_TAG = /^salt\/batch\/([^/]+)\/(new|stop|progress|complete|halted)$/;
-const RETURN_TAG = /^salt\/job\/([^/]+)\/ret\/(.+)$/s;
 const READ_INDEX_MS = 5000;
 const LONGEST_PAUSE_MS = 250;
-/** Returns that come together fill their places with one publication and one write. */
+/** Returns that come together free their slots with one publication and one write. */
 const GATHER_RETURNS_MS = 20;
 /** How long after a job its batch may be announced. */
 const EXPECT_MS = 30_000;
@@ -43,14 +43,10 @@ export interface ListJob {
   options?: Dict | undefined;
 }
 
-interface Parts {
-  config: Config;
-  log: Logger;
+interface Parts extends Runtime, Pick<BatchHost, "canSend"> {
   bus: EventBus;
   newJid(): string;
   managerOf(id: string): string | undefined;
-  /** False while a job that is sent now would wait, or be refused. */
-  canSend(): boolean;
   permits(job: ListJob): boolean;
   /** Resolves with the reason if the job did not leave the master. */
   send(job: ListJob): Promise<string | undefined>;
@@ -61,7 +57,7 @@ interface Running {
   timer?: NodeJS.Timeout;
   timerAt?: number;
   /** The jids of its `saltutil.find_job`s, with the time at which each is forgotten. */
-  questions: Map<string, number>;
+  findJobs: Map<string, number>;
 }
 
 /**
@@ -71,22 +67,35 @@ interface Running {
 export class BatchManager {
   readonly #parts: Parts;
   readonly #files: BatchFiles;
-  readonly #error: ThrottledLog;
+  readonly #attempting = memoize((what) => attempting(this.#parts.log, `could not ${what}`));
   readonly #running = new Map<string, Running>();
-  /** By jid, who hears the returns. */
-  readonly #readers = new Map<string, (id: string, data: Fields) => void>();
+  readonly #readers: ReturnType<typeof returnReaders>;
   /** The codes of the returns that come before a batch is announced. The job cache may be off. */
   readonly #early = new Map<string, Map<string, Value | undefined>>();
-  readonly #indexTimer: NodeJS.Timeout;
   #stopped = false;
 
   constructor(parts: Parts) {
     this.#parts = parts;
     this.#files = new BatchFiles(parts.config);
-    this.#error = throttled(parts.log, "error");
-    parts.bus.on("event", (event, scope) => this.#hear(event, scope));
-    this.#indexTimer = setInterval(() => this.#readIndex(), READ_INDEX_MS);
-    this.#readIndex();
+    this.#readers = returnReaders(parts.bus);
+    parts.bus.on("event", ({ tag, data }, scope) => {
+      if (!tag.startsWith("salt/batch/")) return;
+      const [, jid, kind = ""] = BATCH_TAG.exec(tag) ?? [];
+      // Deferred, since other listeners must get this event before any that it leads to.
+      if (isValidJid(jid))
+        queueMicrotask(() => this.#attempt("act on a batch's event", jid, () => this.#onEvent(jid, kind, data, scope)));
+    });
+    repeat(parts, {
+      what: "read the index of batches",
+      firstAfterMs: 0,
+      pauseMs: READ_INDEX_MS,
+      run: () => this.#readIndex(),
+    });
+    // What has come in is written, and the next start carries on.
+    parts.onStop(() => {
+      this.#stopped = true;
+      for (const running of this.#running.values()) this.#step(running);
+    });
   }
 
   /**
@@ -101,7 +110,7 @@ export class BatchManager {
     if (!isRecorded && rights !== "all") return false;
     const retcodes = new Map<string, Value | undefined>();
     this.#early.set(jid, retcodes);
-    this.#readers.set(jid, (id, data) => retcodes.set(id, data.value("retcode")));
+    this.#onReturn(jid, (id, data) => retcodes.set(id, data.value("retcode")));
     setTimeout(() => this.#early.delete(jid) && this.#readers.delete(jid), EXPECT_MS).unref();
     return true;
   }
@@ -128,27 +137,13 @@ export class BatchManager {
     });
   }
 
-  /** What has come in is written. The next start carries on. */
-  stop(): void {
-    this.#stopped = true;
-    clearInterval(this.#indexTimer);
-    for (const running of this.#running.values()) this.#step(running);
+  #onReturn(jid: string, read: (id: string, data: Fields) => void): void {
+    this.#readers.set(jid, (id, data) =>
+      this.#attempt("read a return", jid, () => read(id, Fields.parse(data) as Fields)),
+    );
   }
 
-  #hear({ tag, data }: BusEvent, scope: EventScope): void {
-    if (tag.startsWith("salt/batch/")) {
-      const [, jid, kind = ""] = BATCH_TAG.exec(tag) ?? [];
-      // Later, since other listeners must get this event before any that it leads to.
-      if (isValidJid(jid))
-        queueMicrotask(() => this.#attempt("act on a batch's event", jid, () => this.#obey(jid, kind, data, scope)));
-    } else if (this.#readers.size > 0) {
-      const [, jid = "", id = ""] = RETURN_TAG.exec(tag) ?? [];
-      const read = this.#readers.get(jid);
-      if (read) this.#attempt("read a return", jid, () => read(id, Fields.parse(data) as Fields));
-    }
-  }
-
-  #obey(jid: string, kind: string, bytes: Buffer, scope: EventScope): void {
+  #onEvent(jid: string, kind: string, bytes: Buffer, scope: EventScope): void {
     const data = unpack(bytes) as Dict;
     const shipped = data.get("state");
     if (kind === "stop") {
@@ -180,11 +175,9 @@ export class BatchManager {
 
   /** Finds batches whose event was missed. Stock `salt` writes the index too, and can undo a change made meanwhile. */
   #readIndex(): void {
-    this.#attempt("read the index of batches", undefined, () => {
-      for (const jid of new Set([...this.#files.listed(), ...this.#running.keys()])) {
-        this.#attempt("take up a batch", jid, () => this.#adopt(jid));
-      }
-    });
+    for (const jid of new Set([...this.#files.listed(), ...this.#running.keys()])) {
+      this.#attempt("take up a batch", jid, () => this.#adopt(jid));
+    }
   }
 
   #adopt(jid: string): void {
@@ -199,57 +192,45 @@ export class BatchManager {
     files.setListed(jid, true);
     // The name in the state is the caller's own claim. That of the job was checked.
     stored.set("user", files.job(jid)?.get("user") ?? stored.get("user") ?? "");
-    const questions = new Map<string, number>();
-    const batch = new Batch(state, this.#hostFor(state, files.rights(jid), questions));
-    const running = { batch, questions };
+    const findJobs = new Map<string, number>();
+    const batch = new Batch(state, this.#hostFor(state, files.rights(jid), findJobs));
+    const running = { batch, findJobs };
     this.#running.set(jid, running);
     for (const [id, retcode] of this.#early.get(jid) ?? []) batch.noteReturn(id, retcode);
     this.#early.delete(jid);
-    this.#readers.set(jid, (id, data) => {
+    this.#onReturn(jid, (id, data) => {
       batch.noteReturn(id, data.value("retcode"));
       this.#stepWithin(running, GATHER_RETURNS_MS);
     });
     this.#stepWithin(running, 0);
   }
 
-  #hostFor(state: BatchState, rights: Rights, questions: Map<string, number>): BatchHost {
+  #hostFor(state: BatchState, rights: Rights, findJobs: Map<string, number>): BatchHost {
     const [parts, files, { jid, stored }] = [this.#parts, this.#files, state];
     const options = stored.get("brine_options");
     const caller = { user: pyStr(stored.get("user") ?? ""), rights };
     const call = { fun: stored.get("fun") ?? "", arg: stored.get("arg") ?? [], ret: stored.get("ret") };
-    const jobFor = (minions: string[]) => ({
-      jid,
-      minions,
-      ...caller,
-      ...call,
-      options: isDict(options) ? options : undefined,
-    });
+    const job = { jid, ...caller, ...call, options: isDict(options) ? options : undefined };
     const minionOf = (id: string) => parts.managerOf(id) ?? id;
     return {
       // A minion runs these for all its resources in one job, and would drop a second one with the same jid.
       groupOf: (id) => (INLINE_FUNCTIONS.has(call.fun) ? minionOf(id) : id),
       canSend: () => !this.#stopped && parts.canSend(),
-      permits: (ids) => parts.permits(jobFor(ids)),
-      send: (ids) => parts.send(jobFor(ids)),
+      permits: (minions) => parts.permits({ ...job, minions }),
+      send: (minions) => parts.send({ ...job, minions }),
       askWhoRuns: (ids) => {
         // Salt never runs `saltutil.find_job` on a resource, so the minion that manages it is asked.
         const byMinion = groupBy(ids, minionOf);
-        const question = parts.newJid();
-        questions.set(question, nowSeconds() + state.gatherSeconds);
-        this.#readers.set(question, (id, data) => {
+        const findJob = parts.newJid();
+        findJobs.set(findJob, nowSeconds() + state.gatherSeconds);
+        this.#onReturn(findJob, (id, data) => {
           if (!data.fields("return")?.names().length) return;
           for (const each of byMinion.get(id) ?? []) this.#running.get(jid)?.batch.noteRunning(each);
         });
         const minions = [...byMinion.keys()];
-        void parts.send({ ...caller, jid: question, minions, fun: "saltutil.find_job", arg: [jid] });
+        void parts.send({ ...caller, jid: findJob, minions, fun: "saltutil.find_job", arg: [jid] });
       },
-      storedReturn: (id) => {
-        let record: Dict | undefined;
-        this.#attempt("read a return", jid, () => {
-          record = files.oneReturn(jid, id);
-        });
-        return record;
-      },
+      storedReturn: (id) => this.#attempting("read a return")(() => files.oneReturn(jid, id), { jid }),
       save: (how) =>
         this.#attempt("write a batch's state, so it waits", jid, () => files.saveState(jid, encodeState(state), how)),
       announce: (kind) => this.#announce(kind, state),
@@ -265,21 +246,19 @@ export class BatchManager {
   }
 
   #step(running: Running): void {
-    const { batch, questions } = running;
+    const { batch, findJobs } = running;
     const { state } = batch;
     clearTimeout(running.timer);
     running.timerAt = undefined;
     const nextAt = batch.step();
-    for (const [question, until] of questions) {
+    for (const [findJob, until] of findJobs) {
       if (until > nowSeconds() && !isOver(state)) continue;
-      questions.delete(question);
-      this.#readers.delete(question);
+      findJobs.delete(findJob);
+      this.#readers.delete(findJob);
     }
     if (!isOver(state) || !batch.isSaved) {
-      this.#stepWithin(
-        running,
-        Math.min(LONGEST_PAUSE_MS, Math.max(GATHER_RETURNS_MS, (nextAt - nowSeconds()) * 1000)),
-      );
+      const dueInMs = (nextAt - nowSeconds()) * 1000;
+      this.#stepWithin(running, Math.min(LONGEST_PAUSE_MS, Math.max(GATHER_RETURNS_MS, dueInMs)));
       return;
     }
     this.#running.delete(state.jid);
@@ -303,13 +282,8 @@ export class BatchManager {
     this.#parts.bus.fire(`salt/batch/${state.jid}/${kind}`, eventData(kind, state));
   }
 
-  #attempt(what: string, jid: string | undefined, action: () => void): boolean {
-    try {
-      action();
-      return true;
-    } catch (error) {
-      this.#error(what, { err: error, jid }, `could not ${what}`);
-      return false;
-    }
+  /** False if `action` threw. */
+  #attempt(what: string, jid: string, action: () => unknown): boolean {
+    return this.#attempting(what)(() => [action()], { jid }) !== undefined;
   }
 }

@@ -19,7 +19,7 @@ export interface BatchState {
   readonly active: Map<string, number>;
   readonly done: Dict;
   readonly failed: Dict;
-  /** When each place that was given up may be filled again. */
+  /** When each slot that was given up may be filled again. */
   freeAt: number[];
   lastProgress: number;
   haltedReason: string | undefined;
@@ -57,7 +57,7 @@ export function decodeState(jid: string, stored: Dict): BatchState {
 
 /**
  * A stock master fires the rest of any batch that it finds, however old, and with its own rights. So under Salt's
- * `wait` every place cools off for ever, and the true times go under a key that Salt keeps and does not read.
+ * `wait` every slot cools off for ever, and the true times go under a key that Salt keeps and does not read.
  */
 export function encodeState(state: BatchState): Dict {
   const lastProgress = new PyFloat(state.lastProgress);
