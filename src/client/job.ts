@@ -2,7 +2,7 @@ import type { Config } from "../config/config.js";
 import type { BusEvent } from "../events/frames.js";
 import type { Undelivered } from "../jobs/publication.js";
 import { pyTruthy } from "../python-compat/builtins.js";
-import { hasWildcard } from "../python-compat/glob-syntax.js";
+import { hasWildcard } from "../python-compat/glob.js";
 import { type Dict, isDict, type Value } from "../python-compat/value.js";
 import { Condition } from "../util/condition.js";
 import { BrineError } from "../util/errors.js";

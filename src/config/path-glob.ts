@@ -1,5 +1,5 @@
 import { lstatSync, opendirSync } from "node:fs";
-import { globToRegExp, hasWildcard } from "../python-compat/glob-syntax.js";
+import { globMatches, hasWildcard } from "../python-compat/glob.js";
 import { unlessMissing } from "../util/errors.js";
 
 interface FolderReader {
@@ -17,10 +17,13 @@ const DIRECT: FolderReader = { list, exists: (path) => unlessMissing(() => lstat
 export function expandGlob(pattern: string, reader = DIRECT): string[] {
   let prefixes = [""];
   for (const part of pattern.split("/")) {
-    const glob = hasWildcard(part) ? globToRegExp(part) : undefined;
-    const matches = (name: string) => glob?.test(name) && (part.startsWith(".") || !name.startsWith("."));
-    const namesIn = (folder: string) => (glob ? reader.list(folder || ".").filter(matches) : [part]);
-    prefixes = prefixes.flatMap((prefix) => namesIn(prefix).map((name) => `${prefix}${name}/`));
+    const namesIn = (folder: string) =>
+      reader
+        .list(folder || ".")
+        .filter((name) => globMatches(part, name) && (part.startsWith(".") || !name.startsWith(".")));
+    prefixes = prefixes.flatMap((prefix) =>
+      (hasWildcard(part) ? namesIn(prefix) : [part]).map((name) => `${prefix}${name}/`),
+    );
   }
   return prefixes.map((prefix) => prefix.slice(0, -1)).filter((path) => reader.exists(path));
 }

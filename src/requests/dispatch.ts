@@ -254,7 +254,7 @@ function isLarge(reply: Packable): boolean {
 }
 
 function sealed(reply: Packable, { crypticle, nonce }: Authenticated): ReplyParts {
-  const blob = crypticle.sealParts([packed(reply)], nonce);
+  const blob = crypticle.sealParts(packed(reply), nonce);
   if (reply instanceof PooledRaw) reply.release();
   return [strHeader(totalLength(blob)), ...blob];
 }

@@ -1,13 +1,23 @@
-import { LRUCache } from "lru-cache";
-
 const MAX_ENTRIES = 512;
 const MAX_KEY_LENGTH = 4096;
 
-/** Remembers what `make` gave for recent texts. Bounded, because minions choose some of the texts. */
+/**
+ * Remembers what `make` gave for recent texts. Bounded, because minions choose some of the texts. It is no lru-cache
+ * because it runs under `withTimeLimit`, which can stop it at any point and would leave that cache's lists half linked.
+ */
 export function memoize<Result>(make: (text: string) => Result): (text: string) => Result {
-  // Boxed, since lru-cache cannot hold `undefined`.
-  const memoMethod = (text: string) => ({ result: make(text) });
-  const short = new LRUCache({ max: MAX_ENTRIES, memoMethod });
-  const long = new LRUCache({ max: 1, memoMethod });
-  return (text) => (text.length > MAX_KEY_LENGTH ? long : short).memo(text).result;
+  const results = new Map<string, Result>();
+  let latestLong: { text: string; result: Result } | undefined;
+  return (text) => {
+    if (text.length > MAX_KEY_LENGTH) {
+      if (latestLong?.text !== text) latestLong = { text, result: make(text) };
+      return latestLong.result;
+    }
+    const known = results.get(text);
+    if (known !== undefined) return known;
+    const result = make(text);
+    if (results.size >= MAX_ENTRIES) results.clear();
+    results.set(text, result);
+    return result;
+  };
 }

@@ -54,12 +54,12 @@ export class Crypticle {
 
   /** Encrypts msgpack. A reply names its request by `nonce`. */
   seal(msgpack: Buffer, nonce?: Buffer): Buffer {
-    return Buffer.concat(this.sealParts([msgpack], nonce));
+    return Buffer.concat(this.sealParts(msgpack, nonce));
   }
 
-  /** As `seal`, in pieces both ways, so that a large file is never copied. */
-  sealParts(msgpack: readonly Buffer[], nonce?: Buffer): Buffer[] {
-    return this.#encryptParts(nonce ? [PREFIX, nonce, ...msgpack] : [PREFIX, ...msgpack]);
+  /** As `seal`, but the result stays in pieces, so that a large file is never copied. */
+  sealParts(msgpack: Buffer, nonce?: Buffer): Buffer[] {
+    return this.#encryptParts(nonce ? [PREFIX, nonce, msgpack] : [PREFIX, msgpack]);
   }
 
   /** Whether a blob that starts with these bytes looks sealed with this key. Only `open` proves it. */
