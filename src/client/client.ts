@@ -64,7 +64,7 @@ export class BrineClient {
   /** Sends the job once, never twice. Rejects with a `BrineError` when the master is away or refuses. */
   async publish(options: JobOptions): Promise<PublishedJob> {
     const { target, fun, args = [], kwargs, metadata, timeoutSeconds } = options;
-    const job = await this.#session.run({
+    const job = await this.#session.publishAndFollow({
       tgt: target,
       tgtType: options.targetType ?? (Array.isArray(target) ? "list" : "glob"),
       fun,

@@ -46,7 +46,7 @@ export class Session {
   }
 
   /** Publishes a job and follows it. */
-  run(request: JobRequest): Promise<Job> {
+  publishAndFollow(request: JobRequest): Promise<Job> {
     return this.#publish(request, (publication, release) => {
       const askWhoRuns = this.#askWhoRuns.bind(this);
       return new Job(request, publication, { config: this.config, notify: this.#notify, askWhoRuns, release });
@@ -54,7 +54,7 @@ export class Session {
   }
 
   /** Publishes a job, and leaves its returns to the job cache. Resolves once the job has left the master. */
-  send(request: JobRequest, batch?: BatchOptions): Promise<PublishReply> {
+  publishOnly(request: JobRequest, batch?: BatchOptions): Promise<PublishReply> {
     return this.#request(request, { isFollowed: false, batch }).finally(() => this.#closeIfIdle());
   }
 

@@ -9,7 +9,7 @@ import { Condition } from "../../util/condition.js";
 import { visible } from "../../util/visible-text.js";
 import { EXIT, Exit, usageError, warn } from "../exit.js";
 import { askWhy, printReasons, reportSyndics } from "../silence.js";
-import { NO_RETURN, type Run } from "./run.js";
+import { type Invocation, NO_RETURN } from "./invocation.js";
 
 /** Gives the number of minions at a time, for a fleet of a given size. */
 type SizeFor = (minionCount: number) => number;
@@ -28,8 +28,14 @@ export function parseBatchSize(text: string): SizeFor {
  * Keeps `size` slots filled from `waiting`, with one job for each group that starts together, and gives the worst
  * return code. Returns go into `collected` if it is given, and are printed otherwise.
  */
-async function fillSlots(run: Run, request: JobRequest, waiting: string[], size: number, collected?: Returns) {
-  const { line, printer } = run;
+async function fillSlots(
+  invocation: Invocation,
+  request: JobRequest,
+  waiting: string[],
+  size: number,
+  collected?: Returns,
+) {
+  const { line, printer } = invocation;
   const pauseMs = (line.number("batch_wait", "number") ?? 0) * 1000;
   /** When each free slot may be filled again, earliest first. */
   const freeAt: number[] = new Array(Math.min(size, waiting.length)).fill(0);
@@ -58,12 +64,12 @@ async function fillSlots(run: Run, request: JobRequest, waiting: string[], size:
       if (busy.delete(id)) freeSlot();
     }
     if (halted) return;
-    run.finish(job);
+    invocation.finish(job);
     if (busy.size === 0) return;
-    run.anySilent = true;
+    invocation.anySilent = true;
     const isLast = job.undelivered !== undefined || line.flag("failhard");
     halted = isLast; // No other job may start while the master is asked why.
-    printReasons(await askWhy(run.session.config, job, [...busy]));
+    printReasons(await askWhy(invocation.session.config, job, [...busy]));
     reportSyndics(job);
     if (job.undelivered) throw new Exit(EXIT.failed, "ERROR: The master could not deliver the job");
     for (const id of busy) {
@@ -76,7 +82,7 @@ async function fillSlots(run: Run, request: JobRequest, waiting: string[], size:
   async function start(ids: string[]): Promise<void> {
     freeAt.splice(0, ids.length);
     if (!collected) printer.say(`\nExecuting run on ${pyRepr(ids.map(visible))}\n`);
-    const job = await run.start({ ...request, tgt: ids, tgtType: "list" });
+    const job = await invocation.start({ ...request, tgt: ids, tgtType: "list" });
     const followed: Promise<void> = follow(job, new Set(ids))
       .catch((error) => {
         failure ??= error;
@@ -99,7 +105,7 @@ async function fillSlots(run: Run, request: JobRequest, waiting: string[], size:
     }
   } finally {
     halted = true;
-    run.stopWaiting();
+    invocation.stopWaiting();
     await Promise.all(following);
     if (waiting.length > 0) warn(`minions that were not sent the job: ${waiting.length}`);
   }
@@ -108,10 +114,11 @@ async function fillSlots(run: Run, request: JobRequest, waiting: string[], size:
 }
 
 /** The minions that answer a ping, in the order in which they get the job. */
-async function pingFirst(run: Run, request: JobRequest, isStatic: boolean): Promise<string[]> {
-  const { printer } = run;
-  const { job: ping, answers } = await run.survey(request, "test.ping");
-  if (ping.jid === undefined) throw await run.noMatch(request, isStatic ? new Map() : "No minions matched the target.");
+async function pingFirst(invocation: Invocation, request: JobRequest, isStatic: boolean): Promise<string[]> {
+  const { printer } = invocation;
+  const { job: ping, answers } = await invocation.survey(request, "test.ping");
+  if (ping.jid === undefined)
+    throw await invocation.noMatch(request, isStatic ? new Map() : "No minions matched the target.");
   const expected = new Set(ping.minions);
   if (!isStatic && answers.length > 0) {
     for (const id of ping.silent)
@@ -120,28 +127,36 @@ async function pingFirst(run: Run, request: JobRequest, isStatic: boolean): Prom
   return answers.map(({ id }) => id).sort(compareText);
 }
 
-export async function runBatchesOnMaster(run: Run, request: JobRequest, sizeFor: SizeFor): Promise<number> {
-  const { line, session, printer } = run;
-  const up = await pingFirst(run, request, false);
+export async function runBatchesOnMaster(
+  invocation: Invocation,
+  request: JobRequest,
+  sizeFor: SizeFor,
+): Promise<number> {
+  const { line, session, printer } = invocation;
+  const up = await pingFirst(invocation, request, false);
   if (up.length === 0) throw new Exit(EXIT.noReturn, NO_RETURN);
   const waitSeconds = line.number("batch_wait", "number") ?? 0;
   const batch = { size: Math.min(sizeFor(up.length), up.length), waitSeconds, failhard: line.flag("failhard") };
-  const { jid } = await session.send({ ...request, tgt: up, tgtType: "list" }, batch);
-  if (jid === undefined) throw await run.noMatch(request);
+  const { jid } = await session.publishOnly({ ...request, tgt: up, tgtType: "list" }, batch);
+  if (jid === undefined) throw await invocation.noMatch(request);
   printer.say(`Executed batch command with job ID: ${jid}`);
   return 0;
 }
 
-export async function runInBatches(run: Run, request: JobRequest, sizeFor: SizeFor): Promise<number> {
-  const { printer } = run;
-  const isStatic = run.line.flag("static");
-  const up = await pingFirst(run, request, isStatic);
+export async function runInBatches(invocation: Invocation, request: JobRequest, sizeFor: SizeFor): Promise<number> {
+  const { printer } = invocation;
+  const isStatic = invocation.line.flag("static");
+  const up = await pingFirst(invocation, request, isStatic);
   const returns: Returns = new Map();
   const isState = typeof request.fun === "string" && request.fun.startsWith("state.");
   const outputter = isState || printer.chosen === "highstate" ? "highstate" : undefined;
-  const worst = await fillSlots(run, request, [...up], sizeFor(up.length), isStatic ? returns : undefined).finally(
-    () => isStatic && printer.show(printer.byName(returns), outputter),
-  );
+  const worst = await fillSlots(
+    invocation,
+    request,
+    [...up],
+    sizeFor(up.length),
+    isStatic ? returns : undefined,
+  ).finally(() => isStatic && printer.show(printer.byName(returns), outputter));
   if (up.length === 0) throw new Exit(EXIT.noReturn, NO_RETURN);
   return isStatic ? 0 : worst;
 }

@@ -5,9 +5,9 @@ import { readCommandLine } from "../command-line.js";
 import { EXIT, Exit, usageError, warn } from "../exit.js";
 import { chooseLogin } from "../login.js";
 import { Printer } from "../printer.js";
+import { Invocation, NO_MATCH, NO_RETURN } from "./invocation.js";
 import { BRINE, type JobLine } from "./options.js";
 import { readRequest } from "./request.js";
-import { NO_MATCH, NO_RETURN, Run } from "./run.js";
 import { streamJob } from "./stream.js";
 
 const DEFAULT_SAFE_BATCH_SIZE = "8";
@@ -17,13 +17,13 @@ async function matchingIds(line: JobLine, request: JobRequest): Promise<string[]
 }
 
 /** Narrows the target to minions picked at random from those that answer and have the function. */
-async function pickSubset(run: Run, request: JobRequest, count: number): Promise<JobRequest> {
+async function pickSubset(invocation: Invocation, request: JobRequest, count: number): Promise<JobRequest> {
   const functions = [request.fun].flat();
-  const { job, answers } = await run.survey(request, "sys.list_functions", functions);
-  if (job.jid === undefined) throw await run.noMatch(request);
+  const { job, answers } = await invocation.survey(request, "sys.list_functions", functions);
+  if (job.jid === undefined) throw await invocation.noMatch(request);
   const able = answers.filter(({ value }) => Array.isArray(value) && functions.every((fun) => value.includes(fun)));
   if (able.length === 0) {
-    run.printer.say(NO_MATCH);
+    invocation.printer.say(NO_MATCH);
     warn(`--subset: no minion that answered has ${functions.join(" and ")}`);
     throw new Exit(EXIT.noReturn, NO_RETURN);
   }
@@ -39,15 +39,15 @@ async function batchSizeOf(line: JobLine, request: JobRequest, printer: Printer)
   return line.text("batch_safe_size") ?? DEFAULT_SAFE_BATCH_SIZE;
 }
 
-async function sendAsync(run: Run, request: JobRequest): Promise<number> {
-  const { config } = run.session;
-  const { jid, missing } = await run.session.send(request);
-  if (jid === undefined) throw await run.noMatch(request, "Executed command with job ID: 0");
-  run.printer.say(`Executed command with job ID: ${jid}`);
+async function sendAsync(invocation: Invocation, request: JobRequest): Promise<number> {
+  const { config } = invocation.session;
+  const { jid, missing } = await invocation.session.publishOnly(request);
+  if (jid === undefined) throw await invocation.noMatch(request, "Executed command with job ID: 0");
+  invocation.printer.say(`Executed command with job ID: ${jid}`);
   // Above syndics, an id without a key may be that of a minion below one.
   if (missing.length > 0 && !config.salt.order_masters) {
     warn(`not sent to ids that have no accepted key: ${missing.join(", ")}`);
-    run.anySilent = true;
+    invocation.anySilent = true;
   }
   return 0;
 }
@@ -70,9 +70,12 @@ export async function main(argv: string[]): Promise<number> {
   const batches = batchSize === undefined ? undefined : await import("./batch.js");
   const sizeFor = batches?.parseBatchSize(batchSize ?? "");
 
-  const run = new Run(line, new Session(line.config, warn, await chooseLogin(line)), printer);
-  const request = subset > 0 ? await pickSubset(run, asked, subset) : asked;
-  if (!batches || !sizeFor) return run.status(await (line.flag("async") ? sendAsync : streamJob)(run, request));
+  const invocation = new Invocation(line, new Session(line.config, warn, await chooseLogin(line)), printer);
+  const request = subset > 0 ? await pickSubset(invocation, asked, subset) : asked;
+  if (!batches || !sizeFor)
+    return invocation.status(await (line.flag("async") ? sendAsync : streamJob)(invocation, request));
   const isAsync = line.flag("async") && (line.text("batch") !== undefined || !line.flag("static"));
-  return run.status(await (isAsync ? batches.runBatchesOnMaster : batches.runInBatches)(run, request, sizeFor));
+  return invocation.status(
+    await (isAsync ? batches.runBatchesOnMaster : batches.runInBatches)(invocation, request, sizeFor),
+  );
 }

@@ -7,7 +7,7 @@ import { sortedEntries } from "../../python-compat/text.js";
 import { type Dict, isDict } from "../../python-compat/value.js";
 import { visible } from "../../util/visible-text.js";
 import { EXIT, Exit } from "../exit.js";
-import { NO_RETURN, type Run } from "./run.js";
+import { type Invocation, NO_RETURN } from "./invocation.js";
 
 const RULE = "-".repeat(43);
 const BAR_COLUMNS = 40;
@@ -50,29 +50,29 @@ const noResponse = (jid: string | undefined) =>
   "To look up the return data for this job later, run the following command:\n\n" +
   `salt-run jobs.lookup_jid ${jid}`;
 
-async function reportSilent(run: Run, job: Job, tally: Tally, showsEach: boolean): Promise<void> {
+async function reportSilent(invocation: Invocation, job: Job, tally: Tally, showsEach: boolean): Promise<void> {
   const { askWhy, printReasons } = await import("../silence.js");
-  const reasons = await askWhy(run.session.config, job);
+  const reasons = await askWhy(invocation.session.config, job);
   for (const { id, offline } of reasons) {
     (offline ? tally.notConnected : tally.notResponding).push(id);
     const text = offline ? "Minion did not return. [Not connected]" : noResponse(job.jid);
-    if (showsEach) await run.printer.show(run.printer.byName([[id, text]]), "no_return", true);
+    if (showsEach) await invocation.printer.show(invocation.printer.byName([[id, text]]), "no_return", true);
   }
   printReasons(reasons);
 }
 
-async function printDocs({ printer }: Run, docs: Dict): Promise<void> {
+async function printDocs({ printer }: Invocation, docs: Dict): Promise<void> {
   for (const [name, text] of sortedEntries(docs) ?? []) {
     if (printer.chosen === undefined) printer.say(`${pyStr(name)}:\n${pyStr(text)}\n`);
     else await printer.show(new Map([[name, text]]));
   }
 }
 
-export async function streamJob(run: Run, request: JobRequest): Promise<number> {
-  const { line, printer } = run;
+export async function streamJob(invocation: Invocation, request: JobRequest): Promise<number> {
+  const { line, printer } = invocation;
   const mode = line.flag("progress") ? "progress" : request.fun === "sys.doc" ? "docs" : "returns";
-  const job = await run.start(request);
-  if (job.jid === undefined) throw await run.noMatch(request, new Map());
+  const job = await invocation.start(request);
+  if (job.jid === undefined) throw await invocation.noMatch(request, new Map());
   const heading = `Executing job with jid ${job.jid}`;
   if (line.flag("verbose") && mode === "returns") printer.say(`${heading}\n${"-".repeat(heading.length)}\n`);
   else if (line.flag("show_jid")) printer.say(`jid: ${job.jid}`);
@@ -91,11 +91,11 @@ export async function streamJob(run: Run, request: JobRequest): Promise<number> 
       for (const [name, text] of result.value) if (pyTruthy(text) && !docs.has(name)) docs.set(name, text);
     }
   }
-  run.finish(job);
+  invocation.finish(job);
   if (mode === "progress" && process.stderr.isTTY) process.stderr.write("\n");
-  if (mode === "docs") await printDocs(run, docs);
+  if (mode === "docs") await printDocs(invocation, docs);
   const anySilent = job.silent.length > 0;
-  if (anySilent) await reportSilent(run, job, tally, mode === "returns");
+  if (anySilent) await reportSilent(invocation, job, tally, mode === "returns");
 
   const wantsSummary = mode === "returns" && line.flag("cli_summary") && printer.chosen === undefined;
   if (wantsSummary || mode === "progress") printer.say(summary(tally, line.flag("verbose")));
@@ -103,12 +103,12 @@ export async function streamJob(run: Run, request: JobRequest): Promise<number> 
   if (mode === "returns" && (anyFailed || anySilent)) {
     throw new Exit(EXIT.failed, "ERROR: Minions returned with non-zero exit code");
   }
-  run.anySilent ||= anySilent || job.syndics.failures.length > 0;
+  invocation.anySilent ||= anySilent || job.syndics.failures.length > 0;
   // Above syndics a job is sent even if it matches nobody here.
-  if (tally.returned === 0 && !run.anySilent) {
+  if (tally.returned === 0 && !invocation.anySilent) {
     if (job.undelivered)
       throw new Exit(EXIT.failed, `ERROR: The master could not deliver the job (${job.undelivered.detail})`);
-    await (await import("../silence.js")).explainNoMatch(run.session.config, request);
+    await (await import("../silence.js")).explainNoMatch(invocation.session.config, request);
     throw new Exit(EXIT.noReturn, NO_RETURN);
   }
   return 0;

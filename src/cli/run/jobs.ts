@@ -135,7 +135,12 @@ export const JOB_RUNNERS: Record<string, Runner> = {
     async run(_args, { config, timeoutSeconds, openSession, names }) {
       const session = await openSession();
       const jobs = new Map<string, { load: Dict; running: Dict[] }>();
-      const survey = await session.run({ tgt: "*", tgtType: "glob", fun: "saltutil.running", timeoutSeconds });
+      const survey = await session.publishAndFollow({
+        tgt: "*",
+        tgtType: "glob",
+        fun: "saltutil.running",
+        timeoutSeconds,
+      });
       for await (const { id, value } of survey) {
         for (const load of Array.isArray(value) ? value.filter(isDict) : []) {
           const jid = pyStr(load.get("jid") ?? "");

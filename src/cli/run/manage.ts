@@ -33,7 +33,7 @@ function requireDelivered({ undelivered, interrupted, silent }: Job): void {
 /** A silent minion is what the caller asked about. The result is incomplete only for targets that are in neither list. */
 async function ping(args: RunnerArguments, context: RunnerContext) {
   const session = await context.openSession();
-  const job = await session.run({
+  const job = await session.publishAndFollow({
     ...targetOf(args),
     fun: "test.ping",
     timeoutSeconds: args.number("timeout") || context.timeoutSeconds,
@@ -101,7 +101,12 @@ export const MANAGE_RUNNERS: Record<string, Runner> = {
     help: "the minions' Salt versions, against the Salt on this host or else the newest of them",
     parameters: [],
     async run(_args, { config, timeoutSeconds, openSession, names }) {
-      const job = await (await openSession()).run({ tgt: "*", tgtType: "glob", fun: "test.version", timeoutSeconds });
+      const job = await (await openSession()).publishAndFollow({
+        tgt: "*",
+        tgtType: "glob",
+        fun: "test.version",
+        timeoutSeconds,
+      });
       const found = new Map<string, string | false>();
       for await (const result of job) found.set(result.id, worstRetcode(result) === 0 && pyStr(result.value));
       requireDelivered(job);

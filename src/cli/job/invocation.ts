@@ -10,7 +10,7 @@ export const NO_MATCH = "No minions matched the target. No command was sent, no 
 export const NO_RETURN = "ERROR: No return received";
 
 /** One run of `brine`, whichever way it sends its job. */
-export class Run {
+export class Invocation {
   /** The jobs with the user's function that minions may still be running. */
   readonly #unfinished = new Set<Job>();
   #isSending = false;
@@ -27,7 +27,7 @@ export class Run {
 
   async start(request: JobRequest): Promise<Job> {
     this.#isSending = true;
-    const job = await this.session.run(request);
+    const job = await this.session.publishAndFollow(request);
     this.#isSending = false;
     this.#unfinished.add(job);
     return job;
@@ -44,7 +44,7 @@ export class Run {
   /** Asks the same minions something harmless first, to learn which of them are up. Names those that are not. */
   async survey(request: JobRequest, fun: string, arg: string[] = []): Promise<{ job: Job; answers: JobReturn[] }> {
     const { tgt, tgtType, delimiter, timeoutSeconds } = request;
-    const job = await this.session.run({ tgt, tgtType, delimiter, timeoutSeconds, fun, arg });
+    const job = await this.session.publishAndFollow({ tgt, tgtType, delimiter, timeoutSeconds, fun, arg });
     const answers = [];
     for await (const answer of job) answers.push(answer);
     if (await (await import("../silence.js")).reportSilence(this.session.config, job)) this.anySilent = true;
