@@ -12,7 +12,7 @@ import { count, figure, machineLine, markdownTable, progress } from "./lib/repor
 const CROWD = join(PROJECT_DIR, "harness/subscriber-crowd.js");
 const HOLD_MS = 2000;
 /** Long enough that a master which is only busy with the burst is not called stalled. */
-const PATIENCE_MS = 20_000;
+const TIMEOUT_MS = 20_000;
 
 const options = program
   .name("npm run bench:burst --")
@@ -26,7 +26,7 @@ const options = program
 /** Whether a new connection gets the start of ZeroMQ's greeting. The kernel accepts one for a stalled master too. */
 function greets(port) {
   return new Promise((resolve) => {
-    const socket = connect(port, "127.0.0.1").setTimeout(PATIENCE_MS, () => socket.destroy());
+    const socket = connect(port, "127.0.0.1").setTimeout(TIMEOUT_MS, () => socket.destroy());
     socket.on("data", () => socket.destroy()).on("error", () => {});
     socket.on("close", () => resolve(socket.bytesRead > 0));
   });
@@ -34,7 +34,7 @@ function greets(port) {
 
 async function answersPing(site, minion) {
   const { jid } = await site.publish();
-  return eventually(() => minion.returned.includes(jid), { timeoutMs: PATIENCE_MS }).catch(() => false);
+  return eventually(() => minion.returned.includes(jid), { timeoutMs: TIMEOUT_MS }).catch(() => false);
 }
 
 async function trial(title, start) {

@@ -95,13 +95,13 @@ t.test("a member uses TLS, and starts before NATS does", { skip: withoutNats }, 
   await runOrThrow("openssl", ["req", "-x509", ...newKey, ...names, "-out", cert]);
   await cluster.startNats(1, `tls {cert_file: "${cert}", key_file: "${key}", ca_file: "${cert}", verify: true}\n`);
   const trusting = await cluster.addMember({ cluster: { tls: { ca_file: cert, cert_file: cert, key_file: key } } });
-  const doubting = await cluster.addMember();
+  const untrusting = await cluster.addMember();
 
   await cluster.nats[0].program.kill();
   await trusting.startBrine({ wait: false });
   await notReady(trusting, /cluster: cannot join through NATS/);
   await cluster.nats[0].start();
   await trusting.master.ready();
-  await doubting.startBrine({ wait: false });
-  t.match(await notReady(doubting, /cannot join/), /certificate/);
+  await untrusting.startBrine({ wait: false });
+  t.match(await notReady(untrusting, /cannot join/), /certificate/);
 });

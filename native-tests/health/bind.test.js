@@ -51,7 +51,9 @@ for (const [name, option] of Object.entries(PORTS)) {
       failure.msg,
       `127.0.0.1:${site.ports[name]} (${option}): it is held by another program (pid ${process.pid},`,
     );
-    const startedAt = Date.parse(/bind\.test\.js", user \S+, started ([^,)]+)/.exec(failure.msg)[1]);
+    const [, command, started] = /"(.*)", user \S+, started ([^,)]+)/.exec(failure.msg);
+    t.ok(command.startsWith(process.argv0), command);
+    const startedAt = Date.parse(started);
     t.ok(Math.abs(startedAt - performance.timeOrigin) < 60_000, "the start time is this process's");
   });
 }

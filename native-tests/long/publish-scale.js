@@ -13,8 +13,8 @@ t.test("10,000 subscribers raise no false alarm", async (t) => {
     fleetSize: () => CROWDS * CROWD_SIZE,
   });
   const allBack = () => eventually(() => publisher.subscriberCount === CROWDS * CROWD_SIZE, { timeoutMs: 180_000 });
-  const doubts = new Set();
-  const watch = setInterval(() => publisher.unreadyReason && doubts.add(publisher.unreadyReason), 100);
+  const unreadyReasons = new Set();
+  const watch = setInterval(() => publisher.unreadyReason && unreadyReasons.add(publisher.unreadyReason), 100);
   const note = (what) =>
     t.comment(`${Math.round(performance.now() / 1000)} s: ${what}`, JSON.stringify(publisher.daemon));
 
@@ -27,7 +27,7 @@ t.test("10,000 subscribers raise no false alarm", async (t) => {
   t.same(await send("x".repeat(100_000)), SENT);
   note("one job of 100 kB");
   clearInterval(watch);
-  t.same([faults, [...doubts]], [[], []], "no false alarm");
+  t.same([faults, [...unreadyReasons]], [[], []], "no false alarm");
 
   signal(publisher.daemon.pid, "SIGSTOP");
   t.same(await send("held"), SENT);

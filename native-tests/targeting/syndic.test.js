@@ -31,7 +31,7 @@ t.test("a real salt-syndic relays jobs between two Brine masters", { skip: witho
   const leaf = await lower.startSimulated("leaf", {
     functions: { "gate.wait": () => new Promise((open) => gate.push(open)) },
   });
-  const stranger = await upper.startSimulated("stranger");
+  const outsider = await upper.startSimulated("outsider");
   const bus = await upper.listen();
   const syndic = lower.spawn(saltProgram(RELEASE, "salt-syndic"), ["-c", lower.configDir, "-l", "info"]);
   await eventually(async () => (await upper.metric("brine_subscribers")) === 2, { timeoutMs: 180_000 });
@@ -45,7 +45,7 @@ t.test("a real salt-syndic relays jobs between two Brine masters", { skip: witho
 
   const forged = { jid: relayed.data.jid, fun: "test.ping", return: { forged: { return: true } } };
   t.equal(
-    await stranger.ask({ cmd: "_syndic_return", load: [forged] }),
+    await outsider.ask({ cmd: "_syndic_return", load: [forged] }),
     false,
     "a minion that is no syndic is refused",
   );
@@ -69,9 +69,9 @@ t.test("a real salt-syndic relays jobs between two Brine masters", { skip: witho
     "a syndic below which nothing matches is no fault",
   );
   t.match(await brine("nobody*", "test.ping"), { code: 2, stderr: /No return received/ });
-  t.match(await brine("-E", "stranger|leaf", "test.echo", "hi"), {
+  t.match(await brine("-E", "outsider|leaf", "test.echo", "hi"), {
     code: 1,
-    stdout: "stranger: hi\n",
+    stdout: "outsider: hi\n",
     stderr: /relay: the master below this syndic refused the job: Authorization/,
   });
   t.match(await brine("-b", "1", "le*", "test.ping"), { code: 0, stdout: /leaf: True/ });
@@ -82,7 +82,7 @@ t.test("a real salt-syndic relays jobs between two Brine masters", { skip: witho
   t.match(await brine("le*", "test.ping"), { code: 1, stderr: isDown });
   t.match(await brine("-L", "leaf", "test.ping"), { code: 1, stderr: isDown });
   t.match(
-    await brine("-t", "60", "stranger", "test.ping"),
+    await brine("-t", "60", "outsider", "test.ping"),
     { code: 0 },
     "a minion that is named and answers needs no syndic",
   );
