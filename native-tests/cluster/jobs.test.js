@@ -204,6 +204,8 @@ t.test("Salt's workers in a cluster", { skip: withoutNats || withoutSalt }, asyn
 
   await t.test("when the leader dies, the other's reactor takes over", async (t) => {
     await holder.master.kill();
+    // A late answer of the dead leader's reactor must not pass for the new one's.
+    await eventually(async () => (await clusterStatus(other)).members.find(({ name }) => name === other.name).duty);
     await reactsOnce(t, ["four", "five"]);
   });
 });
