@@ -66,7 +66,8 @@ t.test("installed from a git URL", async (t) => {
   for (const args of [["init"], ["add", "."], [...identity, "commit", "-m", "Source"]]) {
     await runOrThrow("git", args, { cwd: source });
   }
-  await npm(["install", "--global", "--install-links", "--prefix", prefix, `git+file://${source}`], prefix);
+  await npm(["pack", `git+file://${source}`], prefix);
+  await npm(["install", "--global", "--prefix", prefix, `./brine-${manifest.version}.tgz`], prefix);
   rmSync(source, { recursive: true });
   await runsMainJob(t, prefix);
 });
