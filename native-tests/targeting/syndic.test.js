@@ -64,7 +64,7 @@ t.test("a real salt-syndic relays jobs between two Brine masters", { skip: witho
     );
   }
   t.match(
-    await brine("str*", "test.ping"),
+    await brine("out*", "test.ping"),
     { code: 0, stderr: /^$/ },
     "a syndic below which nothing matches is no fault",
   );
