@@ -41,7 +41,7 @@ export function reportClusterHealth(parts: MemberParts, joiner: Joiner): void {
     return {
       name: config.brine.cluster.name,
       member: parts.name,
-      nats: session?.connection.link.connected ? session.connection.link.nats.getServer() : undefined,
+      nats: session?.connection.store.server,
       state: joiner.unreadyReason ?? "in step",
       holding: session?.holdReason,
       members: members.sort((a, b) => a.name.localeCompare(b.name)),

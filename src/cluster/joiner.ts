@@ -1,9 +1,9 @@
 import { setMaxListeners } from "node:events";
-import type { ConnectionOptions } from "@nats-io/transport-node";
 import { throttled } from "../observability/log.js";
+import type { Clock } from "../util/clock.js";
 import { Condition } from "../util/condition.js";
-import { BrineError, errorMessage } from "../util/errors.js";
-import { describeFailure, Link } from "./nats/link.js";
+import { BrineError } from "../util/errors.js";
+import { describeFailure, type Store } from "./nats/store.js";
 import { ClusterSession, type MemberParts } from "./session.js";
 
 const REJOIN_MS = 1000;
@@ -13,12 +13,13 @@ export class Joiner {
   session: ClusterSession | undefined;
   readonly closed = new AbortController();
   /** Notified whenever the member has reviewed its state. */
-  readonly changes = new Condition(this.closed.signal);
+  readonly changes: Condition;
   #whyNoSession = "connecting to NATS";
-  readonly #options: ConnectionOptions;
+  readonly #connect: () => Promise<Store>;
 
-  constructor(options: ConnectionOptions) {
-    this.#options = options;
+  constructor(connect: () => Promise<Store>, clock: Clock) {
+    this.#connect = connect;
+    this.changes = new Condition(this.closed.signal, clock);
   }
 
   get unreadyReason(): string | undefined {
@@ -48,8 +49,8 @@ export class Joiner {
 
   /** Resolves, with the reason, when the session is over. */
   async #runSession(member: MemberParts, onOpen: () => void): Promise<string> {
-    const { log, vault, jobs } = member;
-    const link = await Link.open(this.#options, log);
+    const { log, vault, clock, jobs } = member;
+    const store = await this.#connect();
     const end = new AbortController();
     const ended = end.signal;
     setMaxListeners(0, ended);
@@ -57,9 +58,9 @@ export class Joiner {
     const onClosed = (): void => abandon("the master is stopping");
     this.closed.signal.addEventListener("abort", onClosed, { signal: ended });
     if (this.closed.signal.aborted) onClosed();
-    void link.nats.closed().then((error) => abandon(`NATS closed the connection: ${errorMessage(error)}`));
+    void store.closed.then(abandon);
     try {
-      this.session = await ClusterSession.open({ link, vault, log, ended, abandon }, member);
+      this.session = await ClusterSession.open({ store, clock, vault, log, ended, abandon }, member);
       onOpen();
       await this.session.start();
       await new Condition(ended).until(() => false);
@@ -68,7 +69,7 @@ export class Joiner {
       end.abort("it could not start");
       this.session = undefined;
       jobs.giveUpInFlight();
-      await link.nats.close();
+      await store.close();
     }
   }
 }

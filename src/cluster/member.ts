@@ -2,6 +2,7 @@ import { hostname } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Algorithms } from "../auth/algorithms.js";
 import { SessionFiles } from "../auth/session-files.js";
+import type { Presence } from "../fleet/presence.js";
 import { newJid } from "../jobs/jid.js";
 import type { JobRecord, JobSender, OutgoingJob, PublicationParts, Undelivered } from "../jobs/publication.js";
 import { catchUpOnKeys } from "../keys/upkeep.js";
@@ -10,16 +11,19 @@ import type { SharedChange } from "../requests/commands.js";
 import type { ClusterGate } from "../requests/dispatch.js";
 import type { Requester } from "../transport/request/connection.js";
 import type { RequestListener } from "../transport/request/listener.js";
+import { systemClock as clock } from "../util/clock.js";
 import { BrineError } from "../util/errors.js";
+import type { Leadership } from "../util/leadership.js";
 import { type Packable, pack } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
 import { DrainCoordinator } from "./drain-coordinator.js";
 import { reportClusterHealth } from "./health.js";
 import { Joiner } from "./joiner.js";
-import { JobHolds } from "./membership/job-holds.js";
-import { connectionOptions } from "./nats/link.js";
+import { connectionOptions, Link } from "./nats/link.js";
 import { Vault } from "./nats/vault.js";
+import { Exchange } from "./replication/exchange.js";
 import { ClusterJobs } from "./replication/jobs.js";
+import { KeyDisk } from "./replication/key-disk.js";
 import { Replicator, type ReplicatorParts } from "./replication/replicator.js";
 import { ClusterSecrets } from "./replication/secrets.js";
 import { SerialMark } from "./replication/serial-mark.js";
@@ -27,16 +31,13 @@ import type { MemberParts, SessionHost } from "./session.js";
 
 /** How often a request that waits for the cluster checks whether its connection has closed. */
 const RECHECK_MS = 1000;
-const KEYS_SENT_MS = 60_000;
-const AGREE_MS = 5000;
-const LEAVE_MS = 2000;
 /** How long a reply waits for NATS: below the 5 s after which a minion may ask again. */
 const SHARE_MS = 3000;
 
 interface MemberHost extends SessionHost, ReplicatorParts, PublicationParts {
   algorithms: Algorithms;
-  /** How many subscribers the cluster had before this start. */
-  awaitedSubscribers: number;
+  presence: Presence;
+  leadership: Leadership;
 }
 
 /** A master that is one of several. It starts without NATS too, and is not ready until it is synced with the others. */
@@ -44,7 +45,7 @@ export class Member implements JobSender, ClusterGate {
   readonly secrets: ClusterSecrets;
   readonly minionsMaySubscribeElsewhere = true;
   readonly #joiner: Joiner;
-  readonly #parts: MemberHost & MemberParts & { drain: DrainCoordinator };
+  readonly #parts: MemberHost & MemberParts & { drain: DrainCoordinator; replicator: Replicator };
   #stopping = false;
   #nextCheck: Promise<unknown> | undefined;
 
@@ -52,17 +53,20 @@ export class Member implements JobSender, ClusterGate {
     const { config, keys, known, masterKey, algorithms, log } = host;
     const { cachedir, ret_port } = config.salt;
     const name = config.brine.cluster.member ?? `${hostname()}:${ret_port}`;
-    const joiner = new Joiner({ ...connectionOptions(config), name: `brine ${name}` });
-    this.#joiner = joiner;
     const vault = new Vault(masterKey.privateKey);
+    const options = { ...connectionOptions(config), name: `brine ${name}` };
+    const joiner = new Joiner(() => Link.connect(options, { config, log, vault }), clock);
+    this.#joiner = joiner;
     const rotation = () => joiner.session?.rotation;
     const secrets = new ClusterSecrets({ vault, known, cipher: algorithms.cipher, rotation });
     const whyWaiting = () => joiner.unreadyReason ?? this.holdReason ?? "jobs came faster than NATS took them";
     const jobs = new ClusterJobs({ ...host, secrets, name }, whyWaiting);
-    const parts = { ...host, name, vault, secrets, jobs, holds: new JobHolds() };
-    const serials = new SerialMark(cachedir, log);
+    const parts = { ...host, name, clock, vault, secrets, jobs, keyDisk: new KeyDisk(keys) };
+    const serials = new SerialMark(new StateFile(cachedir, "cluster-serial"), parts);
     const replicator = new Replicator({ ...host, send: (update) => joiner.session?.exchange.send(update) });
-    this.#parts = { ...parts, serials, replicator, drain: new DrainCoordinator({ ...parts, joiner }) };
+    const openExchange: MemberParts["openExchange"] = (session, feed) =>
+      new Exchange({ ...host, ...session, replicator }, feed);
+    this.#parts = { ...parts, serials, replicator, openExchange, drain: new DrainCoordinator({ ...parts, joiner }) };
     this.secrets = secrets;
 
     // Keys left from running alone must not be used if this master runs alone again: they miss all later removals.
@@ -83,11 +87,11 @@ export class Member implements JobSender, ClusterGate {
   }
 
   get holdReason(): string | undefined {
-    return this.#joiner.session?.holdReason ?? this.#parts.publisher.holdReason;
+    return this.#joiner.session?.holdReason;
   }
 
   get expectedSubscribers(): number {
-    return this.#parts.drain.expectedSubscribers;
+    return 0;
   }
 
   /** Rejects for what waiting cannot cure, such as another master key. */
@@ -132,12 +136,7 @@ export class Member implements JobSender, ClusterGate {
   }
 
   async keysInForce(ids: string[]): Promise<void> {
-    const { session } = this.#joiner;
-    const mayWait = session?.connection.link.connected === true;
-    if (mayWait && (await session.keys.sent(ids, this.#joiner.unreadyReason ? AGREE_MS : KEYS_SENT_MS))) {
-      await Promise.race([session.rotation.running, sleep(AGREE_MS, undefined, { ref: false })]);
-      if (!session.keys.fault && (await session.journal.agreed(AGREE_MS))) return;
-    }
+    if (await this.#joiner.session?.keysInForce(ids)) return;
     const why = this.#joiner.unreadyReason ?? "NATS is slow";
     throw new BrineError("CLUSTER_NOT_IN_STEP", `the keys are changed here, but other members may not know: ${why}`);
   }
@@ -157,16 +156,10 @@ export class Member implements JobSender, ClusterGate {
   }
 
   async close(): Promise<void> {
-    const { session } = this.#joiner;
     this.#parts.jobs.refuseWaiting();
     // Lets the events that report those jobs reach the feed before it is flushed.
     await sleep(0);
-    if (session?.journal.hasLease) {
-      await session.exchange.feed.flushed(LEAVE_MS);
-      await Promise.race([session.keys.saveMark(), sleep(LEAVE_MS, undefined, { ref: false })]);
-      session.left = true;
-      await session.journal.announced(LEAVE_MS);
-    }
+    await this.#joiner.session?.leave();
     this.#parts.serials.save();
     this.#joiner.closed.abort();
     await sleep(0);

@@ -1,20 +1,17 @@
 import { randomBytes } from "node:crypto";
 import { REPLACING_KEY } from "../auth/secrets.js";
-import type { Presence } from "../fleet/presence.js";
 import type { OutgoingJob } from "../jobs/publication.js";
 import type { MinionKeys } from "../keys/minion-keys.js";
 import type { Runtime } from "../observability/runtime.js";
-import type { Leadership } from "../util/leadership.js";
-import { pickNumber, reviewLeadership, toClaimant } from "./membership/claims.js";
-import type { JobHolds } from "./membership/job-holds.js";
+import type { Clock } from "../util/clock.js";
+import { LeaderClaim, pickNumber } from "./membership/claims.js";
 import { Journal } from "./membership/journal.js";
-import type { MemberState } from "./membership/peers.js";
-import { isIntact, placeStream, type StreamPlace } from "./nats/layout.js";
+import type { MemberState, PeerMembers } from "./membership/peers.js";
+import type { StreamKind, StreamPlace } from "./nats/store.js";
 import type { NatsSession } from "./nats/stream.js";
-import type { Vault } from "./nats/vault.js";
-import { Exchange } from "./replication/exchange.js";
+import type { Exchange } from "./replication/exchange.js";
 import type { ClusterJobs } from "./replication/jobs.js";
-import type { Replicator } from "./replication/replicator.js";
+import type { KeyDisk } from "./replication/key-disk.js";
 import { Rotation } from "./replication/rotation.js";
 import type { ClusterSecrets } from "./replication/secrets.js";
 import type { SerialMark } from "./replication/serial-mark.js";
@@ -24,28 +21,34 @@ import { type SecretEntry, State } from "./replication/state.js";
 /** A member is behind if it has not read what the feed held this long ago. */
 const FEED_LAG_MS = 10_000;
 const VERIFY_MS = 3000;
+const LEAVE_MS = 2000;
+const AGREE_MS = 5000;
+const KEYS_SENT_MS = 60_000;
 /** For a member of Brine 0.1, which sends no report. It rotates after every removal, and jobs wait for that. */
 const NO_KEY_REPORT = { removing: false, checked: 0, unfit: 0, fetching: false };
 
-type Places = Record<"state" | "journal" | "feed", StreamPlace>;
+type Places = Record<StreamKind, StreamPlace>;
 
 export interface SessionHost extends Runtime {
   keys: MinionKeys;
-  presence: Presence;
-  leadership: Leadership;
   onRotation(): void;
 }
 
 /** The parts of a member that outlast a session. */
 export interface MemberParts extends SessionHost {
   name: string;
-  vault: Vault;
-  secrets: ClusterSecrets;
+  clock: Clock;
+  vault: NatsSession["vault"];
+  keyDisk: KeyDisk;
+  secrets: Pick<ClusterSecrets, "adopt">;
   jobs: ClusterJobs;
-  replicator: Replicator;
-  holds: JobHolds;
   serials: SerialMark;
-  drain: { readonly out: boolean; readonly staying: number; review(): void };
+  publisher: { readonly subscriberCount: number };
+  drain: { readonly out: boolean; review(): void };
+  openExchange(
+    session: NatsSession & { state: State; boot: string; members(): PeerMembers },
+    feed: StreamPlace,
+  ): Exchange;
 }
 
 /** A member's time in the cluster, from joining until it stops or NATS loses the streams. It then starts another. */
@@ -57,9 +60,9 @@ export class ClusterSession {
   readonly rotation: Rotation;
   readonly exchange: Exchange;
   readonly journal: Journal<OutgoingJob>;
+  readonly claim: LeaderClaim;
   number = 0;
-  leaderSince = 0;
-  left = false;
+  #left = false;
   #stage: string | undefined = "reading the cluster's keys";
   #feedGoal: { seq: number; dueAt: number } | undefined;
   #wasSynced = false;
@@ -67,9 +70,12 @@ export class ClusterSession {
   readonly #member: MemberParts;
 
   static async open(connection: NatsSession, member: MemberParts): Promise<ClusterSession> {
-    const { link, vault } = connection;
-    const place = (kind: keyof Places) => placeStream(link, vault, member.config.brine.cluster, kind);
-    const places = { state: await place("state"), journal: await place("journal"), feed: await place("feed") };
+    const { store } = connection;
+    const places = {
+      state: await store.open("state"),
+      journal: await store.open("journal"),
+      feed: await store.open("feed"),
+    };
     return new ClusterSession(connection, places, member);
   }
 
@@ -80,7 +86,7 @@ export class ClusterSession {
   ) {
     this.#places = places;
     this.#member = member;
-    const { jobs, serials } = member;
+    const { jobs, serials, keyDisk } = member;
     const { boot } = this;
     const state = new State(connection, places.state);
     this.state = state;
@@ -94,10 +100,11 @@ export class ClusterSession {
       sharedKeys: this.keys,
       peers: () => members().all.map(({ report }) => report.key ?? NO_KEY_REPORT),
     });
-    this.exchange = new Exchange(parts, places.feed);
+    this.exchange = member.openExchange(parts, places.feed);
     this.journal = new Journal(places.journal, {
       ...connection,
       boot,
+      isNewCluster: places.journal.lastSeq === 0 && keyDisk.mark.read() === "missing",
       state: state.stream,
       feed: this.exchange.feed.stream,
       report: () => this.report,
@@ -110,6 +117,7 @@ export class ClusterSession {
       },
       review: () => this.#review(),
     });
+    this.claim = new LeaderClaim(this.journal);
   }
 
   /** Why this member is not synced with the others, if it is not. */
@@ -117,7 +125,7 @@ export class ClusterSession {
     const { journal, exchange } = this;
     if (this.#member.keys.fault) return this.keys.fault;
     if (this.#stage || !journal.hasLease) {
-      if (!this.connection.link.connected) return "cut off from NATS: no server of brine.cluster.nats answers";
+      if (!this.connection.store.connected) return "cut off from NATS: no server of brine.cluster.nats answers";
       const { lastFailure } = this.#stage ? this.state.stream : journal.stream;
       return lastFailure
         ? `JetStream does not answer (${lastFailure})`
@@ -125,32 +133,25 @@ export class ClusterSession {
     }
     if (!journal.introduced || this.number === 0) return "meeting the other members";
     const goal = this.#feedGoal;
-    if (!goal || (exchange.feed.stream.cursor < goal.seq && performance.now() >= goal.dueAt)) {
+    if (!goal || (exchange.feed.stream.cursor < goal.seq && this.connection.clock.now() >= goal.dueAt)) {
       return `behind the cluster's feed by ${exchange.feed.stream.known - exchange.feed.stream.cursor} entries`;
     }
     return exchange.hasData ? this.keys.fault : "copying the minion data from another member";
   }
 
   get holdReason(): string | undefined {
-    const { awaited } = this.#member.holds;
-    if (awaited > 0) return `${this.subscribers} of the cluster's ${awaited} subscribers are back`;
     const { late } = this.journal;
     if (late.length > 0) return `waiting for word from ${late.join(", ")}`;
     return this.rotation.holdsJobs ? REPLACING_KEY : undefined;
   }
 
-  /** The subscribers of all members. */
-  get subscribers(): number {
-    return this.journal.members.all.reduce((sum, { report }) => sum + report.subscribers, this.#member.drain.staying);
-  }
-
   /** The names `inStep` and `dutySince` are those of format 1. */
   get report(): MemberState {
-    const { name, checks, drain, holds } = this.#member;
-    const { number, left, exchange } = this;
+    const { name, checks, drain, publisher } = this.#member;
+    const { number, exchange } = this;
     const health = { inStep: !this.unreadyReason, ready: checks.readiness().ok, hasData: exchange.hasData };
-    const delivery = { out: drain.out, subscribers: drain.staying, holds: holds.active, key: this.rotation.report };
-    return { name, number, left, dutySince: this.leaderSince, ...health, ...delivery };
+    const delivery = { out: drain.out, subscribers: publisher.subscriberCount, holds: [], key: this.rotation.report };
+    return { name, number, left: this.#left, dutySince: this.claim.since, ...health, ...delivery };
   }
 
   async start(): Promise<void> {
@@ -174,11 +175,30 @@ export class ClusterSession {
       // That member can no longer say which minions it gave the AES key.
       this.rotation.holders.complete = false;
       if (left) log.info({ member: name }, "a member has left");
-      else log.warn({ member: name, subscribers }, "a member has fallen silent; its minions miss jobs until they move");
+      else log.warn({ member: name, subscribers }, "a member has fallen silent");
     });
     exchange.start(this.keys);
     journal.start();
     this.#stage = undefined;
+  }
+
+  /** Resolves with whether every member that is ready acts on what the folders here say of these ids. */
+  async keysInForce(ids: string[]): Promise<boolean> {
+    const { keys, rotation, journal } = this;
+    if (!this.connection.store.connected || !(await keys.sent(ids, this.unreadyReason ? AGREE_MS : KEYS_SENT_MS)))
+      return false;
+    await this.#within(AGREE_MS, rotation.running);
+    return !keys.fault && journal.agreed(AGREE_MS);
+  }
+
+  /** Tells the others that this member is going, so that they need not wait for its lease to end. */
+  async leave(): Promise<void> {
+    if (!this.journal.hasLease) return;
+    await this.exchange.feed.flushed(LEAVE_MS);
+    await this.#within(LEAVE_MS, this.keys.saveMark());
+    this.#left = true;
+    this.claim.withdraw();
+    await this.journal.announced(LEAVE_MS);
   }
 
   /** Writes a beat now if it could carry waiting jobs. */
@@ -194,20 +214,16 @@ export class ClusterSession {
   #review(): void {
     const [journal, exchange, member] = [this.journal, this.exchange, this.#member];
     const peers = journal.members.all;
-    for (const { report } of peers) member.holds.adopt(report.holds);
-    if (!journal.introduced) return;
+    if (!journal.introduced || this.#left) return;
     exchange.review(peers);
     this.#followFeed();
-    const { boot, number, leaderSince } = this;
-    const others = peers.map(toClaimant);
-    const self = { boot, number, leaderSince, out: member.drain.out };
-    this.number = pickNumber(self, others);
-    const claimant = { ...self, number: this.number, synced: !this.unreadyReason };
-    this.leaderSince = reviewLeadership(claimant, others, journal.stream.cursor + 1);
-    member.drain.review();
+    const [number, claimedSince] = [this.number, this.claim.since];
+    this.number = pickNumber(this.boot, number, peers);
     const synced = !this.unreadyReason;
+    this.claim.review({ number: this.number, synced, out: member.drain.out });
+    member.drain.review();
     if (synced && !this.#wasSynced) exchange.resendPresence();
-    if (this.number !== number || this.leaderSince !== leaderSince || synced !== this.#wasSynced) journal.announce();
+    if (this.number !== number || this.claim.since !== claimedSince || synced !== this.#wasSynced) journal.announce();
     this.#wasSynced = synced;
     this.offerJobs();
   }
@@ -216,16 +232,24 @@ export class ClusterSession {
   #followFeed(): void {
     const { cursor, known } = this.exchange.feed.stream;
     this.#feedGoal ??= { seq: known, dueAt: 0 };
-    if (cursor >= this.#feedGoal.seq) this.#feedGoal = { seq: known, dueAt: performance.now() + FEED_LAG_MS };
+    if (cursor >= this.#feedGoal.seq) this.#feedGoal = { seq: known, dueAt: this.connection.clock.now() + FEED_LAG_MS };
+  }
+
+  async #within(ms: number, work: Promise<void> | undefined): Promise<void> {
+    let cancel!: () => void;
+    const timeUp = new Promise<void>((resolve) => {
+      cancel = this.connection.clock.after(ms, resolve);
+    });
+    await Promise.race([work, timeUp]).finally(cancel);
   }
 
   async #verifyStreams(): Promise<void> {
-    const { link, ended, abandon } = this.connection;
+    const { store, ended, abandon } = this.connection;
     while (!ended.aborted) {
       await this.journal.changes.pause(VERIFY_MS);
       for (const { place, cursor } of [this.state.stream, this.journal.stream, this.exchange.feed.stream]) {
-        if (ended.aborted || !link.connected) break;
-        const intact = await isIntact(link, place, cursor).catch(() => true);
+        if (ended.aborted || !store.connected) break;
+        const intact = await store.isIntact(place, cursor).catch(() => true);
         if (!intact) abandon(`the NATS stream ${place.name} is gone, or has lost entries`);
       }
     }

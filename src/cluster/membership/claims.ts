@@ -1,33 +1,52 @@
 // Member numbers and leadership. All members read the same journal and break ties alike, so no vote is needed.
+import type { Journal } from "./journal.js";
 import type { PeerMember } from "./peers.js";
 
 /** A jid ends in its member's number, which has two digits. */
 const NUMBERS = Array.from({ length: 99 }, (_, index) => index + 1);
 
-type Claimant = ReturnType<typeof toClaimant>;
-
-export function toClaimant({ boot, report }: PeerMember) {
-  return { boot, number: report.number, leaderSince: report.dutySince, synced: report.inStep, out: report.out };
-}
-
 /** The number that a member should use: its own unless another has the better claim, and 0 if all are taken. */
-export function pickNumber({ boot, number }: Omit<Claimant, "synced">, others: readonly Claimant[]): number {
-  if (number > 0 && !others.some((other) => other.number === number && other.boot < boot)) return number;
-  return NUMBERS.find((free) => others.every((other) => other.number !== free)) ?? 0;
+export function pickNumber(boot: string, number: number, peers: readonly PeerMember[]): number {
+  if (number > 0 && !peers.some((peer) => peer.report.number === number && peer.boot < boot)) return number;
+  return NUMBERS.find((free) => peers.every(({ report }) => report.number !== free)) ?? 0;
 }
+
+type Leases = Pick<Journal<unknown>, "hasLease" | "leasedSince" | "reported" | "members" | "stream">;
 
 /**
- * The journal entry since which a member leads, or 0. Of two claims the later wins, because the earlier is that of a
- * member which was taken for dead. A member that is draining or stopping steps down if another can lead.
+ * A member leads once it has read its claim back with no rival before it, and for as long as that lease is unbroken.
+ * The others take it for dead only after its lease has ended, so two members never lead at once.
  */
-export function reviewLeadership(self: Claimant, others: readonly Claimant[], journalSeq: number): number {
-  const { boot, leaderSince, synced, out, number } = self;
-  const able = others.filter((other) => other.synced);
-  if (leaderSince === 0) {
-    const hasBetterRival = able.some((other) => (other.out === out ? other.number < number : out));
-    return synced && !hasBetterRival && others.every((other) => other.leaderSince === 0) ? journalSeq : 0;
+export class LeaderClaim {
+  /** The journal entry since which this member claims to lead, or 0. */
+  since = 0;
+  /** The start of the lease under which the claim was confirmed. */
+  #lease: number | undefined;
+  readonly #journal: Leases;
+
+  constructor(journal: Leases) {
+    this.#journal = journal;
   }
-  const outranks = (other: Claimant) =>
-    other.leaderSince > leaderSince || (other.leaderSince === leaderSince && other.boot < boot);
-  return others.some(outranks) || (out && able.some((other) => !other.out)) ? 0 : leaderSince;
+
+  get leads(): boolean {
+    return this.#lease === this.#journal.leasedSince && this.#journal.hasLease;
+  }
+
+  /** The synced member with the lowest number claims. One that is `out` steps down if another can lead. */
+  review({ number, synced, out }: { number: number; synced: boolean; out: boolean }): void {
+    const { members, reported, hasLease, leasedSince, stream } = this.#journal;
+    const others = members.all.map(({ report }) => report);
+    const hasRival = others.some(({ dutySince }) => dutySince > 0);
+    const able = others.filter(({ inStep }) => inStep);
+    if (this.since === 0) {
+      const hasBetter = able.some((other) => (other.out === out ? other.number < number : out));
+      if (synced && !hasRival && !hasBetter) this.since = stream.cursor + 1;
+    } else if ((hasRival && !this.leads) || (out && able.some((other) => !other.out))) this.withdraw();
+    else if (hasLease && reported?.dutySince === this.since) this.#lease = leasedSince;
+  }
+
+  withdraw(): void {
+    this.since = 0;
+    this.#lease = undefined;
+  }
 }

@@ -1,6 +1,6 @@
 import { Condition } from "../../util/condition.js";
 import { Channel, type Origin } from "../nats/channel.js";
-import type { StreamPlace } from "../nats/layout.js";
+import type { StreamPlace } from "../nats/store.js";
 import type { NatsSession, Stream } from "../nats/stream.js";
 import { type MemberState, type PeerMember, PeerMembers } from "./peers.js";
 
@@ -15,7 +15,7 @@ const LEASE_MS = 4000;
 const LEASE_SURELY_OVER_MS = 4200;
 /** A member sends a job only if it was written after one of the member's own beats of at most this age. */
 const JOB_FRESH_MS = 5000;
-/** A member that has heard no other for this long takes itself to be alone. */
+/** How long the first member of a new cluster waits for others that start with it. */
 const ALONE_MS = 1200;
 
 /** If the state that a beat names has not arrived within this, NATS has lost it. */
@@ -33,6 +33,8 @@ interface Beat<Job> {
 
 interface JournalHost<Job> extends NatsSession {
   boot: string;
+  /** As far as this member can tell, no member has run before it. */
+  isNewCluster: boolean;
   state: Pick<Stream<unknown>, "cursor" | "reach">;
   feed: Pick<Stream<unknown>, "known" | "expect">;
   report(): MemberState;
@@ -51,18 +53,20 @@ interface JournalHost<Job> extends NatsSession {
  * state changes. Ages are measured by a member's own beats on its own clock, so members' clocks need not agree.
  */
 export class Journal<Job> {
-  readonly members = new PeerMembers();
+  readonly members: PeerMembers;
   readonly changes: Condition;
   readonly stream: Stream<unknown>;
   /** This member knows all the others, and they know it. */
   introduced = false;
+  /** Since when this member has held a lease without a break. */
+  leasedSince = Number.POSITIVE_INFINITY;
+  /** This member's state as the others have last read it. */
+  reported: MemberState | undefined;
   readonly #channel: Channel<Beat<Job>>;
   readonly #sentAt = new Map<number, number>();
   #written = 0;
   #readBack = 0;
   #leaseEnd = 0;
-  /** Since when this member has held a lease without a break. */
-  #leasedSince = Number.POSITIVE_INFINITY;
   #beatIsDue = false;
   #wantsAnswer = false;
   /** The beat whose jobs have not been settled. */
@@ -71,14 +75,15 @@ export class Journal<Job> {
 
   constructor(place: StreamPlace, host: JournalHost<Job>) {
     this.#host = host;
-    this.changes = new Condition(host.ended);
+    this.changes = new Condition(host.ended, host.clock);
+    this.members = new PeerMembers(host.clock);
     this.#channel = new Channel(host, place, { receive: (beat, origin) => this.#receive(beat, origin) });
     this.stream = this.#channel.stream;
     this.members.on("joined", () => this.announce());
   }
 
   get hasLease(): boolean {
-    return performance.now() < this.#leaseEnd;
+    return this.#host.clock.now() < this.#leaseEnd;
   }
 
   /** The names of the members that were synced and have stopped answering. */
@@ -117,7 +122,7 @@ export class Journal<Job> {
   }
 
   #age(ownBeat: number | undefined): number {
-    return performance.now() - (this.#sentAt.get(ownBeat ?? 0) ?? Number.NEGATIVE_INFINITY);
+    return this.#host.clock.now() - (this.#sentAt.get(ownBeat ?? 0) ?? Number.NEGATIVE_INFINITY);
   }
 
   async #write(): Promise<void> {
@@ -131,7 +136,7 @@ export class Journal<Job> {
       const beat = { report: host.report(), heard, ...cursors, wantsAnswer: this.#wantsAnswer, jobs };
       this.#beatIsDue = false;
       this.#wantsAnswer = false;
-      this.#sentAt.set(number, performance.now());
+      this.#sentAt.set(number, this.#host.clock.now());
       for (const old of this.#sentAt.keys()) {
         if (this.#age(old) <= JOB_FRESH_MS) break;
         this.#sentAt.delete(old);
@@ -153,8 +158,15 @@ export class Journal<Job> {
       return this.#host.abandon("another member has keys that NATS does not give this one");
     }
     const isOwn = boot === host.boot;
-    if (isOwn) this.#readOwn(number);
-    else this.members.note({ boot, report: beat.report, beat: number, heardAt: performance.now(), heard: beat.heard });
+    if (isOwn) this.#readOwn(number, beat.report);
+    else
+      this.members.note({
+        boot,
+        report: beat.report,
+        beat: number,
+        heardAt: this.#host.clock.now(),
+        heard: beat.heard,
+      });
     if (beat.wantsAnswer && !isOwn) this.announce();
     // A writer that does not name this member wrote before it joined, or while it was away.
     const ownBeat = isOwn ? number : beat.heard[host.boot];
@@ -166,7 +178,8 @@ export class Journal<Job> {
     this.changes.notify();
   }
 
-  #readOwn(number: number): void {
+  #readOwn(number: number, report: MemberState): void {
+    this.reported = report;
     this.#readBack = number;
     if (this.#carrying !== undefined && number >= this.#carrying) {
       const written = number === this.#carrying;
@@ -175,19 +188,22 @@ export class Journal<Job> {
     }
     const sentAt = this.#sentAt.get(number);
     if (sentAt === undefined) return;
-    if (!this.hasLease) this.#leasedSince = performance.now();
+    if (!this.hasLease) this.leasedSince = this.#host.clock.now();
     this.#leaseEnd = sentAt + LEASE_MS;
     // After an outage of NATS itself, the others get a whole lease to come back.
     for (const peer of this.members.all) {
-      if (sentAt - Math.max(peer.heardAt, this.#leasedSince) > LEASE_SURELY_OVER_MS) this.members.remove(peer);
+      if (sentAt - Math.max(peer.heardAt, this.leasedSince) > LEASE_SURELY_OVER_MS) this.members.remove(peer);
     }
   }
 
+  /** A member that is cut off may still hold a lease. Only waiting it out, or a peer that has done so, rules that out. */
   #knowsEveryone(): boolean {
-    const { boot } = this.#host;
+    const { boot, clock, isNewCluster } = this.#host;
     const { all } = this.members;
     const isKnown = (other: string): boolean => other === boot || this.members.has(other);
-    const acquainted = all.length > 0 && all.every(({ heard }) => boot in heard && Object.keys(heard).every(isKnown));
-    return acquainted || performance.now() - this.#leasedSince > ALONE_MS;
+    // A member picks its number once it is introduced.
+    const hasWitness = all.some(({ report }) => isNewCluster || report.number > 0);
+    if (hasWitness && all.every(({ heard }) => boot in heard && Object.keys(heard).every(isKnown))) return true;
+    return clock.now() - this.leasedSince > (isNewCluster ? ALONE_MS : LEASE_SURELY_OVER_MS);
   }
 }

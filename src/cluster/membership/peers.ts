@@ -1,15 +1,9 @@
 import { EventEmitter } from "node:events";
+import type { Clock } from "../../util/clock.js";
 import type { KeyReport } from "../replication/rotation.js";
 
 /** A member that has gone is shown in `status`, and keeps others from draining, for this long. */
 const REMEMBER_GONE_MS = 3_600_000;
-
-/** Jobs wait until the cluster has `total` subscribers again, or the time is up. */
-export interface Hold {
-  id: string;
-  total: number;
-  leftMs: number;
-}
 
 /** A member's own state, sent in every beat. The field names are part of format 1. */
 export interface MemberState {
@@ -23,10 +17,11 @@ export interface MemberState {
   out: boolean;
   left: boolean;
   subscribers: number;
-  /** The journal entry since which it is the leader, or 0. */
+  /** The journal entry since which it claims to be the leader, or 0. */
   dutySince: number;
   hasData: boolean;
-  holds: Hold[];
+  /** Always empty. A member of Brine 0.1 fails on a beat without it. */
+  holds: never[];
   /** Missing from a member that runs Brine 0.1. */
   key?: KeyReport;
 }
@@ -45,6 +40,12 @@ export interface PeerMember {
 export class PeerMembers extends EventEmitter<{ joined: [PeerMember]; gone: [PeerMember] }> {
   readonly #present = new Map<string, PeerMember>();
   readonly #goneAt = new Map<string, number>();
+  readonly #clock: Clock;
+
+  constructor(clock: Clock) {
+    super();
+    this.#clock = clock;
+  }
 
   get all(): PeerMember[] {
     return [...this.#present.values()];
@@ -56,7 +57,7 @@ export class PeerMembers extends EventEmitter<{ joined: [PeerMember]; gone: [Pee
 
   /** The names of those that stopped or fell silent lately, and are not back. */
   get gone(): string[] {
-    for (const [name, at] of this.#goneAt) if (performance.now() - at > REMEMBER_GONE_MS) this.#goneAt.delete(name);
+    for (const [name, at] of this.#goneAt) if (this.#clock.now() - at > REMEMBER_GONE_MS) this.#goneAt.delete(name);
     return [...this.#goneAt.keys()].filter((name) => !this.all.some(({ report }) => report.name === name));
   }
 
@@ -69,7 +70,7 @@ export class PeerMembers extends EventEmitter<{ joined: [PeerMember]; gone: [Pee
 
   remove(peer: PeerMember): void {
     this.#present.delete(peer.boot);
-    this.#goneAt.set(peer.report.name, performance.now());
+    this.#goneAt.set(peer.report.name, this.#clock.now());
     this.emit("gone", peer);
   }
 }

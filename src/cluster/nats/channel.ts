@@ -1,6 +1,6 @@
-import type { StreamPlace } from "./layout.js";
 import { fromBytes, toBytes } from "./messages.js";
-import { type NatsSession, type Stored, Stream } from "./stream.js";
+import type { Stored, StreamPlace } from "./store.js";
+import { type NatsSession, Stream } from "./stream.js";
 
 /** Fits NATS's default limit of 1 MiB, also when a fetch returns it as base64. */
 const PIECE_BYTES = 512 * 1024;
@@ -44,11 +44,11 @@ export class Channel<T> {
   /** By boot, the last message received; the most recent writer comes last. */
   readonly received = new Map<string, number>();
   readonly #unfinished = new Map<string, Unfinished>();
-  readonly #vault: NatsSession["vault"];
+  readonly #connection: NatsSession;
   readonly #reader: ChannelReader<T>;
 
   constructor(connection: NatsSession, place: StreamPlace, reader: ChannelReader<T>) {
-    this.#vault = connection.vault;
+    this.#connection = connection;
     this.#reader = reader;
     this.stream = new Stream<Piece | "skipped">(connection, place, {
       open: ({ topic, blob }) => {
@@ -74,12 +74,14 @@ export class Channel<T> {
     for (let index = 0; index < count; index++) {
       const bytes = whole.subarray(index * PIECE_BYTES, (index + 1) * PIECE_BYTES);
       const piece = toBytes({ number, index, count, bytes } satisfies Piece);
-      await this.stream.append(boot, this.#vault.seal(piece, `${this.stream.place.id}/${boot}`), { timeoutMs });
+      await this.stream.append(boot, this.#connection.vault.seal(piece, `${this.stream.place.id}/${boot}`), {
+        timeoutMs,
+      });
     }
   }
 
   #take({ number, index, count, bytes }: Piece, { topic: boot, seq }: Stored): void | Promise<void> {
-    const now = performance.now();
+    const now = this.#connection.clock.now();
     for (const [its, { grownAt }] of this.#unfinished) if (now - grownAt > UNFINISHED_MS) this.#unfinished.delete(its);
     if (number <= (this.received.get(boot) ?? 0)) return;
     if (index === 0 && number > (this.#unfinished.get(boot)?.number ?? 0)) {

@@ -10,6 +10,8 @@ import {
 import type { Config } from "../../config/config.js";
 import type { Logger } from "../../observability/log.js";
 import { BrineError, errorMessage } from "../../util/errors.js";
+import { isIntact, placeStream, subjectsOf } from "./layout.js";
+import type { AppendOptions, Store, Stored, StreamKind, StreamPlace } from "./store.js";
 
 const TIMEOUT_MS = 2000;
 /** A server that has gone silent is left after three seconds. */
@@ -50,39 +52,89 @@ export function connectionOptions({ brine }: Config): ConnectionOptions {
   };
 }
 
-/** The NATS client reports any unanswered request as "JetStream is not enabled", which is seldom the cause. */
-export function describeFailure(error: unknown): string {
-  const message = errorMessage(error);
-  return /not enabled|no responders/i.test(message) ? "NATS has no leader, or JetStream is off" : message;
+interface LinkParts {
+  config: Config;
+  log: Logger;
+  vault: { readonly fingerprint: string };
 }
 
 /** The connection to NATS, which finds another server by itself when one fails. */
-export class Link {
+export class Link implements Store {
   connected = true;
-  readonly writer: JetStreamClient;
+  readonly closed: Promise<string>;
+  readonly #nats: NatsConnection;
+  readonly #manager: JetStreamManager;
+  readonly #writer: JetStreamClient;
+  readonly #settings: Config["brine"]["cluster"] & { fingerprint: string };
 
-  private constructor(
-    readonly nats: NatsConnection,
-    readonly manager: JetStreamManager,
-  ) {
-    this.writer = jetstream(nats, { timeout: TIMEOUT_MS });
+  private constructor(nats: NatsConnection, manager: JetStreamManager, { config, log, vault }: LinkParts) {
+    this.#nats = nats;
+    this.#manager = manager;
+    this.#writer = jetstream(nats, { timeout: TIMEOUT_MS });
+    this.#settings = { ...config.brine.cluster, fingerprint: vault.fingerprint };
+    this.closed = nats.closed().then((error) => `NATS closed the connection: ${errorMessage(error)}`);
+    void this.#follow(log);
   }
 
-  static async open(options: ConnectionOptions, log: Logger): Promise<Link> {
+  static async connect(options: ConnectionOptions, parts: LinkParts): Promise<Link> {
     const nats = await connect(options).catch((cause: unknown) => {
       if (!(cause instanceof AuthorizationError)) throw cause;
       throw new BrineError("CLUSTER_LOGIN_REFUSED", "NATS refused this master's credentials");
     });
-    const link = new Link(nats, await jetstreamManager(nats, { checkAPI: false, timeout: TIMEOUT_MS }));
-    void link.#follow(log);
-    return link;
+    return new Link(nats, await jetstreamManager(nats, { checkAPI: false, timeout: TIMEOUT_MS }), parts);
+  }
+
+  get server(): string | undefined {
+    return this.connected ? this.#nats.getServer() : undefined;
+  }
+
+  open(kind: StreamKind): Promise<StreamPlace> {
+    const replicas = this.#settings.replicas ?? (this.#nats.info?.cluster ? 3 : 1);
+    return placeStream(this.#manager, { ...this.#settings, replicas }, kind);
+  }
+
+  async append(
+    { kind }: StreamPlace,
+    topic: string,
+    blob: Buffer,
+    { timeoutMs, after }: AppendOptions,
+  ): Promise<number> {
+    const subject = `${subjectsOf(this.#settings, kind).subjects}.${topic}`;
+    return (await this.#writer.publish(subject, blob, { timeout: timeoutMs, expect: { lastSequence: after } })).seq;
+  }
+
+  async fetch({ kind, name }: StreamPlace, seq: number): Promise<Stored | undefined> {
+    const query = { seq, next_by_subj: `${subjectsOf(this.#settings, kind).subjects}.>` };
+    const message = await this.#manager.streams.getMessage(name, query);
+    return message ? stored(message.seq, message) : undefined;
+  }
+
+  subscribe({ kind }: StreamPlace, onStored: (stored: Stored) => void): void {
+    this.#nats.subscribe(`${subjectsOf(this.#settings, kind).pushes}.>`, {
+      callback: (error, message) => {
+        if (!error) onStored(stored(Number(message.headers?.get("Nats-Sequence")), message));
+      },
+    });
+  }
+
+  isIntact(place: StreamPlace, readUpTo: number): Promise<boolean> {
+    return isIntact(this.#manager, place, readUpTo);
+  }
+
+  close(): Promise<void> {
+    return this.#nats.close();
   }
 
   async #follow(log: Logger): Promise<void> {
-    for await (const status of this.nats.status()) {
+    for await (const status of this.#nats.status()) {
       if (status.type === "disconnect") log.warn({ server: status.server }, "lost the connection to NATS");
       if (status.type === "reconnect") log.warn({ server: status.server }, "connected to NATS again");
       if (status.type === "disconnect" || status.type === "reconnect") this.connected = status.type === "reconnect";
     }
   }
+}
+
+function stored(seq: number, { subject, data }: { subject: string; data: Uint8Array }): Stored {
+  const topic = subject.slice(subject.lastIndexOf(".") + 1);
+  return { seq, topic, blob: Buffer.from(data.buffer, data.byteOffset, data.length) };
 }

@@ -1,9 +1,8 @@
-import type { Msg } from "@nats-io/transport-node";
 import type { Logger } from "../../observability/log.js";
+import type { Clock } from "../../util/clock.js";
 import { Condition } from "../../util/condition.js";
 import { TimeSlice } from "../../util/time-slices.js";
-import type { StreamPlace } from "./layout.js";
-import { describeFailure, type Link } from "./link.js";
+import { type AppendOptions, describeFailure, type Store, type Stored, type StreamPlace } from "./store.js";
 import type { Vault } from "./vault.js";
 
 /** Beyond this, pushed entries are dropped and fetched when they are needed. */
@@ -16,19 +15,13 @@ const SLICE_MS = 5;
 
 /** What the parts of one cluster session share. `ended` is aborted when the session is over. */
 export interface NatsSession {
-  link: Link;
-  vault: Vault;
+  store: Store;
+  clock: Clock;
+  vault: Pick<Vault, "seal" | "open" | "alias">;
   log: Logger;
   ended: AbortSignal;
   /** Ends the session. The member then joins again. */
   abandon(reason: string): void;
-}
-
-export interface Stored {
-  seq: number;
-  /** The last part of the subject. */
-  topic: string;
-  blob: Buffer;
 }
 
 interface StreamReader<T> {
@@ -55,7 +48,7 @@ export class Stream<T> {
   readonly #pushed = new Map<number, Stored>();
   #pushedBytes = 0;
   #mayHaveMore = false;
-  readonly #slice = new TimeSlice(SLICE_MS);
+  readonly #slice: TimeSlice;
   readonly #connection: NatsSession;
   readonly #reader: StreamReader<T>;
 
@@ -66,19 +59,16 @@ export class Stream<T> {
   ) {
     this.#connection = connection;
     this.#reader = reader;
-    this.changes = new Condition(connection.ended);
+    this.changes = new Condition(connection.ended, connection.clock);
+    this.#slice = new TimeSlice(SLICE_MS, connection.clock);
   }
 
   /** Applies every entry after `cursor`, from now on. */
   follow(cursor: number): void {
-    const { link, log, abandon } = this.#connection;
+    const { store, log, abandon } = this.#connection;
     this.cursor = cursor;
     this.expect(this.place.lastSeq);
-    link.nats.subscribe(`${this.place.pushes}.>`, {
-      callback: (error, message) => {
-        if (!error) this.#takePush(message);
-      },
-    });
+    store.subscribe(this.place, (stored) => this.#takePush(stored));
     this.#read().catch((error: unknown) => {
       log.error({ err: error, stream: this.place.name }, "could not apply an entry of the cluster");
       abandon(`an entry of ${this.place.name} could not be applied`);
@@ -97,15 +87,12 @@ export class Stream<T> {
     return this.changes.until(() => this.cursor >= seq, timeoutMs);
   }
 
-  /** With `after`, NATS stores it only as the very next entry. After a failure it may be stored all the same. */
-  async append(topic: string, blob: Buffer, options: { timeoutMs: number; after?: number }): Promise<number> {
-    const { link, abandon } = this.#connection;
+  /** After a failure the entry may be stored all the same. */
+  async append(topic: string, blob: Buffer, options: AppendOptions): Promise<number> {
+    const { store, abandon } = this.#connection;
     const applied = this.cursor;
     try {
-      const { seq } = await link.writer.publish(`${this.place.subjects}.${topic}`, blob, {
-        timeout: options.timeoutMs,
-        expect: { lastSequence: options.after },
-      });
+      const seq = await store.append(this.place, topic, blob, options);
       this.lastFailure = undefined;
       if (seq <= applied) abandon(`NATS has lost entries of ${this.place.name}`);
       this.expect(seq);
@@ -118,12 +105,12 @@ export class Stream<T> {
     }
   }
 
-  #takePush({ headers, subject, data }: Msg): void {
-    const seq = Number(headers?.get("Nats-Sequence"));
+  #takePush(stored: Stored): void {
+    const { seq, blob } = stored;
     if (!(seq > this.cursor) || this.#pushed.has(seq)) return;
     if (this.#pushedBytes < MAX_PUSHED_BYTES) {
-      this.#pushed.set(seq, stored(seq, subject, data));
-      this.#pushedBytes += data.length;
+      this.#pushed.set(seq, stored);
+      this.#pushedBytes += blob.length;
     }
     // Any NATS client can send a push, so its number is only a reason to fetch.
     if (!this.#pushed.has(this.cursor + 1)) this.#mayHaveMore = true;
@@ -170,17 +157,12 @@ export class Stream<T> {
 
   /** The next entries, with repeats where some are gone. `undefined` if NATS did not answer. */
   async #fetchSome(): Promise<Stored[] | undefined> {
-    const { name, subjects } = this.place;
+    const { store } = this.#connection;
     const length = Math.max(1, Math.min(MAX_FETCHES_AT_ONCE, this.known - this.cursor));
-    const queries = Array.from({ length }, (_, at) => ({ seq: this.cursor + 1 + at, next_by_subj: `${subjects}.>` }));
     try {
-      const found: Stored[] = [];
-      const { streams } = this.#connection.link.manager;
-      for (const message of await Promise.all(queries.map((query) => streams.getMessage(name, query)))) {
-        if (!message) break;
-        found.push(stored(message.seq, message.subject, message.data));
-      }
-      return found;
+      const found = await Promise.all(Array.from({ length }, (_, at) => store.fetch(this.place, this.cursor + 1 + at)));
+      const end = found.indexOf(undefined);
+      return (end < 0 ? found : found.slice(0, end)) as Stored[];
     } catch (error) {
       this.lastFailure = describeFailure(error);
       return undefined;
@@ -199,9 +181,4 @@ export class Stream<T> {
   #dropPush({ seq, blob }: Stored): void {
     if (this.#pushed.delete(seq)) this.#pushedBytes -= blob.length;
   }
-}
-
-function stored(seq: number, subject: string, data: Uint8Array): Stored {
-  const topic = subject.slice(subject.lastIndexOf(".") + 1);
-  return { seq, topic, blob: Buffer.from(data.buffer, data.byteOffset, data.length) };
 }

@@ -3,7 +3,7 @@ import type { Presence } from "../../fleet/presence.js";
 import type { Runtime } from "../../observability/runtime.js";
 import type { Leadership } from "../../util/leadership.js";
 import type { PeerMember, PeerMembers } from "../membership/peers.js";
-import type { StreamPlace } from "../nats/layout.js";
+import type { StreamPlace } from "../nats/store.js";
 import type { NatsSession } from "../nats/stream.js";
 import { Feed } from "./feed.js";
 import { contentBytes, type Fact, isFact, type Replicator, subjectOf, type Update } from "./replicator.js";

@@ -4,7 +4,7 @@ import { StateFile } from "../../os/state-file.js";
 import { Condition } from "../../util/condition.js";
 import type { PeerMembers } from "../membership/peers.js";
 import { Channel } from "../nats/channel.js";
-import type { StreamPlace } from "../nats/layout.js";
+import type { StreamPlace } from "../nats/store.js";
 import type { NatsSession, Stream } from "../nats/stream.js";
 
 const BATCH = { items: 500, bytes: 384 * 1024 };

@@ -1,17 +1,24 @@
 import { createHash } from "node:crypto";
-import { StateFile } from "../../os/state-file.js";
+import type { StateFile } from "../../os/state-file.js";
+import type { Clock } from "../../util/clock.js";
 import { acceptedPem } from "./key-record.js";
 import type { State } from "./state.js";
 
 const REVOKED_REMEMBERED = 10_000;
 
-interface Stored {
+export interface SavedKeyMark {
   streamId: string;
   cursor: number;
   savedAt: number;
   /** The identity of the key folders, which a copy of them does not share. */
   folders?: string;
   revoked: [id: string, digest: string][];
+}
+
+interface Parts {
+  clock: Clock;
+  state: State;
+  keyDisk: { readonly identity: string; readonly mark: Pick<StateFile<SavedKeyMark>, "read" | "write"> };
 }
 
 const digestOf = (pem: string): string => createHash("sha256").update(pem).digest("base64url");
@@ -28,16 +35,16 @@ export class KeyMark {
   /** The folders are a copy, or an empty mount point, so their differences from the cluster are no decisions. */
   readonly isCopy: boolean;
   readonly #folders: string;
-  readonly #file: StateFile<Stored>;
   readonly #revoked: Map<string, string>;
   #savedCursor = -1;
-  readonly #state: State;
+  readonly #parts: Parts;
 
   /** `state` has been read to its end. */
-  constructor(pkiDir: string, folders: string, state: State) {
-    this.#state = state;
-    this.#file = new StateFile(pkiDir, "cluster-keys");
-    const read = this.#file.read();
+  constructor(parts: Parts) {
+    this.#parts = parts;
+    const { state, keyDisk } = parts;
+    const folders = keyDisk.identity;
+    const read = keyDisk.mark.read();
     const found = typeof read === "string" ? undefined : read;
     const { place, cursor } = state.stream;
     const isCurrent = found?.streamId === place.id && found.cursor > 0 && found.cursor <= cursor;
@@ -59,7 +66,7 @@ export class KeyMark {
 
   /** Notes what the folders now hold of an id that the cluster has an entry for. */
   note(id: string, accepted: string | undefined): void {
-    const revoked = this.#state.keys.get(id)?.revoked?.pem;
+    const revoked = this.#parts.state.keys.get(id)?.revoked?.pem;
     if (revoked !== undefined) this.#revoked.set(id, digestOf(revoked));
     if (this.wasRevoked(id, accepted)) this.#revoked.delete(id);
   }
@@ -70,8 +77,14 @@ export class KeyMark {
 
   #write(cursor: number): void {
     const revoked = [...this.#revoked].slice(-REVOKED_REMEMBERED);
-    const streamId = this.#state.stream.place.id;
-    this.#file.write({ streamId, cursor, savedAt: Date.now(), folders: this.#folders, revoked });
+    const streamId = this.#parts.state.stream.place.id;
+    this.#parts.keyDisk.mark.write({
+      streamId,
+      cursor,
+      savedAt: this.#parts.clock.wall(),
+      folders: this.#folders,
+      revoked,
+    });
     this.#savedCursor = cursor;
   }
 }

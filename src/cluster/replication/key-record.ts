@@ -1,5 +1,4 @@
 import type { StoredKey } from "../../keys/key-index.js";
-import type { MinionKeys } from "../../keys/minion-keys.js";
 
 /** All that the key folders hold for one id. */
 export interface KeyRecord {
@@ -29,17 +28,4 @@ export function merge(base: KeyRecord, here: KeyRecord, shared: KeyRecord): KeyR
   const keepOwn =
     sameKey(shared.key, base.key) || (!sameKey(here.key, base.key) && weightOf(here.key) > weightOf(shared.key));
   return { key: keepOwn ? here.key : shared.key, denied: shared.denied === base.denied ? here.denied : shared.denied };
-}
-
-/** Throws if the disk cannot tell. */
-export function readRecord(keys: MinionKeys, id: string): KeyRecord {
-  return { key: keys.lookUp(id), denied: keys.lookUpDenied(id) };
-}
-
-export function writeRecord(keys: MinionKeys, id: string, from: KeyRecord, to: KeyRecord): void {
-  if (to.denied === undefined && from.denied !== undefined) keys.remove(id, ["denied"]);
-  else if (to.denied !== undefined && to.denied !== from.denied) keys.store(id, "denied", to.denied);
-  if (sameKey(from.key, to.key)) return;
-  if (to.key) keys.store(id, to.key.state, to.key.pem);
-  else keys.remove(id, ["pending", "accepted", "rejected"]);
 }

@@ -1,5 +1,6 @@
 import { KeyHolders } from "../../auth/key-holders.js";
 import type { Config } from "../../config/config.js";
+import { every } from "../../util/clock.js";
 import { newKeyString } from "../../wire/crypticle.js";
 import type { NatsSession } from "../nats/stream.js";
 import type { KeyEntry, SecretEntry, State } from "./state.js";
@@ -46,7 +47,7 @@ export class Rotation {
 
   constructor(parts: Parts) {
     this.#parts = parts;
-    this.holders = new KeyHolders(parts.keys.acceptedIds, parts.config.brine.keys.rotation_gap_seconds);
+    this.holders = new KeyHolders(parts.keys.acceptedIds, parts.config.brine.keys.rotation_gap_seconds, parts.clock);
   }
 
   get report(): KeyReport {
@@ -70,16 +71,14 @@ export class Rotation {
 
   /** Resolves when the cluster has a key that is fit for use. */
   async start({ distrustKey }: { distrustKey: boolean }): Promise<void> {
-    const { state, keys, ended } = this.#parts;
+    const { state, keys, clock, ended } = this.#parts;
     if (distrustKey) this.#unfit = state.stream.cursor;
     state.on("secret", () => {
       this.holders = this.holders.next(keys.acceptedIds);
     });
     state.on("key", (entry) => this.#noteKey(entry));
     await this.#rotate();
-    if (ended.aborted) return;
-    const timer = setInterval(() => this.review(), REVIEW_MS);
-    ended.addEventListener("abort", () => clearInterval(timer));
+    every(clock, REVIEW_MS, ended, () => this.review());
   }
 
   request(): void {
@@ -125,22 +124,22 @@ export class Rotation {
   }
 
   #reason(): string | undefined {
-    const { config, state, journalId } = this.#parts;
+    const { config, state, journalId, clock } = this.#parts;
     const { secret } = state;
     if (secret?.journalId !== journalId) return "the cluster is new";
     if (this.#isUnfit()) return state.revokedAt > secret.seq ? "a key was removed" : "a rotation was asked for";
     const lifetimeMs = config.salt.publish_session * 1000;
-    return lifetimeMs > 0 && Date.now() - secret.madeAt >= lifetimeMs ? "publish_session has passed" : undefined;
+    return lifetimeMs > 0 && clock.wall() - secret.madeAt >= lifetimeMs ? "publish_session has passed" : undefined;
   }
 
   async #rotate(): Promise<void> {
-    const { state, journalId, onRotation } = this.#parts;
+    const { state, journalId, clock, onRotation } = this.#parts;
     let reason: string | undefined;
     const wasFirst = !state.secret;
     const written = await state.write((): SecretEntry | undefined => {
       reason = this.#reason();
       const previous = state.secret?.key;
-      return reason ? { kind: "secret", key: newKeyString(), previous, madeAt: Date.now(), journalId } : undefined;
+      return reason ? { kind: "secret", key: newKeyString(), previous, madeAt: clock.wall(), journalId } : undefined;
     });
     if (!written || wasFirst) return;
     this.#parts.log.info({ reason }, "rotated the AES key");

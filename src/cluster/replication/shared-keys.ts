@@ -1,26 +1,23 @@
-import { mkdirSync, statSync } from "node:fs";
-import { join } from "node:path";
-import type { Config } from "../../config/config.js";
 import type { MinionKeys } from "../../keys/minion-keys.js";
 import { type Attempt, attempting, type ThrottledLog, throttled } from "../../observability/log.js";
-import { writeAtomic } from "../../os/atomic-write.js";
 import { Condition } from "../../util/condition.js";
 import { TimeSlice } from "../../util/time-slices.js";
 import type { NatsSession } from "../nats/stream.js";
+import type { KeyDisk } from "./key-disk.js";
 import { KeyMark } from "./key-mark.js";
-import { acceptedPem, type KeyRecord, merge, readRecord, sameKey, sameRecord, writeRecord } from "./key-record.js";
+import { acceptedPem, type KeyRecord, merge, sameKey, sameRecord } from "./key-record.js";
 import type { KeyEntry, Numbered, State } from "./state.js";
 
-const SET_ASIDE_FOLDER = "minions_set_aside";
+const SLICE_MS = 3;
 const UPKEEP_MS = 1000;
 /** Far above any key. A larger file is a stray one, and might not fit in a NATS message. */
 const MAX_RECORD_BYTES = 64 * 1024;
 const NOTHING: KeyRecord = {};
 
 interface Parts extends NatsSession {
-  config: Config;
   state: State;
-  keys: MinionKeys;
+  keys: Pick<MinionKeys, "fault" | "allIds" | "accepted" | "isVanishing" | "on" | "off">;
+  keyDisk: KeyDisk;
   /** Called when `removing` has changed. */
   announce(): void;
 }
@@ -49,16 +46,14 @@ export class SharedKeys {
 
   constructor(parts: Parts) {
     this.#parts = parts;
-    this.changes = new Condition(parts.ended);
+    this.changes = new Condition(parts.ended, parts.clock);
     this.#warn = throttled(parts.log, "error");
     this.#attempt = attempting(parts.log, "could not keep the key folders in step with the cluster");
   }
 
   get fault(): string | undefined {
-    const [{ keys, config }, count] = [this.#parts, this.#unwritten.size];
-    return (
-      keys.fault?.message ?? (count > 0 ? `${count} keys could not be written to ${config.salt.pki_dir}` : undefined)
-    );
+    const [{ keys, keyDisk }, count] = [this.#parts, this.#unwritten.size];
+    return keys.fault?.message ?? (count > 0 ? `${count} keys could not be written to ${keyDisk.pkiDir}` : undefined);
   }
 
   /** A key has lost its access here, and the cluster does not know yet. */
@@ -82,16 +77,15 @@ export class SharedKeys {
 
   /** Called once the state has been read. Resolves when the folders and the cluster agree. */
   async start(): Promise<void> {
-    const { state, keys, ended, abandon, log } = this.#parts;
-    const { pkiDir } = keys.folders;
-    this.#mark = new KeyMark(pkiDir, keys.guard.identity, state);
+    const { state, keys, keyDisk, clock, ended, abandon, log } = this.#parts;
+    this.#mark = new KeyMark(this.#parts);
     const overruled: Overruled = { setAside: [], writtenBack: [] };
     const waiting = new Set([...keys.allIds(), ...state.keys.keys()]);
     const settle = (id: string): void => {
       if (ended.aborted) return;
       if (!waiting.delete(id) || this.#attempt(() => this.#base.set(id, this.#findBase(id, overruled))))
         this.#bringUpToDate(id);
-      else abandon(keys.fault?.message ?? `a key file in ${pkiDir} cannot be read`);
+      else abandon(keys.fault?.message ?? `a key file in ${keyDisk.pkiDir} cannot be read`);
     };
     const noteTouch = (id: string): void => {
       if (!waiting.has(id)) this.#noteTouch(id);
@@ -100,7 +94,7 @@ export class SharedKeys {
     const startOver = (): void => abandon("a key folder was replaced");
     keys.on("touched", noteTouch).on("replaced", startOver);
     ended.addEventListener("abort", () => keys.off("touched", noteTouch).off("replaced", startOver), { once: true });
-    const slice = new TimeSlice();
+    const slice = new TimeSlice(SLICE_MS, clock);
     for (const id of waiting) {
       settle(id);
       if (slice.isOver) await slice.next(ended);
@@ -108,17 +102,12 @@ export class SharedKeys {
     const report = (ids: string[], folder: string, message: string): void => {
       if (ids.length > 0) log.warn({ count: ids.length, ids: ids.slice(0, 20), folder }, message);
     };
-    const setAsideIn = join(pkiDir, SET_ASIDE_FOLDER);
     report(
       overruled.setAside,
-      setAsideIn,
+      keyDisk.setAsideFolder,
       "set aside keys that were accepted here and are not accepted in the cluster",
     );
-    report(
-      overruled.writtenBack,
-      keys.folders.folder("accepted"),
-      "wrote back accepted keys that a replaced folder lacked",
-    );
+    report(overruled.writtenBack, keyDisk.acceptedFolder, "wrote back accepted keys that a replaced folder lacked");
     void this.#sendAll();
     void this.#maintain();
     await this.changes.until(() => this.#unsent.size === 0);
@@ -128,14 +117,14 @@ export class SharedKeys {
   async saveMark(): Promise<void> {
     if (this.#unsent.size > 0 || this.fault) return;
     const { cursor } = this.#parts.state.stream;
-    await this.#parts.keys.flusher.done;
+    await this.#parts.keyDisk.flushed;
     if (!this.fault && !this.#parts.ended.aborted) this.#attempt(() => this.#mark.save(cursor));
   }
 
   /** The base for the first merge of an id after joining. The side that differs from it counts as having changed. */
   #findBase(id: string, overruled: Overruled): KeyRecord {
     const mark = this.#mark;
-    const here = readRecord(this.#parts.keys, id);
+    const here = this.#parts.keyDisk.read(id);
     const entry = this.#parts.state.keys.get(id);
     const shared = entry?.record ?? NOTHING;
     const pem = acceptedPem(here);
@@ -146,22 +135,17 @@ export class SharedKeys {
     const knowsNothing = mark.role === "newcomer" || mark.isCopy;
     const changedSince = (seq = 0): boolean => knowsNothing || seq > mark.cursor;
     // A copy from a backup, or from another member's disk, must not undo a deletion.
-    const isCopy = pem !== undefined && (entry ? entry.revoked?.pem === pem : !this.#addedSinceMark(id));
+    const isCopy =
+      pem !== undefined && (entry ? entry.revoked?.pem === pem : this.#parts.keyDisk.acceptedAt(id) < mark.savedAt);
     const key = changedSince(entry?.keyAt) || isCopy ? here.key : shared.key;
     const wasHere = entry && acceptedPem(shared) !== undefined && entry.keyAt <= mark.cursor;
     if (mark.isCopy && wasHere && pem === undefined) overruled.writtenBack.push(id);
     const isUnexplained = knowsNothing || (isCopy && !changedSince(entry?.keyAt));
     if (pem !== undefined && !sameKey(here.key, shared.key) && isUnexplained) {
-      const folder = join(this.#parts.keys.folders.pkiDir, SET_ASIDE_FOLDER);
-      mkdirSync(folder, { recursive: true });
-      writeAtomic(join(folder, id), pem);
+      this.#parts.keyDisk.setAside(id, pem);
       overruled.setAside.push(id);
     }
     return { key, denied: changedSince(entry?.seq) ? here.denied : shared.denied };
-  }
-
-  #addedSinceMark(id: string): boolean {
-    return statSync(this.#parts.keys.folders.path("accepted", id)).ctimeMs >= this.#mark.savedAt;
   }
 
   #bringUpToDate(id: string): void {
@@ -169,13 +153,13 @@ export class SharedKeys {
     const shared = entry?.record ?? NOTHING;
     this.#unwritten.add(id);
     this.#attempt(() => {
-      const here = readRecord(this.#parts.keys, id);
+      const here = this.#parts.keyDisk.read(id);
       const isOwn =
         entry && this.#sent?.id === id && this.#sent.seq === entry.seq && sameRecord(this.#sent.record, shared);
       const isRevived = entry?.brought && !acceptedPem(here) && this.#mark.wasRevoked(id, acceptedPem(shared));
       // The folders are newer than this member's own entry, and than a revoked key that a founder brought back.
       const merged = merge(isOwn || isRevived ? shared : (this.#base.get(id) ?? NOTHING), here, shared);
-      writeRecord(this.#parts.keys, id, here, merged);
+      this.#parts.keyDisk.write(id, here, merged);
       this.#base.set(id, shared);
       this.#mark.note(id, acceptedPem(merged));
       if (sameRecord(merged, shared)) {
@@ -189,7 +173,7 @@ export class SharedKeys {
 
   #noteTouch(id: string): void {
     this.#attempt(() => {
-      if (!sameRecord(readRecord(this.#parts.keys, id), this.#base.get(id) ?? NOTHING)) this.#unsent.add(id);
+      if (!sameRecord(this.#parts.keyDisk.read(id), this.#base.get(id) ?? NOTHING)) this.#unsent.add(id);
     });
     this.#noteChange(id);
   }
@@ -216,7 +200,7 @@ export class SharedKeys {
 
   #nextEntry(id: string, seq: number): KeyEntry | undefined {
     this.#bringUpToDate(id);
-    const read = this.#attempt(() => readRecord(this.#parts.keys, id));
+    const read = this.#attempt(() => this.#parts.keyDisk.read(id));
     if (!read) this.#unwritten.add(id);
     const record = read ?? NOTHING;
     const isStray = (record.key?.pem.length ?? 0) + (record.denied?.length ?? 0) > MAX_RECORD_BYTES;

@@ -1,8 +1,8 @@
 import { EventEmitter } from "node:events";
 import pLimit from "p-limit";
-import type { StreamPlace } from "../nats/layout.js";
 import { fromBytes, toBytes } from "../nats/messages.js";
-import { type NatsSession, type Stored, Stream } from "../nats/stream.js";
+import type { Stored, StreamPlace } from "../nats/store.js";
+import { type NatsSession, Stream } from "../nats/stream.js";
 import type { KeyRecord } from "./key-record.js";
 
 const WRITE_TIMEOUT_MS = 2000;

@@ -1,0 +1,57 @@
+import { mkdirSync, statSync } from "node:fs";
+import { join } from "node:path";
+import type { MinionKeys } from "../../keys/minion-keys.js";
+import { writeAtomic } from "../../os/atomic-write.js";
+import { StateFile } from "../../os/state-file.js";
+import type { SavedKeyMark } from "./key-mark.js";
+import { type KeyRecord, sameKey } from "./key-record.js";
+
+/** A member's key folders, as the merging of keys uses them. Each method throws if the disk fails. */
+export class KeyDisk {
+  readonly pkiDir: string;
+  readonly acceptedFolder: string;
+  readonly setAsideFolder: string;
+  readonly mark: Pick<StateFile<SavedKeyMark>, "read" | "write">;
+  readonly #keys: MinionKeys;
+
+  constructor(keys: MinionKeys) {
+    this.#keys = keys;
+    this.pkiDir = keys.folders.pkiDir;
+    this.acceptedFolder = keys.folders.folder("accepted");
+    this.setAsideFolder = join(this.pkiDir, "minions_set_aside");
+    this.mark = new StateFile(this.pkiDir, "cluster-keys");
+  }
+
+  /** A copy of the folders does not share it. */
+  get identity(): string {
+    return this.#keys.guard.identity;
+  }
+
+  /** Resolves when every change so far would survive a power cut. */
+  get flushed(): Promise<unknown> {
+    return this.#keys.flusher.done;
+  }
+
+  read(id: string): KeyRecord {
+    return { key: this.#keys.lookUp(id), denied: this.#keys.lookUpDenied(id) };
+  }
+
+  write(id: string, from: KeyRecord, to: KeyRecord): void {
+    const keys = this.#keys;
+    if (to.denied === undefined && from.denied !== undefined) keys.remove(id, ["denied"]);
+    else if (to.denied !== undefined && to.denied !== from.denied) keys.store(id, "denied", to.denied);
+    if (sameKey(from.key, to.key)) return;
+    if (to.key) keys.store(id, to.key.state, to.key.pem);
+    else keys.remove(id, ["pending", "accepted", "rejected"]);
+  }
+
+  /** When the file of an accepted key was put there, by the wall clock. */
+  acceptedAt(id: string): number {
+    return statSync(this.#keys.folders.path("accepted", id)).ctimeMs;
+  }
+
+  setAside(id: string, pem: string): void {
+    mkdirSync(this.setAsideFolder, { recursive: true });
+    writeAtomic(join(this.setAsideFolder, id), pem);
+  }
+}
