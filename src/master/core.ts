@@ -75,6 +75,6 @@ export async function createCore(runtime: Runtime, salt: SaltInstall | undefined
     leadership: new Leadership(!isClustered),
   };
   const onRotation = () => void bus.fire("key", { rotate_aes_key: true });
-  const role: Role = new OwnRole({ ...parts, awaitedSubscribers, onRotation });
+  const role: Role = new OwnRole({ ...parts, onRotation });
   return { ...parts, role, secrets: role.secrets };
 }

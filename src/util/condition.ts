@@ -1,12 +1,13 @@
-/** Node fires a longer timer at once. */
-const MAX_TIMER_MS = 2 ** 31 - 1;
+import { type Clock, systemClock } from "./clock.js";
 
 /** Lets any number of callers wait until a condition holds. Whoever changes its inputs calls `notify`. */
 export class Condition {
   readonly #waiting = new Set<() => void>();
   readonly #ended: AbortSignal | undefined;
+  readonly #clock: Clock;
 
-  constructor(ended?: AbortSignal) {
+  constructor(ended?: AbortSignal, clock = systemClock) {
+    this.#clock = clock;
     this.#ended = ended;
     ended?.addEventListener("abort", () => this.notify(), { once: true });
   }
@@ -21,7 +22,7 @@ export class Condition {
     if (this.#ended?.aborted) return Promise.resolve(false);
     return new Promise((resolve) => {
       const finish = (met: boolean): void => {
-        clearTimeout(timer);
+        cancelTimer?.();
         this.#waiting.delete(check);
         resolve(met);
       };
@@ -29,8 +30,7 @@ export class Condition {
         if (condition()) finish(true);
         else if (this.#ended?.aborted) finish(false);
       };
-      const timer =
-        timeoutMs === undefined ? undefined : setTimeout(() => finish(condition()), Math.min(timeoutMs, MAX_TIMER_MS));
+      const cancelTimer = timeoutMs === undefined ? undefined : this.#clock.after(timeoutMs, () => finish(condition()));
       this.#waiting.add(check);
     });
   }

@@ -4,24 +4,27 @@ export class Leadership {
 
   #changedAt = performance.now();
   #current: boolean;
+  #hasLapsed: (() => boolean) | undefined;
 
   constructor(current: boolean) {
     this.#current = current;
   }
 
   get held(): boolean {
-    return this.#current;
+    return this.#current && !this.#hasLapsed?.();
   }
 
   get heldForMs(): number {
-    return this.#current ? performance.now() - this.#changedAt : 0;
+    return this.held ? performance.now() - this.#changedAt : 0;
   }
 
   onChange(listener: () => void): void {
     this.#listeners.push(listener);
   }
 
-  set(held: boolean): void {
+  /** `hasLapsed` is asked at each use, since a process that was paused may act before any of its timers fires. */
+  set(held: boolean, hasLapsed?: () => boolean): void {
+    this.#hasLapsed = hasLapsed;
     if (held === this.#current) return;
     this.#current = held;
     this.#changedAt = performance.now();

@@ -1,25 +1,28 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
+import { type Clock, systemClock } from "./clock.js";
 
 const SLICE_MS = 3;
 
 /** The one way for long work on the main thread to let requests in: `if (slice.isOver) await slice.next()`. */
 export class TimeSlice {
   readonly #lengthMs: number;
+  readonly #clock: Clock;
   #end: number;
 
-  constructor(lengthMs = SLICE_MS) {
+  constructor(lengthMs = SLICE_MS, clock = systemClock) {
+    this.#clock = clock;
     this.#lengthMs = lengthMs;
-    this.#end = performance.now() + lengthMs;
+    this.#end = this.#clock.now() + lengthMs;
   }
 
   get isOver(): boolean {
-    return performance.now() >= this.#end;
+    return this.#clock.now() >= this.#end;
   }
 
   /** Lets the event loop take a turn, and starts a new slice. */
   async next(signal?: AbortSignal): Promise<void> {
     await nextTurn(undefined, { signal });
-    this.#end = performance.now() + this.#lengthMs;
+    this.#end = this.#clock.now() + this.#lengthMs;
   }
 }
 
