@@ -2,7 +2,8 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import t from "tap";
 import { loadConfig } from "../../dist/config/load.js";
-import { createSite, eventually, freePort, PROJECT_DIR, run } from "../support/index.js";
+import { datagramSender } from "../../dist/os/unix-datagram.js";
+import { createSite, eventually, freePort, PROJECT_DIR, run, sharedKeyPair } from "../support/index.js";
 import { pinged, without } from "./helpers.js";
 
 t.jobs = 2;
@@ -37,35 +38,71 @@ t.test("HAProxy, with the shipped config, marks the master down and up", { skip:
 });
 
 t.test("the unit passes systemd-analyze", { skip: without("systemd-analyze") }, async (t) => {
-  const result = await run("systemd-analyze", ["verify", join(PROJECT_DIR, "systemd/brine-master.service")]);
+  const result = await run("systemd-analyze", [
+    "verify",
+    "--man=no",
+    join(PROJECT_DIR, "systemd/brine-master.service"),
+  ]);
   t.equal(result.code, 0);
   t.notMatch(result.stderr, /brine-master/, "with no warning");
 });
 
-t.test(
-  "systemd hears READY, then WATCHDOG, then STOPPING",
-  { skip: without("systemd-notify") || without("python3") },
-  async (t) => {
-    const site = await createSite(t);
-    const script = `import socket
+/** Prints each notice with the pid of its sender. */
+async function listenAsSystemd(site, address) {
+  const script = `import socket, struct, sys
 listener = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
-listener.bind("${site.path("notify")}")
+listener.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+listener.bind(sys.argv[1].replace("@", "\\0"))
 print("listening", flush=True)
 while True:
-    print(listener.recv(4096).decode(), flush=True)`;
-    const systemd = site.spawn("python3", ["-c", script]);
-    await systemd.waitForOutput(/listening/);
-    const env = { NOTIFY_SOCKET: site.path("notify"), WATCHDOG_USEC: "600000" };
-    const master = await site.startBrine({ env, wait: false });
+    text, [(_, _, credentials)], _, _ = listener.recvmsg(4096, 64)
+    print(f"from {struct.unpack('3i', credentials)[0]}\\n{text.decode()}", flush=True)`;
+  const systemd = site.spawn("python3", ["-c", script, address]);
+  await systemd.waitForOutput(/listening/);
+  return systemd;
+}
+
+t.test("systemd hears READY, WATCHDOG and STOPPING from the main process", { skip: without("python3") }, async (t) => {
+  const site = await createSite(t);
+  const systemd = await listenAsSystemd(site, site.path("notify"));
+  const env = { NOTIFY_SOCKET: site.path("notify"), WATCHDOG_USEC: "600000" };
+  const master = await site.startBrine({ env, wait: false });
+  await systemd.waitForOutput(/^READY=1$/m);
+  t.equal((await site.health("/readyz")).status, 200, "READY comes no earlier than readiness");
+  await systemd.waitForOutput(/READY=1[\s\S]*WATCHDOG=1[\s\S]*WATCHDOG=1/);
+  const [daemon] = master.descendants(/publish-daemon/);
+  t.notMatch(readFileSync(`/proc/${daemon}/environ`, "utf8"), "NOTIFY_SOCKET");
+  t.same(await master.stop(), { code: 0, signal: null });
+  t.ok(await systemd.waitForOutput(/^STOPPING=1$/m));
+  // systemd 239 drops a notice whose sender has exited.
+  t.strictSame(new Set(systemd.stdout.match(/^from .*/gm)), new Set([`from ${master.pid}`]));
+});
+
+t.test(
+  "a notice reaches an abstract socket, and a missing one is an error",
+  { skip: without("python3") },
+  async (t) => {
+    const site = await createSite(t);
+    const systemd = await listenAsSystemd(site, `@${site.dir}`);
+    (await datagramSender(`@${site.dir}`))("READY=1");
     await systemd.waitForOutput(/^READY=1$/m);
-    t.equal((await site.health("/readyz")).status, 200, "READY comes no earlier than readiness");
-    await systemd.waitForOutput(/READY=1[\s\S]*WATCHDOG=1[\s\S]*WATCHDOG=1/);
-    const [daemon] = master.descendants(/publish-daemon/);
-    t.notMatch(readFileSync(`/proc/${daemon}/environ`, "utf8"), "NOTIFY_SOCKET");
-    t.same(await master.stop(), { code: 0, signal: null });
-    t.ok(await systemd.waitForOutput(/^STOPPING=1$/m));
+    const send = await datagramSender(site.path("missing"));
+    t.throws(() => send("READY=1"), /missing: ENOENT/);
   },
 );
+
+t.test("a member that starts while NATS is down passes the probes that Kubernetes kills for", async (t) => {
+  const site = await createSite(t, { brine: { cluster: { nats: [`127.0.0.1:${await freePort()}`] } } });
+  const { privateKey, publicKey } = await sharedKeyPair();
+  site.write("pki/master.pem", privateKey, { mode: 0o600 });
+  site.write("pki/master.pub", publicKey);
+  const master = await site.startBrine({ wait: false });
+  const probe = (name) =>
+    site.health(new RegExp(`${name}Probe:\\s+httpGet: { path: (/\\w+)`).exec(shipped("docs/health.md"))[1]);
+  await master.until(async () => (await probe("startup")).status === 200);
+  t.equal((await probe("liveness")).status, 200);
+  t.match(await probe("readiness"), { status: 503, body: "NATS" });
+});
 
 t.test("the alert rules and the metrics are valid", { skip: without("promtool") }, async (t) => {
   t.match(await run("promtool", ["check", "rules", join(PROJECT_DIR, "conf/alerts.yml")]), { code: 0 });

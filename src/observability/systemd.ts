@@ -1,8 +1,7 @@
-import { execFile } from "node:child_process";
+import { datagramSender } from "../os/unix-datagram.js";
 import { type Checks, whyNot } from "./checks.js";
 import { type Logger, throttled } from "./log.js";
 
-const NOTIFY_TIMEOUT_MS = 10_000;
 const PINGS_PER_WATCHDOG_PERIOD = 3;
 
 /** Tells systemd how the master is doing. Does nothing unless systemd asked, by setting NOTIFY_SOCKET. */
@@ -10,6 +9,7 @@ export class SystemdNotifier {
   readonly #socket = process.env.NOTIFY_SOCKET;
   readonly #watchdogMs = Number(process.env.WATCHDOG_USEC) / 1000;
   readonly #warn;
+  #sender: ReturnType<typeof datagramSender> | undefined;
 
   constructor(log: Logger) {
     this.#warn = throttled(log);
@@ -27,14 +27,18 @@ export class SystemdNotifier {
     }, this.#watchdogMs / PINGS_PER_WATCHDOG_PERIOD).unref();
   }
 
-  /** Node has no Unix datagram sockets, so systemd's own program sends them. Never rejects. */
+  /**
+   * Sends from this process, not through `systemd-notify`: before release 246, systemd drops a notice whose sender has
+   * exited by the time that it is read. Never rejects.
+   */
   async notify(...assignments: string[]): Promise<void> {
     if (!this.#socket) return;
-    const env = { ...process.env, NOTIFY_SOCKET: this.#socket };
-    const lines = assignments.map((assignment) => assignment.replace(/\p{Cc}/gu, " "));
-    const error = await new Promise((resolve) => {
-      execFile("systemd-notify", lines, { env, timeout: NOTIFY_TIMEOUT_MS }, resolve);
-    }).catch((thrown: unknown) => thrown);
-    if (error) this.#warn("failed", { err: error }, "could not notify systemd");
+    try {
+      this.#sender ??= datagramSender(this.#socket);
+      const send = await this.#sender;
+      send(assignments.map((assignment) => assignment.replace(/\p{Cc}/gu, " ")).join("\n"));
+    } catch (error) {
+      this.#warn("failed", { err: error }, "could not notify systemd");
+    }
   }
 }
