@@ -13,6 +13,7 @@ import { accountToBecome, become, currentUser, MASTER_FOLDERS, requireWritable }
 import { findOtherMaster } from "../../master/process/sock-dir-lock.js";
 import { logThreshold } from "../../observability/logging.js";
 import { judgeLimitForFleet } from "../../observability/process-figures.js";
+import { systemdUnitOf } from "../../os/processes.js";
 import { checkRoots } from "../../roots/check.js";
 import { diagnose, noteHolders } from "../../transport/bind/diagnosis.js";
 import type { Endpoint } from "../../transport/bind/endpoints.js";
@@ -25,13 +26,15 @@ import { saltDialect } from "../../workers/dialect.js";
 import { findSalt } from "../../workers/find-salt.js";
 import { followSalt } from "../../workers/installed-salt.js";
 import { requireSalt } from "../../workers/needs.js";
+import { BRINE_UNIT, SALT_UNIT } from "./swap/systemd.js";
 
 const NAME_COLUMN = 18;
 const MAX_NAMED_KEYS = 5;
 
+/** A master whose hold on the ports and on sock_dir is no fault. */
 interface RunningMaster {
-  pid: number;
-  ports: Record<string, string>;
+  name: string;
+  ports: number[];
 }
 
 function print(state: "ok" | "warn" | "FAIL", name: string, detail: string): void {
@@ -55,13 +58,16 @@ async function attempt<T>(name: string, run: () => T | Promise<T>): Promise<T | 
 const step = (name: string, run: () => string | Promise<string>) =>
   attempt(name, async () => print("ok", name, await run()));
 
-/** Checks all that a start needs, as the user that the master would run as. Any failure sets the exit code. */
-export async function check(loadConfig: () => Config): Promise<void> {
+/**
+ * Checks all that a start needs, as the user that the master would run as. Any failure sets the exit code.
+ * With `forSwap`, the unit that runs a master is about to be stopped, so what it holds counts as free.
+ */
+export async function check(loadConfig: () => Config, forSwap: boolean): Promise<void> {
   const written = await attempt("config", loadConfig);
   if (!written) return;
   await checkOptions(written);
   await step("folders", () => checkMissingFolders(written));
-  const running = await askMaster<RunningMaster>(written, "status").catch(() => undefined);
+  const running = await (forSwap ? masterInUnit(written) : runningBrine(written));
   if (!running) await step("sock_dir", () => checkSockDir(written));
   await step("user", () => checkUser(written));
   const config = (await attempt("salt", () => checkSalt(written))) ?? written;
@@ -70,6 +76,22 @@ export async function check(loadConfig: () => Config): Promise<void> {
   await step("roots", () => checkRoots(config));
   for (const endpoint of Object.values(endpointsOf(config)))
     await step(endpoint.option, () => checkPort(endpoint, running));
+}
+
+async function runningBrine(config: Config): Promise<RunningMaster | undefined> {
+  const status = await askMaster<{ pid: number; ports: Record<string, string> }>(config, "status").catch(() => {});
+  if (!status) return undefined;
+  const ports = Object.values(status.ports).map((address) => Number(address.split(":").at(-1)));
+  return { name: `this config's master (pid ${status.pid})`, ports };
+}
+
+async function masterInUnit(config: Config): Promise<RunningMaster | undefined> {
+  const holders = await noteHolders(config);
+  for (const unit of [SALT_UNIT, BRINE_UNIT]) {
+    const held = holders.filter(({ owner }) => systemdUnitOf(owner.cgroup) === unit);
+    if (held.length > 0) return { name: unit, ports: held.map(({ endpoint }) => endpoint.port) };
+  }
+  return undefined;
 }
 
 async function checkOptions(config: Config): Promise<void> {
@@ -169,9 +191,8 @@ async function checkPort(endpoint: Endpoint, running: RunningMaster | undefined)
     return `${address} is free`;
   } catch (error) {
     const obstacle = await diagnose(endpoint, error);
-    if (!running || !Object.values(running.ports).some((its) => its.endsWith(`:${endpoint.port}`)))
-      throw obstacle.error;
-    return `${address} is held by this config's master (pid ${running.pid})`;
+    if (!running?.ports.includes(endpoint.port)) throw obstacle.error;
+    return `${address} is held by ${running.name}`;
   } finally {
     server.close();
   }

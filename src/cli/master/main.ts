@@ -7,6 +7,8 @@ import { loadResolvedConfig } from "../../workers/sdb.js";
 import { EXIT } from "../exit.js";
 
 const DEFAULT_WAIT_SECONDS = 60;
+/** A minion with Salt's default timers can take a minute to notice that its master has changed. */
+const DEFAULT_SWAP_SECONDS = 120;
 const MAX_WAIT_SECONDS = 86_400;
 
 /** The flags that stand in for an option of the config file, under salt-master's names. */
@@ -34,15 +36,16 @@ export async function main(argv: string[]): Promise<void> {
   program.allowExcessArguments().action(async ({ daemon }) => {
     if (program.args.length > 0) program.error(`error: unknown command '${program.args[0]}'`);
     if (daemon) program.error("error: brine-master stays in the foreground; let systemd or another supervisor run it");
+    (await import("../../master/process/init.js")).runUnderInit();
     const loaded = config();
     const { Daemon } = await import("../../master/daemon.js");
     await new Daemon(loaded).run();
   });
   const command = (name: string, description: string) =>
     program.command(name).description(description).allowExcessArguments(false);
-  command("check", "check the config, keys, ports and limits, and start nothing").action(async () =>
-    (await import("./check.js")).check(config),
-  );
+  command("check", "check the config, keys, ports and limits, and start nothing")
+    .addOption(new Option("--for-swap", "the master that systemd runs now may hold the ports").hideHelp())
+    .action(async ({ forSwap }) => (await import("./check.js")).check(config, forSwap === true));
   command("status", "show the running master's state; exits 0 only if it is ready")
     .option("--json", "print JSON")
     .action(async ({ json }) => (await running()).status(config(), json === true));
@@ -56,6 +59,7 @@ export async function main(argv: string[]): Promise<void> {
   command("forget-root", "accept that a root, or a mount in or above one, is gone for good")
     .argument("<path>")
     .action(async (path) => (await running()).forgetRoot(config(), path));
+  addSwapCommands(command("swap", "make salt-master.service run Brine, or Salt again"), program);
 
   try {
     await program.parseAsync(argv);
@@ -65,6 +69,32 @@ export async function main(argv: string[]): Promise<void> {
     process.stderr.write(`${lines.map(visible).join("\n")}\n`);
     process.exitCode = 1;
   }
+}
+
+function addSwapCommands(swap: Command, program: Command): void {
+  const load = () => import("./swap/main.js");
+  const givenFlags = () =>
+    Object.fromEntries(
+      program.options.flatMap((option) => {
+        const value = program.getOptionValue(option.attributeName());
+        return typeof value === "string" ? [[option.name(), value]] : [];
+      }),
+    );
+  for (const [direction, description] of [
+    ["in", "check, restart the unit with Brine, and put Salt back unless the minions answer as before"],
+    ["out", "restart the unit with Salt, and see that the minions answer as before"],
+  ] as const) {
+    swap
+      .command(direction)
+      .description(description)
+      .option("-n, --dry-run", "print what would be done, and change nothing")
+      .option("-t, --timeout <seconds>", "how long the minions have to answer", parseSeconds, DEFAULT_SWAP_SECONDS)
+      .option("--allow-silent <count>", "how many minions may stay silent", parseCount, 0)
+      .action(async ({ dryRun = false, timeout, allowSilent }) =>
+        (await load()).swap(direction, givenFlags(), { dryRun, timeoutSeconds: timeout, allowSilent }),
+      );
+  }
+  swap.command("refresh", { hidden: true }).action(async () => (await load()).refresh());
 }
 
 function withOverrides(config: Config, program: Command): Config {
@@ -81,4 +111,9 @@ function parseSeconds(text: string): number {
   const seconds = Number(text);
   if (seconds > 0 && seconds <= MAX_WAIT_SECONDS) return seconds;
   throw new InvalidArgumentError(`It takes a number of seconds above 0, up to ${MAX_WAIT_SECONDS}.`);
+}
+
+function parseCount(text: string): number {
+  if (/^\d+$/.test(text)) return Number(text);
+  throw new InvalidArgumentError("It takes a whole number.");
 }
