@@ -1,73 +1,16 @@
-// The README's two ways to install, each followed by the main job with the installed commands alone.
-import { cpSync, existsSync, readdirSync, readFileSync, rmSync, symlinkSync } from "node:fs";
-import { join, relative } from "node:path";
+import { cpSync, rmSync, symlinkSync } from "node:fs";
+import { join } from "node:path";
 import t from "tap";
-import { configText, createSite, PROJECT_DIR, runOrThrow, tempDir } from "../support/index.js";
-
-const NOT_SOURCE = [".cache", ".git", ".tap", "coverage", "dist", "node_modules"];
-const manifest = JSON.parse(readFileSync(join(PROJECT_DIR, "package.json"), "utf8"));
-
-/** `npm test` exports settings of this project, which a user's shell does not have. */
-const outsideProject = {
-  npm_config_local_prefix: undefined,
-  npm_config_prefix: undefined,
-  npm_config_prefer_offline: "true",
-  npm_config_audit: "false",
-  npm_config_fund: "false",
-  npm_config_update_notifier: "false",
-  NODE_EXTRA_CA_CERTS: process.env.BRINE_TEST_CA_CERTS,
-  BRINE_SALT_PYTHON: "none",
-};
-const npm = (args, cwd) => runOrThrow("npm", args, { cwd, env: outsideProject, timeoutMs: 480_000 });
-
-function copyOfSource(t) {
-  const copy = tempDir(t);
-  cpSync(PROJECT_DIR, copy, { recursive: true, filter: (path) => !NOT_SOURCE.includes(relative(PROJECT_DIR, path)) });
-  return copy;
-}
-
-async function runsMainJob(t, prefix) {
-  const site = await createSite(t);
-  const options = { cwd: site.dir, env: outsideProject };
-  const command = (name, ...args) => [join(prefix, "bin", name), ["-c", site.configDir, ...args], options];
-  site.write("etc/minion", configText({ id: "web1", master_port: site.ports.request, acceptance_wait_time: 0.2 }));
-  const master = site.spawn(...command("brine-master"));
-  await master.until(async () => (await site.health("/readyz")).status === 200);
-  const minion = site.spawn(...command("brine-minion"));
-  await minion.waitForOutput(/waiting for the master to accept/);
-  await runOrThrow(...command("brine-key", "-y", "-a", "web1"));
-  await minion.waitForOutput(/is ready/);
-  t.equal((await runOrThrow(...command("brine", "*", "test.ping", "-t", "60"))).stdout, "web1:\n    True\n");
-  t.match((await runOrThrow(...command("brine-run", "jobs.list_jobs"))).stdout, "test.ping");
-
-  const importer = { cwd: join(prefix, "lib"), input: 'console.log(Object.keys(await import("brine")).length)' };
-  t.ok((await runOrThrow(process.execPath, ["--input-type=module"], importer)).json > 0, "a program can import it");
-  const installed = join(prefix, "lib/node_modules/brine");
-  t.strictSame(readdirSync(join(prefix, "bin")).sort(), Object.keys(manifest.bin).sort());
-  for (const folder of ["python", "conf", "systemd"])
-    t.ok(existsSync(join(installed, folder)), `${folder}/ is shipped`);
-  t.notOk(existsSync(join(installed, "node_modules/typescript")), "the build tools are not");
-}
+import { PROJECT_DIR, tempDir } from "../support/index.js";
+import { copyOfSource, manifest, npm, runsMainJob } from "./npm-install.js";
 
 t.test("installed from the tarball of npm pack", async (t) => {
   const [source, prefix] = [copyOfSource(t), tempDir(t)];
   symlinkSync(join(PROJECT_DIR, "node_modules"), join(source, "node_modules"));
-  // With the build at hand the compiler has nothing to do. The other test starts without it.
+  // With the build at hand the compiler has nothing to do. The install from a git URL starts without it.
   cpSync(join(PROJECT_DIR, "dist"), join(source, "dist"), { recursive: true });
   await npm(["pack"], source);
   await npm(["install", "--global", "--prefix", prefix, `./brine-${manifest.version}.tgz`], source);
-  rmSync(source, { recursive: true });
-  await runsMainJob(t, prefix);
-});
-
-t.test("installed from a git URL", async (t) => {
-  const [source, prefix] = [copyOfSource(t), tempDir(t)];
-  const identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"];
-  for (const args of [["init"], ["add", "."], [...identity, "commit", "-m", "Source"]]) {
-    await runOrThrow("git", args, { cwd: source });
-  }
-  await npm(["pack", `git+file://${source}`], prefix);
-  await npm(["install", "--global", "--prefix", prefix, `./brine-${manifest.version}.tgz`], prefix);
   rmSync(source, { recursive: true });
   await runsMainJob(t, prefix);
 });
