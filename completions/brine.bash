@@ -58,7 +58,8 @@ _brine() {
             sys.{doc,list_functions} test.{ping,version}
           ;;
         brine-run:0) _brine_offer < <("${COMP_WORDS[0]}" --doc | grep -oE '^[a-z_.]+') ;;
-        brine-master:0) _brine_offer_words check status wait drain resume forget-root ;;
+        brine-master:1) [[ $prev == swap ]] && _brine_offer_words in out ;;
+        *:0) _brine_offer < <(sed -nE '/^Commands:/,/^$/s/^  ([a-z-]+).*/\1/p' <<<"$help") ;;
       esac
       ;;
   esac
