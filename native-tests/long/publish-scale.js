@@ -8,10 +8,7 @@ const CROWD_SIZE = 5000;
 const CROWD = new URL("../../harness/subscriber-crowd.js", import.meta.url).pathname;
 
 t.test("10,000 subscribers raise no false alarm", async (t) => {
-  const { site, publisher, send, faults } = await startRig(t, {
-    zmq_backlog: 4096,
-    fleetSize: () => CROWDS * CROWD_SIZE,
-  });
+  const { site, publisher, send, faults } = await startRig(t, { zmq_backlog: 4096 });
   const allBack = () => eventually(() => publisher.subscriberCount === CROWDS * CROWD_SIZE, { timeoutMs: 180_000 });
   const unreadyReasons = new Set();
   const watch = setInterval(() => publisher.unreadyReason && unreadyReasons.add(publisher.unreadyReason), 100);

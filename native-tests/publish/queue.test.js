@@ -4,7 +4,7 @@ import { createServer } from "node:net";
 import { networkInterfaces } from "node:os";
 import t from "tap";
 import { eventually, isAlive } from "../support/index.js";
-import { createRig, MIB, SENT, startRig, subscribeDeaf, WITH_FAULTS } from "./rig.js";
+import { createRig, MIB, SENT, startRig, WITH_FAULTS } from "./rig.js";
 
 const numbers = (count) => Array.from({ length: count }, (_, index) => String(index));
 
@@ -44,6 +44,7 @@ t.test("under zmq_filtering a job for more minions than pub_hwm reaches each onc
   const { publisher, subscribe, faults } = await startRig(t, { zmq_filtering: true, pub_hwm: 10 });
   const received = await subscribe({ topics: ["broadcast", createHash("sha1").update("2500").digest("hex")] });
   t.equal(publisher.subscriberCount, 1, "two topics are one subscriber");
+  const unfiltered = await subscribe({ id: "7" });
   const submit = (label, onlyFor) => publisher.submit({ label, onlyFor, seal: async () => Buffer.from(label) });
   t.same(await submit("job for 3000", numbers(3000)), SENT);
   t.same(await submit("job for another", ["1"]), SENT);
@@ -51,6 +52,8 @@ t.test("under zmq_filtering a job for more minions than pub_hwm reaches each onc
   await submit("job for all");
   await eventually(() => received.length >= 2);
   t.same(received, ["job for 3000", "job for all"]);
+  await eventually(() => unfiltered.length >= 2);
+  t.same(unfiltered, received, "a minion that subscribes to all gets no copies that are meant for others");
   t.same(faults, []);
 });
 
@@ -62,60 +65,28 @@ t.test("the port is watched over IPv6", { skip: !hasIpv6 && "no IPv6 loopback" }
   t.same(await send("six"), SENT);
   await eventually(() => received.includes("six"));
   t.same(
-    (await publisher.subscribers()).map(({ address }) => address),
+    [...publisher.subscribers].map(({ address }) => address),
     ["::1"],
   );
 });
 
-t.test("jobs are held, unsealed, until the subscribers are back, and the port is ready meanwhile", async (t) => {
-  const { publisher, subscribe } = await startRig(t, { expected: 2 });
-  let seals = 0;
-  const delivery = publisher.submit({ label: "held", seal: async () => Buffer.from(`seal ${++seals}`) });
-  const first = await subscribe();
-  t.same([publisher.holding, publisher.unreadyReason, seals, publisher.expectedSubscribers], [true, undefined, 0, 2]);
-  const second = await subscribe();
-  t.same(await delivery, SENT);
-  await eventually(() => first.length > 0 && second.length > 0);
-  t.same([first, second], [["seal 1"], ["seal 1"]]);
-});
-
-t.test("a held job goes to the socket that replaces the first one to come back", async (t) => {
-  const { site, publisher, send, subscribe } = await startRig(t, { expected: 1 });
-  const delivery = send("held");
-  const abandoned = await subscribeDeaf(site);
-  await eventually(() => publisher.subscriberCount === 1);
-  abandoned.destroy();
-  await eventually(() => publisher.subscriberCount === 0);
-  const received = await subscribe();
-  t.same(await delivery, SENT);
-  await send("later");
-  await eventually(() => received.includes("later"));
-  t.same(received, ["held", "later"]);
-});
-
-t.test("the hold ends without subscribers that stay away, and the log says so", async (t) => {
-  const { publisher, send, records } = await createRig(t, { expected: 3, publish: { hold_seconds: 0.5 } });
-  const delivery = send("job");
-  await publisher.start();
-  t.same(await delivery, SENT);
-  t.match(records, [{ msg: /without the subscribers/, level: 40, subscribers: 0, expected: 3, released: 1 }]);
-});
-
 t.test("a job that waited too long, or found the queue full, is reported and never sent", async (t) => {
-  const publish = { expire_seconds: 3, queue_length: 2, backlog_bytes: 32 * MIB };
-  const { publisher, send, subscribe, records } = await startRig(t, { expected: 1, publish });
+  const publish = { expire_seconds: 1, queue_length: 2, backlog_bytes: 32 * MIB };
+  const { publisher, send, subscribe, records } = await startRig(t, { publish });
+  publisher.pauseFor("paused");
   const first = send("first");
   const huge = await publisher.submit({ label: "huge", sizeBytes: 33 * MIB, seal: () => t.fail("sealed") });
   t.match(huge, { sent: false, reason: "queue-full", detail: /backlog_bytes/ });
   const second = send("second");
   t.match(await send("third"), { sent: false, reason: "queue-full", detail: /queue_length/ });
-  const expired = { sent: false, reason: "expired", detail: "waited 3 s: 0 of 1 subscribers are back" };
+  const expired = { sent: false, reason: "expired", detail: "waited 1 s: paused" };
   t.same(await Promise.all([first, second]), [expired, expired]);
   t.same(
     records.filter(({ reason }) => reason === "expired").map(({ publication }) => publication),
     ["first", "second"],
   );
   const received = await subscribe();
+  publisher.pauseFor(undefined);
   await send("later");
   await eventually(() => received.length > 0);
   t.same(received, ["later"]);
@@ -131,25 +102,25 @@ t.test("stopping sends what can be sent, and ends the daemon", async (t) => {
   t.match(await send("too late"), { sent: false, reason: "stopping" });
   await eventually(() => received.includes("last"));
   t.notOk(isAlive(pid));
-  t.equal(publisher.expectedSubscribers, 1, "the next start knows whom to wait for");
 });
 
-t.test("stopping during a hold reports the held jobs, and remembers who was awaited", async (t) => {
-  const { publisher, send } = await startRig(t, { expected: 4 });
+t.test("stopping reports the jobs that wait", async (t) => {
+  const { publisher, send } = await startRig(t);
+  publisher.pauseFor("paused");
   const held = send("held");
   await publisher.stop();
   t.match(await held, { sent: false, reason: "stopping" });
-  t.equal(publisher.expectedSubscribers, 4);
 });
 
-t.test("dropping the subscribers is no fault, and holds nothing afterwards", async (t) => {
-  const { publisher, send, subscribe, records } = await startRig(t);
+t.test("dropping the subscribers is no fault", async (t) => {
+  const { publisher, send, subscribe, records, departures } = await startRig(t);
   const received = await subscribe({ reconnectInterval: -1 });
   const before = send("before");
   await Promise.all([publisher.dropSubscribers(), publisher.dropSubscribers()]);
   t.same([await before, await send("after")], [SENT, SENT]);
   await eventually(() => received.length > 0);
   t.same([received, publisher.subscriberCount, records], [["before"], 0, []]);
+  t.match(departures, [{ reason: "dropped" }]);
 });
 
 t.test("start rejects with the bind's own error, and works once the port is free", async (t) => {

@@ -1,11 +1,12 @@
 import { once } from "node:events";
 import { connect } from "node:net";
 import t from "tap";
-import { GREETING, READY, subscription } from "../publish/rig.js";
+import { greeting } from "../publish/rig.js";
 import { createSite, eventually } from "../support/index.js";
 import { answeredBy, complaints } from "./helpers.js";
 
 const CROWD = new URL("../../harness/subscriber-crowd.js", import.meta.url).pathname;
+const GREETED_BYTES = 14;
 
 const site = await createSite(t);
 const master = await site.startBrine();
@@ -45,9 +46,8 @@ t.test("5,000 subscribers that come and go cost the steady minions no ping", asy
   const comeAndGo = async (cycles) => {
     for (let cycle = 0; cycle < cycles; cycle++) {
       const socket = connect(site.ports.publish, "127.0.0.1");
-      socket.write(Buffer.concat([GREETING, READY]));
-      while (socket.bytesRead <= GREETING.length) await once(socket, "data");
-      await new Promise((resolve) => socket.write(subscription(""), resolve));
+      socket.write(greeting(`passer-by ${cycle}`));
+      while (socket.bytesRead < GREETED_BYTES) await once(socket, "data");
       socket.resetAndDestroy();
     }
   };

@@ -2,7 +2,7 @@
 
 import { statSync } from "node:fs";
 import type { EventBus } from "../events/bus.js";
-import type { Presence, Sighting, SignInRefusal } from "../fleet/presence.js";
+import type { Presence, SignInRefusal, Unsubscription } from "../fleet/presence.js";
 import type { JobCache } from "../jobs/cache.js";
 import { isKeyFileName } from "../keys/folders.js";
 import type { MinionKeys } from "../keys/minion-keys.js";
@@ -10,8 +10,7 @@ import type { MinionDataCache } from "../minion-data/cache.js";
 import type { Runtime } from "../observability/runtime.js";
 import { toPlain, type Value } from "../python-compat/value.js";
 import { Targets } from "../targeting/targets.js";
-import type { PublishPort } from "../transport/publish/port.js";
-import type { Subscriber } from "../transport/publish/roster.js";
+import type { PublishPort, Subscriber } from "../transport/publish/port.js";
 import { inTimeSlices } from "../util/time-slices.js";
 import { unpack } from "../wire/codec.js";
 import type { SaltDialect } from "../workers/dialect.js";
@@ -22,7 +21,7 @@ export interface Diagnosis {
   reason: string;
   /** For people. It does not name the minion, so that minions with the same problem can be grouped. */
   detail: string;
-  /** Nothing at the minion's address is subscribed, while others are: what Salt calls "Not connected". */
+  /** The minion is not subscribed, while others are: what Salt calls "Not connected". */
   offline?: boolean;
 }
 
@@ -37,7 +36,7 @@ export interface WhyParts extends Pick<Runtime, "config"> {
   jobCache: Pick<JobCache, "job">;
   bus: EventBus;
   managerOf(id: string): string | undefined;
-  publisher: Pick<PublishPort, "unreadyReason" | "subscribers">;
+  publisher: Pick<PublishPort, "unreadyReason" | "subscriberCount" | "subscribersNamed">;
   role: { readonly holdReason: string | undefined; readonly minionsMaySubscribeElsewhere: boolean };
 }
 
@@ -46,6 +45,16 @@ type Finding = Omit<Diagnosis, "id">;
 type UndeliveredJob = { jid: string; detail: string; at: number };
 
 const timeOf = (epochMs: number): string => new Date(epochMs).toISOString().replace(/T(.*)\.\d+Z/, " $1 UTC");
+
+const ENDINGS: Record<Unsubscription["reason"], string> = {
+  closed: "was closed from its side",
+  timeout: "was closed for taking no data (zmq_heartbeat_timeout)",
+  "pub-hwm": "was closed for falling behind (pub_hwm)",
+  "backlog-bytes": "was closed for falling behind (brine.publish.backlog_bytes)",
+  protocol: "was closed for breaking the protocol",
+  dropped: "was closed by this master",
+  "daemon-ended": "ended with the publish daemon",
+};
 
 function refusalFinding({ reason, version, detail, at }: SignInRefusal, parts: WhyParts): Finding {
   const causes = {
@@ -60,25 +69,16 @@ function refusalFinding({ reason, version, detail, at }: SignInRefusal, parts: W
 
 /** Diagnoses many minions from one snapshot of the master's state. */
 class Diagnoser {
-  readonly #subscribersAt = new Map<string, Subscriber[]>();
-  readonly #connectedAt = new Map<string, number>();
+  readonly #namelessAt: Set<string>;
   readonly #denied: Set<string>;
   readonly #missedJob: Set<Value>;
   readonly #parts: WhyParts;
   readonly #undelivered: UndeliveredJob | undefined;
 
-  constructor(parts: WhyParts, undelivered: UndeliveredJob | undefined, subscribers: readonly Subscriber[]) {
+  constructor(parts: WhyParts, undelivered: UndeliveredJob | undefined) {
     this.#parts = parts;
     this.#undelivered = undelivered;
-    for (const subscriber of subscribers) {
-      const others = this.#subscribersAt.get(subscriber.address) ?? [];
-      this.#subscribersAt.set(subscriber.address, others);
-      others.push(subscriber);
-    }
-    for (const id of parts.presence.connectedHere()) {
-      const address = parts.presence.get(id)?.address ?? "";
-      this.#connectedAt.set(address, (this.#connectedAt.get(address) ?? 0) + 1);
-    }
+    this.#namelessAt = parts.presence.namelessAddresses();
     this.#denied = new Set(parts.keys.folders.list("denied"));
     const minions = undelivered && parts.jobCache.job(undelivered.jid)?.get("Minions");
     this.#missedJob = new Set(Array.isArray(minions) ? minions : []);
@@ -126,54 +126,73 @@ class Diagnoser {
   #connections(id: string): Finding {
     const { presence, publisher, role, startedAt } = this.#parts;
     const sighting = presence.get(id);
-    if (!sighting?.connected && presence.isConnected(id)) {
+    const subscribers = publisher.subscribersNamed(id);
+    const isHere = subscribers.length > 0 || sighting?.connected === true;
+    if (subscribers.length === 0 && (presence.subscribedElsewhere.has(id) || (!isHere && presence.isConnected(id)))) {
       return { reason: "elsewhere", detail: "it is connected to another master of the cluster, which knows more" };
     }
-    if (sighting && !sighting.connected) {
-      const detail = `disconnected at ${timeOf(sighting.disconnectedAt ?? sighting.lastSeenAt)}, from ${sighting.address}`;
-      return { reason: "disconnected", detail, offline: this.#isOffline(sighting) };
-    }
+    const departure = isHere ? undefined : this.#departure(id);
+    if (departure) return departure;
     const undelivered = this.#undelivered;
     if (undelivered && this.#missedJob.has(id) && undelivered.at > (sighting?.lastSeenAt ?? 0)) {
       return { reason: "undelivered", detail: `job ${undelivered.jid} was undelivered (${undelivered.detail})` };
     }
-    if (!sighting) return { reason: "not-seen", detail: `not seen since the master started at ${timeOf(startedAt)}` };
+    if (!isHere) return { reason: "not-seen", detail: `not seen since the master started at ${timeOf(startedAt)}` };
     const delay = publisher.unreadyReason ?? role.holdReason;
-    return delay
-      ? { reason: "jobs-held", detail: `the master is not sending jobs just now: ${delay}` }
-      : this.#subscription(sighting);
+    if (delay) return { reason: "jobs-held", detail: `the master is not sending jobs just now: ${delay}` };
+    return subscribers.length > 0 ? this.#subscribed(id, subscribers) : this.#notSubscribed(id);
   }
 
-  /** A subscriber has no name, so where minions share an address the master cannot tell them apart. */
-  #subscription(sighting: Sighting): Finding {
-    const { address } = sighting;
-    if (this.#parts.role.minionsMaySubscribeElsewhere) {
-      const detail = `it calls in here, last at ${timeOf(sighting.lastSeenAt)}; in a cluster the master cannot tell where it subscribes`;
+  #departure(id: string): Finding | undefined {
+    const { presence } = this.#parts;
+    const sighting = presence.get(id);
+    const request = sighting && { address: sighting.address, at: sighting.disconnectedAt ?? sighting.lastSeenAt };
+    const subscription = presence.lastUnsubscription(id);
+    const last = request && request.at > (subscription?.at ?? 0) ? request : subscription;
+    if (!last) return undefined;
+    const how = subscription?.reason === "closed" ? "" : this.#ending(id);
+    const detail = `disconnected at ${timeOf(last.at)}, from ${last.address}${how}`;
+    return { reason: "disconnected", detail, offline: this.#isOffline(last.address) };
+  }
+
+  #subscribed(id: string, subscribers: readonly Subscriber[]): Finding {
+    // Of two connections with one name, the older is most likely left over.
+    const { address, backlogBytes } = subscribers.at(-1) as Subscriber;
+    if (backlogBytes > 0) {
+      return { reason: "backed-up", detail: `backed up: it has not taken ${backlogBytes} bytes sent to ${address}` };
+    }
+    const sighting = this.#parts.presence.get(id);
+    const state = sighting?.connected ? "connected and subscribed" : `subscribed from ${address}`;
+    const heard = sighting
+      ? `last heard at ${timeOf(sighting.lastSeenAt)}`
+      : "with no request since the master started";
+    return { reason: "connected", detail: `${state}, ${heard}; if it is silent, the master cannot tell why` };
+  }
+
+  /** For a minion that calls in. */
+  #notSubscribed(id: string): Finding {
+    const { config, presence, role } = this.#parts;
+    const { address = "", lastSeenAt = 0 } = presence.get(id) ?? {};
+    if (role.minionsMaySubscribeElsewhere) {
+      const detail = `it calls in here, last at ${timeOf(lastSeenAt)}; in a cluster the master cannot tell where it subscribes`;
       return { reason: "connected", detail };
     }
-    const port = `port ${this.#parts.config.salt.publish_port}`;
-    const subscribers = this.#subscribersAt.get(address) ?? [];
-    const minions = this.#connectedAt.get(address) ?? 1;
-    if (subscribers.length === 0) {
-      const detail = `it calls in from ${address}, but nothing there is subscribed on ${port}; check firewalls on the way to that port`;
-      return { reason: "not-subscribed", detail, offline: this.#isOffline(sighting) };
-    }
-    const behind = subscribers.find(({ slow }) => slow) ?? subscribers.find(({ backlogBytes }) => backlogBytes > 0);
-    if (behind) {
-      const shared = `one of ${subscribers.length} subscribers at its address, which cannot be told apart,`;
-      const detail = `backed up: ${subscribers.length === 1 ? "it" : shared} has not taken ${behind.backlogBytes} bytes sent to ${address}`;
-      return { reason: "backed-up", detail };
-    }
-    if (subscribers.length < minions) {
-      const detail = `cannot tell: of ${minions} minions that call in from ${address}, only ${subscribers.length} subscribe on ${port}`;
+    const port = `port ${config.salt.publish_port}`;
+    if (this.#namelessAt.has(address)) {
+      const detail = `cannot tell: it calls in from ${address}, where a subscriber on ${port} gave no name`;
       return { reason: "unknown", detail };
     }
-    const detail = `connected and subscribed, last heard at ${timeOf(sighting.lastSeenAt)}; if it is silent, the master cannot tell why`;
-    return { reason: "connected", detail };
+    const detail = `it calls in from ${address}, but is not subscribed on ${port}${this.#ending(id)}; check firewalls on the way to that port`;
+    return { reason: "not-subscribed", detail, offline: this.#isOffline(address) };
   }
 
-  #isOffline({ address }: Sighting): boolean {
-    return this.#subscribersAt.size > 0 && !this.#subscribersAt.has(address);
+  #ending(id: string): string {
+    const last = this.#parts.presence.lastUnsubscription(id);
+    return last ? `; its subscription ${ENDINGS[last.reason]} at ${timeOf(last.at)}` : "";
+  }
+
+  #isOffline(address: string): boolean {
+    return this.#parts.publisher.subscriberCount > 0 && !this.#namelessAt.has(address);
   }
 }
 
@@ -194,7 +213,7 @@ function idsOf(parts: WhyParts, { tgt, tgtType, delimiter }: Record<string, unkn
 
 /** Gives the handler of the control command `why`. */
 export function answerWhy(parts: WhyParts): (args: Record<string, unknown>) => Promise<Diagnosis[]> {
-  const { bus, publisher } = parts;
+  const { bus } = parts;
   let lastUndelivered: UndeliveredJob | undefined;
   bus.on("event", ({ tag, data }) => {
     if (!tag.endsWith("/undelivered") || !/^salt\/job\/[^/]+\/undelivered$/.test(tag)) return;
@@ -204,8 +223,7 @@ export function answerWhy(parts: WhyParts): (args: Record<string, unknown>) => P
 
   return async (args) => {
     const ids = Array.isArray(args.ids) ? args.ids.map(String) : idsOf(parts, args);
-    const subscribers = ids.length > 0 ? await publisher.subscribers() : [];
     // A caller that asks by ids has followed its own job, and an older one would only mislead it.
-    return inTimeSlices(new Diagnoser(parts, args.ids ? undefined : lastUndelivered, subscribers).diagnose(ids));
+    return inTimeSlices(new Diagnoser(parts, args.ids ? undefined : lastUndelivered).diagnose(ids));
   };
 }

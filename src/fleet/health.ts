@@ -6,7 +6,7 @@ import type { Presence } from "./presence.js";
 
 interface Parts extends Runtime {
   keys: Pick<MinionKeys, "acceptedIds" | "pendingIds">;
-  presence: Pick<Presence, "connectedCount">;
+  presence: Pick<Presence, "presentIds">;
 }
 
 /** The fleet's size in `status`, the metrics and the checks. */
@@ -14,13 +14,13 @@ export function countMinions({ keys, presence, metrics, checks, addStatus, log }
   const counts = () => ({
     accepted: keys.acceptedIds.size,
     pending: keys.pendingIds.size,
-    connected: presence.connectedCount,
+    connected: presence.presentIds().length,
   });
   addStatus("minions", counts);
   metrics.sampleGauge("brine_minions_accepted", "Accepted keys.", () => keys.acceptedIds.size);
   metrics.sampleGauge("brine_minions_pending", "Keys that wait to be accepted.", () => keys.pendingIds.size);
-  const connected = "Minions with an authenticated connection to the request port.";
-  metrics.sampleGauge("brine_minions_connected", connected, () => presence.connectedCount);
+  const connected = "Minions that are subscribed, or have an authenticated connection to the request port.";
+  metrics.sampleGauge("brine_minions_connected", connected, () => presence.presentIds().length);
 
   const limit = descriptorLimit();
   const read = () => judgeLimitForFleet(keys.acceptedIds.size, limit);

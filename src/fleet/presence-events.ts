@@ -14,7 +14,7 @@ export function firePresenceEvents(parts: Parts): void {
   const { config, presence, bus, leadership } = parts;
   let before = new Set<string>();
   const run = (): void => {
-    const present = new Set(presence.connectedIds());
+    const present = new Set(presence.presentIds());
     const change = {
       new: [...present].filter((id) => !before.has(id)),
       lost: [...before].filter((id) => !present.has(id)),

@@ -1,5 +1,6 @@
 import { EventEmitter } from "node:events";
 import { LRUCache } from "lru-cache";
+import type { Departure, PublishPort } from "../transport/publish/port.js";
 
 /** Ids that are refused need not exist, so anyone could otherwise grow the record. */
 const MAX_REFUSALS = 20_000;
@@ -25,18 +26,47 @@ interface PeerLink {
   readonly closed: boolean;
 }
 
+/** How a minion's last subscription here ended. */
+export interface Unsubscription {
+  address: string;
+  reason: Departure["reason"];
+  at: number;
+}
+
+interface Parts {
+  publisher: Pick<PublishPort, "subscribers" | "subscribersNamed" | "on">;
+  keys: { readonly acceptedIds: ReadonlySet<string> };
+}
+
 /**
- * Which minions are connected, judged by authenticated connections to the request port, so that it works behind NAT.
- * A minion that has not been seen is unknown, not lost: after a restart an idle one reconnects and sends nothing.
+ * Which minions are there, by id and so also behind NAT. A minion is *connected* while it has an authenticated
+ * connection to the request port. It is *present* if it is connected or subscribed, since after a restart an idle one
+ * sends no request. Anyone can subscribe under an id, so presence is for reports, and decides nothing.
  */
 export class Presence extends EventEmitter<{ change: [] }> {
-  /** The minions that are connected to other members of a cluster. */
+  /** The minions that are connected, and those that are subscribed, to other members of a cluster. */
   elsewhere: ReadonlySet<string> = new Set();
+  subscribedElsewhere: { has(id: string): boolean; keys(): Iterable<string> } = new Set<string>();
+  readonly #parts: Parts;
+  readonly #unsubscriptions = new Map<string, Unsubscription>();
   readonly #sightings = new Map<string, Sighting>();
   readonly #linkCounts = new Map<string, number>();
   readonly #idOfLink = new Map<PeerLink, string>();
   readonly #idsByAddress = new Map<string, Set<string>>();
   readonly #refusals = new LRUCache<string, SignInRefusal>({ max: MAX_REFUSALS });
+
+  constructor(parts: Parts) {
+    super();
+    this.#parts = parts;
+    parts.publisher.on("departed", (departures) => {
+      for (const { subscriber, reason } of departures) {
+        const { id, address } = subscriber;
+        if (this.#isAccepted(id)) this.#unsubscriptions.set(id, { address, reason, at: Date.now() });
+      }
+      this.emit("change");
+    });
+    parts.publisher.on("subscribed", () => this.emit("change"));
+  }
 
   /** What this master itself has seen of a minion. */
   get(id: string): Readonly<Sighting> | undefined {
@@ -47,12 +77,44 @@ export class Presence extends EventEmitter<{ change: [] }> {
     return this.#linkCounts.has(id) || this.elsewhere.has(id);
   }
 
-  get connectedCount(): number {
-    return this.elsewhere.size === 0 ? this.#linkCounts.size : this.connectedIds().length;
+  isSubscribed(id: string): boolean {
+    return this.#parts.publisher.subscribersNamed(id).length > 0 || this.subscribedElsewhere.has(id);
   }
 
-  connectedIds(): string[] {
-    return [...new Set([...this.#linkCounts.keys(), ...this.elsewhere])];
+  get connectedCount(): number {
+    return this.elsewhere.size === 0 ? this.#linkCounts.size : this.#connectedIds().size;
+  }
+
+  presentIds(): string[] {
+    const ids = this.#connectedIds();
+    for (const { id } of this.#parts.publisher.subscribers) if (this.#isAccepted(id)) ids.add(id);
+    for (const id of this.subscribedElsewhere.keys()) if (this.#isAccepted(id)) ids.add(id);
+    return [...ids];
+  }
+
+  /** Where a minion is, or else where it last called in from. */
+  addressOf(id: string): string | undefined {
+    const sighting = this.#sightings.get(id);
+    const subscriber = sighting?.connected ? undefined : this.#parts.publisher.subscribersNamed(id).at(-1);
+    return (subscriber ?? sighting)?.address;
+  }
+
+  lastUnsubscription(id: string): Unsubscription | undefined {
+    return this.#unsubscriptions.get(id);
+  }
+
+  /** The addresses of subscribers that gave no name. Each may be any minion there. */
+  namelessAddresses(): Set<string> {
+    const nameless = [...this.#parts.publisher.subscribers].filter(({ id }) => id === undefined);
+    return new Set(nameless.map(({ address }) => address));
+  }
+
+  /** The minions that are connected here, and for which nothing subscribes. */
+  *unsubscribed(): Generator<[id: string, address: string]> {
+    const nameless = this.namelessAddresses();
+    for (const [id, { connected, address }] of this.#sightings) {
+      if (connected && !nameless.has(address) && !this.isSubscribed(id)) yield [id, address];
+    }
   }
 
   connectedHere(): string[] {
@@ -62,11 +124,6 @@ export class Presence extends EventEmitter<{ change: [] }> {
   /** The minions last seen at an address, connected or not. */
   idsAt(address: string): string[] {
     return [...(this.#idsByAddress.get(address) ?? [])];
-  }
-
-  /** The addresses from which a minion is connected now. */
-  addresses(): Set<string> {
-    return new Set([...this.#idOfLink.keys()].map((link) => link.address));
   }
 
   /** Why a minion was last turned away, until one of its requests succeeds. */
@@ -115,6 +172,15 @@ export class Presence extends EventEmitter<{ change: [] }> {
     if (this.#linkCounts.has(id)) for (const [link, its] of this.#idOfLink) if (its === id) this.noteClose(link);
     this.#forgetAddress(id);
     this.#sightings.delete(id);
+    this.#unsubscriptions.delete(id);
+  }
+
+  #connectedIds(): Set<string> {
+    return new Set([...this.#linkCounts.keys(), ...this.elsewhere]);
+  }
+
+  #isAccepted(id: string | undefined): id is string {
+    return id !== undefined && this.#parts.keys.acceptedIds.has(id);
   }
 
   #forgetAddress(id: string): void {

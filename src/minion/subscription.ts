@@ -1,6 +1,7 @@
-import { createHash } from "node:crypto";
-import { type Context, Subscriber } from "zeromq";
+import type { Context } from "zeromq";
 import { type Dict, isDict } from "../python-compat/value.js";
+import { NamedSubscriber } from "../transport/named-subscriber.js";
+import { BROADCAST_TOPIC, topicOf } from "../transport/publish/topics.js";
 import { unpack } from "../wire/codec.js";
 import type { Crypticle } from "../wire/crypticle.js";
 import { Fields } from "../wire/fields.js";
@@ -21,13 +22,18 @@ export class Subscription {
   connected = false;
   /** Resolves at the first handshake, or at once when the connection is not watched. */
   readonly established: Promise<void>;
-  readonly #socket: Subscriber;
+  readonly #socket: NamedSubscriber;
 
   constructor(endpoint: string, id: string, options: SubscriptionOptions) {
     const { context, ipv6, filtering, reconnectMs = 200, watchConnection = true } = options;
-    this.#socket = new Subscriber({ ...(context && { context }), ipv6, linger: 0, reconnectInterval: reconnectMs });
+    this.#socket = new NamedSubscriber(id, {
+      ...(context && { context }),
+      ipv6,
+      linger: 0,
+      reconnectInterval: reconnectMs,
+    });
     this.established = watchConnection ? this.#watch() : Promise.resolve();
-    this.#socket.subscribe(...(filtering ? ["broadcast", createHash("sha1").update(id).digest("hex")] : []));
+    this.#socket.subscribe(...(filtering ? [BROADCAST_TOPIC, topicOf(id)] : []));
     this.#socket.connect(endpoint);
   }
 

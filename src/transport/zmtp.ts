@@ -1,11 +1,12 @@
-// ZMTP 3.1 with the NULL mechanism (rfc.zeromq.org/spec/37), for the request port's ROUTER and the watchdog's SUB.
+// ZMTP 3.1 with the NULL mechanism (rfc.zeromq.org/spec/37), for the request port's ROUTER.
+// The publish port shares its framing.
 
 import type { Config } from "../config/config.js";
 
-const GREETING_BYTES = 64;
-const MORE = 0x01;
-const LONG = 0x02;
-const COMMAND = 0x04;
+export const GREETING_BYTES = 64;
+export const MORE = 0x01;
+export const LONG = 0x02;
+export const COMMAND = 0x04;
 /** A REQ peer puts one or two frames before the body, and each proxy on the way adds one. */
 const MAX_ROUTING_FRAMES = 8;
 const MAX_ROUTING_FRAME_BYTES = 255;
@@ -25,17 +26,19 @@ export function command(name: string, data: Buffer): Buffer {
   return Buffer.concat([Buffer.of(COMMAND, 1 + name.length + data.length, name.length), Buffer.from(name), data]);
 }
 
-const GREETING = Buffer.alloc(GREETING_BYTES);
-GREETING.write("\xff\0\0\0\0\0\0\0\x01\x7f\x03\x01NULL", "latin1");
+/** How every revision's greeting starts. */
+export const SIGNATURE = Buffer.from("ff00000000000000017f", "hex");
+const GREETING = Buffer.concat([SIGNATURE, Buffer.from("\x03\x01NULL")], GREETING_BYTES);
 export const PING = command("PING", Buffer.alloc(2));
-
-const PEER_TYPES = { ROUTER: ["REQ", "DEALER"], SUB: ["PUB", "XPUB"] };
-type SocketType = keyof typeof PEER_TYPES;
+const PEER_TYPES = ["REQ", "DEALER"];
 
 /** The greeting and READY. Nothing in either depends on the peer, and sending them together saves a round trip. */
-export function opening(type: SocketType): Buffer {
-  const property = Buffer.from(`\x0bSocket-Type\0\0\0${String.fromCharCode(type.length)}${type}`);
-  return Buffer.concat([GREETING, command("READY", property)]);
+export const OPENING = Buffer.concat([GREETING, command("READY", Buffer.from("\x0bSocket-Type\0\0\0\x06ROUTER"))]);
+
+export function frame(body: Buffer, flags = 0): Buffer {
+  const header = replyHeader([], body.length);
+  header.writeUInt8(header.readUInt8(0) | flags);
+  return Buffer.concat([header, body]);
 }
 
 /** 0 if heartbeats are off, which either of the two options can ask for. */
@@ -63,9 +66,6 @@ export interface ZmtpEvents {
   admit(route: Buffer[], bodyBytes: number, preview: Buffer): boolean;
   /** Returns `false` to stop `push` after this message. */
   message(route: Buffer[], body: Buffer): boolean;
-  /** More of a body that was not admitted has been thrown away. */
-  discarded?(isComplete: boolean): void;
-  command?(name: string): void;
 }
 
 type Step = "greeting" | "header" | "small-frame" | "preview" | "body" | "discard";
@@ -83,11 +83,9 @@ export class ZmtpReader {
   #commands = 0;
   #route: Buffer[] = [];
   readonly #events: ZmtpEvents;
-  readonly #peerTypes: string[];
 
-  constructor(events: ZmtpEvents, ownType: SocketType = "ROUTER") {
+  constructor(events: ZmtpEvents) {
     this.#events = events;
-    this.#peerTypes = PEER_TYPES[ownType];
   }
 
   get heldBytes(): number {
@@ -110,7 +108,6 @@ export class ZmtpReader {
     for (let at = 0; ; ) {
       if (this.#step === "body" || this.#step === "discard") {
         at += this.#fillBody(bytes, at);
-        if (this.#step === "discard") this.#events.discarded?.(this.#filled === this.#size);
         if (this.#filled < this.#size) return EMPTY;
         if (!this.#finishBody()) return bytes.subarray(at);
         continue;
@@ -199,24 +196,23 @@ export class ZmtpReader {
     const dataAt = 1 + (frame[0] ?? 0);
     const name = frame.toString("latin1", 1, dataAt);
     if (!this.handshaken) {
-      const type = name === "READY" ? socketType(frame.subarray(dataAt)) : undefined;
-      if (!this.#peerTypes.includes(type ?? ""))
-        throw new ZmtpError(`the peer is not a ${this.#peerTypes.join(" or ")} socket`);
+      const type = name === "READY" ? readyProperty(frame.subarray(dataAt), "socket-type") : undefined;
+      if (!PEER_TYPES.includes(type?.toString() ?? "")) throw new ZmtpError("the peer is not a REQ or DEALER socket");
       this.handshaken = true;
     } else if (name === "PING") {
       this.#events.send(command("PONG", frame.subarray(dataAt + 2, dataAt + 2 + MAX_PING_CONTEXT_BYTES)));
     }
-    this.#events.command?.(name);
   }
 }
 
-function socketType(properties: Buffer): string | undefined {
+/** A property of a READY command, by its name in lower case. */
+export function readyProperty(properties: Buffer, wanted: string): Buffer | undefined {
   for (let at = 0; at < properties.length; ) {
     const valueAt = at + 1 + properties.readUInt8(at) + 4;
     if (valueAt > properties.length) return undefined;
     const end = valueAt + properties.readUInt32BE(valueAt - 4);
     const name = properties.toString("latin1", at + 1, valueAt - 4);
-    if (name.toLowerCase() === "socket-type") return properties.toString("latin1", valueAt, end);
+    if (name.toLowerCase() === wanted) return properties.subarray(valueAt, end);
     at = end;
   }
   return undefined;

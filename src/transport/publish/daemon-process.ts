@@ -1,57 +1,68 @@
 import type { ChildProcess } from "node:child_process";
+import { randomUUID } from "node:crypto";
 import { EventEmitter } from "node:events";
 import { createInterface } from "node:readline";
 import { fileURLToPath } from "node:url";
 import type { Config } from "../../config/config.js";
 import { spawnChild } from "../../os/child-process.js";
 import { Condition } from "../../util/condition.js";
-import { hostAndPort } from "../../util/hosts.js";
+import { unlessThrown } from "../../util/errors.js";
+import { bareHost } from "../../util/hosts.js";
 import { heartbeatTimeoutMs } from "../zmtp.js";
-import { CLOSE_LINGER_MS, type DaemonCommand, type DaemonMessage, type DaemonOptions } from "./daemon-protocol.js";
+import {
+  CLOSE_LINGER_MS,
+  type CloseReason,
+  type DaemonMessage,
+  type DaemonOptions,
+  type Instruction,
+  WATCHDOG_NAME_VARIABLE,
+} from "./daemon-protocol.js";
 
 const PROGRAM = fileURLToPath(new URL("./publish-daemon.js", import.meta.url));
-/** A small heap and few threads. The binding warns each time that `noDrop` is switched. */
-const NODE_FLAGS = ["--expose-gc", "--no-warnings", "--max-semi-space-size=1", "--v8-pool-size=1"];
+/** A small heap and few threads. */
+const NODE_FLAGS = ["--expose-gc", "--max-semi-space-size=1", "--v8-pool-size=1"];
 const KEPT_STDERR_LENGTH = 2000;
 /** Only a process stuck inside the kernel outlives SIGKILL for this long. */
 const KILL_DEADLINE_MS = 5000;
+/** The time in which a closing daemon reports what each subscriber was written. */
+const LAST_REPORT_MS = 700;
 
-function daemonOptions(config: Config, forLargeFleet: boolean): DaemonOptions {
-  const { salt } = config;
+function daemonOptions(config: Config, firstConnection: number): DaemonOptions {
+  const { salt, brine } = config;
   return {
-    endpoint: `tcp://${hostAndPort(salt.interface, salt.publish_port)}`,
-    socket: {
-      ipv6: salt.ipv6 === true,
-      backlog: salt.zmq_backlog,
-      sendHighWaterMark: salt.pub_hwm,
-      heartbeatInterval: Math.max(0, salt.zmq_heartbeat_ivl),
-      // For each answer libzmq searches the timers of all connections: a third of a core with 10,000 idle minions.
-      heartbeatTimeout: forLargeFleet ? 0 : heartbeatTimeoutMs(config),
-      // libzmq sends no heartbeat to a peer whose buffers are full, so the kernel has to give up on that one.
-      tcpMaxRetransmitTimeout: heartbeatTimeoutMs(config),
-      tcpKeepalive: salt.tcp_keepalive ? 1 : 0,
-      tcpKeepaliveIdle: salt.tcp_keepalive_idle || -1,
-      tcpKeepaliveCount: salt.tcp_keepalive_cnt || -1,
-      tcpKeepaliveInterval: salt.tcp_keepalive_intvl || -1,
-    },
+    host: bareHost(salt.interface),
+    port: salt.publish_port,
+    acceptQueue: salt.zmq_backlog,
+    keepAlive: salt.tcp_keepalive,
+    keepAliveIdleMs: Math.max(0, salt.tcp_keepalive_idle) * 1000,
+    firstConnection,
+    handshakeMs: brine.limits.handshake_seconds * 1000,
+    timeoutMs: heartbeatTimeoutMs(config),
+    highWaterMark: salt.pub_hwm,
+    backlogBytes: brine.publish.backlog_bytes,
   };
 }
 
 /** The master's handle on one run of the publish daemon. */
 export class DaemonProcess extends EventEmitter<{ report: [DaemonMessage]; ended: [how: string] }> {
+  readonly watchdogName = randomUUID();
+  /** The number of the next command. */
+  nextSequence: number;
   readonly #child: ChildProcess;
   readonly #ended = new AbortController();
   readonly #waitForEnd = new Condition(this.#ended.signal);
   #stderr = "";
-  #lastHanded = 0;
   #lastTaken = 0;
   #outputEnded = false;
 
-  constructor(config: Config, { forLargeFleet }: { forLargeFleet: boolean }) {
+  /** Both numbers go on from where the previous daemon's ended. */
+  constructor(config: Config, first: { connection: number; sequence: number }) {
     super();
-    const options = JSON.stringify(daemonOptions(config, forLargeFleet));
+    this.nextSequence = first.sequence;
+    const options = JSON.stringify(daemonOptions(config, first.connection));
     this.#child = spawnChild(process.execPath, [...NODE_FLAGS, PROGRAM, options], {
       cwd: "/",
+      env: { ...process.env, [WATCHDOG_NAME_VARIABLE]: this.watchdogName },
       stdio: ["ignore", "pipe", "pipe", "ipc"],
       serialization: "advanced",
     });
@@ -80,15 +91,22 @@ export class DaemonProcess extends EventEmitter<{ report: [DaemonMessage]; ended
     return this.#stderr.trim();
   }
 
-  /** Gives the parcel's number. */
-  hand(messages: Buffer[][]): number {
-    this.#send({ type: "publish", parcel: ++this.#lastHanded, messages });
-    return this.#lastHanded;
+  /** The sequence of the last publication that it has begun to write. */
+  get lastTaken(): number {
+    return this.#lastTaken;
   }
 
-  /** The daemon announces a parcel before it touches it, so a dead one never sent a parcel that it did not announce. */
-  neverTook(parcel: number): boolean {
-    return this.#outputEnded && parcel > this.#lastTaken;
+  /** The daemon announces a publication before it touches it, so a dead one wrote none that it did not announce. */
+  get lastWritable(): number {
+    return this.#outputEnded ? this.#lastTaken : this.nextSequence - 1;
+  }
+
+  /** Gives the command's sequence. */
+  hand(instruction: Instruction): number {
+    const sequence = this.nextSequence++;
+    // A write fails only when the daemon is gone, which the "ended" event reports.
+    if (this.#child.connected) this.#child.send({ ...instruction, sequence }, () => {});
+    return sequence;
   }
 
   async kill(): Promise<void> {
@@ -97,22 +115,17 @@ export class DaemonProcess extends EventEmitter<{ report: [DaemonMessage]; ended
   }
 
   /** Lets subscribers take what is still queued for them, briefly. */
-  async close(): Promise<void> {
-    this.#send({ type: "close" });
-    await this.#waitForEnd.pause(CLOSE_LINGER_MS);
+  async close(reason: CloseReason): Promise<void> {
+    this.hand({ type: "close", reason });
+    await this.#waitForEnd.pause(CLOSE_LINGER_MS + LAST_REPORT_MS);
     await this.kill();
   }
 
-  #send(command: DaemonCommand): void {
-    // A write fails only when the daemon is gone, which the "ended" event reports.
-    if (this.#child.connected) this.#child.send(command, () => {});
-  }
-
   #readLine(line: string): void {
-    // NODE_OPTIONS can make Node itself, or an agent that it loads, print here.
-    if (!line.startsWith('{"type":"')) return;
-    const report: DaemonMessage = JSON.parse(line);
-    if (report.type === "taking") this.#lastTaken = report.parcel;
+    // NODE_OPTIONS can make Node itself, or an agent that it loads, print here. A kill can cut the last line short.
+    const report = line.startsWith('{"type":"') ? unlessThrown((): DaemonMessage => JSON.parse(line)) : undefined;
+    if (!report) return;
+    if (report.type === "taking") this.#lastTaken = report.sequence;
     this.emit("report", report);
   }
 }

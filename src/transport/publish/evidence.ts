@@ -8,13 +8,12 @@ const WORST_SHOWN = 5;
 /** What an operator would have looked up about a failed daemon, taken before it is killed. */
 export async function gatherEvidence(daemon: DaemonProcess, watchdog: Watchdog, port: number): Promise<object> {
   const inspected = inspect(daemon.pid);
-  const { lastDeliveryAt, rssBytes, subscribers } = watchdog;
+  const { lastDeliveryAt, rssBytes } = watchdog;
   const facts = {
     daemonPid: daemon.pid,
     processState: inspected?.state,
     descriptors: inspected?.descriptors,
     rssBytes,
-    subscribers,
     lastDeliveryAgoMs: lastDeliveryAt && Math.round(performance.now() - lastDeliveryAt),
     stderr: daemon.stderr || undefined,
   };

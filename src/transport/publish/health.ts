@@ -1,26 +1,34 @@
-import type { Runtime } from "../../observability/runtime.js";
+import { type Runtime, repeat } from "../../observability/runtime.js";
+import { CLOSE_REASONS } from "./daemon-protocol.js";
 import { FAULT_KINDS } from "./fault.js";
+import { UNDELIVERED_REASONS } from "./port.js";
 import type { Publisher } from "./publisher.js";
-import { UNDELIVERED_REASONS } from "./queue.js";
 import { SubscriberReports } from "./subscriber-reports.js";
 
-interface Parts extends Omit<Runtime, "refusals" | "onStop"> {
+/** A minion signs in before it subscribes, and waits up to 11 s before it subscribes again. */
+const ABSENCE = { holds: 2, mostMs: 23_000, reviews: 4, leastPauseMs: 250 };
+
+interface Parts extends Omit<Runtime, "refusals"> {
   publisher: Publisher;
-  presence: { idsAt(address: string): string[]; addresses(): Set<string> };
+  keys: { readonly acceptedIds: ReadonlySet<string> };
+  presence: { unsubscribed(): Iterable<[id: string, address: string]> };
   role: { readonly minionsMaySubscribeElsewhere: boolean };
 }
 
 /** The publish port in the health checks, the metrics and `brine-master status`. */
 export function reportPublishHealth(parts: Parts): void {
-  const { config, log, publisher, presence, role, addStatus } = parts;
+  const { config, log, publisher, keys, presence, role, addStatus } = parts;
 
+  const graceMs = Math.min(ABSENCE.mostMs, config.brine.publish.hold_seconds * 1000 * ABSENCE.holds);
   const reports = new SubscriberReports({
     roster: publisher.roster,
     log,
-    holdMs: config.brine.publish.hold_seconds * 1000,
-    idsAt: (address) => presence.idsAt(address),
-    expectedAddresses: () => (role.minionsMaySubscribeElsewhere || publisher.holding ? [] : presence.addresses()),
+    graceMs,
+    isAccepted: (id) => keys.acceptedIds.has(id),
+    unsubscribed: () => (role.minionsMaySubscribeElsewhere || publisher.holding ? [] : presence.unsubscribed()),
   });
+  const pauseMs = Math.max(ABSENCE.leastPauseMs, graceMs / ABSENCE.reviews);
+  repeat(parts, { what: "review the subscribers", pauseMs, run: () => reports.review() });
   addChecks(parts, reports);
   addMetrics(parts, reports);
 
@@ -38,8 +46,7 @@ export function reportPublishHealth(parts: Parts): void {
     restarts,
     lastFault,
     dropped: publisher.roster.droppedTotal,
-    slow: reports.named(reports.slow),
-    notReceiving: reports.named(reports.unsubscribed),
+    ...reports.named,
   }));
 }
 
@@ -48,10 +55,9 @@ function addChecks({ checks, config, publisher }: Parts, reports: SubscriberRepo
     name: "publish_port",
     affects: "readiness",
     read() {
-      const { unreadyReason, holdReason } = publisher;
-      // Ready while holding, or a load balancer would keep away the very minions that are awaited.
-      const state = holdReason ? `holding jobs: ${holdReason}` : `${publisher.subscriberCount} subscribers`;
-      return { ok: unreadyReason === undefined, detail: unreadyReason ?? `accepts and delivers; ${state}` };
+      const { unreadyReason, subscriberCount } = publisher;
+      const detail = unreadyReason ?? `accepts and delivers; ${subscriberCount} subscribers`;
+      return { ok: unreadyReason === undefined, detail };
     },
   });
   checks.add({
@@ -70,8 +76,8 @@ function addChecks({ checks, config, publisher }: Parts, reports: SubscriberRepo
     name: "subscribers",
     affects: "nothing",
     read() {
-      const [slow, absent] = [reports.slow.length, reports.unsubscribed.length];
-      return { ok: slow + absent === 0, detail: `${slow} slow; ${absent} addresses with minions but no subscriber` };
+      const [slow, absent] = [publisher.roster.slow.length, reports.unsubscribed.length];
+      return { ok: slow + absent === 0, detail: `${slow} slow; ${absent} minions that call in but are not subscribed` };
     },
   });
 }
@@ -79,24 +85,31 @@ function addChecks({ checks, config, publisher }: Parts, reports: SubscriberRepo
 function addMetrics({ metrics, publisher }: Parts, reports: SubscriberReports): void {
   const gauge = metrics.sampleGauge.bind(metrics);
   gauge("brine_subscribers", "Subscribers on the publish port.", () => publisher.subscriberCount);
-  gauge("brine_subscribers_slow", "Subscribers that are not keeping up.", () => reports.slow.length);
-  gauge("brine_subscribers_missing", "Addresses with minions but no subscriber.", () => reports.unsubscribed.length);
-  gauge("brine_publish_holding", "1 while jobs wait for a daemon or its subscribers.", () => Number(publisher.holding));
+  gauge("brine_subscribers_slow", "Subscribers that are not keeping up.", () => publisher.roster.slow.length);
+  gauge("brine_subscribers_missing", "Minions that call in but are not subscribed.", () => reports.unsubscribed.length);
+  gauge("brine_publish_holding", "1 while jobs wait for a working daemon.", () => Number(publisher.holding));
   gauge("brine_publish_queue_length", "Publications that wait to be sent.", () => publisher.queueLength);
   const daemonBytes = () => publisher.daemon?.rssBytes ?? 0;
   gauge("brine_publish_daemon_memory_bytes", "Resident memory of the publish daemon.", daemonBytes);
   metrics.sampleCounter(
     "brine_publish_drops_total",
-    "Publications lost to slow subscribers, once for each; an estimate.",
+    "Publications that still waited for a subscriber when it was closed, once for each.",
     () => publisher.roster.droppedTotal,
   );
+  const strays = "Peers of the publish port that were turned away before they subscribed.";
+  metrics.sampleCounter("brine_publish_strays_total", strays, () => publisher.roster.straysTotal);
 
+  const closes = metrics.counter("brine_subscriber_closes_total", "Subscribers that were closed, and why.", ["reason"]);
   const restarts = metrics.counter("brine_watchdog_restarts_total", "Publish daemons replaced.", ["reason"]);
   const outcomes = metrics.counter("brine_publications_total", "Publications, sent or why not.", ["outcome"]);
   const latency = metrics.histogram("brine_publish_seconds", "From accepting a publication to seeing it leave.");
   // A series that first appears at 1 shows no increase, and would raise no alert.
+  for (const reason of CLOSE_REASONS) closes.labels(reason).inc(0);
   for (const kind of FAULT_KINDS) restarts.labels(kind).inc(0);
   for (const outcome of ["sent", ...UNDELIVERED_REASONS]) outcomes.labels(outcome).inc(0);
+  publisher.on("departed", (departures) => {
+    for (const { reason } of departures) closes.labels(reason).inc();
+  });
   publisher.on("fault", ({ kind }) => restarts.labels(kind).inc());
   publisher.on("delivery", (delivery, waitedMs) => {
     outcomes.labels(delivery.sent ? "sent" : delivery.reason).inc();

@@ -1,38 +1,34 @@
-import { inspect } from "../../os/proc.js";
 import { Fault } from "./fault.js";
 
-/** libzmq's buffers and queue blocks for one connection, which the allocator keeps after it has closed. */
-const BYTES_PER_CONNECTION = 64 * 1024;
+/** Several times what a connection takes. The allocator keeps it after the connection has closed. */
+const BYTES_PER_CONNECTION = 32 * 1024;
 /** A large publication is in memory several times over for a moment. */
 const BREACH_MS = 1500;
 const MIB = 1024 * 1024;
+/** For the heap's growth, and for publications on their way through. */
+const WORKING_BYTES = 48 * MIB;
 
-/** libzmq bounds each subscriber's queue in messages. This bounds the whole daemon in bytes. */
+/** The daemon keeps its backlogs within `backlog_bytes` by itself. This finds a leak. */
 export class MemoryCeiling {
-  readonly #pid: number | undefined;
   readonly #backlogBytes: number;
   #startBytes = 0;
   #peakConnections = 0;
   #breachedAt: number | undefined;
 
-  constructor(pid: number | undefined, backlogBytes: number) {
-    this.#pid = pid;
+  constructor(backlogBytes: number) {
     this.#backlogBytes = backlogBytes;
   }
 
   get bytes(): number {
-    return this.#startBytes + this.#peakConnections * BYTES_PER_CONNECTION + this.#backlogBytes;
+    return this.#startBytes + WORKING_BYTES + this.#peakConnections * BYTES_PER_CONNECTION + this.#backlogBytes;
   }
 
   startAt(rssBytes: number): void {
     this.#startBytes = rssBytes;
   }
 
-  check(rssBytes: number, subscriptions: number): Fault | undefined {
-    if (subscriptions > this.#peakConnections || rssBytes > this.bytes) {
-      // By descriptors where possible: a peer can subscribe many times, and one that has not yet takes memory too.
-      this.#peakConnections = Math.max(this.#peakConnections, inspect(this.#pid)?.descriptors ?? subscriptions);
-    }
+  check(rssBytes: number, connections: number): Fault | undefined {
+    this.#peakConnections = Math.max(this.#peakConnections, connections);
     if (rssBytes <= this.bytes) {
       this.#breachedAt = undefined;
       return undefined;

@@ -1,7 +1,6 @@
+import { connect, type Socket } from "node:net";
 import { errorCode } from "../../util/errors.js";
-import { localAddressFor, unmapped } from "../../util/hosts.js";
 import type { Deadline, StallTimer } from "./stall-timer.js";
-import { WatchdogLink } from "./watchdog-link.js";
 
 /** While the accept queue is full the kernel retries ever more slowly, so new attempts join the old ones. */
 const MAX_ATTEMPTS = 8;
@@ -10,28 +9,20 @@ const OWN_FAILURES = new Set(["EMFILE", "ENFILE", "EADDRNOTAVAIL", "ENOBUFS", "E
 
 const ACCEPTING: Deadline = { kind: "not-accepting", failure: "accepted no connection" };
 
-/** Proves with fresh connections that the publish port still accepts. */
+/** Proves with fresh connections that the publish port still greets. libzmq would hide why a connection failed. */
 export class Prober {
   /** The error that last kept the master itself from connecting, until it can again. */
   localError: string | undefined;
-  readonly #host: string;
-  readonly #port: number;
+  readonly #target: { host: string; port: number };
   readonly #stallTimer: StallTimer;
-  readonly #onAccepted: (link: WatchdogLink) => void;
-  readonly #attempts = new Set<WatchdogLink>();
+  readonly #onAccepted: () => void;
+  readonly #attempts = new Set<Socket>();
   #isWaiting = false;
 
-  /** `endpoint` is as libzmq bound it, such as `tcp://[::]:4505`. `onAccepted` takes the link over. */
-  constructor(endpoint: string, stallTimer: StallTimer, onAccepted: (link: WatchdogLink) => void) {
-    const [, host = "", port] = /^tcp:\/\/\[?(.*?)\]?:(\d+)$/.exec(endpoint) ?? [];
-    this.#host = localAddressFor(unmapped(host));
-    this.#port = Number(port);
+  constructor(target: { host: string; port: number }, stallTimer: StallTimer, onAccepted: () => void) {
+    this.#target = target;
     this.#stallTimer = stallTimer;
     this.#onAccepted = onAccepted;
-  }
-
-  get localPorts(): (number | undefined)[] {
-    return [...this.#attempts].map((link) => link.localPort);
   }
 
   probe(): void {
@@ -40,19 +31,18 @@ export class Prober {
     const [oldest] = this.#attempts;
     if (oldest && this.#attempts.size >= MAX_ATTEMPTS) this.#abandon(oldest);
 
-    const link = new WatchdogLink(this.#host, this.#port);
-    this.#attempts.add(link);
-    link.on("closed", (error) => {
-      this.#attempts.delete(link);
+    const socket = connect(this.#target);
+    this.#attempts.add(socket);
+    socket.on("close", () => this.#attempts.delete(socket));
+    socket.on("error", (error) => {
       if (!OWN_FAILURES.has(errorCode(error) ?? "")) return;
       this.localError = errorCode(error);
       this.extendDeadline();
     });
-    link.on("ready", () => {
-      this.#attempts.delete(link);
+    socket.once("data", () => {
       this.stop();
       this.localError = undefined;
-      this.#onAccepted(link.removeAllListeners());
+      this.#onAccepted();
     });
   }
 
@@ -64,11 +54,13 @@ export class Prober {
   stop(): void {
     this.#isWaiting = false;
     this.#stallTimer.settle(ACCEPTING);
-    for (const link of this.#attempts) this.#abandon(link);
+    for (const socket of this.#attempts) this.#abandon(socket);
   }
 
-  #abandon(link: WatchdogLink): void {
-    this.#attempts.delete(link);
-    link.close();
+  /** With a reset, so that a probe each second leaves nothing in TIME_WAIT. */
+  #abandon(socket: Socket): void {
+    this.#attempts.delete(socket);
+    if (socket.readyState === "open") socket.resetAndDestroy();
+    else socket.destroy();
   }
 }

@@ -2,15 +2,14 @@ import { EventEmitter } from "node:events";
 import type { Config } from "../../config/config.js";
 import { type Logger, throttled } from "../../observability/log.js";
 import { BrineError } from "../../util/errors.js";
-import { heartbeatTimeoutMs } from "../zmtp.js";
 import { DaemonProcess } from "./daemon-process.js";
+import type { CloseReason } from "./daemon-protocol.js";
 import { gatherEvidence } from "./evidence.js";
 import { Fault } from "./fault.js";
-import type { PublishPort } from "./port.js";
-import { type Delivery, type Publication, PublicationQueue } from "./queue.js";
+import { Outbox } from "./outbox.js";
+import type { Admission, Delivery, Departure, Publication, PublishPort, Subscriber } from "./port.js";
 import { releaseBatch, type WatchedDaemon } from "./release.js";
-import { Roster, type Subscriber } from "./roster.js";
-import { Settling } from "./settling.js";
+import { Roster } from "./roster.js";
 import { Watchdog } from "./watchdog.js";
 
 /** The first faults of a minute are followed by a restart at once; after that the pause doubles. */
@@ -21,61 +20,47 @@ const STOPPING = { sent: false, reason: "stopping", detail: "the master stopped 
 interface PublisherOptions {
   config: Config;
   log: Logger;
-  /** How many subscribers there were before this start. Publications are held until as many are back. */
-  expectedSubscribers: number;
-  /** How many minions may subscribe. Not the count of subscribers, which anyone can raise. */
-  fleetSize(): number;
+}
+
+interface PublisherEvents {
+  fault: [Fault];
+  delivery: [Delivery, waitedMs: number];
+  subscribed: [readonly Subscriber[]];
+  departed: [readonly Departure[]];
 }
 
 /** The publish port: an ordered queue in front of a daemon that is watched, and replaced when it fails. */
-export class Publisher
-  extends EventEmitter<{ fault: [Fault]; delivery: [Delivery, waitedMs: number] }>
-  implements PublishPort
-{
-  readonly roster: Roster;
-  /** Publications wait for a working daemon, or for its subscribers to return. */
+export class Publisher extends EventEmitter<PublisherEvents> implements PublishPort {
+  readonly roster = new Roster();
+  /** Publications wait for a working daemon. */
   holding = true;
   readonly #options: PublisherOptions;
-  readonly #queue: PublicationQueue;
+  readonly #outbox: Outbox;
   readonly #logUndelivered;
   #run: WatchedDaemon | undefined;
-  #expected: number;
-  #settling = new Settling();
+  #admitsAtOnce = true;
   #releasing: Promise<void> | undefined;
   #stopping: Promise<void> | undefined;
   #failingSince: number | undefined;
-  #launchedForLargeFleet = false;
   #recentFaults: number[] = [];
-  /** Ends the hold, or the back-off. */
-  #timer: NodeJS.Timeout | undefined;
+  #backOff: NodeJS.Timeout | undefined;
 
   constructor(options: PublisherOptions) {
     super();
-    const { salt, brine } = options.config;
+    const { queue_length, backlog_bytes, expire_seconds } = options.config.brine.publish;
     this.#options = options;
-    this.#expected = options.expectedSubscribers;
     this.#logUndelivered = throttled(options.log, "error");
-    this.#queue = new PublicationQueue({
-      maxLength: brine.publish.queue_length,
-      maxBytes: brine.publish.backlog_bytes,
-      maxWaitMs: brine.publish.expire_seconds * 1000,
-      whyWaiting: () =>
-        this.unreadyReason ??
-        this.holdReason ??
-        this.#queue.pauseReason ??
-        "publications came faster than they could be sent",
+    const whyWaiting = (): string =>
+      this.unreadyReason ?? this.#outbox.queue.pauseReason ?? "publications came faster than they could be sent";
+    this.#outbox = new Outbox({
+      limits: { maxLength: queue_length, maxBytes: backlog_bytes, maxWaitMs: expire_seconds * 1000, whyWaiting },
+      enqueue: (queue, publication) => void this.#follow(publication, queue.add(publication)),
     });
-    this.roster = new Roster({
-      port: salt.publish_port,
-      highWaterMark: salt.pub_hwm,
-      ownPorts: () => this.#run?.watchdog.ownPorts ?? [],
-      countedByDaemon: () => this.#counted,
-      fleetSize: options.fleetSize,
+    this.roster.on("departed", (departures) => this.emit("departed", departures));
+    this.roster.on("subscribed", (subscribers) => {
+      if (this.#admitsAtOnce) this.admit({ subscribers });
+      this.emit("subscribed", subscribers);
     });
-  }
-
-  get holdReason(): string | undefined {
-    return this.holding ? `${this.#counted} of ${this.#expected} subscribers are back` : undefined;
   }
 
   get unreadyReason(): string | undefined {
@@ -88,15 +73,15 @@ export class Publisher
   }
 
   get subscriberCount(): number {
-    return Math.max(0, this.#counted - this.roster.phantoms);
+    return this.roster.size;
   }
 
-  get expectedSubscribers(): number {
-    return Math.max(this.subscriberCount, this.holding ? this.#expected : 0);
+  get subscribers(): Iterable<Subscriber> {
+    return this.roster.all;
   }
 
   get queueLength(): number {
-    return this.#queue.length;
+    return this.#outbox.queue.length;
   }
 
   get daemon(): { pid: number | undefined; rssBytes: number; ceilingBytes: number } | undefined {
@@ -105,9 +90,8 @@ export class Publisher
     return { pid: daemon.pid, rssBytes: watchdog.rssBytes, ceilingBytes: watchdog.ceiling.bytes };
   }
 
-  async subscribers(): Promise<readonly Subscriber[]> {
-    await this.roster.survey();
-    return this.roster.subscribers;
+  subscribersNamed(id: string): readonly Subscriber[] {
+    return this.roster.named(id);
   }
 
   /** Resolves when the port is bound. Rejects with the bind's own error, and may then be called again. */
@@ -123,20 +107,19 @@ export class Publisher
     }
   }
 
-  async submit(publication: Publication): Promise<Delivery> {
-    const submittedAt = performance.now();
-    const outcome = this.#stopping ? STOPPING : this.#queue.add(publication);
+  submit(publication: Publication): Promise<Delivery> {
+    const delivery = this.#follow(publication, this.#stopping ? STOPPING : this.#outbox.queue.add(publication));
     this.#release();
-    const delivery = await outcome;
-    if (!delivery.sent) {
-      const { reason, detail } = delivery;
-      const facts = { publication: publication.label, reason, detail };
-      // The queue bounds how many it accepts, so each of those gets a line. Nothing bounds the refusals.
-      if (reason === "queue-full") this.#logUndelivered(reason, facts, "a publication was not delivered");
-      else this.#options.log.error(facts, "a publication was not delivered");
-    }
-    this.emit("delivery", delivery, performance.now() - submittedAt);
     return delivery;
+  }
+
+  requireAdmission(): void {
+    this.#admitsAtOnce = false;
+  }
+
+  admit(admission: Admission): void {
+    this.#outbox.add(admission);
+    this.#release();
   }
 
   /** Sends what can be sent at once, reports the rest, and frees the port. */
@@ -146,100 +129,82 @@ export class Publisher
   }
 
   pauseFor(reason: string | undefined): void {
-    this.#queue.pauseReason = reason;
+    this.#outbox.queue.pauseReason = reason;
     // Not at once, since sealing a publication can lead here.
     queueMicrotask(() => this.#release());
   }
 
-  dropSubscribers(): Promise<void> {
-    return this.#renew({ awaitSubscribers: false });
-  }
-
-  expectNoMore(): void {
-    this.#expected = 0;
-    if (this.#run && !this.#run.watchdog.fault) this.#reviewHold(this.#run.watchdog);
-  }
-
-  async #stop(): Promise<void> {
-    this.roster.stop();
-    await this.#retire();
-    this.#queue.refuseAll(STOPPING);
-  }
-
-  async #renew({ awaitSubscribers }: { awaitSubscribers: boolean }): Promise<void> {
+  async dropSubscribers(): Promise<void> {
     const run = await this.#retire();
     if (this.#stopping || this.#run !== run) return;
-    if (!awaitSubscribers) this.#expected = 0;
     // A failure to bind is logged and retried like any other fault.
     await this.#launch({ replaceIfUnbound: true })
       .watchdog.bound()
       .catch(() => {});
   }
 
-  /** A large fleet stays so, or one near the bound would have to reconnect again and again. */
-  get #isFleetLarge(): boolean {
-    return this.#launchedForLargeFleet || this.#options.fleetSize() >= this.#options.config.brine.publish.large_fleet;
+  async #follow(publication: Publication, outcome: Delivery | Promise<Delivery>): Promise<Delivery> {
+    const submittedAt = performance.now();
+    const delivery = await outcome;
+    if (!delivery.sent) {
+      const { reason, detail } = delivery;
+      if (reason === "withdrawn") return delivery;
+      const facts = { publication: publication.label, reason, detail };
+      // The queue bounds how many it accepts, so each of those gets a line. Nothing bounds the refusals.
+      if (reason === "queue-full") this.#logUndelivered(reason, facts, "a publication was not delivered");
+      else this.#options.log.error(facts, "a publication was not delivered");
+    }
+    this.emit("delivery", delivery, performance.now() - submittedAt);
+    return delivery;
   }
 
-  /** A large fleet needs another heartbeat timeout, and libzmq fixes its options at the bind. */
-  #renewForLargeFleet(): void {
-    const { config, log, fleetSize } = this.#options;
-    if (this.#stopping || this.#launchedForLargeFleet || !this.#isFleetLarge || !heartbeatTimeoutMs(config)) return;
-    this.#launchedForLargeFleet = true;
-    log.warn(
-      { minions: fleetSize(), subscribers: this.subscriberCount },
-      "the fleet has reached brine.publish.large_fleet, so the publish daemon is started again; jobs wait for the minions",
-    );
-    void this.#renew({ awaitSubscribers: true });
+  async #stop(): Promise<void> {
+    await this.#retire();
+    await this.#releasing;
+    this.#outbox.queue.refuseAll(STOPPING);
   }
 
   /** Ends the current daemon without counting a fault. */
   async #retire(): Promise<WatchedDaemon | undefined> {
-    const lastBatch = setTimeout(() => this.#hold(), FLUSH_MS);
+    const lastBatch = setTimeout(() => {
+      this.holding = true;
+    }, FLUSH_MS);
     const giveUp = setTimeout(() => this.#run?.watchdog.stop(), 2 * FLUSH_MS);
     await this.#releasing;
     clearTimeout(lastBatch);
     clearTimeout(giveUp);
     const run = this.#run;
-    clearTimeout(this.#timer);
+    clearTimeout(this.#backOff);
     run?.watchdog.stop();
     await run?.over;
-    if (this.#run === run) clearTimeout(this.#timer);
+    if (this.#run === run) clearTimeout(this.#backOff);
     return run;
   }
 
-  get #counted(): number {
-    return !this.#run || this.#run.watchdog.fault ? 0 : this.#run.watchdog.subscribers;
-  }
-
   #launch({ replaceIfUnbound }: { replaceIfUnbound: boolean }): WatchedDaemon {
-    this.#launchedForLargeFleet = this.#isFleetLarge;
-    const daemon = new DaemonProcess(this.#options.config, { forLargeFleet: this.#launchedForLargeFleet });
+    const first = { connection: this.roster.nextConnection, sequence: this.#run?.daemon.nextSequence ?? 1 };
+    const daemon = new DaemonProcess(this.#options.config, first);
     const watchdog = new Watchdog(daemon, this.#options.config);
-    watchdog.on("queued", (parcel) => this.roster.noteQueued(parcel));
-    watchdog.on("change", () => {
-      this.roster.surveySoon();
-      this.#reviewHold(watchdog);
-    });
-    daemon.on("report", () => watchdog.proven && !watchdog.fault && this.#renewForLargeFleet());
+    daemon.on("report", (report) => this.roster.hear(report));
+    watchdog.on("proven", () => this.#recover(watchdog));
     const over = new Promise<void>((resolve) => {
       watchdog.once("end", (fault) => {
         const wanted = fault && !this.#stopping && (replaceIfUnbound || watchdog.boundAt !== undefined);
-        clearTimeout(this.#timer);
-        this.#hold();
-        resolve(wanted ? this.#replace(daemon, watchdog, fault) : fault ? daemon.kill() : daemon.close());
+        this.holding = true;
+        resolve(wanted ? this.#replace(daemon, watchdog, fault) : this.#end(daemon, fault));
       });
     });
-    this.roster.phantoms = 0;
     this.#run = { daemon, watchdog, over };
     return this.#run;
   }
 
-  #hold(): void {
-    const leaving = Math.max(0, (this.#run?.watchdog.subscribers ?? 0) - this.roster.phantoms);
-    this.#expected = Math.max(leaving, this.holding ? this.#expected : 0);
-    this.holding = true;
-    this.#settling = new Settling();
+  async #end(daemon: DaemonProcess, fault: Fault | undefined): Promise<void> {
+    const reason: CloseReason = fault ? "daemon-ended" : "dropped";
+    // A daemon that only uses too much memory can still pass on what it holds to the subscribers that read.
+    await (!fault || fault.kind === "memory" ? daemon.close(reason) : daemon.kill());
+    daemon.removeAllListeners("report");
+    this.#outbox.withdrawMissed();
+    this.roster.closeAll(reason, daemon.lastWritable);
   }
 
   async #replace(daemon: DaemonProcess, watchdog: Watchdog, fault: Fault): Promise<void> {
@@ -253,30 +218,18 @@ export class Publisher
 
     const evidence = await gatherEvidence(daemon, watchdog, config.salt.publish_port);
     log.error(
-      { fault: fault.kind, ...evidence, waiting: this.#queue.length, pauseMs },
+      { fault: fault.kind, ...evidence, subscribers: this.subscriberCount, waiting: this.queueLength, pauseMs },
       `replacing the publish daemon, which ${fault.message}`,
     );
-    // A daemon that only uses too much memory can still pass on what it holds to the subscribers that read.
-    await (fault.kind === "memory" ? daemon.close() : daemon.kill());
-    if (!this.#stopping) this.#timer = setTimeout(() => this.#launch({ replaceIfUnbound: true }), pauseMs);
+    await this.#end(daemon, fault);
+    if (!this.#stopping) this.#backOff = setTimeout(() => this.#launch({ replaceIfUnbound: true }), pauseMs);
   }
 
-  #reviewHold(watchdog: Watchdog): void {
-    if (!this.holding || !watchdog.proven || this.#stopping) return;
-    const { config, log } = this.#options;
-    const endsAt = (watchdog.boundAt ?? 0) + config.brine.publish.hold_seconds * 1000;
-    const leftMs = Math.min(endsAt - performance.now(), this.#settling.leftMs(watchdog.subscribers, this.#expected));
-    const missing = this.#expected - watchdog.subscribers;
-    clearTimeout(this.#timer);
-    if (leftMs > 0) {
-      this.#timer = setTimeout(() => this.#reviewHold(watchdog), Math.ceil(leftMs));
-      return;
-    }
-    const facts = { subscribers: watchdog.subscribers, expected: this.#expected, released: this.#queue.length };
+  #recover(watchdog: Watchdog): void {
+    if (!watchdog.proven || this.#stopping) return;
     if (this.#failingSince !== undefined) {
-      log.warn({ ...facts, outageMs: Math.round(this.failingForMs) }, "the publish port has recovered");
-    } else if (missing > 0) {
-      log[facts.released > 0 ? "warn" : "info"](facts, "publishing without the subscribers that have not come back");
+      const facts = { released: this.queueLength, outageMs: Math.round(this.failingForMs) };
+      this.#options.log.warn(facts, "the publish port has recovered");
     }
     this.holding = false;
     this.#failingSince = undefined;
@@ -284,13 +237,13 @@ export class Publisher
   }
 
   #release(): void {
-    if (this.#releasing || this.holding || this.#queue.pauseReason || this.#queue.length === 0) return;
-    this.#releasing = this.#releaseAll();
+    if (!this.#releasing && !this.holding && this.#outbox.hasWork) this.#releasing = this.#releaseAll();
   }
 
   async #releaseAll(): Promise<void> {
-    do await releaseBatch(this.#queue, this.#run as WatchedDaemon, this.#options.config);
-    while (!this.holding && !this.#queue.pauseReason && this.#queue.length > 0);
+    const parts = { config: this.#options.config, outbox: this.#outbox, roster: this.roster };
+    do await releaseBatch({ ...parts, ...(this.#run as WatchedDaemon) });
+    while (!this.holding && this.#outbox.hasWork);
     this.#releasing = undefined;
   }
 }

@@ -1,22 +1,6 @@
-export const UNDELIVERED_REASONS = ["expired", "uncertain", "queue-full", "stopping", "failed"] as const;
-type Undelivered = { sent: false; reason: (typeof UNDELIVERED_REASONS)[number]; detail: string };
+import type { Delivery, Publication, Undelivered } from "./port.js";
 
-/** Only an "uncertain" publication may have reached a minion without being `sent`. */
-export type Delivery = { sent: true } | Undelivered;
-
-export interface Publication {
-  /** Names it in the log: a job id, for example. */
-  label: string;
-  /** Roughly how much memory it takes while it waits. */
-  sizeBytes?: number;
-  /** Under `zmq_filtering`, the only minions that need it. */
-  onlyFor?: readonly string[] | undefined;
-  /**
-   * Numbers, encrypts and signs it. Called at release, in order.
-   * Called again only if the first result provably never left, so that it goes out under the key of that time.
-   */
-  seal(): Promise<Buffer>;
-}
+export type { Delivery, Publication };
 
 export interface Waiting<P = Publication> {
   publication: P;

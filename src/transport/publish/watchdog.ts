@@ -3,29 +3,31 @@ import pLimit from "p-limit";
 import type { Config } from "../../config/config.js";
 import { connectionLimit, descriptorLimit } from "../../os/descriptors.js";
 import { Condition } from "../../util/condition.js";
+import { errorCode } from "../../util/errors.js";
+import { hostAndPort, localAddressFor, unmapped } from "../../util/hosts.js";
+import { frame } from "../zmtp.js";
 import type { DaemonProcess } from "./daemon-process.js";
-import { type DaemonMessage, VITALS_INTERVAL_MS } from "./daemon-protocol.js";
+import { type DaemonMessage, type PublishCommand, VITALS_INTERVAL_MS } from "./daemon-protocol.js";
 import { Fault } from "./fault.js";
-import { LoopbackSubscriber } from "./loopback-subscriber.js";
+import { beacon, LoopbackSubscriber } from "./loopback-subscriber.js";
 import { MemoryCeiling } from "./memory-ceiling.js";
 import { Prober } from "./prober.js";
 import { type Deadline, StallTimer } from "./stall-timer.js";
-import type { WatchdogLink } from "./watchdog-link.js";
 
 const PROBE_INTERVAL_MS = 1000;
 const SILENT_AFTER_MS = 1.5 * VITALS_INTERVAL_MS;
+/** libzmq shows no progress within a message, so each second's worth of this adds a second to the deadline. */
+const SLOWEST_BYTES_PER_SECOND = 8 * 1024 * 1024;
 
 const BINDING: Deadline = { kind: "not-started", failure: "not bound its port", graceMs: 12_000 };
 const REPORTING: Deadline = { kind: "frozen", failure: "said nothing", graceMs: VITALS_INTERVAL_MS };
-const ANSWERING: Deadline = { kind: "frozen", failure: "not answered on its port" };
 const DELIVERING: Deadline = { kind: "not-delivering", failure: "delivered nothing of what it was given" };
 
-/** Gives messages to the daemon, and returns the parcel's number. */
-type Hand = (messages: Buffer[][]) => number;
+/** Gives a publication to the daemon, and returns its sequence. */
+type Hand = (command: PublishCommand) => number;
 
 interface WatchdogEvents {
-  change: [];
-  queued: [parcel: { isBeacon: boolean; overflowed: boolean }];
+  proven: [];
   /** Without a fault when the watchdog was told to stop. */
   end: [fault?: Fault];
 }
@@ -35,64 +37,47 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
   readonly ceiling: MemoryCeiling;
   rssBytes = 0;
   boundAt: number | undefined;
+  lastDeliveryAt: number | undefined;
   fault: Fault | undefined;
 
   readonly #daemon: DaemonProcess;
   readonly #config: Config;
   readonly #stallTimer: StallTimer;
-  readonly #loopback: LoopbackSubscriber;
+  readonly #beaconIntervalMs: number;
+  #loopback: LoopbackSubscriber | undefined;
   #prober: Prober | undefined;
+  #lastBeacon: Buffer | undefined;
+  readonly #delivering = { ...DELIVERING };
+  #lastHanded = 0;
+  #lastBroadcastAt = performance.now();
   #full = false;
   #heardAt = 0;
-  #vitals = { subscriptions: 0, arrivals: 0 };
-  readonly #unqueued: { isBeacon: boolean }[] = [];
+  #connections = 0;
   #sinceProbeMs = 0;
   readonly #exclusive = pLimit(1);
   readonly #changed = new Condition();
 
   constructor(daemon: DaemonProcess, config: Config) {
     super();
+    const { beacon_seconds, backlog_bytes, stall_seconds } = config.brine.publish;
     this.#daemon = daemon;
     this.#config = config;
-    this.ceiling = new MemoryCeiling(daemon.pid, config.brine.publish.backlog_bytes);
+    this.#beaconIntervalMs = Math.min(beacon_seconds * 1000, config.salt.zmq_heartbeat_ivl || Infinity);
+    this.ceiling = new MemoryCeiling(backlog_bytes);
     this.#stallTimer = new StallTimer({
-      limitMs: config.brine.publish.stall_seconds * 1000,
+      limitMs: stall_seconds * 1000,
       pid: daemon.pid,
       onGrowth: () => this.#prober?.extendDeadline(),
       onTick: (tickMs) => this.#tick(tickMs),
       onOverdue: (fault) => this.#overdue(fault),
     });
-    this.#loopback = new LoopbackSubscriber({
-      beaconsOnly: config.salt.zmq_filtering,
-      stallTimer: this.#stallTimer,
-      publish: (beacon) => this.#hand([[beacon]], { isBeacon: true }),
-      onProgress: () => this.#stallTimer.extend(DELIVERING),
-      onAnswer: () => this.#changed.notify(),
-      onProvenOrLost: () => {
-        if (!this.proven) this.#prober?.probe();
-        this.#changed.notify();
-        this.emit("change");
-      },
-    });
     daemon.on("report", (report) => this.#hear(report));
     daemon.on("ended", (how) => this.#fail(new Fault(this.boundAt ? "exited" : "not-started", how)));
   }
 
+  /** The daemon has delivered a beacon, and has not failed since. */
   get proven(): boolean {
-    return this.#loopback.proven;
-  }
-
-  get lastDeliveryAt(): number | undefined {
-    return this.#loopback.lastMessageAt;
-  }
-
-  /** By the daemon's count, without the watchdog's own subscription. */
-  get subscribers(): number {
-    return Math.max(0, this.#vitals.subscriptions - (this.#config.salt.zmq_filtering ? 0 : 1));
-  }
-
-  get ownPorts(): (number | undefined)[] {
-    return [this.#loopback.link?.localPort, ...(this.#prober?.localPorts ?? [])];
+    return this.lastDeliveryAt !== undefined && !this.fault;
   }
 
   /** Why the port cannot be called working just now, if it cannot. */
@@ -111,21 +96,19 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
     return this.#until(() => this.boundAt !== undefined, BINDING);
   }
 
-  /** Lets `load` hand over messages, and resolves when they have all left the port. Callers run one at a time. */
+  /** Lets `load` hand over publications, and resolves when they have all left the port. Callers run one at a time. */
   carry(load: (hand: Hand) => Promise<void>): Promise<void> {
     return this.#exclusive(async () => {
-      // What a daemon with a stuck I/O thread takes is neither sent nor provably unsent, so ask that thread first.
-      do await this.#until(() => this.#loopback.proven);
-      while (!(await this.#roundTrip()));
-      const filtering = this.#config.salt.zmq_filtering;
-      await load((messages) => {
-        if (!filtering) this.#loopback.unseenMessages += messages.length;
-        return this.#hand(messages, { isBeacon: false });
+      await this.#until(() => this.proven);
+      let bytes = 0;
+      await load((command) => {
+        bytes += command.frames.length;
+        if (!command.to && !command.topics) this.#lastBroadcastAt = performance.now();
+        this.#lastHanded = this.#daemon.hand(command);
+        return this.#lastHanded;
       });
-      if (filtering) this.#loopback.sendBeacon();
-      await this.#allSeen();
-      // Ours may be the first of thousands of subscribers. A PONG shows that libzmq has written to the others too.
-      await this.#roundTrip();
+      if (this.fault) throw this.fault;
+      if (bytes > 0) await this.#confirm(1000 * Math.floor(bytes / SLOWEST_BYTES_PER_SECOND));
     });
   }
 
@@ -138,20 +121,20 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
     this.fault = fault ?? new Fault("exited", "was stopped with the master");
     this.#stallTimer.stop();
     this.#prober?.stop();
-    this.#loopback.close();
+    this.#loopback?.close();
     this.#changed.notify();
     this.emit("end", fault);
   }
 
   #overdue(fault: Fault): void {
     const isPartial = fault.kind === "not-accepting" || fault.kind === "not-delivering";
-    if (isPartial && performance.now() - this.#heardAt >= SILENT_AFTER_MS) {
+    const isSilent = performance.now() - this.#heardAt >= SILENT_AFTER_MS || this.#daemon.lastTaken < this.#lastHanded;
+    if (isPartial && isSilent) {
       // A frozen daemon misses every deadline, so the one that passed first does not name the cause.
       this.#fail(new Fault("frozen", `${fault.message}, and has stopped reporting`));
-    } else if (fault.kind === "not-accepting" && this.subscribers >= connectionLimit()) {
+    } else if (fault.kind === "not-accepting" && this.#connections >= connectionLimit()) {
       // A new daemon would have no more descriptors than this one, and would cost every minion its connection.
       this.#full = true;
-      this.emit("change");
     } else {
       this.#fail(fault);
     }
@@ -170,23 +153,23 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
       this.boundAt = performance.now();
       this.rssBytes = report.rssBytes;
       this.ceiling.startAt(report.rssBytes);
-      this.#prober = new Prober(report.endpoint, this.#stallTimer, (link) => this.#accepted(link));
+      const target = { host: localAddressFor(unmapped(report.address)), port: this.#config.salt.publish_port };
+      this.#prober = new Prober(target, this.#stallTimer, () => this.#accepted(hostAndPort(target.host, target.port)));
       this.#prober.probe();
-    } else if (report.type === "queued") {
-      this.emit("queued", { isBeacon: this.#unqueued.shift()?.isBeacon === true, overflowed: report.overflowed });
+    } else if (report.type === "changes" && report.arrivals.length > 0) {
+      this.#prober?.extendDeadline();
+      // The watchdog's own subscriber may be queued behind a whole fleet.
+      if (!this.proven) this.#stallTimer.extend(this.#delivering);
     } else if (report.type === "vitals") {
       this.#takeVitals(report);
     }
     this.#changed.notify();
   }
 
-  #takeVitals(vitals: DaemonMessage & { type: "vitals" }): void {
-    const before = this.#vitals;
-    this.#vitals = vitals;
-    this.rssBytes = vitals.rssBytes;
-    if (vitals.arrivals > before.arrivals) this.#prober?.extendDeadline();
-    if (vitals.arrivals > before.arrivals || vitals.subscriptions !== before.subscriptions) this.emit("change");
-    const breach = this.ceiling.check(vitals.rssBytes, vitals.subscriptions);
+  #takeVitals({ rssBytes, connections }: DaemonMessage & { type: "vitals" }): void {
+    this.rssBytes = rssBytes;
+    this.#connections = connections;
+    const breach = this.ceiling.check(rssBytes, connections);
     // This daemon still works, so its current batch may finish first and need not become uncertain.
     if (breach) this.#inBackground(async () => this.#fail(breach));
   }
@@ -197,42 +180,42 @@ export class Watchdog extends EventEmitter<WatchdogEvents> {
       this.#sinceProbeMs = 0;
       this.#prober?.probe();
     }
-    const quietMs = performance.now() - (this.lastDeliveryAt ?? 0);
-    if (
-      this.proven &&
-      this.#exclusive.activeCount === 0 &&
-      quietMs >= this.#config.brine.publish.beacon_seconds * 1000
-    ) {
-      this.#inBackground(async () => {
-        this.#loopback.sendBeacon();
-        await this.#allSeen();
-      });
-    }
+    if (this.proven && this.#exclusive.activeCount === 0 && this.#isIdle) this.#inBackground(() => this.#confirm());
   }
 
-  #accepted(link: WatchdogLink): void {
+  /** Some subscribers may have been written nothing for so long that they are due a beacon. */
+  get #isIdle(): boolean {
+    return performance.now() - this.#lastBroadcastAt >= this.#beaconIntervalMs;
+  }
+
+  #accepted(address: string): void {
     this.#full = false;
-    if (this.#loopback.link) link.close();
-    else this.#loopback.adopt(link);
+    if (this.#loopback) return;
+    try {
+      this.#loopback = new LoopbackSubscriber(this.#daemon.watchdogName, address, (received) => {
+        this.#lastBeacon = received;
+        this.#changed.notify();
+      });
+    } catch (error) {
+      // The master itself is out of descriptors. The next probe that succeeds leads here again.
+      if (errorCode(error) === "EMFILE") return;
+      throw error;
+    }
+    this.#inBackground(async () => {
+      await this.#confirm();
+      this.emit("proven");
+    });
   }
 
-  #hand(messages: Buffer[][], parcel: { isBeacon: boolean }): number {
-    this.#unqueued.push(parcel);
-    return this.#daemon.hand(messages);
-  }
-
-  /** If the loopback subscriber reconnects meanwhile, its new beacon proves that earlier messages have left. */
-  #allSeen(): Promise<void> {
-    const loopback = this.#loopback;
-    return this.#until(() => loopback.proven && loopback.unseenMessages + this.#unqueued.length === 0, DELIVERING);
-  }
-
-  /** False if the loopback subscriber lost its connection meanwhile. */
-  async #roundTrip(): Promise<boolean> {
-    const loopback = this.#loopback;
-    loopback.ping();
-    await this.#until(() => !loopback.proven || loopback.unansweredPings === 0, ANSWERING);
-    return loopback.proven;
+  /** The daemon works in order and writes to the watchdog last, so a beacon arrives after all else has been written. */
+  async #confirm(graceMs = 0): Promise<void> {
+    const toAll = this.#isIdle;
+    if (toAll) this.#lastBroadcastAt = performance.now();
+    const expected = beacon(this.#daemon.nextSequence);
+    this.#daemon.hand({ type: "beacon", frames: frame(expected), toAll });
+    this.#delivering.graceMs = graceMs;
+    await this.#until(() => this.#lastBeacon?.equals(expected) === true, this.#delivering);
+    this.lastDeliveryAt = performance.now();
   }
 
   async #until(condition: () => boolean, deadline?: Deadline): Promise<void> {
