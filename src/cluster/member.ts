@@ -90,10 +90,6 @@ export class Member implements JobSender, ClusterGate {
     return this.#joiner.session?.holdReason;
   }
 
-  get expectedSubscribers(): number {
-    return 0;
-  }
-
   /** Rejects for what waiting cannot cure, such as another master key. */
   async start(listener: RequestListener): Promise<void> {
     const [parts, joiner] = [this.#parts, this.#joiner];

@@ -72,8 +72,6 @@ export const brineOptions = {
     recovery_seconds: span(60, 1),
     /** How many publications may wait. */
     queue_length: count(10_000, 1),
-    /** From this many accepted keys on, the kernel alone judges whether a subscriber is gone. */
-    large_fleet: count(3000, 1),
     /** The memory that slow subscribers may hold in the publish daemon, and waiting jobs in the master. */
     backlog_bytes: count(256 * MIB, 32 * MIB),
   },

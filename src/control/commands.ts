@@ -25,7 +25,7 @@ interface Parts extends WhyParts {
 export function addControlCommands(control: Control, parts: Parts): void {
   const { config, keys, secrets, presence, role, returnStore } = parts;
   control.handle("why", answerWhy(parts));
-  control.handle("present", () => presence.connectedIds().map((id) => [id, presence.get(id)?.address ?? null]));
+  control.handle("present", () => presence.presentIds().map((id) => [id, presence.addressOf(id) ?? null]));
   control.handle("forget-root", ({ path }) => ({ forgotten: parts.forgetRoot(String(path)) }));
   control.handle("whole-return", ({ jid, id }) => {
     const data = returnStore.whole.get(String(jid), String(id));

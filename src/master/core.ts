@@ -16,7 +16,6 @@ import { MinionDataCache } from "../minion-data/cache.js";
 import type { Runtime } from "../observability/runtime.js";
 import { Targets } from "../targeting/targets.js";
 import { Publisher } from "../transport/publish/publisher.js";
-import { recordedSubscribers } from "../transport/publish/subscriber-record.js";
 import { Leadership } from "../util/leadership.js";
 import { saltDialect } from "../workers/dialect.js";
 import type { SaltInstall } from "../workers/find-salt.js";
@@ -51,17 +50,13 @@ export async function createCore(runtime: Runtime, salt: SaltInstall | undefined
   const keys = new MinionKeys(config.salt, log);
   keys.start(loop_interval);
   const known = new KnownMinions(cachedir, log);
-  const presence = new Presence();
+  const publisher = new Publisher({ config, log });
+  const presence = new Presence({ publisher, keys });
   keys.on("revoked", ({ id }) => presence.forget(id));
 
   const managerOf = (id: string) => data.resources.manager(id, keys.acceptedIds);
   const targets = new Targets({ config, accepted: () => keys.acceptedIds, data });
   const permissions = new Permissions({ config, log, salt, targets });
-
-  const awaitedSubscribers = recordedSubscribers(config, keys.acceptedIds.size);
-  // Minions may come back to any member, so the cluster waits for them, not a member's own port.
-  const expectedSubscribers = isClustered ? 0 : awaitedSubscribers;
-  const publisher = new Publisher({ config, log, expectedSubscribers, fleetSize: () => keys.acceptedIds.size });
 
   const parts = {
     ...runtime,

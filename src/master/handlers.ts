@@ -25,7 +25,6 @@ import type { Handlers } from "../requests/commands.js";
 import { echo } from "../requests/probe.js";
 import { startRoots } from "../roots/start.js";
 import { reportPublishHealth } from "../transport/publish/health.js";
-import { recordSubscribers } from "../transport/publish/subscriber-record.js";
 import type { SaltDelegate } from "../workers/delegate.js";
 import { delegateTo, describeSalt, startWorkerPool } from "../workers/delegate.js";
 import { isSupported } from "../workers/needs.js";
@@ -52,7 +51,6 @@ export async function startHandlers(core: Core & Lifecycle, control: Control): P
   maintainMinionData(parts);
   maintainJobCache(parts);
   maintainKeys(parts, parts.secrets);
-  recordSubscribers(parts, parts.role);
   reportPublishHealth(parts);
   if (parts.config.salt.ping_on_rotate) pingOnRotation(parts);
   if (parts.config.salt.presence_events) firePresenceEvents(parts);

@@ -25,12 +25,8 @@ export class Lone implements Role {
     this.secrets = new LocalSecrets(parts);
   }
 
-  get expectedSubscribers(): number {
-    return this.#parts.publisher.expectedSubscribers;
-  }
-
   get holdReason(): string | undefined {
-    return this.secrets.holdsJobs ? REPLACING_KEY : this.#parts.publisher.holdReason;
+    return this.secrets.holdsJobs ? REPLACING_KEY : this.#parts.publisher.unreadyReason;
   }
 
   get refusalReason(): string | undefined {

@@ -7,8 +7,6 @@ import type { RequestListener } from "../transport/request/listener.js";
 /** All that differs between a lone master (lone.ts) and a member of a cluster (cluster/member.ts). */
 export interface Role extends JobSender, ClusterGate, RoleForControl {
   readonly secrets: Secrets;
-  /** How many subscribers the next start should wait for. */
-  readonly expectedSubscribers: number;
   /** Called just before the request port opens. */
   start(listener: RequestListener): Promise<void>;
   /** Calls `failReadiness` when it is time to. Rejects if draining would be unwise and is not forced. */

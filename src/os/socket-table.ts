@@ -38,18 +38,22 @@ export interface TcpSocket {
 /**
  * Every TCP socket of this network namespace whose local port is `port`, in any state and both families.
  * Undefined where the table cannot be read: not on Linux, no /proc, or no descriptor left.
+ * `onlyUnacknowledged` leaves out all but open connections with data that the peer has not acknowledged.
  */
-export async function socketsOnPort(port: number): Promise<TcpSocket[] | undefined> {
-  const [v4, v6] = await Promise.allSettled([readTable("/proc/net/tcp", port), readTable("/proc/net/tcp6", port)]);
+export async function socketsOnPort(
+  port: number,
+  { onlyUnacknowledged = false } = {},
+): Promise<TcpSocket[] | undefined> {
+  const hexPort = port.toString(16).toUpperCase().padStart(4, "0");
+  const wanted = new RegExp(`^ *\\d+: (\\w+:${hexPort} ${onlyUnacknowledged ? "\\S+ 01 (?!0{8})" : ""}.*)`, "gm");
+  const [v4, v6] = await Promise.allSettled([readTable("/proc/net/tcp", wanted), readTable("/proc/net/tcp6", wanted)]);
   if (v4.status === "rejected") return undefined;
   if (v6.status === "fulfilled") return v4.value.concat(v6.value);
   return v6.reason.code === "ENOENT" ? v4.value : undefined;
 }
 
 /** Piece by piece: with a large fleet the table has megabytes, and the event loop must not wait for them. */
-async function readTable(path: string, port: number): Promise<TcpSocket[]> {
-  const hexPort = port.toString(16).toUpperCase().padStart(4, "0");
-  const rowOnPort = new RegExp(`^ *\\d+: (\\w+:${hexPort} .*)`, "gm");
+async function readTable(path: string, wanted: RegExp): Promise<TcpSocket[]> {
   const sockets: TcpSocket[] = [];
   const buffer = Buffer.allocUnsafe(65_536);
   const file = await open(path);
@@ -59,7 +63,7 @@ async function readTable(path: string, port: number): Promise<TcpSocket[]> {
       if (bytesRead === 0) return sockets;
       const text = unfinished + buffer.toString("latin1", 0, bytesRead);
       const end = text.lastIndexOf("\n") + 1;
-      for (const [, row = ""] of text.slice(0, end).matchAll(rowOnPort)) sockets.push(parseRow(row));
+      for (const [, row = ""] of text.slice(0, end).matchAll(wanted)) sockets.push(parseRow(row));
       unfinished = text.slice(end);
     }
   } finally {

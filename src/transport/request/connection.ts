@@ -1,6 +1,6 @@
 import type { Socket } from "node:net";
 import { totalLength } from "../../wire/crypticle.js";
-import { opening, replyHeader, ZmtpError, type ZmtpEvents, ZmtpReader } from "../zmtp.js";
+import { OPENING, replyHeader, ZmtpError, type ZmtpEvents, ZmtpReader } from "../zmtp.js";
 
 /** A REQ peer has one request open; a DEALER that sends more than this is not read until some are answered. */
 const MAX_OPEN_REQUESTS = 8;
@@ -11,7 +11,6 @@ const REQUESTS_PER_TURN = 16;
 /** A request must grow by this much to count as moving, or a byte now and then would hold its memory for ever. */
 const PROGRESS_BYTES = 64 * 1024;
 const COPY_REPLY_BELOW_BYTES = 16_384;
-const OPENING = opening("ROUTER");
 
 export type CloseReason =
   | "peer-closed"
