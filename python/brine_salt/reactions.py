@@ -9,6 +9,7 @@ import threading
 import time
 from typing import Any, Callable
 
+from brine_salt import tracking
 from brine_salt.feed import BEGUN, FINISHED, Feed
 
 log = logging.getLogger(__name__)
@@ -46,6 +47,7 @@ class ReactionPool:
                 self._full_at = time.monotonic()
             self._feed.say(BEGUN)
             reaction = functools.partial(func, *(args or ()), **(kwargs or {}))
+            tracking.unfinished.add(reaction)
             self._waiting.setdefault(self._feed.sender, collections.deque()).append(reaction)
             self._change.notify_all()
         return True
@@ -60,6 +62,7 @@ class ReactionPool:
             with self._change:
                 self._unfinished -= 1
                 self._feed.say(FINISHED)
+                tracking.unfinished.discard(reaction)
                 self._change.notify_all()
 
     def _next(self) -> Callable[[], Any]:

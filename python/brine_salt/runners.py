@@ -6,7 +6,7 @@ import secrets
 from functools import cached_property
 from typing import Any
 
-from brine_salt import Load, Opts
+from brine_salt import Load, Opts, tracking
 
 
 class Runners:
@@ -14,15 +14,19 @@ class Runners:
         self._opts = opts
         # The master checks key files itself. This key only tells Salt's code the outcome, and never leaves here.
         self._key = secrets.token_hex()
+        tracking.track_runners()
 
     def runner(self, load: Load, holds_master_key: bool) -> Any:
+        tracking.source = "client"
         return self._clear_functions.runner(self._vouched_for(load, holds_master_key))
 
     def wheel(self, load: Load, holds_master_key: bool) -> Any:
+        tracking.source = "client"
         return self._clear_functions.wheel(self._vouched_for(load, holds_master_key))
 
     def for_minion(self, minion: str, load: Load) -> Any:
         """Salt applies `peer_run`, whose rules differ between releases."""
+        tracking.source = "minion"
         return self._remote_functions.minion_runner({**load, "id": minion})
 
     def _vouched_for(self, load: Load, holds_master_key: bool) -> Load:

@@ -7,11 +7,13 @@ import { type Packable, pack, Raw, unpack } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
 import type { SaltInstall } from "../workers/find-salt.js";
 import { HOW_TO_GET_SALT, whyNoSalt } from "../workers/needs.js";
-import type { WorkerPool } from "../workers/pool.js";
+import type { Call, WorkerPool } from "../workers/pool.js";
 import type { AccessKeys } from "./access-keys.js";
 
 /** A token names a file, which Salt reads and may remove. */
 const TOKEN = /^\w[\w.-]{0,199}$/;
+
+const STOPPING = "the master is stopping";
 
 const ERROR_NAMES = {
   token: "TokenAuthenticationError",
@@ -24,19 +26,22 @@ interface Parts extends Pick<Runtime, "config" | "refusals"> {
   salt: SaltInstall | undefined;
   accessKeys: Pick<AccessKeys, "ownerOf">;
   role: { readonly refusalReason: string | undefined };
+  runners: {
+    admits(call: "runner" | "wheel" | "minion_runner"): boolean;
+    addSource(source: { isBusy(): boolean }): void;
+  };
 }
 
 /** Log-ins, tokens, runners and wheel. What can be refused without Python never reaches a worker. */
 export class SaltCalls {
-  readonly #modules: Dict;
+  #runnerCalls = 0;
   readonly #parts: Parts;
   readonly #pool: WorkerPool | undefined;
 
   constructor(parts: Parts, pool: WorkerPool | undefined) {
     this.#parts = parts;
     this.#pool = pool;
-    const modules = parts.config.raw.get("external_auth");
-    this.#modules = isDict(modules) ? modules : new Map();
+    parts.runners.addSource({ isBusy: () => this.#runnerCalls > 0 });
   }
 
   async makeToken({ load, peer }: ClearRequest): Promise<Packable> {
@@ -79,11 +84,11 @@ export class SaltCalls {
       const message = `A ${name} call needs Salt's Python, and ${whyNoSalt(salt)}. ${HOW_TO_GET_SALT}`;
       return failure("SaltClientError", message);
     }
-    const { refusalReason } = this.#parts.role;
+    const refusalReason = this.#parts.runners.admits(name) ? this.#parts.role.refusalReason : STOPPING;
     if (refusalReason) return failure("SaltClientError", `The ${name} call was refused: ${refusalReason}`);
     load.delete("key");
     try {
-      const answer = await this.#pool.call({
+      const answer = await this.#callRunner(this.#pool, {
         name,
         caller: proof,
         load: pack(load.toMap()),
@@ -102,12 +107,19 @@ export class SaltCalls {
   async runForMinion({ id, load }: MinionRequest): Promise<Packable> {
     const { config } = this.#parts;
     if (!this.#pool || config.salt.peer_run.size === 0 || load.text("fun") === undefined) return {};
+    if (!this.#parts.runners.admits("minion_runner")) return `The runner call was refused: ${STOPPING}`;
     const limitSeconds = config.brine.workers.runner_timeout_seconds;
     const call = { name: "minion_runner", minion: id, load: pack(load.toMap()), limitSeconds };
-    return this.#pool.call(call).then(
+    return this.#callRunner(this.#pool, call).then(
       (answer) => new Raw(answer),
       (error) => `The runner call failed: ${errorMessage(error)}`,
     );
+  }
+
+  /** A stop waits for these too, since the runner may not have begun yet. */
+  #callRunner(pool: WorkerPool, call: Call): Promise<Buffer> {
+    this.#runnerCalls++;
+    return pool.call(call).finally(() => this.#runnerCalls--);
   }
 
   /** `undefined` if Salt was not asked or could not tell. The pool has then logged why. */
@@ -118,8 +130,10 @@ export class SaltCalls {
   }
 
   #isWorthAsking(proof: Proof, load: Fields): boolean {
-    if (proof === "token") return this.#modules.size > 0 && TOKEN.test(load.text("token") ?? "");
-    return proof === "eauth" && this.#modules.has(load.text("eauth") ?? "");
+    const modules = this.#parts.config.raw.get("external_auth");
+    if (!isDict(modules)) return false;
+    if (proof === "token") return modules.size > 0 && TOKEN.test(load.text("token") ?? "");
+    return proof === "eauth" && modules.has(load.text("eauth") ?? "");
   }
 
   #noteRefusal(what: string, load: Fields, address: string): void {

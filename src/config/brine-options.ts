@@ -94,6 +94,8 @@ export const brineOptions = {
     timeout_seconds: count(50, 1, 86_400),
     /** How long a wheel function, or a runner called by a minion, may run on after its caller was told that it is late. */
     runner_timeout_seconds: count(3600, 1, 86_400),
+    /** How long a stop waits for running runners. It then ends them, and records each as failed. */
+    stop_seconds: span(30, 0),
     /** A worker above this is replaced after its call, and one above twice this at once. */
     max_memory_mib: count(1024, 1),
     /** Workers other than the first end after this long without work. */

@@ -16,4 +16,6 @@ export interface Config {
   readonly warnings: readonly string[];
   /** `file:line` of an option such as `interface` or `brine.health.port`; `undefined` if the site did not set it. */
   origin(name: string): string | undefined;
+  /** Only in a running master, whose config changes under its readers: goes up with each reload. See live-config.ts. */
+  revision?(): number;
 }

@@ -14,14 +14,36 @@ const DEFAULT_DIR = "/etc/salt";
 /** Gives the values of `sdb://` addresses, in order. */
 export type LookUpSdb = (uris: string[], at: { file: string; saltPython: string | false | undefined }) => Value[];
 
+export function configDir(chosen?: string): string {
+  return resolve(chosen ?? (process.env.SALT_CONFIG_DIR || DEFAULT_DIR));
+}
+
 /** Reads and checks a master's config. Without `lookUpSdb`, `sdb://` values stay as they are written. */
 export function loadConfig(chosenDir?: string, lookUpSdb?: LookUpSdb): Config {
-  const dir = resolve(chosenDir ?? (process.env.SALT_CONFIG_DIR || DEFAULT_DIR));
+  const { needed, finish } = readConfig(chosenDir);
+  return finish(needed && lookUpSdb ? lookUpSdb(needed.uris, needed.at) : []);
+}
+
+/** `loadConfig` in two steps, between which the caller looks up the `sdb://` addresses that are `needed`. */
+export function readConfig(chosenDir?: string) {
+  const dir = configDir(chosenDir);
   const file = mainFile(dir);
   const files = new ConfigFiles();
   const raw = files.readAll(file, dir);
-  if (lookUpSdb) resolveSdb(raw, file, lookUpSdb);
+  const found = findSdb(raw);
+  const brine = raw.get("brine");
+  const saltPython = brineOptions.salt_python.read((isDict(brine) ? brine.get("salt_python") : null) ?? null);
+  const uris = found.map(({ uri }) => uri);
+  return {
+    needed: uris.length > 0 ? { uris, at: { file, saltPython: saltPython ?? undefined } } : undefined,
+    finish(values: Value[]): Config {
+      for (const [index, value] of values.entries()) found[index]?.replace(value);
+      return checked({ dir, file, raw }, files);
+    },
+  };
+}
 
+function checked({ dir, file, raw }: Pick<Config, "dir" | "file" | "raw">, files: ConfigFiles): Config {
   const renamed = new Map(raw).set("saltenv", raw.get("saltenv") ?? raw.get("environment") ?? null);
   const salt = readSection(saltOptions, renamed, "", files);
   const brine = readSection(brineOptions, mapping().read(raw.get("brine") ?? null) as Dict, "brine.", files);
@@ -46,7 +68,7 @@ function mainFile(dir: string): string {
   throw new BrineError("CONFIG_MISSING", problem);
 }
 
-function resolveSdb(raw: Dict, file: string, lookUp: LookUpSdb): void {
+function findSdb(raw: Dict) {
   const found: { uri: string; replace(value: Value): void }[] = [];
   const visit = (value: Value, replace: (value: Value) => void): void => {
     if (typeof value === "string" && value.startsWith("sdb://")) found.push({ uri: value, replace });
@@ -56,12 +78,7 @@ function resolveSdb(raw: Dict, file: string, lookUp: LookUpSdb): void {
     }
   };
   for (const [name, value] of raw) visit(value, (resolved) => raw.set(name, resolved));
-  if (found.length === 0) return;
-  const brine = raw.get("brine");
-  const saltPython = brineOptions.salt_python.read((isDict(brine) ? brine.get("salt_python") : null) ?? null);
-  const uris = found.map(({ uri }) => uri);
-  const values = lookUp(uris, { file, saltPython: saltPython ?? undefined });
-  for (const [index, { replace }] of found.entries()) replace(values[index] ?? null);
+  return found;
 }
 
 /** Under a prefix, which is to say under `brine:`, an unknown name is an error. Sites use top-level names freely. */

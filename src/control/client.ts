@@ -1,24 +1,31 @@
 import { connect } from "node:net";
 import { join } from "node:path";
 import { json } from "node:stream/consumers";
-import type { Config } from "../config/config.js";
 import type { ErrorCode } from "../util/error-codes.js";
 import { BrineError } from "../util/errors.js";
 
 export const CONTROL_FORMAT = 1;
 const DEFAULT_TIMEOUT_MS = 15_000;
 
+// No longer than Salt's own socket names, so it fits wherever they do.
+export const CONTROL_SOCKET = "brine_control.ipc";
+
+/** The part of a config that says where its master is. */
+export interface MasterPlace {
+  readonly dir: string;
+  readonly salt: { readonly sock_dir: string };
+}
+
 export type ControlArgs = Record<string, unknown>;
 export type ControlReply = { result: unknown } | { error: { code: ErrorCode; message: string; remedy: string } };
 
-export function controlSocketPath(config: Config): string {
-  // No longer than Salt's own socket names, so it fits wherever they do.
-  return join(config.salt.sock_dir, "brine_control.ipc");
+export function controlSocketPath(config: MasterPlace): string {
+  return join(config.salt.sock_dir, CONTROL_SOCKET);
 }
 
 /** Runs one command in the running master. Rejects with MASTER_NOT_RUNNING when there is none. */
 export async function askMaster<Result = unknown>(
-  config: Config,
+  config: MasterPlace,
   command: string,
   args: ControlArgs = {},
   timeoutMs = DEFAULT_TIMEOUT_MS,
@@ -36,7 +43,7 @@ export async function askMaster<Result = unknown>(
   throw new BrineError(reply.error.code, reply.error.message, { remedy: reply.error.remedy });
 }
 
-function explainSilence(cause: NodeJS.ErrnoException, path: string, config: Config): BrineError {
+function explainSilence(cause: NodeJS.ErrnoException, path: string, config: MasterPlace): BrineError {
   if (cause.code === "ENOENT" || cause.code === "ECONNREFUSED") {
     return new BrineError("MASTER_NOT_RUNNING", `no Brine master is running with sock_dir ${config.salt.sock_dir}`, {
       remedy: `Start it with "brine-master -c ${config.dir}", or give the running master's config folder with -c.`,

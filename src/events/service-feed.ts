@@ -24,6 +24,7 @@ export class EventFeed {
   #unfinished = 0;
   #isHeld = false;
   #hasHalted = false;
+  #isRetired = false;
   #isSendDue = false;
   #hasRead: boolean;
   #unreadSince: number | undefined;
@@ -43,6 +44,20 @@ export class EventFeed {
   /** Whether a running service has events left. */
   get isCatchingUp(): boolean {
     return this.#socket !== undefined && this.hasWork;
+  }
+
+  /** Whether a running service has events that it has not acted on, or, once held, has yet to halt. */
+  get isReading(): boolean {
+    if (!this.#socket) return false;
+    return this.#isHeld ? !this.#hasHalted : this.backlog.ready > 0 || !this.#wantsMore;
+  }
+
+  get isAttached(): boolean {
+    return this.#socket !== undefined;
+  }
+
+  get hasReactionsLeft(): boolean {
+    return this.#unfinished > 0;
   }
 
   /** Whether stopping the service now would interrupt something. */
@@ -71,7 +86,7 @@ export class EventFeed {
     } else if (this.#wantsMore && !this.#isSendDue) {
       // The events of one turn of the loop leave in one write.
       this.#isSendDue = true;
-      setImmediate(() => this.#send());
+      setImmediate(() => this.send());
     }
   }
 
@@ -110,6 +125,15 @@ export class EventFeed {
     this.#socket?.end();
   }
 
+  /** Holds this service for good, which may still finish its reactions. Gives the feed for the one that replaces it. */
+  retire(): EventFeed {
+    this.#isRetired = true;
+    this.hold();
+    const successor = new EventFeed(this.backlog, this.#alwaysReads, this.#onChange);
+    successor.#hasRead = this.#hasRead;
+    return successor;
+  }
+
   /** For the process that follows the one that was held. */
   release(): void {
     this.detach();
@@ -137,12 +161,13 @@ export class EventFeed {
         this.#acting++;
       }
     }
-    this.#send();
+    if (this.#isRetired && this.#hasHalted) this.backlog.putBack(this.#unconfirmed.splice(0));
+    this.send();
     this.#onChange();
   }
 
   /** Only on request: a write to a dead service would close the socket with its last confirmations unread. */
-  #send(): void {
+  send(): void {
     this.#isSendDue = false;
     if (!this.#wantsMore || !this.#socket?.writable) return;
     const records: Buffer[] = [];

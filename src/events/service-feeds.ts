@@ -11,8 +11,8 @@ import { restoreBacklog, saveBacklog } from "./saved-backlog.js";
 import { EventFeed } from "./service-feed.js";
 
 const FEED_SOCKET = "brine_events.ipc";
-const REACTOR = "engine reactor";
-const EVENT_RETURN = "event_return";
+export const REACTOR = "engine reactor";
+export const EVENT_RETURN = "event_return";
 const HUNG_AFTER_MS = 10_000;
 const DRAIN_MS = 3000;
 const FINISH_MS = 3000;
@@ -20,7 +20,7 @@ const FINISH_MS = 3000;
 const CAUSED_BY_MINION = /^(?:syndic|(?:minion|resource)\/refresh)\/([^/]{1,255})/;
 
 /** The services that may read events, named as in python/brine_salt/services.py. */
-function readerNames({ raw }: Config): string[] {
+export function readerNames({ raw }: Config): string[] {
   const written = raw.get("engines");
   const entries = isDict(written) ? [...written.keys()] : Array.isArray(written) ? written : [];
   const names: string[] = [];
@@ -39,21 +39,23 @@ function senderOf({ tag, sender }: BusEvent): string {
 
 /** Keeps every event for the reactor, the engines and event_return, whether they are running or not. */
 export class EventFeeds {
+  /** Goes up with each reload. A service names the one that it was started in. */
+  generation = 0;
   readonly #config: Config;
   readonly #parts: BacklogParts;
   readonly #feeds = new Map<string, EventFeed>();
+  /** The feeds of services that a reload has replaced, and that have yet to end. */
+  readonly #retired = new Set<EventFeed>();
+  readonly #backlogs = new Map<string, Backlog>();
+  /** By service, the first generation of its process that may read. */
+  readonly #firstGeneration = new Map<string, number>();
   readonly #changed = new Condition();
   readonly #server = createServer((socket) => this.#accept(socket));
 
-  constructor(config: Config, parts: BacklogParts) {
+  constructor(config: Config, parts: BacklogParts, readers: readonly string[]) {
     this.#config = config;
     this.#parts = parts;
-    for (const name of readerNames(config)) {
-      const alwaysReads = name === REACTOR || name === EVENT_RETURN;
-      const backlog = new Backlog(name, parts);
-      restoreBacklog(backlog, config.salt.cachedir);
-      this.#feeds.set(name, new EventFeed(backlog, alwaysReads, () => this.#changed.notify()));
-    }
+    for (const name of readers) restoreBacklog(this.#open(name).backlog, config.salt.cachedir);
   }
 
   /** The services that have events left to take or finish. */
@@ -61,8 +63,13 @@ export class EventFeeds {
     return [...this.#feeds].filter(([, feed]) => feed.hasWork).map(([name]) => name);
   }
 
+  /** Whether runner or wheel reactions are queued or running. */
+  get hasReactionsLeft(): boolean {
+    return [...this.#feeds.values(), ...this.#retired].some((feed) => feed.hasReactionsLeft);
+  }
+
   async start(): Promise<void> {
-    if (this.#feeds.size === 0) return;
+    if (this.#feeds.size === 0 || this.#server.listening) return;
     await listenOnPath(this.#server, join(this.#config.salt.sock_dir, FEED_SOCKET));
     this.#server.on("error", (error) => this.#parts.log.warn({ err: error }, "the event feed could not accept"));
   }
@@ -77,6 +84,25 @@ export class EventFeeds {
     this.#feeds.get(service)?.noteRunning(state !== "ended");
   }
 
+  /** Follows a reload. Each event goes to exactly one of a replaced service and its successor. */
+  async renew(replaced: readonly string[]): Promise<void> {
+    const readers = readerNames(this.#config);
+    const leaving = [...this.#feeds].filter(([name]) => replaced.includes(name) || !readers.includes(name));
+    for (const name of readers) if (!this.#feeds.has(name)) this.#open(name);
+    await this.start();
+    // What came before the reload should meet the config that held then.
+    await this.#changed.until(() => !leaving.some(([, feed]) => feed.isReading), DRAIN_MS);
+    this.generation++;
+    for (const [name, feed] of leaving) {
+      this.#firstGeneration.set(name, this.generation);
+      this.#feeds.set(name, feed.retire());
+      if (feed.isAttached) this.#retired.add(feed);
+      if (!readers.includes(name)) this.#feeds.delete(name);
+    }
+    await this.#changed.until(() => !leaving.some(([, feed]) => feed.isReading), FINISH_MS);
+    for (const [name, { backlog }] of leaving) if (!readers.includes(name)) for (const _ of backlog.drain());
+  }
+
   /** Lets the services catch up for a moment, and then brings them to a halt between two events. */
   async hold({ enginesOnly = false } = {}): Promise<void> {
     const spared = enginesOnly ? this.#feeds.get(EVENT_RETURN) : undefined;
@@ -88,6 +114,7 @@ export class EventFeeds {
 
   /** Once the services that were held have ended. */
   release(): void {
+    for (const feed of this.#retired) feed.detach();
     for (const feed of this.#feeds.values()) {
       feed.release();
       feed.noteRunning(false);
@@ -114,13 +141,31 @@ export class EventFeeds {
     return Object.fromEntries([...this.#feeds].map(([name, { backlog }]) => [name, backlog.size]));
   }
 
-  /** A service opens with its name on a line, in one write. */
+  #open(name: string): EventFeed {
+    const backlog = this.#backlogs.get(name) ?? new Backlog(name, this.#parts);
+    const feed = new EventFeed(backlog, name === REACTOR || name === EVENT_RETURN, () => this.#noteChange(name));
+    this.#backlogs.set(name, backlog);
+    this.#feeds.set(name, feed);
+    return feed;
+  }
+
+  #noteChange(name: string): void {
+    // A retired service may have given events back.
+    if (this.#retired.size > 0) this.#feeds.get(name)?.send();
+    for (const feed of this.#retired) if (!feed.isAttached) this.#retired.delete(feed);
+    this.#changed.notify();
+  }
+
+  /** A service opens with its generation and its name on a line, in one write. */
   #accept(socket: Socket): void {
     socket.on("error", () => socket.destroy());
     socket.once("data", (chunk: Buffer) => {
       const end = chunk.indexOf("\n");
-      const feed = this.#feeds.get(chunk.toString("utf8", 0, end));
-      if (feed) feed.attach(socket, chunk.subarray(end + 1));
+      const [, generation, name = ""] = /^(\d+) (.*)/s.exec(chunk.toString("utf8", 0, end)) ?? [];
+      const feed = this.#feeds.get(name);
+      // One that was replaced while it started is told to halt.
+      if (Number(generation) < (this.#firstGeneration.get(name) ?? 0)) socket.end().resume();
+      else if (feed) feed.attach(socket, chunk.subarray(end + 1));
       else socket.destroy();
     });
   }

@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import { rmSync, writeFileSync } from "node:fs";
+import { chmodSync, rmSync, writeFileSync } from "node:fs";
 import { createServer, type Server, type Socket } from "node:net";
 import { join } from "node:path";
 import type { Counter } from "../observability/metrics.js";
@@ -26,7 +26,7 @@ const MARKERS = ["publish_pull.ipc", "workers.ipc"];
 const MAX_SOCKET_PATH_BYTES = 107;
 const FLUSH_ABOVE_BYTES = 256 * 1024;
 
-interface Parts extends Pick<Runtime, "config" | "log" | "metrics" | "refusals"> {
+interface Parts extends Pick<Runtime, "config" | "log" | "metrics" | "refusals" | "followConfig"> {
   bus: EventBus;
   framing: Framing;
 }
@@ -59,11 +59,14 @@ export class EventSockets {
 
   /** The caller holds the lock on `sock_dir`, so whatever lies there is a dead master's. */
   async listen(): Promise<void> {
-    const { publisher_acl, sock_dir } = this.#parts.config.salt;
-    // As under Salt, users who may publish must be able to read the returns; sock_dir's own mode guards the rest.
-    const sharedWithUsers = publisher_acl.size > 0 || this.#parts.config.raw.has("external_auth");
-    await this.#serve(PUB_SOCKET, sharedWithUsers ? 0o660 : 0o600, (socket) => this.#addListener(socket));
-    await this.#serve(PULL_SOCKET, 0o600, (socket) => this.#addWriter(socket));
+    const { sock_dir } = this.#parts.config.salt;
+    await this.#serve(PUB_SOCKET, (socket) => this.#addListener(socket));
+    this.#parts.followConfig(({ salt, raw }) => {
+      // As under Salt, users who may publish must be able to read the returns; sock_dir's own mode guards the rest.
+      const sharedWithUsers = salt.publisher_acl.size > 0 || raw.has("external_auth");
+      return () => chmodSync(join(sock_dir, PUB_SOCKET), sharedWithUsers ? 0o660 : 0o600);
+    });
+    await this.#serve(PULL_SOCKET, (socket) => this.#addWriter(socket));
     for (const name of MARKERS) {
       rmSync(join(sock_dir, name), { force: true });
       writeFileSync(join(sock_dir, name), "", { mode: 0o600, flag: "wx" });
@@ -82,7 +85,7 @@ export class EventSockets {
     for (const socket of this.#writers) socket.destroy();
   }
 
-  async #serve(name: string, mode: number, accept: (socket: Socket) => void): Promise<void> {
+  async #serve(name: string, accept: (socket: Socket) => void): Promise<void> {
     const path = join(this.#parts.config.salt.sock_dir, name);
     if (Buffer.byteLength(path) > MAX_SOCKET_PATH_BYTES) {
       throw new BrineError(
@@ -91,7 +94,7 @@ export class EventSockets {
       );
     }
     const server = createServer(accept);
-    await listenOnPath(server, path, mode);
+    await listenOnPath(server, path);
     this.#servers.push(server);
     server.on("error", (error) => this.#parts.log.warn({ err: error, path }, "an event socket could not accept"));
   }

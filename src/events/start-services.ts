@@ -1,10 +1,13 @@
+import type { Config } from "../config/config.js";
 import { type Runtime, repeat } from "../observability/runtime.js";
 import type { Leadership } from "../util/leadership.js";
+import { clearSaltFileCaches } from "../workers/file-caches.js";
 import type { SaltInstall } from "../workers/find-salt.js";
+import type { RunnerReport } from "../workers/python-process.js";
 import { Services, wantedServices } from "../workers/services.js";
 import { backlogParts } from "./backlog.js";
 import type { EventBus } from "./bus.js";
-import { EventFeeds } from "./service-feeds.js";
+import { EVENT_RETURN, EventFeeds, REACTOR, readerNames } from "./service-feeds.js";
 
 const LEADERSHIP_REVIEW_MS = 1000;
 
@@ -12,16 +15,25 @@ interface Parts extends Runtime {
   bus: EventBus;
   leadership: Leadership;
   role: { readonly refusalReason: string | undefined };
+  runners: { note(report: RunnerReport): void; addSource(source: { onStopping(): void; isBusy(): boolean }): void };
   /** Runs first in a stop, while both ports still serve. It must not reject. */
   beforeStop(prepare: () => Promise<void>): void;
 }
 
 /** Runs the reactor and Salt's other long-running services, and feeds them events while this master is the leader. */
-export async function startServices(parts: Parts, salt: SaltInstall): Promise<Services | undefined> {
-  const { config, log, leadership } = parts;
-  if (wantedServices(config, true).length === 0) return undefined;
-  const feeds = new EventFeeds(config, backlogParts(parts));
-  const services = new Services({ config, salt, log }, feeds, parts.metrics);
+export async function startServices(parts: Parts, salt: SaltInstall): Promise<Services> {
+  const { config, log, leadership, runners } = parts;
+  let current = parts.onReload((next, changed) => () => {
+    current = next;
+    const wanted = [...wantedServices(next, leadership.held), ...finishing];
+    return services.reload(wanted, enginesToReplace(next, changed), async () => {
+      // The old reactor may have filled them again since roots/start.ts cleared them, and reported any failure.
+      if (changed.includes("file_roots")) await clearSaltFileCaches(config.salt.cachedir).catch(() => {});
+    });
+  });
+  const feeds = new EventFeeds(config, backlogParts(parts), readerNames(current));
+  const services = new Services({ config, salt, log, runners }, feeds, parts.metrics, wantedServices(current, false));
+  runners.addSource({ onStopping: () => services.prepareToStop(), isBusy: () => feeds.hasReactionsLeft });
   parts.onStop(async () => {
     await services.stop();
     feeds.stop();
@@ -38,7 +50,7 @@ export async function startServices(parts: Parts, salt: SaltInstall): Promise<Se
     // No other member has the events that came while this one was the leader, so it finishes them.
     const left = leadership.held || parts.role.refusalReason ? [] : feeds.withWork;
     if (left.length === 0 || finishing.length === 0) finishing = left;
-    void services.run([...wantedServices(config, leadership.held), ...finishing]);
+    void services.run([...wantedServices(current, leadership.held), ...finishing]);
   };
   follow();
   leadership.onChange(follow);
@@ -50,4 +62,11 @@ export async function startServices(parts: Parts, salt: SaltInstall): Promise<Se
   });
   parts.checks.add({ name: "salt-services", affects: "nothing", read: () => services.check() });
   return services;
+}
+
+/** An engine loses what it holds in memory, so it is replaced only for options that it may have copied. */
+function enginesToReplace(config: Config, changed: readonly string[]): string[] {
+  const copied = changed.filter((option) => !option.startsWith("log_level"));
+  if (copied.every((option) => option.startsWith("reactor"))) return copied.length > 0 ? [REACTOR] : [];
+  return readerNames(config).filter((name) => name !== EVENT_RETURN);
 }

@@ -6,7 +6,7 @@ import { writeAtomic } from "../os/atomic-write.js";
 
 const MODE = 0o400;
 
-export function masterId(config: Config): string {
+function masterId(config: Config): string {
   return config.salt.id ?? `${hostname()}_master`;
 }
 

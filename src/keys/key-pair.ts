@@ -7,19 +7,22 @@ import { keyTypeOf, type SigningAlgorithm } from "../wire/algorithms.js";
 import { sign } from "../wire/signatures.js";
 import { cleanPem } from "./pem.js";
 
+export type Owner = { uid: number; gid: number };
+
 /** Writes `<name>.pem` and `<name>.pub` in the forms that Salt writes. */
 export function writeKeyPair(
   folder: string,
   name: string,
   privateKey: KeyObject,
   passphrase?: string | null,
+  owner?: Owner,
 ): KeyObject {
   const encryption = passphrase ? { cipher: "aes-256-cbc", passphrase } : {};
   mkdirSync(folder, { recursive: true, mode: 0o700 });
   const type = keyTypeOf(privateKey) === "rsa" ? "pkcs1" : "pkcs8";
   const pem = privateKey.export({ type, format: "pem", ...encryption });
-  writeAtomic(join(folder, `${name}.pem`), pem, { mode: 0o400, durable: true });
-  writeAtomic(join(folder, `${name}.pub`), `${publicPem(privateKey)}\n`, { mode: 0o644 });
+  writeAtomic(join(folder, `${name}.pem`), pem, { mode: 0o400, durable: true, owner });
+  writeAtomic(join(folder, `${name}.pub`), `${publicPem(privateKey)}\n`, { mode: 0o644, owner });
   return privateKey;
 }
 

@@ -8,8 +8,8 @@ import { writeAtomic } from "../os/atomic-write.js";
 import { BrineError, unlessMissing } from "../util/errors.js";
 import { keyTypeOf, newPrivateKey, requireAlgorithms, type SigningAlgorithm } from "../wire/algorithms.js";
 import { verify } from "../wire/signatures.js";
-import { masterId } from "./drop-file.js";
 import { publicPem, readPrivateKey, signPublicPem, writeKeyPair } from "./key-pair.js";
+import { namedCopies } from "./named-copies.js";
 import { cleanPem, parsePublicKey } from "./pem.js";
 
 export interface MasterKey {
@@ -23,10 +23,20 @@ export interface MasterKey {
 export function findMasterKey(config: Config): KeyObject | undefined {
   const { pki_dir } = config.salt;
   requireAlgorithms(config.salt);
-  // Salt 3008 names the pair after the master, and leaves master.pem as a link that a copy may have lost.
-  const paths = ["master.pem", `${masterId(config).replace(/_master$/, "")}.pem`].map((name) => join(pki_dir, name));
-  const path = paths.find(existsSync) ?? paths.find((link) => lstatSync(link, { throwIfNoEntry: false }));
-  if (path) return readOwnKey(config, path, "key_pass");
+  const path = join(pki_dir, "master.pem");
+  if (lstatSync(path, { throwIfNoEntry: false })) return readOwnKey(config, path, "key_pass");
+  const afresh = `brine-key -c ${config.dir} --gen-keys master --gen-keys-dir ${pki_dir}`;
+  // Either a copy has lost the links, or they were removed to get rid of the key. Only the operator knows which.
+  const [copy] = namedCopies(config);
+  if (copy) {
+    throw new BrineError(
+      "MASTER_KEY_MISSING",
+      `${pki_dir} has no master.pem, yet the earlier key is still in ${copy}`,
+      {
+        remedy: `To keep that key, run: ln -s ${copy} ${path}. To replace it, run: ${afresh}`,
+      },
+    );
+  }
   const evidence = signsOfAnEarlierKey(config).find(existsSync);
   if (!evidence) return undefined;
   const setting = config.origin("pki_dir") ?? config.origin("root_dir");
@@ -34,7 +44,7 @@ export function findMasterKey(config: Config): KeyObject | undefined {
   throw new BrineError("MASTER_KEY_MISSING", `${folder} has no master.pem, yet ${evidence} exists`, {
     remedy:
       "Minions refuse a new master key, so none was made. Correct pki_dir or restore master.pem. " +
-      `To start afresh, run: brine-key --gen-keys master --gen-keys-dir ${pki_dir}`,
+      `To start afresh, run: ${afresh}`,
   });
 }
 

@@ -3,8 +3,10 @@ import { setFlagsFromString } from "node:v8";
 import { issueUserKeys, type UserKeys } from "../auth/access-keys.js";
 import type { Config } from "../config/config.js";
 import { controlSocketPath } from "../control/client.js";
+import { noteConfigDir } from "../control/locate.js";
 import { Control } from "../control/server.js";
 import { Checks } from "../observability/checks.js";
+import { attempting } from "../observability/log.js";
 import { Logging } from "../observability/logging.js";
 import { Metrics } from "../observability/metrics.js";
 import { SystemdNotifier } from "../observability/systemd.js";
@@ -12,6 +14,7 @@ import { STOPPING_TITLE } from "../os/processes.js";
 import { bindOrExplain } from "../transport/bind/bind.js";
 import { endpointsOf, requireUsablePort } from "../transport/bind/endpoints.js";
 import { STOP_LIMIT_MS } from "../transport/bind/retry.js";
+import { Condition } from "../util/condition.js";
 import { OCCUPIED } from "../util/error-codes.js";
 import { BrineError } from "../util/errors.js";
 import { hostAndPort } from "../util/hosts.js";
@@ -27,8 +30,11 @@ import {
 } from "./process/account.js";
 import { openPidfile } from "./process/pidfile.js";
 import { lockSockDir } from "./process/sock-dir-lock.js";
+import { followConfigFiles, type Reloader } from "./reload.js";
 
 const READY_POLL_MS = 50;
+/** systemd waits this much longer than the master, which then reports an overdue stop itself. */
+const EXIT_MS = 5000;
 const HEAP_GROWTH_PERCENT = 30;
 /** Salt's code for "the ports are not available", which init scripts know. */
 const EXIT_OCCUPIED = 4;
@@ -42,10 +48,16 @@ export class Daemon {
   #starting: Promise<Master> | undefined;
   #master: Master | undefined;
   #stopping = false;
+  #reloader: Reloader | undefined;
+  readonly #changed = new Condition();
+  /** As it was at the start. */
   readonly #config: Config;
+  readonly #withFlags: (config: Config) => Config;
 
-  constructor(config: Config) {
+  /** `withFlags` puts the command line's values over a config that was read again. */
+  constructor(config: Config, withFlags: (config: Config) => Config) {
     this.#config = config;
+    this.#withFlags = withFlags;
     this.#logging = new Logging(config);
     this.#systemd = new SystemdNotifier(this.#logging.log);
   }
@@ -55,14 +67,16 @@ export class Daemon {
     // On a host with much memory V8 lets garbage grow to three times the live heap, which is much with a large fleet.
     setFlagsFromString(`--heap-growing-percent=${HEAP_GROWTH_PERCENT}`);
     for (const signal of ["SIGTERM", "SIGINT"]) process.on(signal, () => void this.#stop(signal, 0));
-    process.on("SIGHUP", () => this.#logging.reopen());
-    process.on("SIGUSR1", () => {}); // Node would open its debugger, to every local user.
+    process.on("SIGHUP", () => void this.#reload().catch(() => {})); // A failure is in the log and in status.
+    // Without a handler, Node would open its debugger to every local user.
+    process.on("SIGUSR1", () => this.#logging.reopen());
     process.on("uncaughtException", (error) => {
       // Nothing that was half done can be trusted, so there is no orderly stop.
       this.#logging.fatal(error);
       process.exit(1);
     });
     this.#addStatus();
+    this.#control.handle("reload", () => this.#reload());
     try {
       await this.#start();
     } catch (error) {
@@ -72,8 +86,7 @@ export class Daemon {
   }
 
   get #phase(): string {
-    if (this.#stopping && this.#master?.phase !== "stopped") return "draining";
-    return this.#master?.phase ?? "starting";
+    return this.#master?.phase ?? (this.#stopping ? "draining" : "starting");
   }
 
   async #start(): Promise<void> {
@@ -82,15 +95,32 @@ export class Daemon {
     const endpoints = endpointsOf(config);
     for (const endpoint of Object.values(endpoints)) requireUsablePort(endpoint);
     const { writePidfile, userKeys } = await this.#prepareAndDropRoot();
+    attempting(
+      log,
+      "commands will not find this master while its config is broken",
+      "warn",
+    )(() => noteConfigDir(config));
     await this.#control.listen(controlSocketPath(config), log).catch((cause: unknown) => {
       throw unusablePath(config, "sock_dir", cause);
     });
 
     const metrics = new Metrics();
-    this.#starting = startMaster({ config, log, checks: this.#checks, metrics, control: this.#control, userKeys });
+    const { live, salt, reloader } = followConfigFiles(config, {
+      log,
+      withFlags: this.#withFlags,
+      isStopping: () => this.#stopping,
+    });
+    // First, so that the other parts see the new level.
+    live.reloads.onReload((next) => this.#logging.prepareLevels(next));
+    this.#checks.add({ name: "config", affects: "nothing", read: () => reloader.check() });
+    this.#control.addStatus("config", () => reloader.status());
+    this.#starting = startMaster({ live, salt, log, checks: this.#checks, metrics, control: this.#control, userKeys });
     const master = await this.#starting;
+    live.onRead = undefined;
     if (this.#stopping) return;
     this.#master = master;
+    this.#reloader = reloader;
+    this.#changed.notify();
     writePidfile();
 
     // The health port is last: minions do not need it, and if another master runs, the error should name a main port.
@@ -109,7 +139,7 @@ export class Daemon {
     const pidfile = openPidfile(config);
     process.on("exit", pidfile.remove);
     requireWritable(config, "cachedir");
-    const userKeys = issueUserKeys(config, this.#logging.log);
+    const userKeys = await issueUserKeys(config, this.#logging.log);
     if (account) {
       this.#logging.createFor(account);
       const { noteHolders } = await import("../transport/bind/diagnosis.js");
@@ -121,12 +151,21 @@ export class Daemon {
     return { writePidfile: pidfile.write, userKeys };
   }
 
+  /** One that is asked for during the start waits for it, since the files may have changed after they were read. */
+  async #reload() {
+    this.#logging.reopen();
+    await this.#changed.until(() => this.#reloader !== undefined || this.#stopping);
+    if (!this.#reloader || this.#stopping) throw new BrineError("MASTER_STOPPING", "the master is stopping");
+    return { ...(await this.#reloader.reload()), withheld_keys: this.#master?.accessKeys.withheld() };
+  }
+
   #addStatus(): void {
     const control = this.#control;
     const read = () => ({ ok: this.#phase === "ready", detail: this.#phase });
     this.#checks.add({ name: "phase", affects: "readiness", read });
     control.handle("readiness", () => this.#checks.readiness());
     control.addStatus("phase", () => this.#phase);
+    control.addStatus("stopping", () => this.#stopping || undefined);
     control.addStatus("version", () => VERSION);
     control.addStatus("pid", () => process.pid);
     control.addStatus("uptime_seconds", () => Math.round(process.uptime()));
@@ -149,25 +188,28 @@ export class Daemon {
     await this.#systemd.notify("READY=1", "STATUS=Ready");
   }
 
-  /** Readiness fails before anything closes. A second call changes nothing. */
+  /** Runners finish first. Then readiness fails, before anything closes. A second call changes nothing. */
   async #stop(reason: string, exitCode: number): Promise<void> {
     if (this.#stopping) return;
     this.#stopping = true;
+    this.#changed.notify();
     process.title = STOPPING_TITLE;
+    const limitMs = STOP_LIMIT_MS + this.#config.brine.workers.stop_seconds * 1000;
     const { log } = this.#logging;
     log.info(`stopping after ${reason}`);
     setTimeout(() => {
       this.#logging.fatal(
-        new BrineError("STOP_OVERDUE", `the master did not stop within ${STOP_LIMIT_MS / 1000} s, and ends now`),
+        new BrineError("STOP_OVERDUE", `the master did not stop within ${limitMs / 1000} s, and ends now`),
       );
       process.exit(1);
-    }, STOP_LIMIT_MS);
+    }, limitMs);
     // A start that fails has undone itself, and reports its own error.
     const stopped = this.#starting?.then(
       (master) => master.stop(),
       () => {},
     );
-    await Promise.all([stopped, this.#systemd.notify("STOPPING=1")]);
+    const extension = `EXTEND_TIMEOUT_USEC=${Math.ceil(limitMs + EXIT_MS) * 1000}`;
+    await Promise.all([stopped, this.#systemd.notify("STOPPING=1", extension)]);
     this.#control.close();
     log.info("stopped");
     process.exit(exitCode);

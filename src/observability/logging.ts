@@ -38,8 +38,8 @@ export function logThreshold(config: Config, option: "log_level" | "log_level_lo
 export class Logging {
   readonly log: Logger;
   readonly #path: string;
-  readonly #consoleThreshold: number;
-  readonly #fileThreshold: number;
+  #consoleThreshold: number;
+  #fileThreshold: number;
   #file: LogSink | undefined;
   #opened = false;
 
@@ -55,13 +55,23 @@ export class Logging {
     };
     this.log = pino(
       {
-        level: pino.levels.labels[Math.min(this.#consoleThreshold, this.#fileThreshold)] ?? "silent",
+        level: this.#level,
         base: { pid: process.pid },
         timestamp: pino.stdTimeFunctions.isoTime,
         formatters: { level: (level) => ({ level }) },
       },
       destination,
     );
+  }
+
+  /** Throws for a level that does not exist. Otherwise gives what puts the levels of `config` into force. */
+  prepareLevels(config: Config): () => void {
+    const thresholds = [logThreshold(config, "log_level"), logThreshold(config, "log_level_logfile")] as const;
+    return () => {
+      [this.#consoleThreshold, this.#fileThreshold] = thresholds;
+      this.log.level = this.#level;
+      if (!this.#file) this.open();
+    };
   }
 
   /** As root, makes the file and hands it to the account, which could not do so itself under /var/log. */
@@ -115,6 +125,10 @@ export class Logging {
     this.log.info(message);
     const hidden = this.#consoleThreshold > (pino.levels.values.info as number) && this.#consoleThreshold < Infinity;
     if (process.stderr.isTTY && hidden) process.stderr.write(`${message}\n`);
+  }
+
+  get #level(): string {
+    return pino.levels.labels[Math.min(this.#consoleThreshold, this.#fileThreshold)] ?? "silent";
   }
 
   #wantsFile(): boolean {

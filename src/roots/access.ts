@@ -14,35 +14,67 @@ const MAX_MOUNTS_APART = 3;
 /** `check` reads every file, which takes as long as it takes while the mount answers. */
 const TRY_ALL_SECONDS = 3600;
 
+type Layout = ReturnType<typeof layoutOf>;
+
+function layoutOf(config: Config, release: Release, history: RootHistory) {
+  const { cachedir } = config.salt;
+  const settings = { cachedir, files: fileSettings(config, release), pillar: pillarSettings(config, release) };
+  const backends = config.raw.get("fileserver_backend");
+  const servesFiles = !Array.isArray(backends) || backends.length === 0 || backends.includes("roots");
+  const listed = (option: ConfiguredRoot["option"], roots: Map<string, string[]>) =>
+    [...new Set([...roots.values()].flat())].map((path) => ({ option, path }));
+  const roots = [
+    ...(servesFiles ? listed("file_roots", settings.files.roots) : []),
+    ...listed("pillar_roots", settings.pillar.roots),
+  ];
+  return { settings, servesFiles, roots, jobs: new RootJobs(settings, new RootDisk(cachedir, history)) };
+}
+
 /** Runs each job where it may wait: here on the master's own disks, and else in the reader of the mounts it needs. */
 export class RootAccess {
-  readonly settings: RootSettings;
   readonly history: RootHistory;
-  /** For work that must not cost a promise. What it throws goes to `recover`. */
-  readonly jobs: RootJobs;
-  /** Those that are in use. */
-  readonly roots: ConfiguredRoot[];
-  readonly servesFiles: boolean;
   /** Hears of each job that fails on a root, except those that only try one. */
   onFault: (error: RootError) => void = () => {};
+  readonly #release: Release;
   readonly #limits: Config["brine"];
   readonly #readers = new Map<string, Reader>();
+  #layout: Layout;
   #isStopped = false;
 
   constructor(config: Config, release: Release, history: RootHistory) {
-    const { cachedir } = config.salt;
-    this.settings = { cachedir, files: fileSettings(config, release), pillar: pillarSettings(config, release) };
     this.history = history;
-    this.jobs = new RootJobs(this.settings, new RootDisk(cachedir, history));
+    this.#release = release;
     this.#limits = config.brine;
-    const backends = config.raw.get("fileserver_backend");
-    this.servesFiles = !Array.isArray(backends) || backends.length === 0 || backends.includes("roots");
-    const listed = (option: ConfiguredRoot["option"], roots: Map<string, string[]>) =>
-      [...new Set([...roots.values()].flat())].map((path) => ({ option, path }));
-    this.roots = [
-      ...(this.servesFiles ? listed("file_roots", this.settings.files.roots) : []),
-      ...listed("pillar_roots", this.settings.pillar.roots),
-    ];
+    this.#layout = layoutOf(config, release, history);
+  }
+
+  /** This and the three below change with a reload, so none may be kept. */
+  get settings(): RootSettings {
+    return this.#layout.settings;
+  }
+
+  /** For work that must not cost a promise. What it throws goes to `recover`. */
+  get jobs(): RootJobs {
+    return this.#layout.jobs;
+  }
+
+  /** Those that are in use. */
+  get roots(): ConfiguredRoot[] {
+    return this.#layout.roots;
+  }
+
+  get servesFiles(): boolean {
+    return this.#layout.servesFiles;
+  }
+
+  /** Throws if the config cannot be served. Otherwise gives what puts it into force; jobs in hand finish as begun. */
+  prepare(config: Config): () => void {
+    const layout = layoutOf(config, this.#release, this.history);
+    return () => {
+      this.#layout = layout;
+      for (const reader of this.#readers.values()) reader.retire();
+      this.#readers.clear();
+    };
   }
 
   /** Rejects with `RootError` if a root cannot be read, or not in time. */

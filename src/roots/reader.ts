@@ -92,6 +92,13 @@ export class Reader {
     }).finally(() => clearTimeout(deadline));
   }
 
+  /** For a reader whose settings are out of date: it ends once no caller can still be waiting for it. */
+  retire(): void {
+    const stop = () => this.stop("is now read by another process");
+    if (this.#sent.size === 0 || this.#stall) stop();
+    else setTimeout(stop, ANSWER_SECONDS * 1000).unref();
+  }
+
   /** Does not wait for the process, which may be unable to end. */
   stop(why = "is no longer read, as the master is stopping"): void {
     this.#failAll(new ReaderError(why));

@@ -2,9 +2,10 @@ import { RootHistory } from "../files/disk/history.js";
 import { attempting } from "../observability/log.js";
 import { type Runtime, repeat } from "../observability/runtime.js";
 import { BrineError } from "../util/errors.js";
+import { clearSaltFileCaches } from "../workers/file-caches.js";
 import type { SaltInstall } from "../workers/find-salt.js";
 import { RootAccess } from "./access.js";
-import { loadHistory, saveHistory } from "./stored-history.js";
+import { keepConfigured, loadHistory, saveHistory } from "./stored-history.js";
 import { RootWatch } from "./watch.js";
 
 const SAVE_DELAY_MS = 200;
@@ -24,12 +25,24 @@ export function startRoots(parts: Runtime & { salt: SaltInstall | undefined }) {
   const history = new RootHistory(() => {
     saving ??= setTimeout(save, SAVE_DELAY_MS);
   });
-  const access = new RootAccess(config, parts.salt, history);
+  const first = parts.onReload((next, changed) => {
+    const adopt = access.prepare(next);
+    return () => {
+      adopt();
+      keepConfigured(history, access.roots);
+      watch.stop();
+      watch = new RootWatch(access, log);
+      watch.tryAll();
+      save();
+      return changed.includes("file_roots") && clearSaltFileCaches(cachedir);
+    };
+  });
+  const access: RootAccess = new RootAccess(first, parts.salt, history);
   if (!loadHistory(cachedir, history, access.roots)) {
     log.warn("the record of which roots have existed is damaged, and is begun anew");
   }
 
-  const watch = new RootWatch(access, log);
+  let watch = new RootWatch(access, log);
   access.onFault = (fault) => watch.note(fault);
   watch.tryAll();
   repeat(parts, { what: "check the roots", pauseMs: WATCH_INTERVAL_MS, run: () => watch.tryAll() });

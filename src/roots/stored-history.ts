@@ -12,11 +12,19 @@ const fileIn = (cachedir: string) => new StateFile<Stored>(cachedir, "roots");
 export function loadHistory(cachedir: string, history: RootHistory, configured: ConfiguredRoot[]): boolean {
   const stored = fileIn(cachedir).read();
   if (typeof stored === "string") return stored === "missing";
+  history.facts.roots = new Map(stored.roots);
+  history.facts.mounts = new Map(stored.mounts);
+  keepConfigured(history, configured);
+  return true;
+}
+
+/** Forgets the roots that have left the config, and what each glob stood for. */
+export function keepConfigured(history: RootHistory, configured: ConfiguredRoot[]): void {
   const isConfigured = (root: string) =>
     configured.some(({ path }) => (fixedPart(path) === path ? path === root : liesIn(fixedPart(path), root)));
-  history.facts.roots = new Map(stored.roots.filter(([root]) => isConfigured(root)));
-  history.facts.mounts = new Map(stored.mounts);
-  return true;
+  history.facts.roots = new Map([...history.facts.roots].filter(([root]) => isConfigured(root)));
+  history.facts.globs.clear();
+  history.version++;
 }
 
 export function saveHistory(cachedir: string, { facts }: RootHistory): void {

@@ -6,6 +6,7 @@ import { Fields } from "../wire/fields.js";
 import type { SaltInstall } from "./find-salt.js";
 import { needsSalt, saltNeeds } from "./needs.js";
 import { WorkerPool } from "./pool.js";
+import type { Launch } from "./python-process.js";
 import type { Services } from "./services.js";
 
 const QUEUE_SHARES = 10;
@@ -23,13 +24,15 @@ export interface SaltDelegate {
   tops?(id: string, load: Buffer): Promise<Buffer>;
 }
 
-export function startWorkerPool({ config, log, metrics, checks, onStop }: Runtime, salt: SaltInstall): WorkerPool {
+export function startWorkerPool(parts: Runtime & Pick<Launch, "runners">, salt: SaltInstall): WorkerPool {
+  const { config, log, metrics, checks, onStop, runners } = parts;
   const { queue, timeout_seconds } = config.brine.workers;
   const queuedPerCaller = Math.max(MIN_QUEUED_PER_CALLER, queue / QUEUE_SHARES);
   const limits = { size: config.salt.worker_threads, queued: queue, queuedPerCaller, waitSeconds: timeout_seconds };
-  const pool = new WorkerPool({ config, salt, log }, { name: "requests", ...limits }, metrics);
+  const pool = new WorkerPool({ config, salt, log, runners }, { name: "requests", ...limits }, metrics);
   checks.add({ name: "salt-workers", affects: "nothing", read: () => pool.check() });
   onStop(() => pool.stop());
+  parts.onReload(() => () => pool.renew());
   return pool;
 }
 

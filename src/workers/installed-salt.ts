@@ -21,6 +21,11 @@ interface Answer {
   defaults: Record<string, unknown>;
 }
 
+interface Asking {
+  remember: boolean;
+  warn(message: string): void;
+}
+
 /** A sentence, if the release came out after those that Brine was tested with. */
 export function untestedRelease(salt: SaltInstall | undefined): string | undefined {
   if (!salt) return undefined;
@@ -34,17 +39,22 @@ export function untestedRelease(salt: SaltInstall | undefined): string | undefin
  * The config with the installed Salt's defaults. Throws if it sets an option of that Salt which Brine has not classed.
  * With `remember`, Python is asked only once for each installation.
  */
-export function followSalt(
-  config: Config,
+export function followSalt(config: Config, salt: SaltInstall | undefined, options: Asking): Config {
+  return saltFollower(config.salt.cachedir, salt, options)(config);
+}
+
+/** `followSalt` for any number of configs, with one question to Python. */
+export function saltFollower(
+  cachedir: string,
   salt: SaltInstall | undefined,
-  { remember, warn }: { remember: boolean; warn(message: string): void },
-): Config {
-  if (!isSupported(salt)) return config;
+  { remember, warn }: Asking,
+): (config: Config) => Config {
+  if (!isSupported(salt)) return (config) => config;
   const untested = untestedRelease(salt);
   if (untested) warn(untested);
   let answer: Answer;
   try {
-    answer = remember ? rememberedAnswer(salt, config.salt.cachedir, warn) : ask(salt.python);
+    answer = remember ? rememberedAnswer(salt, cachedir, warn) : ask(salt.python);
   } catch (cause) {
     const problem = `Salt ${salt.version} at ${salt.python} did not list its options: ${errorMessage(cause)}`;
     if (untested) {
@@ -53,9 +63,9 @@ export function followSalt(
     }
     // Brine's own tables hold for this release, and a broken Python must not keep the minions from their master.
     warn(problem);
-    return config;
+    return (config) => config;
   }
-  return withSignatureFile(followInstalled(config, optionsIn(answer, salt.version)), answer);
+  return (config) => withSignatureFile(followInstalled(config, optionsIn(answer, salt.version)), answer);
 }
 
 export function askOptions({ python, version }: Pick<SaltInstall, "python" | "version">): InstalledOptions {

@@ -111,6 +111,13 @@ export class WorkerPool {
     if (this.#workers.size === 0) this.#startWorker();
   }
 
+  /** After a reload: replaces the workers now, which the next call would otherwise wait for. */
+  renew(): void {
+    const wasInUse = this.#workers.size > 0;
+    this.#dispatch();
+    if (wasInUse && this.#current().length === 0) this.#grow();
+  }
+
   async stop(): Promise<void> {
     this.#isStopping = true;
     clearInterval(this.#idleSweep);
@@ -137,7 +144,7 @@ export class WorkerPool {
   /** 0 unless every worker that has work is stuck. An idle one proves nothing, since it may be frozen too. */
   #hungSeconds(): number {
     const limit = Math.min(HUNG_AFTER_SECONDS, this.#settings.timeout_seconds / 2);
-    const isFull = this.#inState("busy").length === this.#options.size;
+    const isFull = this.#inState("busy").length >= this.#options.size;
     const busy = this.#inState("busy").filter(({ call }) => isFull || !MAY_TAKE_LONG.has(call?.name ?? ""));
     const working = [...busy, ...this.#inState("starting")];
     const isStuck = (worker: Worker) => worker.silentSeconds > (worker.state === "busy" ? limit : SLOW_START_SECONDS);
@@ -147,9 +154,11 @@ export class WorkerPool {
   }
 
   #dispatch(): void {
+    // A worker with an older config finishes its call, and takes no other.
+    const current = this.#current();
+    for (const worker of this.#workers) if (!current.includes(worker) && !worker.call) worker.end("reloaded");
     const share = Math.ceil(this.#options.size / 2);
-    const isUnderShare = (caller: string) =>
-      [...this.#workers].filter((its) => its.call?.caller === caller).length < share;
+    const isUnderShare = (caller: string) => current.filter((its) => its.call?.caller === caller).length < share;
     for (let next = this.#queue.peek(isUnderShare); next; next = this.#queue.peek(isUnderShare)) {
       // Always the oldest, so that the others fall idle and end.
       const [worker] = this.#inState("idle");
@@ -168,7 +177,7 @@ export class WorkerPool {
   #grow(): void {
     if (this.#pause) {
       if (this.#workers.size === 0) this.#failWaiting(new WorkerError("cannot-start", "Salt's Python does not start"));
-    } else if (this.#workers.size < this.#options.size && this.#inState("starting").length === 0) {
+    } else if (this.#current().length < this.#options.size && this.#inState("starting").length === 0) {
       this.#startWorker();
     }
   }
@@ -185,7 +194,7 @@ export class WorkerPool {
 
   #noteEnd(reason: EndReason, how: string): void {
     this.#metrics.ends.labels(reason).inc();
-    if (reason === "idle" || reason === "stopping" || this.#isStopping) return;
+    if (reason === "idle" || reason === "reloaded" || reason === "stopping" || this.#isStopping) return;
     this.#lastFailure = { at: performance.now(), what: `a worker ended (${reason})` };
     if (reason !== "cannot-start") {
       this.#launch.log.warn({ reason }, `a Salt worker ${how}, and is replaced at the next need`);
@@ -228,6 +237,11 @@ export class WorkerPool {
     const [, ...extra] = this.#workers;
     for (const worker of extra)
       if (worker.state === "idle" && worker.silentSeconds >= this.#settings.idle_seconds) worker.end("idle");
+  }
+
+  #current(): Worker[] {
+    const revision = this.#launch.config.revision?.();
+    return [...this.#workers].filter((worker) => worker.revision === revision);
   }
 
   #inState(state: Worker["state"]): Worker[] {

@@ -27,9 +27,33 @@ export interface Launch {
   readonly config: Config;
   readonly salt: SaltInstall;
   readonly log: Logger;
+  readonly runners?: { note(report: RunnerReport): void };
 }
 
-type Role = { role: "worker" } | { role: "services"; services: readonly string[] };
+/** A runner or wheel function, as python/brine_salt/tracking.py reports it. */
+export interface Runner {
+  jid: string;
+  fun: string;
+  user: string;
+  /** `client`, `minion`, `reactor`, `schedule` or an engine. */
+  source: string;
+  /** The id under which Salt stores its result, and the start of its events' tags. */
+  id: string;
+  tag: string;
+  pid: number;
+  /** Its process group if it has one of its own, or else 0. */
+  group: number;
+}
+
+/** Without `runner`, it has ended. */
+export interface RunnerReport {
+  key: string;
+  runner?: Runner;
+}
+
+type Role =
+  | { role: "worker" }
+  | { role: "services"; services: readonly string[]; generation: number; replaced?: readonly string[] };
 
 /** One run of the Python program, with everything that it forks. */
 export class PythonProcess {
@@ -38,11 +62,14 @@ export class PythonProcess {
   readonly #child: ChildProcess;
   readonly #channel: Socket | undefined;
   readonly #log: Logger;
+  readonly #launch: Launch;
   readonly #abandon = new AbortController();
   #isAlive = true;
   #isReady = false;
 
-  constructor({ config, salt, log }: Launch, role: Role, onMessage: (kind: number, body: Buffer) => void) {
+  constructor(launch: Launch, role: Role, onMessage: (kind: number, body: Buffer) => void) {
+    const { salt, log } = launch;
+    this.#launch = launch;
     this.#child = spawnChild(salt.python, [PYTHON_PROGRAM, role.role], {
       cwd: "/",
       // Python ends when stdin closes. Runners print their results, secrets included, to stdout.
@@ -72,8 +99,7 @@ export class PythonProcess {
     // A background runner keeps this socket, and may outlive the worker that started it.
     if (records) this.#relay(records.unref());
 
-    const logLevel = log.isLevelEnabled("info") ? "info" : "warning";
-    this.send(pack({ ...role, config: config.raw, config_file: config.file, log_level: logLevel }, "bus"));
+    this.sendSetup(role);
     this.ended = this.#end(stderr).finally(() => clearTimeout(tooSlow));
   }
 
@@ -88,6 +114,13 @@ export class PythonProcess {
   /** Whether it got as far as loading Salt and the config. */
   get isReady(): boolean {
     return this.#isReady;
+  }
+
+  /** Gives it the config that is in force. It never reads the files. */
+  sendSetup(role: Role): void {
+    const { config, log } = this.#launch;
+    const logLevel = log.isLevelEnabled("info") ? "info" : "warning";
+    this.send(pack({ ...role, config: config.raw, config_file: config.file, log_level: logLevel }, "bus"));
   }
 
   send(body: Buffer): void {
@@ -144,7 +177,8 @@ export class PythonProcess {
     lines.on("error", (error) => this.#log.debug({ error: errorMessage(error) }, "lost the log of Salt's Python"));
     lines.on("line", (line) => {
       try {
-        const { level, logger, minion, message } = JSON.parse(line);
+        const { level, logger, minion, message, report } = JSON.parse(line);
+        if (report) return this.#launch.runners?.note(report);
         const name = level >= PYTHON_ERROR ? "error" : level >= PYTHON_WARNING ? "warn" : "info";
         this.#log[name]({ logger, id: minion ?? undefined }, "%s", message);
       } catch {

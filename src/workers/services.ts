@@ -4,11 +4,12 @@ import type { CheckResult } from "../observability/checks.js";
 import type { Metrics } from "../observability/metrics.js";
 import { isDict, toPlain } from "../python-compat/value.js";
 import { Condition } from "../util/condition.js";
-import { unpack } from "../wire/codec.js";
+import { pack, unpack } from "../wire/codec.js";
 import { type SaltOption, saltNeeds } from "./needs.js";
 import { type Launch, Message, PythonProcess } from "./python-process.js";
 
 const STOP_TIMEOUT_MS = 4000;
+const RELOAD_TIMEOUT_MS = 10_000;
 const FIRST_RESTART_DELAY_MS = 1000;
 const MAX_RESTART_DELAY_MS = 60_000;
 const FAILURE_SHOWN_MS = 60_000;
@@ -42,6 +43,8 @@ export function wantedServices(config: Config, isLeader: boolean): string[] {
 /** The events that wait for the services; see events/service-feeds.ts. */
 interface ServiceFeeds {
   readonly failure: string | undefined;
+  readonly generation: number;
+  renew(replaced: readonly string[]): Promise<void>;
   hold(): Promise<void>;
   release(): void;
   noteState(service: string, state: string): void;
@@ -63,22 +66,58 @@ export class Services {
   readonly #oneAtATime = pLimit(1);
   #restart: NodeJS.Timeout | undefined;
   #isStopped = false;
+  #reloadsUnanswered = 0;
   #restartDelayMs = FIRST_RESTART_DELAY_MS;
   #lastEnd: { at: number; name: string } | undefined;
   readonly #launch: Launch;
 
-  constructor(launch: Launch, feeds: ServiceFeeds, metrics: Metrics) {
+  constructor(launch: Launch, feeds: ServiceFeeds, metrics: Metrics, updaters: readonly string[]) {
     this.#launch = launch;
     this.#feeds = feeds;
     const help = "Times that one of Salt's long-running services ended unasked.";
     this.#restarts = metrics.counter("brine_salt_service_ends_total", help, ["service"]);
-    this.#notUpdated = new Set(wantedServices(launch.config, false));
+    this.#notUpdated = new Set(updaters);
     setTimeout(() => this.#noteUpdated(...this.#notUpdated), FIRST_UPDATE_TIMEOUT_MS).unref();
   }
 
   /** Changes what runs. The old process is gone before a new one starts, so no event is acted on twice. */
   run(wanted: readonly string[]): Promise<void> {
     if (this.#isStopped || wanted.join() === this.#wanted.join()) return this.#oneAtATime(() => {});
+    return this.#replaceProcess(wanted);
+  }
+
+  /**
+   * Gives the services the config in force. Those in `replaced` finish what they have begun, and start anew.
+   * `onHalted` runs between their last event and their successors' first, and must not reject.
+   */
+  reload(wanted: readonly string[], replaced: readonly string[], onHalted: () => Promise<void>): Promise<void> {
+    this.#wanted = wanted;
+    return this.#oneAtATime(async () => {
+      await this.#feeds.renew(replaced);
+      await onHalted();
+      if (this.#wanted !== wanted) return;
+      const running = this.#process;
+      if (!running) {
+        clearTimeout(this.#restart);
+        if (wanted.length > 0) this.#start();
+        return;
+      }
+      this.#reloadsUnanswered++;
+      running.sendSetup({ ...this.#role, replaced });
+      await this.#updated.until(() => this.#reloadsUnanswered === 0 || !running.isAlive, RELOAD_TIMEOUT_MS);
+    });
+  }
+
+  /** The schedule starts no more jobs, and no service is started again. */
+  prepareToStop(): void {
+    this.#process?.send(pack({ stopping: true }));
+  }
+
+  get #role() {
+    return { role: "services", services: this.#wanted, generation: this.#feeds.generation } as const;
+  }
+
+  #replaceProcess(wanted: readonly string[]): Promise<void> {
     this.#wanted = wanted;
     clearTimeout(this.#restart);
     const old = this.#process;
@@ -93,7 +132,7 @@ export class Services {
   }
 
   stop(): Promise<void> {
-    const ended = this.run([]);
+    const ended = this.#replaceProcess([]);
     this.#isStopped = true;
     return ended;
   }
@@ -109,7 +148,9 @@ export class Services {
   }
 
   check(): CheckResult {
-    if (this.#wanted.length === 0) return { ok: true, detail: "another master runs them" };
+    if (this.#wanted.length === 0) {
+      return { ok: true, detail: this.#isConfigured ? "another master runs them" : "the config asks for none" };
+    }
     const detail = [...this.#states].map(([name, state]) => `${name} ${state}`).join(", ") || "starting";
     const failure = this.#feeds.failure ?? this.#overdue();
     if (failure) return { ok: false, detail: `${failure}; ${detail}` };
@@ -119,7 +160,12 @@ export class Services {
     return { ok: this.#states.size > 0 && [...this.#states.values()].every((state) => state === "running"), detail };
   }
 
+  get #isConfigured(): boolean {
+    return wantedServices(this.#launch.config, true).length > 0;
+  }
+
   status() {
+    if (!this.#process && !this.#isConfigured) return undefined;
     return { pid: this.#process?.pid, ...Object.fromEntries(this.#states), events_waiting: this.#feeds.status() };
   }
 
@@ -135,11 +181,21 @@ export class Services {
   #start(): void {
     const startedAt = performance.now();
     this.#dueAt.clear();
-    const started = new PythonProcess(this.#launch, { role: "services", services: this.#wanted }, (kind, body) => {
+    this.#reloadsUnanswered = 0;
+    const started = new PythonProcess(this.#launch, this.#role, (kind, body) => {
       if (kind !== Message.service || this.#process !== started) return;
       const { name, state, seconds } = toPlain(unpack(body)) as { name: string; state: string; seconds: number };
       if (state === "resting") {
         this.#dueAt.set(name, performance.now() + seconds * 1000);
+        return;
+      }
+      if (state === "reloaded") {
+        this.#reloadsUnanswered--;
+        this.#updated.notify();
+        return;
+      }
+      if (state === "removed") {
+        this.#states.delete(name);
         return;
       }
       if (state === "ended") this.#dueAt.delete(name);

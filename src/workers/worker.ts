@@ -18,7 +18,7 @@ export class WorkerError extends Error {
   }
 }
 
-export type EndReason = "idle" | "hung" | "memory" | "crashed" | "cannot-start" | "stopping";
+export type EndReason = "idle" | "reloaded" | "hung" | "memory" | "crashed" | "cannot-start" | "stopping";
 
 interface Running {
   readonly caller: string;
@@ -31,6 +31,8 @@ interface Running {
 /** One Python process that takes one call at a time, and is ended if it hangs or grows. */
 export class Worker {
   readonly ended: Promise<{ reason: EndReason; how: string }>;
+  /** Of the config that it was started with. */
+  readonly revision: number | undefined;
   readonly #process: PythonProcess;
   readonly #maxMemoryMib: number;
   #running: Running | undefined;
@@ -41,6 +43,7 @@ export class Worker {
   #endReason: EndReason | undefined;
 
   constructor(launch: Launch, onFree: () => void) {
+    this.revision = launch.config.revision?.();
     this.#maxMemoryMib = launch.config.brine.workers.max_memory_mib;
     this.#process = new PythonProcess(launch, { role: "worker" }, (kind, body) => {
       this.#heardAt = performance.now();

@@ -1,12 +1,15 @@
-import { existsSync, readFileSync } from "node:fs";
-import { join } from "node:path";
+import type { KeyObject } from "node:crypto";
+import { existsSync, readFileSync, realpathSync } from "node:fs";
+import { join, resolve } from "node:path";
+import type { Config } from "../../config/config.js";
 import { isValidId } from "../../keys/folders.js";
 import { publicPem, readPrivateKey, signPublicPem, writeKeyPair } from "../../keys/key-pair.js";
 import { readOwnKey } from "../../keys/master-key.js";
 import { fingerprint, parsePublicKey } from "../../keys/pem.js";
+import { keyOwner, replaceMasterKey } from "../../keys/replace-master-key.js";
 import { writeAtomic } from "../../os/atomic-write.js";
-import { errorCode, errorMessage } from "../../util/errors.js";
-import { DEFAULT_ALGORITHMS, type KeyType, newPrivateKey } from "../../wire/algorithms.js";
+import { errorCode, errorMessage, unlessMissing } from "../../util/errors.js";
+import { DEFAULT_ALGORITHMS, newPrivateKey } from "../../wire/algorithms.js";
 import { EXIT, Exit, usageError, warn } from "../exit.js";
 import type { KeyLine } from "./options.js";
 
@@ -20,29 +23,55 @@ function keyBits(line: KeyLine, byDefault: number): number {
   return bits;
 }
 
-/** Needs no config, since keys are often made on another host than the master, or by a user who may not read it. */
-function configuredKeyType(line: KeyLine): KeyType {
+/** Keys are often made on another host than the master, or by a user who may not read its config. */
+function configIfAny(line: KeyLine): Config | undefined {
   try {
-    return line.config.salt.key_type;
+    return line.config;
   } catch (error) {
     if (errorCode(error) !== "CONFIG_MISSING") warn(`taking key_type to be rsa: ${errorMessage(error)}`);
-    return DEFAULT_ALGORITHMS.key_type;
+    return undefined;
   }
 }
 
-export function generateKeys(line: KeyLine): number {
+function isPkiDir(folder: string, { salt }: Config): boolean {
+  const real = (path: string) => unlessMissing(() => realpathSync(path)) ?? resolve(path);
+  return real(folder) === real(salt.pki_dir);
+}
+
+function showFingerprint(key: KeyObject): number {
+  process.stdout.write(`return:\n    ${fingerprint(publicPem(key))}\n`);
+  return 0;
+}
+
+export async function generateKeys(line: KeyLine): Promise<number> {
   const name = line.text("gen_keys", AS_TYPED) ?? "";
   const folder = line.text("gen_keys_dir", AS_TYPED) ?? ".";
   if (!isValidId(name)) throw usageError(`'${name}' cannot be the name of a key; --gen-keys-dir names its folder`);
   const bits = keyBits(line, KEY_BITS.least);
   const path = join(folder, `${name}.pem`);
-  const exists = existsSync(path);
-  if (exists) warn(`${path} exists already, and was left as it is`);
-  const key = exists
-    ? readPrivateKey(path, null, "an empty passphrase")
-    : writeKeyPair(folder, name, newPrivateKey(configuredKeyType(line), bits));
-  process.stdout.write(`return:\n    ${fingerprint(publicPem(key))}\n`);
-  return 0;
+  const config = configIfAny(line);
+  const master = config && isPkiDir(folder, config) ? config : undefined;
+  const passphrases = { master: master?.salt.key_pass, signing: master?.salt.signing_key_pass };
+  const role = name === "master" ? "master" : name === master?.salt.master_sign_key_name ? "signing" : undefined;
+  const passphrase = (role && passphrases[role]) ?? null;
+  if (existsSync(path)) {
+    warn(`${path} exists already, and was left as it is`);
+    return showFingerprint(readPrivateKey(path, passphrase, passphrase ? "its passphrase" : "an empty passphrase"));
+  }
+  const key = newPrivateKey(config?.salt.key_type ?? DEFAULT_ALGORITHMS.key_type, bits);
+  if (master && role === "master") return install(master, key);
+  return showFingerprint(writeKeyPair(folder, name, key, passphrase, master && (await keyOwner(master))));
+}
+
+export function installMasterKey(line: KeyLine): Promise<number> {
+  const path = line.text("install_master_key", AS_TYPED) ?? "";
+  return install(line.config, readOwnKey(line.config, path, "key_pass"));
+}
+
+async function install(config: Config, key: KeyObject): Promise<number> {
+  const folder = await replaceMasterKey(config, key);
+  if (folder) warn(`the earlier key is now in ${folder}; a running master uses it until it is restarted`);
+  return showFingerprint(key);
 }
 
 export async function generateSignature(line: KeyLine): Promise<number> {
@@ -61,7 +90,13 @@ export async function generateSignature(line: KeyLine): Promise<number> {
   const newKey = () => newPrivateKey(salt.key_type, keyBits(line, salt.keysize));
   const signingKey = existsSync(privatePath)
     ? readOwnKey(line.config, privatePath, "signing_key_pass")
-    : writeKeyPair(salt.pki_dir, salt.master_sign_key_name, newKey(), salt.signing_key_pass);
+    : writeKeyPair(
+        salt.pki_dir,
+        salt.master_sign_key_name,
+        newKey(),
+        salt.signing_key_pass,
+        await keyOwner(line.config),
+      );
   // Minions verify it with their signing_algorithm. Before Salt 3008.7 a master had only the other option.
   const algorithm = line.config.origin("signing_algorithm") ? salt.signing_algorithm : salt.publish_signing_algorithm;
   writeAtomic(signaturePath, await signPublicPem(signingKey, pem, algorithm), { mode: 0o644 });

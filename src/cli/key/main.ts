@@ -73,6 +73,7 @@ export async function main(argv: string[]): Promise<number> {
     throw usageError(`unexpected argument '${line.words[0]}': quote a glob, and join several ids with commas`);
   }
   if (line.isGiven("gen_keys")) return (await import("./generate.js")).generateKeys(line);
+  if (line.isGiven("install_master_key")) return (await import("./generate.js")).installMasterKey(line);
   if (line.isGiven("gen_signature")) return (await import("./generate.js")).generateSignature(line);
 
   const action = ACTIONS.find((name) => line.isGiven(name) || line.isGiven(`${name}_all`)) ?? "list";

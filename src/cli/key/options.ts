@@ -29,6 +29,7 @@ const options = {
     gen_keys: ["--gen-keys <name>", "write <name>.pem and <name>.pub"],
     gen_keys_dir: ["--gen-keys-dir <dir>", "where (default: here)"],
     keysize: ["--keysize <bits>", "2048 (the default) to 32768"],
+    install_master_key: ["--install-master-key <file>", "make this private key the master's, from its next start"],
     gen_signature: ["--gen-signature", "sign the master's public key, for master_use_pubkey_signature"],
     priv: ["--priv <file>", "the key to sign with (default: master_sign.pem)"],
     pub: ["--pub <file>", "the key to sign (default: master.pub)"],
