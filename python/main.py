@@ -26,7 +26,7 @@ def main(role: str) -> None:
     else:
         from brine_salt.services import supervise
 
-        supervise(channel, opts, setup["services"])
+        supervise(channel, opts, setup)
 
 
 if __name__ == "__main__":

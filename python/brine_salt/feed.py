@@ -18,12 +18,14 @@ _RECORD = struct.Struct(">HI")
 class Feed:
     """The master keeps each event until it is confirmed."""
 
-    def __init__(self, path: str, service: str) -> None:
+    def __init__(self, path: str, service: str, generation: int) -> None:
         self.sender = b""
         """Who fired the event that was read last."""
         self.postpones: Callable[[], bool] | None = None
         """For a service that gathers events and acts later: whether it holds some. It then confirms them itself."""
-        self._address = path, service
+        self.is_reading = False
+        """From the first read until the master says to halt."""
+        self._address = path, f"{generation} {service}"
         self._socket: socket.socket | None = None
         self._batch: collections.deque[tuple[bytes, bytes]] = collections.deque()
         self._unconfirmed = 0
@@ -43,6 +45,7 @@ class Feed:
         wait_ms = 0 if self._batch else None if timeout is None else max(0, timeout) * 1000
         if ready.poll(wait_ms) and not self._read_batch(link):
             self.say(HALTED)
+            self.is_reading = False
             time.sleep(_HALTED_SECONDS if timeout is None else max(0, timeout))
             return None
         if not self._batch:
@@ -65,6 +68,7 @@ class Feed:
         if self._socket:
             self._socket.close()
         self._socket, self._unconfirmed, self._has_asked = None, 0, False
+        self.is_reading = False
         self._batch.clear()
 
     def _connect(self) -> socket.socket:
@@ -72,7 +76,7 @@ class Feed:
         link = socket.socket(socket.AF_UNIX)
         link.connect(path)
         link.sendall(f"{service}\n".encode())
-        self._socket = link
+        self._socket, self.is_reading = link, True
         return link
 
     def _read_batch(self, link: socket.socket) -> bool:

@@ -32,10 +32,12 @@ interface Parts extends Runtime {
 /** The file server, `cp.push`, and the other calls of a minion's state compiler. */
 export function fileCommands(parts: Parts, roots: FileRoots) {
   const { config, delegate, refusals } = parts;
-  for (const refusal of config.salt.file_ignore_regex.flatMap((pattern) => regexRefusal(pattern) ?? [])) {
-    const facts = { where: config.origin("file_ignore_regex"), reason: refusal.message };
-    parts.log.warn(facts, "Skipping an invalid file_ignore_regex, as Salt does");
-  }
+  parts.followConfig(({ salt, origin }) => () => {
+    for (const refusal of salt.file_ignore_regex.flatMap((pattern) => regexRefusal(pattern) ?? [])) {
+      const facts = { where: origin("file_ignore_regex"), reason: refusal.message };
+      parts.log.warn(facts, "Skipping an invalid file_ignore_regex, as Salt does");
+    }
+  });
 
   if (config.salt.fileserver_events && roots.servesFiles) {
     repeat(parts, {

@@ -15,7 +15,7 @@ const SALT_FOLDERS = ["jobs", "proc", "tokens", "queues", "syndics", "minions"];
 /** Expiry of the job cache, and the checks and metrics of its disk. */
 export function maintainJobCache(parts: CacheParts): void {
   for (const name of SALT_FOLDERS) mkdirSync(join(parts.config.salt.cachedir, name), { recursive: true });
-  guardJobCache(parts.config, parts.log);
+  parts.followConfig((config) => () => guardJobCache(config, parts.log));
   watchDisk(parts);
   if (parts.config.salt.keep_jobs_seconds > 0) expireJobs(parts);
 }

@@ -59,7 +59,7 @@ export class JobCache extends JobCacheReader {
   readonly #device: number | undefined;
   readonly #log: Logger;
   readonly #storesEndTime: boolean;
-  readonly #fileMode: number;
+  readonly #fileMode: () => number;
   readonly #open = new LRUCache<string, OpenJob>({ max: MAX_OPEN_JOBS });
 
   constructor({ config, log }: { config: Config; log: Logger }) {
@@ -68,7 +68,7 @@ export class JobCache extends JobCacheReader {
     this.#device = statSync(this.cachedir, { throwIfNoEntry: false })?.dev;
     this.storesReturns = config.salt.job_cache && !config.salt.ext_job_cache;
     this.#storesEndTime = config.salt.job_cache_store_endtime;
-    this.#fileMode = usersShareJobCache(config) ? 0o666 : 0o600;
+    this.#fileMode = () => (usersShareJobCache(config) ? 0o666 : 0o600);
     this.reserve = new SpaceReserve(this);
   }
 
@@ -187,7 +187,7 @@ export class JobCache extends JobCacheReader {
     if (!job) {
       const folder = this.folderOf(jid);
       const noCache = existsSync(`${folder}/${NO_CACHE_FILE}`);
-      job = { folder, fileMode: this.#fileMode, hasLoad: false, noCache, touchedMs: 0, lastWritten: new Map() };
+      job = { folder, fileMode: this.#fileMode(), hasLoad: false, noCache, touchedMs: 0, lastWritten: new Map() };
       this.#open.set(jid, job);
     }
     return job;

@@ -42,6 +42,7 @@ export class ExternalJobCache {
     const read = (pool = this.pool.check()) => (pool.ok ? (this.#returns.recentLoss ?? pool) : pool);
     checks.add({ name: "salt-job-cache", affects: "nothing", read });
     runtime.onStop(() => this.#stop().then(() => saveBacklog(this.#returns, config.salt.cachedir, log)));
+    runtime.onReload(() => () => this.pool.renew());
     this.pool.warmUp();
     this.#startCopying();
   }

@@ -10,6 +10,7 @@ import { Presence } from "../fleet/presence.js";
 import { JobCache } from "../jobs/cache.js";
 import { CacheQuota } from "../jobs/cache-quota.js";
 import { ReturnStore } from "../jobs/return-store.js";
+import { RunningRunners } from "../jobs/running-runners.js";
 import { loadMasterKey } from "../keys/master-key.js";
 import { MinionKeys } from "../keys/minion-keys.js";
 import { MinionDataCache } from "../minion-data/cache.js";
@@ -66,7 +67,8 @@ export async function createCore(runtime: Runtime, salt: SaltInstall | undefined
     decryptionFailures: new DecryptionFailures({ ...runtime, bus, presence }),
     returnStore: new ReturnStore({ bus, jobCache, quota, managerOf }),
     publisherAcl: new PublisherAcl(config, permissions),
-    accessKeys: new AccessKeys(config, userKeys),
+    accessKeys: new AccessKeys(runtime, userKeys),
+    runners: new RunningRunners({ ...runtime, bus, jobCache }),
     leadership: new Leadership(!isClustered),
   };
   const onRotation = () => void bus.fire("key", { rotate_aes_key: true });

@@ -16,6 +16,7 @@ import { peerCommands } from "../jobs/peer-commands.js";
 import { publish } from "../jobs/publish.js";
 import { Returns } from "../jobs/returns.js";
 import { Syndics } from "../jobs/syndics.js";
+import { retireNamedCopies } from "../keys/replace-master-key.js";
 import { maintainKeys, revokeOwnKey } from "../keys/upkeep.js";
 import { mineCommands } from "../mine/commands.js";
 import { registerResources } from "../minion-data/register-resources.js";
@@ -39,6 +40,7 @@ interface Lifecycle {
 /** Starts the background work of each concept, and gives each command of requests/commands.ts its handler. */
 export async function startHandlers(core: Core & Lifecycle, control: Control): Promise<Handlers> {
   const parts = { ...core, ...(await startSalt(core)) };
+  parts.runners.start(parts.externalJobCache);
   const signIn = new SignInService(parts);
   const saltCalls = new SaltCalls(parts, parts.delegate.pool);
   const returns = new Returns(parts);
@@ -51,6 +53,7 @@ export async function startHandlers(core: Core & Lifecycle, control: Control): P
   maintainMinionData(parts);
   maintainJobCache(parts);
   maintainKeys(parts, parts.secrets);
+  retireNamedCopies(parts);
   reportPublishHealth(parts);
   if (parts.config.salt.ping_on_rotate) pingOnRotation(parts);
   if (parts.config.salt.presence_events) firePresenceEvents(parts);
@@ -96,7 +99,7 @@ async function startSalt(
   core.addStatus("salt_workers", () => ({
     ...pool.status(),
     job_cache: externalJobCache?.pool.status(),
-    services: services?.status(),
+    services: services.status(),
   }));
   return { delegate: delegateTo(pool, config, services), externalJobCache };
 }

@@ -1,5 +1,5 @@
-import type { UserKeys } from "../auth/access-keys.js";
-import { requireSupportedOptions, reviewOptions } from "../config/review.js";
+import type { AccessKeys, UserKeys } from "../auth/access-keys.js";
+import type { LiveConfig } from "../config/live-config.js";
 import { addDrainCommands } from "../control/commands.js";
 import type { Control } from "../control/server.js";
 import { countMinions } from "../fleet/health.js";
@@ -12,9 +12,8 @@ import { bindOrExplain } from "../transport/bind/bind.js";
 import { endpointsOf } from "../transport/bind/endpoints.js";
 import { RequestListener } from "../transport/request/listener.js";
 import { bareHost } from "../util/hosts.js";
-import { findSalt } from "../workers/find-salt.js";
-import { followSalt, untestedRelease } from "../workers/installed-salt.js";
-import { requireSalt } from "../workers/needs.js";
+import type { SaltInstall } from "../workers/find-salt.js";
+import { untestedRelease } from "../workers/installed-salt.js";
 import { type Core, createCore } from "./core.js";
 import { startHandlers } from "./handlers.js";
 
@@ -22,27 +21,24 @@ const FINISH_REQUESTS_MS = 10_000;
 const FLUSH_EVENTS_MS = 2000;
 
 /** What the process gives the master. */
-interface Surroundings extends Pick<Runtime, "config" | "log" | "checks" | "metrics"> {
+interface Surroundings extends Pick<Runtime, "log" | "checks" | "metrics"> {
+  live: LiveConfig;
+  salt: SaltInstall | undefined;
   control: Control;
   userKeys: UserKeys;
 }
 
-/** Checks the config, reads the keys, binds both ports and serves. If it rejects, nothing is left running. */
-export async function startMaster({ config: written, control, userKeys, ...observers }: Surroundings): Promise<Master> {
+/** Reads the keys, binds both ports and serves. If it rejects, nothing is left running. */
+export async function startMaster({ live, salt, control, userKeys, ...observers }: Surroundings): Promise<Master> {
   const { log, metrics } = observers;
-  const review = reviewOptions(written);
-  requireSupportedOptions(review);
-  for (const warning of review.warnings) log.warn(warning);
-  const salt = findSalt(written);
-  const config = followSalt(written, salt, { remember: true, warn: (message) => log.warn(message) });
   const untested = untestedRelease(salt);
   if (untested) control.addStatus("salt_untested", () => untested);
-  requireSalt(config, salt);
 
   const stops: (() => unknown)[] = [];
   const runtime: Runtime = {
     ...observers,
-    config,
+    ...live.reloads,
+    config: live.config,
     refusals: new Refusals(log, metrics),
     addStatus: (section, read) => control.addStatus(section, read),
     onStop: (stop) => stops.unshift(stop),
@@ -87,6 +83,10 @@ export class Master {
     addDrainCommands(control, this, log);
   }
 
+  get accessKeys(): AccessKeys {
+    return this.#core.accessKeys;
+  }
+
   /** Fails readiness and goes on serving, until `resume`. */
   drain(force: boolean): Promise<void> {
     return this.#core.role.drain(force, () => {
@@ -100,7 +100,8 @@ export class Master {
   }
 
   stop(): Promise<void> {
-    if (!this.#stopping) this.phase = "draining";
+    // Runners need their minions, which a balancer would take away from a master that is not ready.
+    if (!this.#stopping && this.#core.runners.isIdle) this.phase = "draining";
     this.#stopping ??= this.#stopInOrder();
     return this.#stopping;
   }
@@ -126,8 +127,11 @@ export class Master {
   }
 
   async #stopInOrder(): Promise<void> {
-    const { role, publisher, eventSockets, keys, known, log } = this.#core;
+    const { role, publisher, eventSockets, keys, known, log, runners } = this.#core;
+    await runners.awaitRunning();
     for (const prepare of this.#preparations) await prepare();
+    await runners.finish();
+    this.phase = "draining";
     await role.leave();
     await this.#listener?.stop(AbortSignal.timeout(FINISH_REQUESTS_MS));
     await publisher.stop();

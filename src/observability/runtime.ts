@@ -1,12 +1,14 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Config } from "../config/config.js";
+import type { Reloads } from "../config/live-config.js";
 import type { Checks } from "./checks.js";
 import { type Logger, throttled } from "./log.js";
 import type { Metrics } from "./metrics.js";
 import type { Refusals } from "./refusals.js";
 
 /** What every part of a running master is given, beside the other parts that it names itself. */
-export interface Runtime {
+export interface Runtime extends Reloads {
+  /** A reload changes it in place. Read a reloadable option at each use, or else through `followConfig`. */
   readonly config: Config;
   readonly log: Logger;
   readonly checks: Checks;

@@ -50,7 +50,7 @@ export class PillarService {
   readonly #saltOption: string | undefined;
   /** Minions for which `pillar_cache` may hold a pillar that was compiled while a root went away. */
   readonly #mayBeCachedWrong = new Set<string>();
-  readonly #thread: PillarThread;
+  #thread: PillarThread;
   readonly #pillars;
   /** A broken file fails for every minion, so each problem is logged once in an interval. */
   #logged = { since: 0, problems: new Set<string>() };
@@ -61,7 +61,13 @@ export class PillarService {
     this.#parts = parts;
     this.#roots = roots;
     this.#saltOption = optionNeedingSalt(parts.config);
-    this.#thread = new PillarThread({ ...roots.settings, history: roots.history, limits: parts.config.brine.pillar });
+    const newThread = () =>
+      new PillarThread({ ...roots.settings, history: roots.history, limits: parts.config.brine.pillar });
+    this.#thread = newThread();
+    // The old thread finishes what it was given, and ends when it has been idle.
+    parts.onReload(() => () => {
+      this.#thread = newThread();
+    });
     parts.onStop(() => this.#thread.stop());
     const help = "Pillar requests, by outcome: native, errors (native, with _errors), salt (handed over) or failed.";
     this.#pillars = parts.metrics.counter("brine_pillars_total", help, ["outcome"]);

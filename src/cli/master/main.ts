@@ -31,6 +31,7 @@ export async function main(argv: string[]): Promise<void> {
     .exitOverride(({ exitCode }) => process.exit(exitCode && EXIT.usage));
   for (const [, option] of OVERRIDES) program.addOption(option);
   const config = () => withOverrides(loadResolvedConfig(program.opts().configDir), program);
+  const place = async () => (await import("../../control/locate.js")).locateMaster(program.opts().configDir);
   const running = () => import("./running.js");
 
   program.allowExcessArguments().action(async ({ daemon }) => {
@@ -39,7 +40,7 @@ export async function main(argv: string[]): Promise<void> {
     (await import("../../master/process/init.js")).runUnderInit();
     const loaded = config();
     const { Daemon } = await import("../../master/daemon.js");
-    await new Daemon(loaded).run();
+    await new Daemon(loaded, (written) => withOverrides(written, program)).run();
   });
   const command = (name: string, description: string) =>
     program.command(name).description(description).allowExcessArguments(false);
@@ -48,17 +49,20 @@ export async function main(argv: string[]): Promise<void> {
     .action(async ({ forSwap }) => (await import("./check.js")).check(config, forSwap === true));
   command("status", "show the running master's state; exits 0 only if it is ready")
     .option("--json", "print JSON")
-    .action(async ({ json }) => (await running()).status(config(), json === true));
+    .action(async ({ json }) => (await running()).status(await place(), json === true));
   command("wait", "wait until the master is ready")
     .option("-t, --timeout <seconds>", "when to give up", parseSeconds, DEFAULT_WAIT_SECONDS)
-    .action(async ({ timeout }) => (await running()).waitUntilReady(config(), timeout));
+    .action(async ({ timeout }) => (await running()).waitUntilReady(await place(), timeout));
+  command("reload", "apply the changed config; exits 1, with nothing applied, if a file is broken").action(async () =>
+    (await import("./reload.js")).reload(await place()),
+  );
   command("drain", "fail readiness, so that a load balancer sends minions elsewhere")
     .option("--force", "also when no other master could take them")
-    .action(async ({ force }) => (await running()).changePhase(config(), "drain", { force: force === true }));
-  command("resume", "undo a drain").action(async () => (await running()).changePhase(config(), "resume"));
+    .action(async ({ force }) => (await running()).changePhase(await place(), "drain", { force: force === true }));
+  command("resume", "undo a drain").action(async () => (await running()).changePhase(await place(), "resume"));
   command("forget-root", "accept that a root, or a mount in or above one, is gone for good")
     .argument("<path>")
-    .action(async (path) => (await running()).forgetRoot(config(), path));
+    .action(async (path) => (await running()).forgetRoot(await place(), path));
   addSwapCommands(command("swap", "make salt-master.service run Brine, or Salt again"), program);
 
   try {

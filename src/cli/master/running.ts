@@ -1,7 +1,6 @@
 import { resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Config } from "../../config/config.js";
-import { askMaster, type ControlArgs } from "../../control/client.js";
+import { askMaster, type ControlArgs, type MasterPlace } from "../../control/client.js";
 import { checkLines, type Verdict, whyNot } from "../../observability/checks.js";
 import { BrineError, errorCode, errorMessage } from "../../util/errors.js";
 import { visible, visibleJson } from "../../util/visible-text.js";
@@ -14,7 +13,7 @@ const indent = (line: string) => `  ${line}`;
 
 type Status = Record<string, unknown> & { ready: boolean; checks: Verdict["checks"] };
 
-export async function status(config: Config, json: boolean): Promise<void> {
+export async function status(config: MasterPlace, json: boolean): Promise<void> {
   const report = await askMaster<Status>(config, "status");
   if (json) {
     console.log(visibleJson(JSON.stringify(report, null, 2)));
@@ -38,7 +37,7 @@ function outline(value: object): string[] {
 }
 
 /** The master need not be running yet when this starts. */
-export async function waitUntilReady(config: Config, timeoutSeconds: number): Promise<void> {
+export async function waitUntilReady(config: MasterPlace, timeoutSeconds: number): Promise<void> {
   const deadline = performance.now() + timeoutSeconds * 1000;
   let reason: string;
   do {
@@ -56,12 +55,16 @@ export async function waitUntilReady(config: Config, timeoutSeconds: number): Pr
   throw new BrineError("MASTER_NOT_READY", `the master is not ready after ${timeoutSeconds} s: ${reason}`);
 }
 
-export async function forgetRoot(config: Config, path: string): Promise<void> {
+export async function forgetRoot(config: MasterPlace, path: string): Promise<void> {
   const { forgotten } = await askMaster<{ forgotten: string[] }>(config, "forget-root", { path: resolve(path) });
   for (const each of forgotten) console.log(`forgot ${visible(each)}`);
 }
 
-export async function changePhase(config: Config, command: "drain" | "resume", args: ControlArgs = {}): Promise<void> {
+export async function changePhase(
+  config: MasterPlace,
+  command: "drain" | "resume",
+  args: ControlArgs = {},
+): Promise<void> {
   const { phase } = await askMaster<{ phase: string }>(config, command, args, PHASE_CHANGE_TIMEOUT_MS);
   console.log(`phase: ${phase}`);
 }
