@@ -20,7 +20,7 @@ export interface SubscriptionOptions {
 /** A minion's connection to the publish port. */
 export class Subscription {
   connected = false;
-  /** Resolves at the first handshake, or at once when the connection is not watched. */
+  /** Resolves at the first connection, or at once when the connection is not watched. */
   readonly established: Promise<void>;
   readonly #socket: NamedSubscriber;
 
@@ -52,7 +52,8 @@ export class Subscription {
       this.#socket.events.on("disconnect", () => {
         this.connected = false;
       });
-      this.#socket.events.on("handshake", () => {
+      // libzmq reports no handshake under ZMTP 2.0, which is how Brine greets.
+      this.#socket.events.on("connect", () => {
         this.connected = !this.#socket.closed;
         resolve();
       });
