@@ -6,6 +6,7 @@ import { LiveConfig } from "../../dist/config/live-config.js";
 import { loadConfig } from "../../dist/config/load.js";
 import { RELOADABLE } from "../../dist/config/reloadable.js";
 import { toPlain } from "../../dist/python-compat/value.js";
+import { privateMounts, withoutFuse, writeAll } from "../roots/helpers.js";
 import { createSite, eventually, PROJECT_DIR } from "../support/index.js";
 import { pillarOf, publish } from "../workers/helpers.js";
 import { reload, status } from "./helpers.js";
@@ -159,6 +160,21 @@ t.test(
     t.strictSame(modes(), closed);
   },
 );
+
+t.test("a reload reaches the process that reads a mount", { skip: withoutFuse }, async (t) => {
+  const site = await createSite(t);
+  writeAll(site, { "a/old/old.txt": "", "a/new/new.txt": "" });
+  const mounts = await privateMounts(site);
+  await mounts.fuse("a", "nfs");
+  site.configure({ file_roots: { base: [site.path("nfs/old")] } });
+  await site.startBrine({ wrapper: mounts.wrapper });
+  const minion = await site.startSimulated("web1");
+  const listed = async () => toPlain(await minion.ask({ cmd: "_file_list", saltenv: "base" }));
+  t.strictSame(await listed(), ["old.txt"]);
+  site.configure({ file_roots: { base: [site.path("nfs/new")] } });
+  await reload(site);
+  t.strictSame(await listed(), ["new.txt"]);
+});
 
 t.test("a part that refuses keeps every part as it was, and a read of a reloadable option is noticed", async (t) => {
   const site = await createSite(t, { nodegroups: { a: "*" } });

@@ -4,6 +4,10 @@ import { status, withGate } from "./helpers.js";
 
 const RELEASE = process.env.BRINE_TEST_RELEASE ?? "3006";
 const SOURCES = ["client", "minion", "reactor", "schedule"];
+const TWO_STEPS = `
+first: {salt.runner: [{name: gate.wait}, {arg: [first]}]}
+second: {salt.function: [{name: test.echo}, {tgt: web1}, {arg: [second]}, {require: [{salt: first}]}]}
+`;
 
 /** Starts a master, and in it a runner from each source. */
 async function withRunners(t, stop_seconds) {
@@ -37,17 +41,22 @@ async function assertFailed(t, site, { jid, source }, why) {
 }
 
 t.test("a stop waits for runners, and serves them meanwhile", { skip: withoutSalt }, async (t) => {
-  const { site, gate } = await withRunners(t, 300);
+  const { site, gate, bus } = await withRunners(t, 300);
+  site.write("files/two.sls", TWO_STEPS);
+  const { jid } = await gate.call("state.orchestrate", { mods: "two" });
+  await gate.noted("begun first");
   const stopped = site.master.stop({ timeoutMs: 300_000 });
   await site.master.waitForLog(/the stop waits/);
   t.match(await status(site), { stopping: true, ready: true });
   t.match(await gate.call("gate.groups"), { error: { message: /the master is stopping/ } });
-  for (const name of SOURCES) gate.open(name);
+  for (const name of [...SOURCES, "first"]) gate.open(name);
   t.has(await stopped, { code: 0 });
   t.strictSame(
     gate.lines("ended").sort(),
-    SOURCES.map((name) => `ended ${name} {'web1': True}`),
+    [...SOURCES, "first"].sort().map((name) => `ended ${name} {'web1': True}`),
   );
+  t.match((await bus.waitFor(`salt/run/${jid}/ret`)).data, { success: true });
+  t.equal(bus.matching(/^salt\/job\/\d+\/ret\/web1$/).filter(({ data }) => data.fun === "test.echo").length, 1);
   t.notMatch(site.master.output, "cut short");
 });
 

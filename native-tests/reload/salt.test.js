@@ -25,7 +25,7 @@ t.test("a reload in Salt's processes", { skip: withoutSalt }, async (t) => {
   utimesSync(site.write("files/note.sls", noting("old")), 1, 1);
   utimesSync(site.write("files2/note.sls", noting("new")), 1, 1);
   site.configure({ schedule: { groups: { function: "gate.groups", seconds: 2 } } });
-  const master = await site.startBrine({ salt: RELEASE });
+  const master = await site.startBrine({ salt: RELEASE, env: { GROUP: "L@web1" } });
   const minion = await site.startSimulated("web1");
   const logIn = () =>
     site.clearRequest({ cmd: "mk_token", eauth: "sharedsecret", username: "ann", password: PASSWORD });
@@ -95,6 +95,15 @@ t.test("a reload in Salt's processes", { skip: withoutSalt }, async (t) => {
     rmSync(broken);
   });
 
+  await t.test("looks sdb:// values up, and fails on one that leads nowhere", async (t) => {
+    site.configure({ environ: { driver: "env" }, nodegroups: { second: "sdb://nowhere/GROUP" } });
+    t.match(await reload(site), { code: 1, stderr: /SDB_FAILED/ });
+    site.configure({ nodegroups: { second: "sdb://environ/GROUP" } });
+    t.has(await reload(site), { code: 0 });
+    t.strictSame((await site.publish({ tgt: "second", tgt_type: "nodegroup" })).minions, ["web1"]);
+    site.configure({ nodegroups: { second: "*" } });
+  });
+
   await t.test("ends the last reactor, and the log-ins", async (t) => {
     site.configure({ reactor: undefined, external_auth: undefined });
     t.has(await reload(site), { code: 0 });
@@ -102,7 +111,7 @@ t.test("a reload in Salt's processes", { skip: withoutSalt }, async (t) => {
     t.notOk("engine reactor" in (await status(site)).salt_workers.services);
     t.match((await site.health("/readyz?verbose")).body, "[+] salt-services: schedule running");
     t.strictSame(
-      master.log.filter(({ level, msg }) => level === "error" && !/call to Salt/.test(msg)),
+      master.log.filter(({ level, msg }) => level === "error" && !/call to Salt|not reloaded/.test(msg)),
       [],
     );
   });
