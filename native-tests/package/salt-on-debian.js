@@ -42,7 +42,7 @@ WantedBy=multi-user.target
 
 async function installRelease(host, { release, home }) {
   await host.sh(`python3 -m venv --without-pip ${home}`);
-  const sources = [join(SALT_DIR, "libraries/."), join(SALT_DIR, release, SITE_PACKAGES, ".")];
+  const sources = [`${SALT_DIR}/libraries/.`, `${SALT_DIR}/${release}/${SITE_PACKAGES}/.`];
   await runOrThrow("cp", ["-a", ...sources, host.path(join(home, SITE_PACKAGES))], { timeoutMs: 600_000 });
   for (const [name, main] of Object.entries(COMMANDS)) {
     const script = `#!${home}/bin/python3\nfrom salt.scripts import ${main}\nif __name__ == "__main__":\n    ${main}()\n`;
