@@ -91,6 +91,23 @@ t.test(
   },
 );
 
+t.test("after a restart, READY waits for the minion on the master's host", { skip: without("python3") }, async (t) => {
+  const site = await createSite(t);
+  const systemd = await listenAsSystemd(site, site.path("notify"));
+  const env = { NOTIFY_SOCKET: site.path("notify"), WATCHDOG_USEC: "600000" };
+  const first = await site.startBrine({ env });
+  const minion = await site.startSimulated("local");
+  await first.stop();
+  await minion.stop();
+
+  const { pid } = await site.startBrine({ env });
+  const heard = (notice) => new RegExp(`^from ${pid}\\n${notice}=1$`, "gm");
+  await systemd.until(() => systemd.stdout.match(heard("WATCHDOG"))?.length >= 3);
+  t.notMatch(systemd.stdout, heard("READY"));
+  await site.startSimulated("local");
+  await systemd.waitForOutput(heard("READY"), { timeoutMs: 10_000 });
+});
+
 t.test("a member that starts while NATS is down passes the probes that Kubernetes kills for", async (t) => {
   const site = await createSite(t, { brine: { cluster: { nats: [`127.0.0.1:${await freePort()}`] } } });
   const { privateKey, publicKey } = await sharedKeyPair();

@@ -151,13 +151,14 @@ salt-master:
 
   await step("the hardened unit lets runners work", async (t) => {
     const exposure = /exposure level .*: ([\d.]+)/.exec(await host.sh("systemd-analyze security salt-master"))[1];
-    t.match(readFileSync(join(PROJECT_DIR, "docs/operations.md"), "utf8"), `rates it ${exposure},`);
+    t.match(readFileSync(join(PROJECT_DIR, "docs/operations.md"), "utf8"), `rates the running unit ${exposure},`);
     host.write("/etc/sudoers.d/salt", "salt ALL=(ALL) NOPASSWD: ALL\n", 0o440);
     // salt-run works in its own process. This call goes to the master, as those of salt-api do.
     host.write(
       "/root/runner.py",
       `import sys, salt.config, salt.runner
-client = salt.runner.RunnerClient(salt.config.master_config("/etc/salt/master"))
+options = salt.config.master_config("/etc/salt/master")
+client = salt.runner.RunnerClient({**options, "master_uri": "tcp://127.0.0.1:4506"})
 key = open("/var/cache/salt/master/.salt_key").read()
 print(client.cmd_sync({"fun": "salt.cmd", "arg": ["cmd.shell", sys.argv[1]], "key": key}, timeout=200))
 `,
@@ -319,7 +320,9 @@ print(client.cmd_sync({"fun": "salt.cmd", "arg": ["cmd.shell", sys.argv[1]], "ke
   });
 
   await step("without Salt's package, Brine's rule rotates the log, until Salt comes", async (t) => {
-    await host.sh("systemctl stop salt-master; dpkg --purge salt-master; dpkg --install new/brine_*.deb");
+    await host.sh(
+      "systemctl stop salt-master; dpkg --purge salt-master; systemctl daemon-reload; dpkg --install new/brine_*.deb",
+    );
     t.match(await host.try("brine-master swap in"), { code: 1, stderr: "enable --now brine-master" });
     t.match((await host.try("logrotate --debug /etc/logrotate.conf")).stderr, "considering log /var/log/salt/master");
     await installMasterPackage(host, 3);

@@ -17,6 +17,10 @@ export class SystemdNotifier {
     for (const name of ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"]) delete process.env[name];
   }
 
+  get isListening(): boolean {
+    return Boolean(this.#socket);
+  }
+
   /** Feeds the watchdog only while liveness holds, so that systemd restarts a master that cannot heal itself. */
   feedWatchdog(checks: Checks): void {
     if (!this.#socket || !(this.#watchdogMs > 0)) return;
