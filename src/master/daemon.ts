@@ -185,7 +185,8 @@ export class Daemon {
     if (this.#stopping) return;
     const ports = Object.entries(this.#addresses()).map(([name, address]) => `${name} ${address}`);
     this.#logging.announce(`Brine ${VERSION} is ready: ${ports.join(", ")}`);
-    await this.#systemd.notify("READY=1", "STATUS=Ready");
+    if (this.#systemd.isListening) await this.#master?.hostMinions.awaitReturn();
+    if (!this.#stopping) await this.#systemd.notify("READY=1", "STATUS=Ready");
   }
 
   /** Runners finish first. Then readiness fails, before anything closes. A second call changes nothing. */
@@ -197,6 +198,7 @@ export class Daemon {
     const limitMs = STOP_LIMIT_MS + this.#config.brine.workers.stop_seconds * 1000;
     const { log } = this.#logging;
     log.info(`stopping after ${reason}`);
+    if (this.#systemd.isListening) this.#master?.hostMinions.noteForNextStart();
     setTimeout(() => {
       this.#logging.fatal(
         new BrineError("STOP_OVERDUE", `the master did not stop within ${limitMs / 1000} s, and ends now`),

@@ -3,6 +3,7 @@ import type { LiveConfig } from "../config/live-config.js";
 import { addDrainCommands } from "../control/commands.js";
 import type { Control } from "../control/server.js";
 import { countMinions } from "../fleet/health.js";
+import { HostMinions } from "../fleet/host-minions.js";
 import { watchProcess } from "../observability/process-figures.js";
 import { Refusals } from "../observability/refusals.js";
 import type { Runtime } from "../observability/runtime.js";
@@ -56,6 +57,7 @@ export async function startMaster({ live, salt, control, userKeys, ...observers 
 /** The order in which a master starts, drains and stops. core.ts builds its parts, and handlers.ts connects them. */
 export class Master {
   phase: "starting" | "ready" | "draining" | "stopped" = "starting";
+  readonly hostMinions: HostMinions;
   readonly #core: Core;
   readonly #stops: (() => unknown)[];
   readonly #preparations: (() => Promise<void>)[] = [];
@@ -65,6 +67,7 @@ export class Master {
   constructor(core: Core, stops: (() => unknown)[]) {
     this.#core = core;
     this.#stops = stops;
+    this.hostMinions = new HostMinions(core);
   }
 
   async start(control: Control): Promise<void> {
