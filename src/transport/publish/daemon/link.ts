@@ -47,6 +47,7 @@ export const sizeOf = ({ buffers }: Output): number => buffers.reduce((sum, { le
 export class Link {
   readonly socket: Socket;
   readonly reader = new SubscriberReader();
+  readonly openedAt = Math.round(performance.now());
   /** Its number, once the master has been told of it. */
   connection = 0;
   admitted = false;

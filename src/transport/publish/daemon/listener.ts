@@ -5,6 +5,7 @@ import { unmapped } from "../../../util/hosts.js";
 import { SIGNATURE, ZmtpError } from "../../zmtp.js";
 import type { CloseReason, Closure, DaemonMessage, DaemonOptions } from "../daemon-protocol.js";
 import { Backlogs, Link, type LinkHost } from "./link.js";
+import { OldLibzmq } from "./old-libzmq.js";
 
 /** A large fleet is reported in batches, so that a job which it missed is sealed once for many of its minions. */
 const REPORT_DELAY = { msPerSubscriber: 0.02, mostMs: 20 };
@@ -28,8 +29,9 @@ export class PublishListener implements LinkHost {
   readonly #events: ListenerEvents;
   readonly #server: Server;
   readonly #maxConnections = connectionLimit();
-  /** Those that have not subscribed yet, oldest first, with their deadlines. */
-  readonly #greeting = new Map<Link, number>();
+  /** Those that have not subscribed yet, oldest first. */
+  readonly #greeting = new Set<Link>();
+  readonly #oldLibzmq = new OldLibzmq<Link>();
   readonly #arrivals = new Set<Link>();
   #closures: Closure[] = [];
   #nextConnection: number;
@@ -62,15 +64,20 @@ export class PublishListener implements LinkHost {
   }
 
   closeOverdueGreetings(): void {
-    for (const [link, deadline] of this.#greeting) {
-      if (deadline > performance.now()) return;
+    for (const link of this.#greeting) {
+      if (performance.now() - link.openedAt < this.#options.handshakeMs) return;
       link.close("timeout");
     }
   }
 
   closed(link: Link, reason: CloseReason): void {
+    const { name, revision } = link.reader;
+    if (name !== undefined) this.#oldLibzmq.noteClose(link, name);
     if (this.#greeting.delete(link) || this.#arrivals.delete(link)) this.strays += Number(reason !== "closed");
     if (!this.subscribers.delete(link.connection)) return;
+    if (name !== undefined && revision === 2 && reason === "closed") {
+      this.#oldLibzmq.noteHangUp(name, peerOf(link).address, performance.now() - link.openedAt, performance.now());
+    }
     const { connection, lastWritten, unwritten } = link;
     this.#closures.push({ connection, reason, lastWritten, unwritten });
     this.#reportSoon();
@@ -101,7 +108,7 @@ export class PublishListener implements LinkHost {
     const close = (): void => link.close("closed");
     socket.on("error", close).on("end", close);
     socket.on("data", (chunk) => this.#read(link, chunk));
-    this.#greeting.set(link, performance.now() + this.#options.handshakeMs);
+    this.#greeting.add(link);
     // Peers that say nothing must not keep minions out. If there is none, it is the newcomer that goes.
     if (this.size > this.#maxConnections) this.#greeting.keys().next().value?.close("dropped");
     if (socket.writable) socket.write(SIGNATURE);
@@ -109,14 +116,18 @@ export class PublishListener implements LinkHost {
 
   #read(link: Link, chunk: Buffer): void {
     try {
-      const reply = link.reader.push(chunk);
+      const reply = link.reader.push(chunk, (nameBytes) =>
+        this.#oldLibzmq.recognise(link, peerOf(link).address, nameBytes, performance.now()),
+      );
       if (reply) link.socket.write(reply);
     } catch (error) {
       if (!(error instanceof ZmtpError)) throw error;
       link.close("protocol");
     }
     if (link.reader.topics.length === 0 || !this.#greeting.delete(link)) return;
-    if (link.reader.name === this.#watchdogName) {
+    const { name, revision } = link.reader;
+    if (name !== undefined && revision === 2) this.#oldLibzmq.disprove(name);
+    if (name === this.#watchdogName) {
       this.watchdog?.close("closed");
       this.watchdog = link;
       this.#events.watchdogSubscribed(link);

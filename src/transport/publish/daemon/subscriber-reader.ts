@@ -18,22 +18,25 @@ const GREETING_3 = Buffer.concat([
 const MOST = { frameBytes: 512, frames: 64, nameBytes: 255 };
 const EMPTY: Buffer = Buffer.alloc(0);
 
+/** Given the length of a peer's name, it answers for one that has to be greeted as ZMTP 3. */
+type Recognise = (nameBytes: number) => { name: string | undefined } | undefined;
+
 /** Reads what one peer sends, once it has been sent the signature. */
 export class SubscriberReader {
   name: string | undefined;
   /** In latin1, which keeps their bytes. */
   topics: string[] = [];
-  #revision: 2 | 3 | undefined;
+  revision: 2 | 3 | undefined;
   #greeted = false;
   #frames = 0;
   #held = EMPTY;
 
   /** Gives the rest of our greeting when it is due. Throws `ZmtpError`. */
-  push(chunk: Buffer): Buffer | undefined {
+  push(chunk: Buffer, recognise: Recognise): Buffer | undefined {
     const bytes = this.#held.length > 0 ? Buffer.concat([this.#held, chunk]) : chunk;
-    const reply = this.#revision ? undefined : this.#chooseRevision(bytes);
+    const reply = this.revision ? undefined : this.#chooseRevision(bytes, recognise);
     let at = 0;
-    for (let used = 1; this.#revision && used > 0; at += used) {
+    for (let used = 1; this.revision && used > 0; at += used) {
       used = this.#greeted ? this.#readFrame(bytes.subarray(at)) : this.#readGreeting(bytes);
     }
     // A copy, so that a few leftover bytes do not keep a large chunk alive.
@@ -41,21 +44,24 @@ export class SubscriberReader {
     return reply;
   }
 
-  #chooseRevision(bytes: Buffer): Buffer | undefined {
+  #chooseRevision(bytes: Buffer, recognise: Recognise): Buffer | undefined {
     // Each byte is judged as it comes, so that HTTP or TLS is turned away at once.
     if (bytes[0] !== 0xff || ((bytes[9] ?? 1) & 1) === 0) throw new ZmtpError("not a ZMTP greeting");
     if (bytes.length < SIGNATURE.length) return undefined;
     // libzmq waits for our revision before its twelfth byte. A peer that does not wait cannot step down to 2.0.
-    this.#revision = bytes.length >= GREETING_2_BYTES && bytes.readUInt8(10) >= 3 ? 3 : 2;
-    return this.#revision === 2 ? GREETING_2 : GREETING_3;
+    const onlySpeaks3 = bytes.length >= GREETING_2_BYTES && bytes.readUInt8(10) >= 3;
+    const recognised = onlySpeaks3 ? undefined : recognise(bytes.readUInt16BE(7) - 1);
+    this.name = recognised?.name;
+    this.revision = onlySpeaks3 || recognised ? 3 : 2;
+    return this.revision === 2 ? GREETING_2 : GREETING_3;
   }
 
   /** Like `#readFrame`, it gives the number of bytes used, or 0 if they have not all arrived. */
   #readGreeting(bytes: Buffer): number {
-    const size = this.#revision === 2 ? GREETING_2_BYTES : GREETING_BYTES;
+    const size = this.revision === 2 ? GREETING_2_BYTES : GREETING_BYTES;
     if (bytes.length < size) return 0;
     this.#greeted =
-      this.#revision === 2
+      this.revision === 2
         ? SUBSCRIBER_TYPES_2.includes(bytes.readUInt8(11))
         : bytes.subarray(12, 32).equals(NULL_MECHANISM);
     if (!this.#greeted) throw new ZmtpError("not the greeting of a subscriber");
@@ -75,7 +81,7 @@ export class SubscriberReader {
     const body = bytes.subarray(start, start + size);
     const dataAt = 1 + (body[0] ?? 0);
     const commandName = flags & COMMAND ? body.toString("latin1", 1, dataAt) : undefined;
-    if (this.#frames === 1) this.#takeName(this.#revision === 2 ? body : nameInReady(commandName, body, dataAt));
+    if (this.#frames === 1) this.#takeName(this.revision === 2 ? body : nameInReady(commandName, body, dataAt));
     else if (commandName === "SUBSCRIBE") this.#subscribe(body.subarray(dataAt));
     else if (commandName === undefined && body[0] === 1) this.#subscribe(body.subarray(1));
     // A cancelled subscription needs nothing from us: a subscriber also filters what it receives.
