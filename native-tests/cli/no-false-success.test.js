@@ -1,7 +1,9 @@
 // A target that gives no answer, and a job that the master refuses or loses, never end in exit 0.
+
 import { existsSync } from "node:fs";
 import t from "tap";
 import { BrineClient } from "../../dist/index.js";
+import { breakPort, startBreakable } from "../scenarios/helpers.js";
 import { createSite, eventually, NEWEST, withoutSalt } from "../support/index.js";
 
 const never = () => new Promise(() => {});
@@ -106,17 +108,15 @@ t.test("the master's reason for refusing a target reaches the caller", async (t)
 });
 
 t.test("--async fails for a job that never leaves, and a full queue is a refusal", async (t) => {
-  const site = await createSite(t, { brine: { publish: { hold_seconds: 3600, expire_seconds: 1 } } });
+  const site = await createSite(t, { brine: { publish: { expire_seconds: 1, queue_length: 1 } } });
   await site.createSimulated("web1");
-  await site.startBrine();
+  await startBreakable(site);
+  await breakPort(site);
   t.match(await site.run("brine", ["web1", "test.ping", "--async"]), {
     code: 1,
     stdout: /^$/,
     stderr: /never left the master \(waited 1 s/,
   });
 
-  site.configure({ brine: { publish: { hold_seconds: 3600, expire_seconds: 3600, queue_length: 1 } } });
-  await site.restartBrine();
-  await site.publish();
-  await t.rejects(site.publish(), /never left the master.*queue_length/);
+  await t.rejects(Promise.all([site.publish(), site.publish()]), /never left the master.*queue_length/);
 });

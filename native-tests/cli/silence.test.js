@@ -5,6 +5,8 @@ import { pino } from "pino";
 import t from "tap";
 import { Subscriber } from "zeromq";
 import { Control } from "../../dist/control/server.js";
+import { NamedSubscriber } from "../../dist/transport/named-subscriber.js";
+import { breakPort, startBreakable } from "../scenarios/helpers.js";
 import { brineProgram, createSite, eventually, newKeyPair, run } from "../support/index.js";
 
 // Nobody here will answer, so there is no use in waiting.
@@ -19,10 +21,10 @@ async function signInOnce(site, id, options) {
   await minion.session.signIn().catch(() => "refused");
 }
 
-/** Calls in, and has a subscription at the same address that is never read. */
+/** Calls in, and has a subscription that is never read. */
 async function startStuck(t, site, id, address) {
   await (await site.startSimulated(id, { subscribe: false, sourceAddress: address })).request(FETCH_OPTIONS);
-  const subscriber = new Subscriber({ receiveHighWaterMark: 1, receiveBufferSize: 4096, linger: 0 });
+  const subscriber = new NamedSubscriber(id, { receiveHighWaterMark: 1, receiveBufferSize: 4096, linger: 0 });
   t.teardown(() => subscriber.close());
   subscriber.subscribe();
   subscriber.connect(`tcp://${address}:0;127.0.0.1:${site.ports.publish}`);
@@ -57,7 +59,7 @@ t.test("standard error says why each minion is silent, and standard output keeps
     gone: ["disconnected", /disconnected at 20.* UTC, from 127\.0\.0\.2/],
     deaf: [
       "not-subscribed",
-      new RegExp(`calls in from 127.0.0.3, but nothing there is subscribed on port ${site.ports.publish}`),
+      new RegExp(`calls in from 127.0.0.3, but is not subscribed on port ${site.ports.publish}`),
     ],
     stuck: ["backed-up", /backed up: it has not taken \d+ bytes/],
     hung: ["connected", /cannot tell why/],
@@ -86,10 +88,12 @@ t.test("standard error says why each minion is silent, and standard output keeps
   t.match(lineAbout("old", await site.run("brine", ["old", "test.ping"])), /protocol 2/);
 
   await (await site.startSimulated("neighbour", { subscribe: false })).request(FETCH_OPTIONS);
-  t.match(
-    (await why(site, "neighbour")).neighbour.detail,
-    /cannot tell: of 2 minions that call in from 127.0.0.1, only 1/,
-  );
+  t.match((await why(site, "neighbour")).neighbour, { reason: "not-subscribed" }, "although its address subscribes");
+  const nameless = new Subscriber({ linger: 0 });
+  nameless.subscribe();
+  nameless.connect(`tcp://127.0.0.1:${site.ports.publish}`);
+  await eventually(async () => /cannot tell: .* gave no name/.test((await why(site, "neighbour")).neighbour.detail));
+  nameless.close();
 
   for (let number = 10; number < 40; number++) await site.createSimulated(`rack${number}`);
   const { stderr } = await site.run("brine", ["rack*", "test.ping"]);
@@ -103,9 +107,10 @@ t.test("standard error says why each minion is silent, and standard output keeps
 });
 
 t.test("a job that is held, and then never sent, says both", async (t) => {
-  const site = await createSite(t, { ...IMPATIENT, brine: { publish: { hold_seconds: 3600, expire_seconds: 1 } } });
+  const site = await createSite(t, { ...IMPATIENT, brine: { publish: { expire_seconds: 1 } } });
   await site.createSimulated("web1");
-  await site.startBrine();
+  await startBreakable(site);
+  await breakPort(site);
   const result = await site.run("brine", ["web1", "test.ping"]);
   t.match(result, { code: 1, stdout: /Minion did not return/, stderr: /^brine: the master is holding jobs/ });
   t.match(lineAbout("web1", result), /job undelivered: it never left the master/);

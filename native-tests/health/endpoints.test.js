@@ -4,6 +4,7 @@ import t from "tap";
 import { loadConfig } from "../../dist/config/load.js";
 import { Checks } from "../../dist/observability/checks.js";
 import { probeRequestPort } from "../../dist/requests/probe.js";
+import { connectRaw, greeting } from "../publish/rig.js";
 import { createSite, eventually } from "../support/index.js";
 import { checks, listenOn, openConnection, pinged, without } from "./helpers.js";
 
@@ -51,10 +52,14 @@ t.test("three minions, one of them stopped, give exact figures, and a probe publ
   t.equal((await site.health("/readyz")).status, 200, "idle connections crowd out no probe");
 });
 
-t.test("minions behind one address are each present, by id", async (t) => {
+t.test("minions behind one address are each present, by id, also just after a restart", async (t) => {
   const site = await createSite(t);
   await site.startBrine();
   await site.startCrowd(3, (n) => ({ sourceAddress: "127.0.0.77", grains: { ipv4: [`10.0.0.${n}`] } }));
+  await site.restartBrine();
+  (await connectRaw(site)).write(greeting("has-no-key"));
+  await eventually(async () => (await site.metric("brine_subscribers")) === 4);
+  t.match((await site.run("brine-run", ["manage.why", "m1", "--out=json"])).json, { m1: { reason: "connected" } });
   t.same((await site.run("brine-run", ["manage.present", "--out=json"])).json, ["m1", "m2", "m3"]);
   t.equal(await site.metric("brine_minions_connected"), 3);
 });

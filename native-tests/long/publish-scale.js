@@ -27,8 +27,8 @@ t.test("10,000 subscribers raise no false alarm", async (t) => {
   t.same([faults, [...unreadyReasons]], [[], []], "no false alarm");
 
   signal(publisher.daemon.pid, "SIGSTOP");
-  t.same(await send("held"), SENT);
-  note("a held job");
+  t.same(await send("next"), SENT);
+  note("a job through the next daemon");
   await allBack();
   t.same(faults, ["frozen"]);
 });

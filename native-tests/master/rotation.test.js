@@ -21,7 +21,6 @@ t.test("the AES key and session keys", async (t) => {
     return sharedKey(stays) !== before;
   };
   const whileDown = (change) => async () => {
-    await eventually(() => readFileSync(site.path("cache/brine/subscribers"), "utf8").includes('"state":1'));
     await site.master.stop();
     change();
     await site.startBrine();

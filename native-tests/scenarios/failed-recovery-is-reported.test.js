@@ -1,19 +1,15 @@
 import { rmSync } from "node:fs";
 import t from "tap";
 import { checks } from "../health/helpers.js";
-import { WITH_FAULTS } from "../publish/rig.js";
-import { createSite, eventually, signal } from "../support/index.js";
-import { answeredBy } from "./helpers.js";
+import { createSite, eventually } from "../support/index.js";
+import { answeredBy, breakPort, startBreakable } from "./helpers.js";
 
 t.test("while no publish daemon will start, liveness fails and each job is reported; then all heals", async (t) => {
   const site = await createSite(t, { timeout: 60, brine: { publish: { recovery_seconds: 2, expire_seconds: 2 } } });
-  const master = await site.startBrine({ env: { ...WITH_FAULTS, BRINE_TEST_REFUSE_WHILE: site.path("broken") } });
+  const master = await startBreakable(site);
   const minions = await site.startCrowd(1);
   const bus = await site.listen();
-  // The master awaits only the subscribers that the daemon has told it of.
-  await eventually(async () => (await site.metric("brine_subscribers")) === 1);
-  site.write("broken", "");
-  signal(master.descendants(/publish-daemon/)[0], "SIGKILL");
+  await breakPort(site);
   await eventually(async () => (await site.health("/readyz")).status === 503);
 
   t.match(await site.run("brine", ["m1", "test.echo", "lost"]), { code: 1, stderr: /undelivered/ }, "to the caller");
@@ -29,6 +25,7 @@ t.test("while no publish daemon will start, liveness fails and each job is repor
   rmSync(site.path("broken"));
   await master.waitForLog(/has recovered/);
   t.equal((await site.health("/livez")).status, 200);
+  await eventually(async () => (await site.metric("brine_subscribers")) === 1);
   await answeredBy(site, minions);
   t.same(
     minions[0].jobs.map(({ fun }) => fun),

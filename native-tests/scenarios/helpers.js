@@ -1,5 +1,6 @@
 import { Subscriber } from "zeromq";
-import { eventually } from "../support/index.js";
+import { WITH_FAULTS } from "../publish/rig.js";
+import { eventually, signal } from "../support/index.js";
 
 /** Publishes a job, by default a ping, and waits until each of these simulated minions has returned it. */
 export async function answeredBy(site, minions, job) {
@@ -9,6 +10,18 @@ export async function answeredBy(site, minions, job) {
     throw new Error(`no return from ${silent().join(", ")}`, { cause });
   });
   return jid;
+}
+
+/** Starts a master whose publish daemon `breakPort` can keep from running. */
+export function startBreakable(site) {
+  return site.startBrine({ env: { ...WITH_FAULTS, BRINE_TEST_REFUSE_WHILE: site.path("broken") } });
+}
+
+/** No job leaves the master until the site's file `broken` is removed. */
+export async function breakPort(site) {
+  site.write("broken", "");
+  signal(site.master.descendants(/publish-daemon/)[0], "SIGKILL");
+  await eventually(async () => (await site.metric("brine_publish_holding")) === 1);
 }
 
 export async function status(site) {

@@ -11,8 +11,8 @@ t.jobs = 2;
 
 const FILLER = "x".repeat(100_000);
 
-async function startFreezable(site, id, address) {
-  const options = { id, master: "127.0.0.1", master_port: site.ports.request, source_address: address };
+async function startFreezable(site, id) {
+  const options = { id, master: "127.0.0.1", master_port: site.ports.request };
   site.write(`${id}/minion`, configText(options));
   const [node, script] = brineProgram("brine-minion");
   const minion = site.spawn(node, [script, "-c", site.path(id)], { name: id });
@@ -21,25 +21,24 @@ async function startFreezable(site, id, address) {
 }
 
 t.test("a frozen minion delays no other, and is named, counted and dropped", async (t) => {
-  const heartbeats = { zmq_heartbeat_ivl: 1000, zmq_heartbeat_timeout: 15_000 };
-  const site = await createSite(t, { auto_accept: true, pub_hwm: 20, ...heartbeats });
+  const site = await createSite(t, { auto_accept: true, pub_hwm: 20 });
   const master = await site.startBrine();
   const others = await site.startCrowd(4);
-  const frozen = await startFreezable(site, "frozen", "127.0.0.9");
+  const frozen = await startFreezable(site, "frozen");
   await eventually(async () => (await site.metric("brine_subscribers")) === 5);
   frozen.freeze();
 
   const large = { tgt: "m*", fun: "grains.get", arg: ["id", FILLER] };
-  const dropping = () => master.log.find(({ msg }) => /being dropped/.test(msg));
+  const dropping = () => master.log.find(({ msg }) => /disconnected.*pub_hwm/.test(msg));
   const named = await eventually(async () => (await answeredBy(site, others, large)) && dropping(), { intervalMs: 10 });
-  const peers = [{ address: "127.0.0.9", ids: ["frozen"] }];
+  const peers = [{ address: "127.0.0.1", ids: ["frozen"] }];
   t.match(named, { level: "warn", count: 1, peers });
   t.ok((await site.metric("brine_publish_drops_total")) > 0);
+  t.equal(await site.metric("brine_subscriber_closes_total", { reason: "pub-hwm" }), 1);
 
   const newcomer = await site.startSimulated("newcomer");
-  await eventually(async () => (await site.metric("brine_subscribers")) >= 5 + (master.log.some(isClosing) ? 0 : 1));
+  await eventually(async () => (await site.metric("brine_subscribers")) === 5);
   await answeredBy(site, [...others, newcomer]);
-  t.match(await master.waitForLog(isClosing), { peers });
   t.equal(await site.metric("brine_watchdog_restarts_total"), 0);
   t.equal((await site.health("/readyz")).status, 200);
 
@@ -47,10 +46,6 @@ t.test("a frozen minion delays no other, and is named, counted and dropped", asy
   await eventually(async () => (await site.metric("brine_subscribers")) === 6);
   t.same(await pinged(site, "frozen"), ["frozen"], "it comes back by itself");
 });
-
-function isClosing({ msg }) {
-  return msg.startsWith("slow subscribers were disconnected");
-}
 
 t.test("an event listener that never reads is closed and logged, and the others lose nothing", async (t) => {
   const saltsOldTuning = { ipc_write_buffer: "dynamic", salt_event_pub_hwm: 20_000, event_publisher_pub_hwm: 10_000 };

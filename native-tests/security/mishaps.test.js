@@ -16,8 +16,6 @@ t.test("a clock that is stepped back an hour loses no job, also across a kill", 
   const before = await answeredBy(site, [minion]);
   site.write("stepped", "");
   t.ok((await answeredBy(site, [minion])) > before, "jids go on rising");
-  // The next master awaits only the subscribers that this one has had time to record.
-  await eventually(() => JSON.parse(readFileSync(site.path("cache/brine/subscribers"), "utf8")).state === 1);
   await site.restartBrine({ signal: "SIGKILL" });
   t.ok((await answeredBy(site, [minion])) < before, "the new master's clock is behind, and its job runs all the same");
   t.strictSame([minion.errors, minion.signIns], [[], 1]);
