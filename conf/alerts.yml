@@ -45,7 +45,7 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "Minions at {{ $value }} addresses call {{ $labels.instance }} but get no jobs"
+          summary: "{{ $value }} minions call {{ $labels.instance }} but get no jobs"
           description: Run "brine-master status" for their ids, and check firewalls on the way to the publish port.
 
       - alert: BrineMinionsSlow

@@ -31,7 +31,7 @@ export const OPTION_TABLE: readonly OptionGroup[] = [
   honoured(
     "Ports",
     `interface ipv6 publish_port ret_port pub_hwm zmq_backlog zmq_filtering zmq_heartbeat_ivl zmq_heartbeat_timeout
-     tcp_keepalive tcp_keepalive_cnt tcp_keepalive_idle tcp_keepalive_intvl`,
+     tcp_keepalive tcp_keepalive_idle`,
   ),
   honoured(
     "Signing in",
@@ -115,6 +115,10 @@ export const OPTION_TABLE: readonly OptionGroup[] = [
      maintenance_interval master_async_mworker master_mworker_max_inflight worker_pools worker_pools_enabled zmq_monitor
      event_publisher_niceness fileserver_update_niceness maintenance_niceness mworker_niceness mworker_queue_niceness
      pub_server_niceness req_server_niceness batch_manager_loop_interval ipc_write_timeout`,
+  ),
+  withoutEffect(
+    "Node sets these itself; `zmq_heartbeat_timeout` finds dead peers",
+    "tcp_keepalive_cnt tcp_keepalive_intvl",
   ),
   withoutEffect("Brine makes keys only for users that exist on the host", "client_acl_verify"),
   withoutEffect("Brine uses the hard limit that it is started with, such as `LimitNOFILE`", "max_open_files"),

@@ -57,8 +57,6 @@ export const saltOptions = {
   zmq_filtering: flag(false),
   tcp_keepalive: flag(true),
   tcp_keepalive_idle: count(300, -1),
-  tcp_keepalive_cnt: count(-1, -1),
-  tcp_keepalive_intvl: count(-1, -1),
   zmq_heartbeat_ivl: count(10_000),
   zmq_heartbeat_timeout: count(30_000),
 

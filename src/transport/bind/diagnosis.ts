@@ -11,7 +11,7 @@ import { endpointsOf, settingOf } from "./endpoints.js";
 import { identifyHolder } from "./holder.js";
 import type { Obstacle } from "./retry.js";
 
-/** libzmq says ENODEV, and Node one of the resolver's codes, where the kernel would say EADDRNOTAVAIL. */
+/** Node may say ENODEV, or one of the resolver's codes, where the kernel would say EADDRNOTAVAIL. */
 const ADDRESS_ERRORS = new Set([
   "EADDRNOTAVAIL",
   "ENODEV",

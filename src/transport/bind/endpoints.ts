@@ -18,7 +18,7 @@ export function endpointsOf(config: Config): Record<"publish" | "request" | "hea
   };
 }
 
-/** No bind reports these faults well: libzmq takes 99999 for 34463, and a port used twice looks like a rival's. */
+/** No bind reports these faults well: a port that is used twice, for one, looks like a rival's. */
 export function requireUsablePort({ option, port, config }: Endpoint): void {
   const refuse = (fault: string) => new BrineError("PORT_INVALID", `${settingOf(config, option)} is ${port}, ${fault}`);
   if (!Number.isInteger(port) || port < 1 || port > 65_535) throw refuse("which is not a port number");
