@@ -3,7 +3,7 @@ import { copyFileSync, existsSync, readdirSync, readFileSync, rmSync, statSync, 
 import { hostname } from "node:os";
 import { join } from "node:path";
 import t from "tap";
-import { brineProgram, createSite, eventually, PROJECT_DIR, run, withoutSalt } from "../support/index.js";
+import { brineProgram, createSite, eventually, newKeyPair, PROJECT_DIR, run, withoutSalt } from "../support/index.js";
 
 const withoutRoot = process.getuid() !== 0 && "needs root";
 
@@ -66,6 +66,19 @@ t.test("the documented rotations, with real Salt before and after", { skip: with
   });
   t.not(masterPub(), second, "rotated under Brine, and served by Salt");
   t.equal(masterPub(), readFileSync(join(pkiOf("web1"), "minion_master.pub"), "utf8").trim());
+});
+
+t.test("the documented rotation of a minion's key", async (t) => {
+  const site = await createSite(t);
+  await site.startBrine();
+  (await site.startSimulated("web1")).stop();
+  const [remove, ...accept] = documented("A minion's key").map((line) => line.split(" "));
+  const follow = async ([command, ...args]) => t.has(await site.run(command, args), { code: 0 });
+  await follow(remove);
+  const started = site.startSimulated("web1", { accept: false, keys: await newKeyPair(), acceptanceWaitMs: 100 });
+  await eventually(() => existsSync(join(site.pkiDir, "minions_pre/web1")));
+  for (const line of accept) await follow(line);
+  await t.resolves(started);
 });
 
 /** A pki_dir as Salt 3008 leaves it. */
