@@ -25,6 +25,11 @@ export interface DeliveryParts {
   secrets: Secrets;
   refusals: Refusals;
   decryptionFailures: DecryptionFailures;
+  deliveries: {
+    /** Resolves when it is on record that this process of the minion has the shared key. */
+    noteSignIn(key: AcceptedKey, token: Buffer | undefined, shared: Crypticle): Promise<void>;
+    notePending(id: string): void;
+  };
 }
 
 type KeyFields = Record<string, Buffer | undefined>;
@@ -67,7 +72,7 @@ export class KeyDelivery {
     if (!key.publicKey || !offerHolds(handshake, offer, key.publicKey)) {
       throw new IncompatibleMinion("proof", "its key exchange is not signed with its accepted key");
     }
-    return answerOffer(handshake, offer, this.#parts.masterKey, this.#grant(key, recipient));
+    return answerOffer(handshake, offer, this.#parts.masterKey, (await this.#grant(key, recipient, undefined)).strings);
   }
 
   async #encrypt(recipient: Recipient, padding: Oaep): Promise<KeyFields | undefined> {
@@ -81,9 +86,9 @@ export class KeyDelivery {
         throw new IncompatibleMinion("algorithm", `its key is no RSA key, or too short for ${padding}`);
       }
     };
-    const { shared, session } = this.#grant(key, recipient);
-    const sig = this.#signatureOf(this.#parts.secrets.shared);
-    return { aes: encrypt(shared), session: encrypt(session), sig, token: token && encrypt(token) };
+    const { strings, shared } = await this.#grant(key, recipient, token);
+    const sig = this.#signatureOf(shared);
+    return { aes: encrypt(strings.shared), session: encrypt(strings.session), sig, token: token && encrypt(token) };
   }
 
   #acceptedKey({ id, pem }: Recipient): AcceptedKey | undefined {
@@ -91,12 +96,13 @@ export class KeyDelivery {
     return key?.pem === pem ? key : undefined;
   }
 
-  #grant(key: AcceptedKey, { peer }: Recipient): KeyStrings {
-    const { secrets, decryptionFailures } = this.#parts;
+  async #grant(key: AcceptedKey, { peer }: Recipient, token: Buffer | undefined) {
+    const { secrets, decryptionFailures, deliveries } = this.#parts;
     const session = secrets.grant(key).keyString;
-    const shared = secrets.shared.keyString;
-    if (!peer.closed) decryptionFailures.noteGrant(key.id, shared, peer.address);
-    return { shared, session };
+    const { shared } = secrets;
+    if (!peer.closed) decryptionFailures.noteGrant(key.id, shared.keyString, peer.address);
+    await deliveries.noteSignIn(key, token, shared);
+    return { shared, strings: { shared: shared.keyString, session } satisfies KeyStrings };
   }
 
   #signatureOf(shared: Crypticle): Buffer {

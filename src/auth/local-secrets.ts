@@ -41,6 +41,7 @@ export class LocalSecrets implements Secrets {
   /** The shared key must not seal another job. */
   #rotationDue = false;
   #unsentJobs = 0;
+  #isHurried = false;
   readonly #file: StateFile<Stored>;
   readonly #sessions: SessionFiles;
   readonly #attempt: Attempt;
@@ -78,7 +79,7 @@ export class LocalSecrets implements Secrets {
   }
 
   get holdsJobs(): boolean {
-    return this.#rotationDue && this.#unsentJobs > 0;
+    return this.#rotationDue && (this.#unsentJobs > 0 || this.#isHurried);
   }
 
   /** A job brings a due rotation forward. Until then it waits in the publisher's queue, under that queue's limits. */
@@ -88,6 +89,11 @@ export class LocalSecrets implements Secrets {
     return send().finally(() => {
       this.#unsentJobs -= 1;
     });
+  }
+
+  /** For jobs that wait for a due rotation outside the publisher's queue. */
+  hurryRotation(): void {
+    this.#isHurried = this.#rotationDue;
   }
 
   grant(key: AcceptedKey): Crypticle {
@@ -164,6 +170,7 @@ export class LocalSecrets implements Secrets {
     this.shared = new Crypticle(this.#stored.key);
     this.#holders = this.#holders.next(this.#parts.keys.acceptedIds);
     this.#rotationDue = false;
+    this.#isHurried = false;
     this.#parts.publisher.pauseFor(undefined);
     if (this.#reserveSerials()) return;
     // A key that is not on disk cannot come back after a restart, so its serials need no reservation.

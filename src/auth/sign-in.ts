@@ -131,6 +131,7 @@ export class SignInService {
     const body: Body = outcome === "accept" ? await this.#acceptance(signIn) : { ret: RET_OF[outcome] };
     if (outcome === "accept" && body.ret === false) outcome = "invalid";
     this.#results.labels(outcome).inc();
+    if (outcome === "pend") parts.deliveries.notePending(id);
     if (outcome !== "invalid" && config.salt.auth_events) {
       const withGrains = config.salt.auth_events_autosign_grains.includes(outcome);
       parts.bus.fire("salt/auth", {

@@ -9,14 +9,16 @@ import type { Dict, Value } from "../python-compat/value.js";
 import { withoutNodegroups } from "../targeting/compound.js";
 import { soleResourceTerm } from "../targeting/confine.js";
 import type { Targets } from "../targeting/targets.js";
-import { type Packable, pack } from "../wire/codec.js";
+import { type Packable, pack, unpack } from "../wire/codec.js";
 import type { JobCache } from "./cache.js";
+import type { Deliveries } from "./delivery/deliveries.js";
+import { boundedDeadline } from "./delivery/limits.js";
+import { ID_TARGET_TYPES } from "./delivery/retry.js";
 import type { ExternalJobCache } from "./external-job-cache.js";
 import type { JobSender } from "./publication.js";
 
 /** What a caller may add to the load that minions get. */
 const FORWARDED = ["master_id", "id", "ret_config", "metadata", "module_executors", "executor_opts", "ret_kwargs"];
-const FILTERED_TARGET_TYPES = new Set(["glob", "pcre", "list"]);
 
 /** A job whose caller has been found to have the right to run it. */
 export interface JobOrder {
@@ -38,6 +40,12 @@ export interface JobOrder {
   authList?: Value[] | undefined;
   /** The caller's right depends on the target, so the job must reach none but `minions`. */
   confined?: boolean | undefined;
+  /** The job is not first sent to any minion later than this. By default, when stock `salt` would have given up. */
+  deadlineMs?: number | undefined;
+  /** It waits on disk for minions that are absent, until the deadline. */
+  waits?: boolean | undefined;
+  /** Minions that miss it are neither announced nor counted. */
+  quiet?: boolean | undefined;
 }
 
 export interface LaunchParts extends Runtime {
@@ -47,10 +55,11 @@ export interface LaunchParts extends Runtime {
   keys: Pick<MinionKeys, "acceptedIds">;
   data: Pick<MinionDataCache, "resources">;
   jobCache: JobCache;
+  deliveries: Deliveries;
   externalJobCache: ExternalJobCache | undefined;
 }
 
-/** Announces, records and sends a job. `delivery` resolves when the job has left, or with the reason that it never will. */
+/** Announces, records and sends a job. */
 export async function launchJob(parts: LaunchParts, order: JobOrder) {
   const { config, bus, jobCache, metrics } = parts;
   const { fun, arg, tgt, tgtType: tgt_type, user, minions, missing = [], ret = "", to, options } = order;
@@ -82,11 +91,20 @@ export async function launchJob(parts: LaunchParts, order: JobOrder) {
   const counters = jobCounters(metrics);
   counters.jobs.inc();
   counters.targets.inc(minions.length);
-  const filtered = config.salt.zmq_filtering && FILTERED_TARGET_TYPES.has(tgt_type);
-  // A resource's jobs go to the minion that manages it.
-  const receiver = (id: string): string => parts.data.resources.manager(id, parts.keys.acceptedIds) ?? id;
-  const onlyFor = filtered ? [...new Set(minions.map(receiver))] : undefined;
-  return { jid, delivery: parts.role.send({ jid, load: pack(load), onlyFor }, { jid, record, minions, noCache }) };
+  const asksAbout = fun === "saltutil.find_job" ? firstArgument(arg) : undefined;
+  const { deadlineMs, waits = false, quiet = fun === "saltutil.find_job" } = order;
+  const facts = {
+    ...{ jid, fun: [fun].flat().map(pyStr).join(","), user, load: pack(load), asksAbout, waits, quiet },
+    deadlineMs: waits || deadlineMs === undefined ? deadlineMs : boundedDeadline(deadlineMs),
+    filtered: config.salt.zmq_filtering && ID_TARGET_TYPES.has(tgt_type),
+    mayMatchAny: !ID_TARGET_TYPES.has(sent.tgtType),
+  };
+  return { jid, ...parts.deliveries.send(facts, { jid, record, minions, noCache }) };
+}
+
+function firstArgument(arg: Packable): string | undefined {
+  const [first] = [unpack(pack(arg))].flat();
+  return first === undefined ? undefined : pyStr(first);
 }
 
 /** Sends the ping of `ping_on_rotate` after each rotation that this master makes. */
@@ -95,7 +113,7 @@ export function pingOnRotation(parts: LaunchParts & { accessKeys: AccessKeys }):
   bus.on("event", ({ tag, data }, scope) => {
     if (tag !== "key" || scope !== "shared" || keys.acceptedIds.size === 0 || !data.includes("rotate_aes_key")) return;
     const order = { fun: "test.ping", arg: [], tgt: "*", tgtType: "glob", user: accessKeys.masterUser };
-    launchJob(parts, { ...order, minions: [...keys.acceptedIds] }).catch((error) =>
+    launchJob(parts, { ...order, minions: [...keys.acceptedIds], quiet: true }).catch((error) =>
       log.warn({ err: error }, "could not ping the minions after the rotation"),
     );
   });

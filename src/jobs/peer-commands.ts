@@ -41,6 +41,8 @@ export function peerCommands(parts: Parts) {
   const publishers = `${config.salt.cachedir}/publish_auth`;
   const attempt = attempting(parts.log, "cannot record a peer's job; it gets no returns", "warn");
   const readers = returnReaders(parts.bus);
+  const secondsToWait = (load: Fields) =>
+    Number(toPlain(load.value("timeout") ?? load.value("tmo") ?? config.salt.timeout));
 
   /** The return events that came before all of `expected` had answered, or the time was up. */
   const collect = (jid: string, expected: readonly string[], timeoutMs: number) =>
@@ -64,7 +66,11 @@ export function peerCommands(parts: Parts) {
       const order = authorizedOrder(parts, request);
       if (!order) return {};
       if (order.minions.length === 0 && !config.salt.order_masters) return { jid: 0, minions: [] };
-      const { jid } = await launchJob(parts, order);
+      const seconds = Math.min(secondsToWait(request.load), MAX_WAIT_SECONDS);
+      const { jid } = await launchJob(parts, {
+        ...order,
+        deadlineMs: Number.isNaN(seconds) ? undefined : seconds * 1000,
+      });
       const record = () => {
         mkdirSync(publishers, { recursive: true });
         writeAtomic(`${publishers}/${jid}`, request.id);
@@ -85,15 +91,15 @@ export function peerCommands(parts: Parts) {
 
     async minion_publish(request) {
       const { load } = request;
-      const seconds = Number(toPlain(load.value("timeout") ?? load.value("tmo") ?? config.salt.timeout));
+      const seconds = Math.min(secondsToWait(load), MAX_WAIT_SECONDS);
       const order = authorizedOrder(parts, request);
       if (!order || order.minions.length === 0 || Number.isNaN(seconds)) return {};
       if (readers.size >= MAX_WAITING_JOBS) {
         parts.refusals.refused("peer-busy", "refused a peer's job: too many others are waiting", { id: request.id });
         return {};
       }
-      const { jid } = await launchJob(parts, order);
-      const returns = await collect(jid, order.minions, Math.min(seconds, MAX_WAIT_SECONDS) * 1000);
+      const { jid } = await launchJob(parts, { ...order, deadlineMs: seconds * 1000 });
+      const returns = await collect(jid, order.minions, seconds * 1000);
       const isFull = load.text("form") === "full";
       const reply = new Map([...returns].map(([from, event]) => [from, isFull ? fullReturn(event) : returnOf(event)]));
       return isFull ? reply.set("__jid__", jid) : reply;

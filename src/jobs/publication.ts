@@ -4,7 +4,7 @@ import type { EventBus } from "../events/bus.js";
 import type { MasterKey } from "../keys/master-key.js";
 import type { Runtime } from "../observability/runtime.js";
 import type { PublishPort } from "../transport/publish/port.js";
-import type { Delivery } from "../transport/publish/queue.js";
+import type { Publication } from "../transport/publish/queue.js";
 import { pack } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
 import { sign } from "../wire/signatures.js";
@@ -39,8 +39,6 @@ export interface JobSender {
   /** Why this master may not start jobs or runners just now, if it may not. */
   readonly refusalReason: string | undefined;
   newJid(): string;
-  /** Resolves when the job has left. One that does not is also reported by the event `salt/job/<jid>/undelivered`. */
-  send(job: OutgoingJob, record: JobRecord): Promise<Undelivered | undefined>;
   /** `event` is the return's event before trimming. */
   shareReturn(jid: string, id: string, event: Buffer): void;
 }
@@ -52,13 +50,13 @@ export interface PublicationParts extends Runtime {
   bus: EventBus;
 }
 
-/** Puts a job on this master's publish port. It is numbered, encrypted and signed only as it leaves. */
-export function sendToSubscribers(
-  { config, publisher, masterKey, algorithms }: PublicationParts,
+/** A job for this master's publish port. It is numbered, encrypted and signed only as it leaves. */
+export function publicationOf(
+  { config, masterKey, algorithms }: PublicationParts,
   job: OutgoingJob,
   secrets: Pick<Secrets, "shared">,
   nextSerial: () => number,
-): Promise<Delivery> {
+): Publication {
   const seal = async (): Promise<Buffer> => {
     // The serial comes first, since taking one can replace the key.
     const numbered = pack((Fields.parse(job.load) as Fields).toMap().set("serial", nextSerial()));
@@ -67,9 +65,9 @@ export function sendToSubscribers(
     const sig_algo = algorithms.publishSigning;
     return pack({ enc: "aes", load, sig_algo, sig: await sign(masterKey.privateKey, load, sig_algo) });
   };
-  return publisher.submit({ label: job.jid, sizeBytes: job.load.length, onlyFor: job.onlyFor, seal });
+  return { label: job.jid, sizeBytes: job.load.length, onlyFor: job.onlyFor, seal };
 }
 
-export function reportUndelivered(bus: EventBus, jid: string, { reason, detail }: Undelivered): void {
+export function reportUndelivered(bus: Pick<EventBus, "fire">, jid: string, { reason, detail }: Undelivered): void {
   bus.fire(`salt/job/${jid}/undelivered`, { jid, reason, detail });
 }

@@ -1,8 +1,5 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
-import type { Permissions, Rights } from "../acl/permissions.js";
-import type { PublisherAcl } from "../acl/publisher.js";
-import type { AccessKeys } from "../auth/access-keys.js";
-import type { SaltCalls } from "../auth/salt-calls.js";
+import type { Permissions } from "../acl/permissions.js";
 import { clipped } from "../observability/refusals.js";
 import { pyStr, pyTruthy } from "../python-compat/builtins.js";
 import { type Dict, isDict, type Value } from "../python-compat/value.js";
@@ -11,60 +8,77 @@ import type { Packable } from "../wire/codec.js";
 import type { Fields } from "../wire/fields.js";
 import type { BatchManager } from "./batches/manager.js";
 import { isValidJid } from "./cache-layout.js";
+import { type Caller, type CallerParts, deny, identify, refusal } from "./callers.js";
+import { readDeadline } from "./delivery/limits.js";
+import { noteRetry, planRetry } from "./delivery/retry.js";
 import { type JobOrder, type LaunchParts, launchJob } from "./launch.js";
 import { isRelayed, type Syndics } from "./syndics.js";
 
 const CREDENTIALS = ["token", "password", "key", "auth_list"];
 
-const MAX_OPTIONS = 256;
+const RETRY_UNRECORDED = "the retry cannot be recorded in the job cache, so a second one could run the job twice";
+const NOT_IN_BATCHES = "a batch can be neither a retry nor a job that waits";
 const UNRECORDED = "The job may be run in batches, and cannot be recorded in the job cache";
-
-interface Caller {
-  user: string;
-  rights: Rights;
-}
 
 /** What the caller asked for. `options` is Salt's `kwargs`, without credentials. */
 type RequestedJob = Caller & { fun: Value; arg: Value; tgt: Value; tgtType: string; jid?: string; options: Dict };
 
-interface Parts extends LaunchParts {
+interface Parts extends LaunchParts, CallerParts {
   permissions: Permissions;
-  publisherAcl: PublisherAcl;
-  accessKeys: Pick<AccessKeys, "ownerOf">;
-  saltCalls: Pick<SaltCalls, "permissions">;
   batches: BatchManager;
   syndics: Syndics;
   managerOf(id: string): string | undefined;
-  managerOf(id: string): string | undefined;
 }
 
-/** Answers `publish` and `brine_batch`: checks the caller and its rights, resolves the target, and launches the job. */
+/**
+ * Answers `publish`, `brine_publish` and `brine_batch`: checks the caller and its rights, resolves the target, and
+ * launches the job.
+ */
 export async function publish(parts: Parts, request: ClearRequest): Promise<Packable> {
   const { load, peer } = request;
   const caller = await identify(parts, request);
   if (!caller) return deny(parts, request, "Authentication");
   peer.prove();
 
-  const job = readJob(load, caller);
-  if (typeof job === "string") return { error: job };
-  const order = authorize(parts, job, load.text("user") ?? "");
-  if (!order) return deny(parts, request, "Authorization", caller.user);
-
   // A caller that was kept waiting has hung up and asked again. The loop needs two turns to notice the hang-up.
   await nextTurn();
   await nextTurn();
   if (peer.closed) {
-    parts.refusals.refused("caller-gone", "discarded a job whose caller had given up waiting", { user: job.user });
+    parts.refusals.refused("caller-gone", "discarded a job whose caller had given up waiting", { user: caller.user });
     return null;
   }
+
+  // Nothing is awaited from here to the launch, so two retries of one job cannot both take the same minions.
+  const retryOf = load.has("retry_of") ? (load.text("retry_of") ?? "") : undefined;
+  const retry = isValidJid(retryOf) ? planRetry(parts, retryOf) : undefined;
+  if (retryOf !== undefined && !retry) return refuse(parts, load, `the job cache has no job ${clipped(retryOf)}`);
+  const job = retry ? { ...caller, ...retry.job } : readJob(load, caller);
+  if (typeof job === "string") return { error: job };
+  const order = authorize(parts, job, load.text("user") ?? "");
+  if (!order) return deny(parts, request, "Authorization", caller.user);
+
+  const deadline = readDeadline(load);
+  if (typeof deadline === "string") return refuse(parts, load, deadline);
   const reason = parts.role.refusalReason ?? order.targetError;
   if (reason) return refuse(parts, load, reason);
-  if (order.minions.length === 0 && !parts.config.salt.order_masters) {
+  if (order.minions.length === 0 && (retry || deadline.waits || !parts.config.salt.order_masters)) {
     parts.syndics.reportUnsent(load, undefined);
     const error = `Master could not resolve minions for target ${pyStr(job.tgt)}`;
     return { enc: "clear", load: { jid: null, minions: [], error } };
   }
-  return load.text("cmd") === "brine_batch" ? startBatch(parts, load, job, order) : send(parts, load, job, order);
+  if (load.text("cmd") === "brine_batch") {
+    return retry || deadline.waits ? refuse(parts, load, NOT_IN_BATCHES) : startBatch(parts, load, job, order);
+  }
+  if (retry) {
+    const jid = parts.role.newJid();
+    if (!noteRetry(parts, retry, order.minions, jid)) return refuse(parts, load, RETRY_UNRECORDED);
+    return send(parts, load, { ...order, ...deadline, jid });
+  }
+  const mayStartBatch = job.tgtType === "list" && !isRelayed(load);
+  if (order.jid && mayStartBatch && !parts.batches.expect(order.jid, job.rights))
+    return refuse(parts, load, UNRECORDED);
+  const asSent = { arg: load.raw("arg") ?? [], ret: load.raw("ret"), to: load.raw("to") };
+  return send(parts, load, { ...order, ...deadline, ...asSent });
 }
 
 /** The job, or what is wrong with the request. */
@@ -100,13 +114,10 @@ function startBatch(parts: Parts, load: Fields, job: RequestedJob, { minions, mi
   return { enc: "clear", load: { jid, minions, missing } };
 }
 
-async function send(parts: Parts, load: Fields, job: RequestedJob, order: JobOrder): Promise<Packable> {
-  const mayStartBatch = job.tgtType === "list" && !isRelayed(load);
-  if (job.jid && mayStartBatch && !parts.batches.expect(job.jid, job.rights)) return refuse(parts, load, UNRECORDED);
-  const asSent = { arg: load.raw("arg") ?? [], ret: load.raw("ret"), to: load.raw("to") };
-  const { jid, delivery } = await launchJob(parts, { ...order, ...asSent });
+async function send(parts: Parts, load: Fields, order: JobOrder): Promise<Packable> {
+  const { jid, delivery, deadlineMs, dropped, gone } = await launchJob(parts, order);
   // Stock `salt` repeats a request that is kept waiting, so it hears only of a job that was turned away at once.
-  const awaits = pyTruthy(load.value("await_delivery"));
+  const awaits = order.waits || pyTruthy(load.value("await_delivery"));
   const failure = await (awaits ? delivery : Promise.race([delivery, nextTurn()]));
   if (failure && failure.reason !== "uncertain") return refusal(`job ${jid} never left the master (${failure.detail})`);
   if (failure && awaits) {
@@ -116,55 +127,15 @@ async function send(parts: Parts, load: Fields, job: RequestedJob, order: JobOrd
   const { minions, missing } = order;
   const resources = minions.filter((id) => parts.managerOf(id) !== undefined);
   const managers = resources.length > 0 ? new Map(resources.map((id) => [id, parts.managerOf(id) ?? id])) : undefined;
-  return { enc: "clear", load: { jid, minions, missing, managers, held, syndics: parts.syndics.describe() } };
-}
-
-function deny(parts: Parts, { load, peer }: ClearRequest, kind: "Authentication" | "Authorization", user?: string) {
-  const facts = {
-    user: clipped(user ?? load.text("user") ?? ""),
-    fun: clipped(load.text("fun")),
-    address: peer.address,
-  };
-  parts.refusals.refused(kind.toLowerCase(), `refused a job: ${kind.toLowerCase()} failed`, facts);
-  const error = { name: `${kind}Error`, message: `${kind} error occurred.` };
-  if (kind === "Authorization") parts.syndics.reportUnsent(load, error.message);
-  return { error };
+  const unlessEmpty = (ids: string[]) => (ids.length > 0 ? ids : undefined);
+  const prospects = { deadline_ms: deadlineMs, dropped: unlessEmpty(dropped), gone: unlessEmpty(gone) };
+  const fun = load.has("retry_of") ? order.fun : undefined;
+  const syndics = parts.syndics.describe();
+  return { enc: "clear", load: { jid, minions, missing, managers, held, syndics, fun, ...prospects } };
 }
 
 function refuse({ log, syndics }: Parts, load: Fields, reason: string): Packable {
   log.warn({ fun: clipped(load.text("fun")), why: reason }, "a job was not sent");
   syndics.reportUnsent(load, reason);
   return refusal(reason);
-}
-
-/** Stock `salt` prints an error and exits 0, unless the error is empty. Only Brine's client reads `reason`. */
-function refusal(reason: string): Packable {
-  return { error: "", reason };
-}
-
-/** By token, then by password, then by key file, as in Salt. */
-async function identify(parts: Parts, { load }: ClearRequest): Promise<Caller | undefined> {
-  const kwargs = load.fields("kwargs", MAX_OPTIONS);
-  if (kwargs?.has("token") || kwargs?.has("eauth")) {
-    const login = await parts.saltCalls.permissions(credentialsIn(kwargs));
-    return login && { user: login.user, rights: login.permissions };
-  }
-  const owner = parts.accessKeys.ownerOf(load.text("key"));
-  if (!owner) return undefined;
-  const user = load.text("user") ?? owner.user;
-  // A syndic relays with the master's key, and says what the user above may do.
-  const relayed = owner.isMaster ? kwargs?.value("auth_list") : undefined;
-  if (Array.isArray(relayed) && relayed.length > 0) return { user, rights: relayed };
-  if (Array.isArray(relayed)) return { user, rights: "all" };
-  const rights = parts.publisherAcl.rightsOf({ owner: owner.user, isMasters: owner.isMaster }, user);
-  return rights && { user, rights };
-}
-
-/** Log-in modules take words and numbers. Lists and maps from an unauthenticated peer are not worth decoding. */
-function credentialsIn(kwargs: Fields): Dict {
-  const credentials: Dict = new Map();
-  for (const name of kwargs.names()) {
-    credentials.set(name, kwargs.text(name) ?? kwargs.bytes(name) ?? kwargs.integer(name) ?? null);
-  }
-  return credentials;
 }

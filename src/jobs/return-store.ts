@@ -1,8 +1,10 @@
+import { EventEmitter } from "node:events";
 import type { EventBus, EventScope } from "../events/bus.js";
 import { pack } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
 import type { JobCache } from "./cache.js";
 import { type CacheQuota, JOB_BYTES, RETURN_BYTES } from "./cache-quota.js";
+import { isProbe } from "./delivery/probes.js";
 import { INODE_BYTES } from "./disk-share.js";
 import { WholeReturns } from "./whole-returns.js";
 
@@ -13,17 +15,24 @@ interface Parts {
   managerOf(id: string): string | undefined;
 }
 
+interface ReturnEvents {
+  return: [jid: string, id: string, load: Fields, isStored: boolean];
+  probe: [jid: string, id: string];
+}
+
 /** Keeps returns: in the job cache within each minion's share, or else briefly in memory for the caller to fetch. */
-export class ReturnStore {
+export class ReturnStore extends EventEmitter<ReturnEvents> {
   readonly whole = new WholeReturns();
   readonly #parts: Parts;
 
   constructor(parts: Parts) {
+    super();
     this.#parts = parts;
   }
 
   /** For a return that another member of the cluster accepted. */
   acceptShared(jid: string, id: string, data: Buffer, announceAs: EventScope | undefined): void {
+    if (isProbe(jid)) return void this.emit("probe", jid, id);
     const sender = this.#parts.managerOf(id) ?? id;
     this.store(jid, id, sender, Fields.parse(data) as Fields, data, () => data);
     if (announceAs) this.#parts.bus.passTrimmed({ tag: `salt/job/${jid}/ret/${id}`, data, sender }, announceAs);
@@ -45,5 +54,6 @@ export class ReturnStore {
       quota.charge(sender, bytes);
       if (!jobCache.hasJob(jid)) jobCache.saveJob(jid, asJob(), [id]);
     } else if (bus.trims(data)) this.whole.keep(jid, id, data, sender);
+    this.emit("return", jid, id, load, isStored);
   }
 }

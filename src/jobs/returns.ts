@@ -11,6 +11,7 @@ import { type Packable, pack, repack } from "../wire/codec.js";
 import type { Fields } from "../wire/fields.js";
 import { verify } from "../wire/signatures.js";
 import { isValidJid } from "./cache-layout.js";
+import { isProbe } from "./delivery/probes.js";
 import type { ExternalJobCache } from "./external-job-cache.js";
 import { fireFailedStates } from "./failed-states.js";
 import type { JobSender } from "./publication.js";
@@ -82,6 +83,11 @@ export class Returns {
     if (!isValidJid(claimedJid)) {
       refusals.refused("invalid-jid", "dropped a return: its jid is not valid", { id, jid: clipped(claimedJid) });
       return;
+    }
+    if (isProbe(claimedJid)) {
+      if (id !== sender) return;
+      role.shareReturn(claimedJid, id, pack({}));
+      return void returnStore.emit("probe", claimedJid, id);
     }
     // `salt-call` and schedules have no job yet, and ask for one.
     const jid = claimedJid === "req" ? role.newJid() : claimedJid;

@@ -1,5 +1,6 @@
 import { existsSync, mkdirSync, readdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import type { Config } from "../config/config.js";
 import type { EventBus } from "../events/bus.js";
 import { isWholeTag, syndicMayFire } from "../events/minion-tags.js";
 import type { Presence } from "../fleet/presence.js";
@@ -22,6 +23,12 @@ const SAMPLE_SIZE = 3;
 /** Whether a `publish` comes from this host's syndic, which always says what the user above may run. */
 export function isRelayed(load: Fields): boolean {
   return load.fields("kwargs")?.has("auth_list") ?? false;
+}
+
+/** With no `brine.syndics`, those that a stock master has recorded are taken, so that a swap needs no new setting. */
+export function syndicIds({ salt, brine }: Config): readonly string[] {
+  if (brine.syndics.length > 0 || !salt.order_masters) return brine.syndics;
+  return unlessMissing(() => readdirSync(join(salt.cachedir, "syndics"))) ?? [];
 }
 
 interface Parts extends Runtime {
@@ -47,11 +54,8 @@ export class Syndics {
     if (parts.config.raw.get("syndic_mode") === "cluster") this.#nameMinionsUnderJid();
   }
 
-  /** With no `brine.syndics`, those that a stock master has recorded are taken, so that a swap needs no new setting. */
   admit(id: string): boolean {
-    const { salt, brine } = this.#parts.config;
-    const recorded = brine.syndics.length === 0 && salt.order_masters && existsSync(join(this.#folder, id));
-    if (recorded || brine.syndics.includes(id)) return true;
+    if (syndicIds(this.#parts.config).includes(id)) return true;
     this.#parts.refusals.refused("not-a-syndic", "refused a relay: the id is not listed in brine.syndics", { id });
     return false;
   }
@@ -60,8 +64,7 @@ export class Syndics {
   describe(): Map<string, string[]> | undefined {
     const { config, keys } = this.#parts;
     if (!config.salt.order_masters) return undefined;
-    const { syndics } = config.brine;
-    const ids = syndics.length > 0 ? syndics : (unlessMissing(() => readdirSync(this.#folder)) ?? []);
+    const ids = syndicIds(config);
     return new Map(ids.filter((id) => keys.acceptedIds.has(id)).map((id) => [id, this.#samples.get(id) ?? []]));
   }
 

@@ -1,11 +1,10 @@
 import type { KnownMinions } from "../auth/known-minions.js";
 import { LocalSecrets } from "../auth/local-secrets.js";
 import { REPLACING_KEY } from "../auth/secrets.js";
+import { LocalLog } from "../jobs/delivery/local-log.js";
 import { newJid } from "../jobs/jid.js";
-import type { OutgoingJob, PublicationParts, Undelivered } from "../jobs/publication.js";
-import { reportUndelivered, sendToSubscribers } from "../jobs/publication.js";
+import type { PublicationParts } from "../jobs/publication.js";
 import type { MinionKeys } from "../keys/minion-keys.js";
-import { catchUpOnKeys } from "../keys/upkeep.js";
 import type { Role } from "./role.js";
 
 interface Parts extends PublicationParts {
@@ -17,12 +16,14 @@ interface Parts extends PublicationParts {
 /** A master that shares nothing, and so never has to wait for another. */
 export class Lone implements Role {
   readonly secrets: LocalSecrets;
+  readonly delivery: LocalLog;
   readonly minionsMaySubscribeElsewhere = false;
   readonly #parts: Parts;
 
   constructor(parts: Parts) {
     this.#parts = parts;
     this.secrets = new LocalSecrets(parts);
+    this.delivery = new LocalLog({ ...parts, secrets: this.secrets });
   }
 
   get holdReason(): string | undefined {
@@ -38,20 +39,12 @@ export class Lone implements Role {
     return newJid(this.#parts.config.salt.unique_jid);
   }
 
-  async send(job: OutgoingJob): Promise<Undelivered | undefined> {
-    catchUpOnKeys(this.#parts, this.secrets);
-    const send = () => sendToSubscribers(this.#parts, job, this.secrets, () => this.secrets.nextSerial());
-    const delivery = await this.secrets.sendJob(send);
-    if (delivery.sent) return undefined;
-    reportUndelivered(this.#parts.bus, job.jid, delivery);
-    return delivery;
-  }
-
   async drain(_force: boolean, failReadiness: () => void): Promise<void> {
     failReadiness();
   }
 
   async close(): Promise<void> {
+    this.delivery.close();
     this.secrets.stop();
   }
 
