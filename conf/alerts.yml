@@ -26,6 +26,21 @@ groups:
           summary: "{{ $labels.instance }} could not deliver jobs ({{ $labels.outcome }})"
           description: The log has their job ids. Only an uncertain job may have run.
 
+      # Where minions are often off, such as laptops, leave out reason="not-connected".
+      - alert: BrineJobsDidNotRun
+        expr: increase(brine_job_targets_missed_total{state="did-not-run", reason!="cancelled"}[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Minions of {{ $labels.instance }} did not run jobs ({{ $labels.reason }})"
+          description: The log has the job ids. "brine-run jobs.delivery JID" names the minions, and "brine --retry JID" is safe.
+
+      - alert: BrineJobsUncertain
+        expr: increase(brine_job_targets_missed_total{state="uncertain"}[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Minions of {{ $labels.instance }} may have missed jobs ({{ $labels.reason }})"
+          description: The log has the job ids. "brine-run jobs.delivery JID" names the minions; check them before a repeat.
+
       - alert: BrinePublishDaemonReplaced
         expr: increase(brine_watchdog_restarts_total[30m]) > 0
         labels: { severity: warning }

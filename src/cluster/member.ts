@@ -21,6 +21,7 @@ import { reportClusterHealth } from "./health.js";
 import { Joiner } from "./joiner.js";
 import { connectionOptions, Link } from "./nats/link.js";
 import { Vault } from "./nats/vault.js";
+import { BroadcastLog } from "./replication/broadcast-log.js";
 import { Exchange } from "./replication/exchange.js";
 import { ClusterJobs } from "./replication/jobs.js";
 import { KeyDisk } from "./replication/key-disk.js";
@@ -43,6 +44,7 @@ interface MemberHost extends SessionHost, ReplicatorParts, PublicationParts {
 /** A master that is one of several. It starts without NATS too, and is not ready until it is synced with the others. */
 export class Member implements JobSender, ClusterGate {
   readonly secrets: ClusterSecrets;
+  readonly delivery: BroadcastLog;
   readonly minionsMaySubscribeElsewhere = true;
   readonly #joiner: Joiner;
   readonly #parts: MemberHost & MemberParts & { drain: DrainCoordinator; replicator: Replicator };
@@ -68,6 +70,7 @@ export class Member implements JobSender, ClusterGate {
       new Exchange({ ...host, ...session, replicator }, feed);
     this.#parts = { ...parts, serials, replicator, openExchange, drain: new DrainCoordinator({ ...parts, joiner }) };
     this.secrets = secrets;
+    this.delivery = new BroadcastLog({ ...host, send: (job, record) => this.#send(job, record) });
 
     // Keys left from running alone must not be used if this master runs alone again: they miss all later removals.
     new StateFile(cachedir, "shared-key").remove();
@@ -103,7 +106,7 @@ export class Member implements JobSender, ClusterGate {
     return newJid(this.#parts.config.salt.unique_jid, this.#joiner.session?.number ?? 0);
   }
 
-  send(job: OutgoingJob, record: JobRecord): Promise<Undelivered | undefined> {
+  #send(job: OutgoingJob, record: JobRecord): Promise<Undelivered | undefined> {
     catchUpOnKeys(this.#parts, this.secrets);
     this.#joiner.session?.exchange.send({ kind: "job", job: record });
     const failure = this.#parts.jobs.add(job);

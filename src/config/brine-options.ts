@@ -64,8 +64,14 @@ export const brineOptions = {
     beacon_seconds: span(10, 0.05),
     /** How long the publish daemon may keep the watchdog waiting before it is replaced. */
     stall_seconds: span(3, 0.5),
-    /** How long jobs wait for subscribers after the port is bound again. Minions take 1 to 11 s. */
-    hold_seconds: span(11.5, 0),
+    /** How long a job waits for a minion that is not subscribed, if its caller gives no deadline. */
+    hold_seconds: span(13, 0),
+    /** `brine` does not wait for a minion that has been gone for longer than this. */
+    absent_seconds: span(30, 0),
+    /** How many jobs of `--deliver-within` may wait. */
+    waiting_jobs: count(1000, 0),
+    /** What those jobs may take: their arguments, and 128 bytes for each target that has not returned. */
+    waiting_bytes: count(64 * MIB, 1024),
     /** A job that has waited this long is reported as undelivered, and never sent. */
     expire_seconds: span(20, 1),
     /** Liveness fails when one publish daemon after another has failed for this long. */

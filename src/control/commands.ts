@@ -1,4 +1,5 @@
 import type { Secrets } from "../auth/secrets.js";
+import type { Deliveries } from "../jobs/delivery/deliveries.js";
 import type { ReturnStore } from "../jobs/return-store.js";
 import { isKeyFileName } from "../keys/folders.js";
 import type { Logger } from "../observability/log.js";
@@ -18,12 +19,13 @@ interface Parts extends WhyParts {
   role: RoleForControl;
   secrets: Pick<Secrets, "requestRotation">;
   returnStore: Pick<ReturnStore, "whole">;
+  deliveries: Pick<Deliveries, "liveStatesOf" | "waitingJobs" | "cancel">;
   forgetRoot(path: string): string[];
 }
 
 /** What Brine's commands may ask of the running master. */
 export function addControlCommands(control: Control, parts: Parts): void {
-  const { config, keys, secrets, presence, role, returnStore } = parts;
+  const { config, keys, secrets, presence, role, returnStore, deliveries } = parts;
   control.handle("why", answerWhy(parts));
   control.handle("present", () => presence.presentIds().map((id) => [id, presence.addressOf(id) ?? null]));
   control.handle("forget-root", ({ path }) => ({ forgotten: parts.forgetRoot(String(path)) }));
@@ -31,6 +33,11 @@ export function addControlCommands(control: Control, parts: Parts): void {
     const data = returnStore.whole.get(String(jid), String(id));
     return data && { msgpack: data.toString("base64") };
   });
+  control.handle("delivery", ({ jid }) => deliveries.liveStatesOf(String(jid)));
+  control.handle("waiting-jobs", () => deliveries.waitingJobs());
+  control.handle("cancel-job", ({ jid, ids }) =>
+    deliveries.cancel(String(jid), Array.isArray(ids) ? ids.map(String) : undefined),
+  );
   control.handle("sync-keys", ({ ids, rotate }) => {
     const changed = Array.isArray(ids) ? ids.map(String).filter(isKeyFileName) : [];
     keys.confirm(changed);

@@ -2,7 +2,7 @@ import { TAG_END } from "./frames.js";
 
 /** Tags on which Salt's own programs act as orders from the master, so that not even a syndic may fire them. */
 const MASTER_ONLY = [
-  /^salt\/job.*\/(publish|new|return|undelivered)$/s,
+  /^salt\/job.*\/(publish|new|return|undelivered|delivery)$/s,
   /^salt\/(key$|event\/exit$|(cloud|run|cluster|wheel|batch)\/)/,
   /^(key|rotate_\w+|cluster\/.*)$/s,
   /salt\/reactors\/manage/,

@@ -12,8 +12,13 @@ interface Sweep {
   error?: unknown;
 }
 
-/** Removes the jobs last touched before `cutoffMs`, and leftovers that are no job. Meant for `inTimeSlices`. */
-export function* sweepJobs(root: string, cutoffMs: number, onRemoved: () => void): Generator<void, Sweep> {
+/** Removes the jobs last touched before `cutoffMs` but for the `kept` folders, and leftovers that are no job. Meant for `inTimeSlices`. */
+export function* sweepJobs(
+  root: string,
+  cutoffMs: number,
+  onRemoved: () => void,
+  kept: ReadonlySet<string> = new Set(),
+): Generator<void, Sweep> {
   const sweep: Sweep = { kept: 0, removed: 0 };
   for (const prefix of namesIn(root).filter(isPrefixFolder)) {
     const parent = `${root}/${prefix}`;
@@ -25,7 +30,7 @@ export function* sweepJobs(root: string, cutoffMs: number, onRemoved: () => void
     }
     for (const name of names) {
       try {
-        if (isExpired(`${parent}/${name}`, cutoffMs)) {
+        if (!kept.has(`${parent}/${name}`) && isExpired(`${parent}/${name}`, cutoffMs)) {
           yield* removeJob(`${parent}/${name}`);
           onRemoved();
           sweep.removed++;

@@ -6,6 +6,8 @@ export const NO_CACHE_FILE = "nocache";
 export const END_TIME_FILE = "endtime";
 export const RETURN_FILE = "return.p";
 export const OUT_FILE = "out.p";
+/** Brine's own. Salt's readers pass over names that begin with a dot. */
+export const DELIVERY_FILE = ".brine-delivery";
 
 const OWN_NAMES = new Set([JID_FILE, NO_CACHE_FILE, END_TIME_FILE]);
 const ESCAPE = ".id.";

@@ -5,6 +5,7 @@ import { BrineError, errorMessage, unlessMissing } from "../util/errors.js";
 import { unpack } from "../wire/codec.js";
 import { startHash } from "../wire/hash-type.js";
 import {
+  DELIVERY_FILE,
   END_TIME_FILE,
   idOfReturnFolder,
   isMinionsFile,
@@ -53,6 +54,17 @@ export class JobCacheReader {
       if (record) returns.set(id, record);
     }
     return returns;
+  }
+
+  /** Those whose return has arrived, without reading any. */
+  returnedIds(jid: string): string[] {
+    const entries = unlessMissing(() => readdirSync(this.folderOf(jid), { withFileTypes: true })) ?? [];
+    return entries.flatMap((entry) => (entry.isDirectory() ? (idOfReturnFolder(entry.name) ?? []) : []));
+  }
+
+  /** For delivery/stored.ts. */
+  deliveryFile(jid: string): string {
+    return unlessMissing(() => readFileSync(`${this.folderOf(jid)}/${DELIVERY_FILE}`, "utf8")) ?? "";
   }
 
   oneReturn(jid: string, id: string): Dict | undefined {

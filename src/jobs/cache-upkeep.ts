@@ -37,7 +37,7 @@ function expireJobs(parts: CacheParts): void {
     async run(stopping) {
       jobCache.requirePresent();
       const cutoffMs = Date.now() - keep_jobs_seconds * 1000;
-      const sweep = await inTimeSlices(sweepJobs(jobCache.root, cutoffMs, onRemoved), stopping);
+      const sweep = await inTimeSlices(sweepJobs(jobCache.root, cutoffMs, onRemoved, jobCache.keptFolders()), stopping);
       kept.set(sweep.kept);
       await inTimeSlices(sweepFiles(join(cachedir, "publish_auth"), cutoffMs), stopping);
       if (sweep.error) throw sweep.error;

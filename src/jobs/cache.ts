@@ -1,4 +1,14 @@
-import { existsSync, linkSync, mkdirSync, renameSync, rmSync, statSync, utimesSync, writeFileSync } from "node:fs";
+import {
+  appendFileSync,
+  existsSync,
+  linkSync,
+  mkdirSync,
+  renameSync,
+  rmSync,
+  statSync,
+  utimesSync,
+  writeFileSync,
+} from "node:fs";
 import { dirname } from "node:path";
 import { LRUCache } from "lru-cache";
 import type { Config } from "../config/config.js";
@@ -6,6 +16,7 @@ import type { Logger } from "../observability/log.js";
 import { errorCode, errorMessage } from "../util/errors.js";
 import { pack } from "../wire/codec.js";
 import {
+  DELIVERY_FILE,
   END_TIME_FILE,
   isStorableId,
   JID_FILE,
@@ -54,6 +65,8 @@ export class JobCache extends JobCacheReader {
   /** Why writes fail, from the first failure until `checkWritable` finds the disk in order. */
   writeFailure: string | undefined;
   failedWrites = 0;
+  /** The jobs that do not expire just now. */
+  keptJids = (): string[] => [];
   readonly reserve: SpaceReserve;
   readonly storesReturns: boolean;
   readonly #device: number | undefined;
@@ -115,6 +128,21 @@ export class JobCache extends JobCacheReader {
       createFolder(job, jid);
       writeFileSync(`${job.folder}/${NO_CACHE_FILE}`, "");
     });
+  }
+
+  /** Adds to what is stored of a job's targets, unless the job has expired. */
+  appendDelivery(jid: string, text: string): boolean {
+    const { folder, fileMode: mode } = this.#openJob(jid);
+    return existsSync(folder) && this.#attempt(() => appendFileSync(`${folder}/${DELIVERY_FILE}`, text, { mode }));
+  }
+
+  /** Lets a job's age count from now. */
+  renew(jid: string): void {
+    if (this.hasJob(jid)) this.#attempt(() => createFolder(this.#openJob(jid), jid));
+  }
+
+  keptFolders(): Set<string> {
+    return new Set(this.keptJids().map((jid) => this.folderOf(jid)));
   }
 
   /** Keeps a minion's first return for a job. */

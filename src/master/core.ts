@@ -9,6 +9,7 @@ import { EventSockets } from "../events/sockets.js";
 import { Presence } from "../fleet/presence.js";
 import { JobCache } from "../jobs/cache.js";
 import { CacheQuota } from "../jobs/cache-quota.js";
+import { Deliveries } from "../jobs/delivery/deliveries.js";
 import { ReturnStore } from "../jobs/return-store.js";
 import { RunningRunners } from "../jobs/running-runners.js";
 import { loadMasterKey } from "../keys/master-key.js";
@@ -73,5 +74,5 @@ export async function createCore(runtime: Runtime, salt: SaltInstall | undefined
   };
   const onRotation = () => void bus.fire("key", { rotate_aes_key: true });
   const role: Role = new OwnRole({ ...parts, onRotation });
-  return { ...parts, role, secrets: role.secrets };
+  return { ...parts, role, secrets: role.secrets, deliveries: new Deliveries({ ...parts, role }) };
 }

@@ -9,6 +9,8 @@ import { firePresenceEvents } from "../fleet/presence-events.js";
 import { recordPresence } from "../fleet/presence-records.js";
 import { startBatches } from "../jobs/batches/launch.js";
 import { maintainJobCache } from "../jobs/cache-upkeep.js";
+import { answerDelivery } from "../jobs/delivery/commands.js";
+import { reportDeliveryHealth } from "../jobs/delivery/health.js";
 import type { ExternalJobCache } from "../jobs/external-job-cache.js";
 import { startExternalJobCache } from "../jobs/external-job-cache.js";
 import { jobCounters, pingOnRotation } from "../jobs/launch.js";
@@ -55,6 +57,8 @@ export async function startHandlers(core: Core & Lifecycle, control: Control): P
   maintainKeys(parts, parts.secrets);
   retireNamedCopies(parts);
   reportPublishHealth(parts);
+  reportDeliveryHealth(parts);
+  parts.deliveries.start();
   if (parts.config.salt.ping_on_rotate) pingOnRotation(parts);
   if (parts.config.salt.presence_events) firePresenceEvents(parts);
   if (parts.config.salt.presence_id_tracking) recordPresence(parts);
@@ -66,6 +70,8 @@ export async function startHandlers(core: Core & Lifecycle, control: Control): P
       ping: echo,
       publish: (request) => publish(jobs, request),
       brine_batch: (request) => publish(jobs, request),
+      brine_publish: (request) => publish(jobs, request),
+      brine_delivery: (request) => answerDelivery(jobs, request),
       mk_token: (request) => saltCalls.makeToken(request),
       get_token: (request) => saltCalls.readToken(request),
       runner: (request) => saltCalls.run("runner", request),

@@ -9,7 +9,15 @@ import { decryptOaep } from "../wire/rsa.js";
 import { Cursor, Kind } from "../wire/scan.js";
 import { verify } from "../wire/signatures.js";
 import type { RequestSocket } from "./request-socket.js";
-import { algorithmFields, type Identity, newNonce, SignIn, type SignInOutcome, untrusted } from "./sign-in.js";
+import {
+  algorithmFields,
+  type Identity,
+  newNonce,
+  newToken,
+  SignIn,
+  type SignInOutcome,
+  untrusted,
+} from "./sign-in.js";
 
 /** A request's fields. They override those that the session adds, and `undefined` leaves one out. */
 export type Load = Record<string, Packable | undefined>;
@@ -38,6 +46,8 @@ export class MinionSession {
   shared: Crypticle | undefined;
   /** How many `_auth` requests were sent. */
   signIns = 0;
+  /** The same in every sign-in, as in Salt, by which the master tells a reconnect from a restart. */
+  readonly #token = newToken();
   #own: Crypticle | undefined;
   #signingIn: Promise<SignInOutcome> | undefined;
   readonly #options: SessionOptions;
@@ -112,7 +122,7 @@ export class MinionSession {
 
   async #askToSignIn(): Promise<SignInOutcome> {
     const { signInFields = {}, signInTimeoutMs = SIGN_IN_TIMEOUT_MS } = this.#options;
-    const signIn = new SignIn(this.identity, this.masterKey);
+    const signIn = new SignIn(this.identity, this.masterKey, this.#token);
     this.signIns += 1;
     const outcome = signIn.outcome(await this.socket.exchange(signIn.request(signInFields), signInTimeoutMs));
     if (outcome.state === "accepted") {

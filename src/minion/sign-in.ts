@@ -52,16 +52,19 @@ export function algorithmFields({ protocol, algorithms }: Identity): Record<stri
   return protocol === 2 && isDefault ? {} : { enc_algo, sig_algo };
 }
 
+export const newToken = (): Buffer => Buffer.from(newKeyString());
+
 /** One `_auth` request, and the checks of its reply. `masterKey` is the key that the minion already trusts. */
 export class SignIn {
   readonly #nonce = newNonce();
-  readonly #token = Buffer.from(newKeyString());
+  readonly #token: Buffer;
   #offer: KeyOffer | undefined;
   readonly #identity: Identity;
   readonly #masterKey: KeyObject | undefined;
 
-  constructor(identity: Identity, masterKey: KeyObject | undefined) {
+  constructor(identity: Identity, masterKey: KeyObject | undefined, token = newToken()) {
     this.#identity = identity;
+    this.#token = token;
     this.#masterKey = masterKey;
   }
 

@@ -37,6 +37,10 @@ const clear = {
   // jobs/publish.ts
   publish: { caller: "user" },
   brine_batch: { caller: "user" },
+  // A `publish` with fields that another master would ignore, and so run the job at once.
+  brine_publish: { caller: "user" },
+  // jobs/delivery/commands.ts
+  brine_delivery: { caller: "user" },
   // auth/salt-calls.ts
   mk_token: { caller: "user", shares: "token" },
   get_token: { caller: "user" },

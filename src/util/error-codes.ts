@@ -23,6 +23,7 @@ export const REMEDIES = {
   CONTROL_DENIED: "Run the command as root, or as the master's user.",
   CONTROL_FAILED: "The master's log has the details.",
   CONTROL_UNKNOWN_COMMAND: "If it is starting, try again. If Brine was upgraded since it started, restart it.",
+  DELIVERY_UNRECORDED: "Make room on the disk of cachedir, or let it be written, and try again.",
   EAUTH_PKI: "Use another module, such as pam or ldap (CVE-2024-38825).",
   EVENT_BUS_DENIED:
     "Run the command as root or the master's user, or add this publisher_acl user to the master's group.",
@@ -49,6 +50,7 @@ export const REMEDIES = {
   MINION_CONFIG_INVALID: "Correct the file.",
   MINION_DATA_UNREADABLE: "Mend the cache, or target by id meanwhile.",
   NEEDS_SALT_RUN: null,
+  NO_SUCH_WAITING_JOB: "Check the jid. A job stops waiting when every target has returned, or at its deadline.",
   OPTION_REFUSED:
     "Remove the option if the site can do without it, or stay on Salt's master. See docs/compatibility.md.",
   PATH_UNUSABLE: null,

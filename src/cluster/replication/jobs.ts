@@ -1,5 +1,5 @@
 import type { OutgoingJob, PublicationParts, Undelivered } from "../../jobs/publication.js";
-import { reportUndelivered, sendToSubscribers } from "../../jobs/publication.js";
+import { publicationOf, reportUndelivered } from "../../jobs/publication.js";
 import { throttled } from "../../observability/log.js";
 import { PublicationQueue, type Waiting } from "../../transport/publish/queue.js";
 import type { ClusterSecrets } from "./secrets.js";
@@ -76,11 +76,13 @@ export class ClusterJobs {
     const missed = (why: string) => ({ reason: "uncertain", detail: `${parts.name} did not send it: ${why}` }) as const;
     for (const [index, job] of jobs.entries()) {
       if (fresh) {
-        void sendToSubscribers(parts, job, parts.secrets, () => seq * JOBS_PER_BEAT + index).then((delivery) => {
+        const publication = publicationOf(parts, job, parts.secrets, () => seq * JOBS_PER_BEAT + index);
+        void parts.publisher.submit(publication).then((delivery) => {
           if (!delivery.sent) reportUndelivered(parts.bus, job.jid, missed(delivery.detail));
         });
       } else if (parts.publisher.subscriberCount > 0) {
         this.#report(job, missed("it came from NATS too late"));
+        reportUndelivered(parts.bus, job.jid, missed("it came from NATS too late"));
       }
     }
   }
@@ -91,6 +93,5 @@ export class ClusterJobs {
     if (reason === "queue-full") this.#logUndelivered(reason, facts, "a publication was not delivered");
     else log.error(facts, "a publication was not delivered");
     metrics.counter("brine_publications_total", "Publications, sent or why not.", ["outcome"]).labels(reason).inc();
-    reportUndelivered(this.#parts.bus, jid, { reason, detail });
   }
 }
