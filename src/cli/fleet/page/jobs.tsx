@@ -1,0 +1,93 @@
+import { useMemo, useState } from "preact/hooks";
+import { type JobDetail, type JobRow, span, type TargetState } from "../../../fleet/report.js";
+import { visible } from "../../../util/visible-text.js";
+import { usePolled } from "./api.js";
+import { byId } from "./fleet.js";
+import { Grid } from "./grid.js";
+import { Badge, Chips, count, MARKS } from "./marks.js";
+
+const STATES: TargetState[] = ["returned", "failed", "running", "waiting", "did-not-run", "no-return"];
+
+export function JobList({ selected, onOpen }: { selected: string | undefined; onOpen(jid: string): void }) {
+  const { data: jobs } = usePolled<JobRow[]>("jobs");
+  return (
+    <section class="card" aria-label="Recent jobs">
+      <h2>Recent jobs</h2>
+      {jobs?.length === 0 && <p class="muted">None yet. Scheduled runs and salt-call are in each minion's history.</p>}
+      <div class="jobs">
+        {jobs?.map(({ jid, fun, target, user, at, counts }) => {
+          const parts = STATES.flatMap((state) => (counts[state] ? [[state, counts[state]] as const] : []));
+          return (
+            <button key={jid} type="button" aria-current={jid === selected} onClick={() => onOpen(jid)}>
+              <span class="line">
+                <span>
+                  <b>{visible(fun)}</b> {visible(target)}
+                </span>
+                <small>
+                  {visible(user)}, {span(Date.now() - at)} ago
+                </small>
+              </span>
+              <span class="bar">
+                {parts.map(([state, number]) => (
+                  <i key={state} class={MARKS[state].tone} style={{ flexGrow: number }} />
+                ))}
+              </span>
+              <small class="counts">
+                {parts.map(([state, number]) => (
+                  <Badge key={state} mark={state} word={`${count(number)} ${MARKS[state].word}`} />
+                ))}
+              </small>
+            </button>
+          );
+        })}
+      </div>
+    </section>
+  );
+}
+
+interface Props {
+  jid: string;
+  search: string;
+  selected: string | undefined;
+  onOpen(id: string): void;
+  onClose(): void;
+}
+
+export function JobView({ jid, search, selected, onOpen, onClose }: Props) {
+  const { data: job } = usePolled<JobDetail | null>(`job?id=${encodeURIComponent(jid)}`);
+  const [filter, setFilter] = useState<TargetState | "all">("all");
+  const cells = useMemo(
+    () => (job?.targets ?? []).map(([id, mark]) => ({ id, mark })).sort((a, b) => byId(a.id, b.id)),
+    [job],
+  );
+  const found = useMemo(() => cells.filter(({ id }) => id.toLowerCase().includes(search)), [cells, search]);
+  const having = (state: typeof filter) => found.filter(({ mark }) => state === "all" || mark === state);
+  const shown = useMemo(() => having(filter), [found, filter]);
+  return (
+    <>
+      <Chips<typeof filter>
+        counts={(["all", ...STATES] as const).map((state) => [state, having(state).length])}
+        chosen={filter}
+        onChoose={setFilter}
+      />
+      <section class="card" aria-label="Job">
+        <div class="line">
+          <h2>{job ? visible(`${job.fun} on ${job.target}`) : "Job"}</h2>
+          <button type="button" class="close" onClick={onClose}>
+            Back to the fleet <kbd>Esc</kbd>
+          </button>
+        </div>
+        {job === null && <p class="muted">This is no longer one of the recent jobs.</p>}
+        {job && (
+          <>
+            <p class="muted">
+              Sent by {visible(job.user)} at {new Date(job.at).toLocaleString()}. For its results:{" "}
+              <code>brine-run jobs.lookup_jid {job.jid}</code>
+            </p>
+            <Grid cells={shown} selected={selected} onOpen={onOpen} />
+          </>
+        )}
+      </section>
+    </>
+  );
+}

@@ -1,0 +1,120 @@
+import type { MinionKeys } from "../keys/minion-keys.js";
+import type { MinionDataCache } from "../minion-data/cache.js";
+import { decodeBounded } from "../minion-data/document.js";
+import { CacheUnreadable } from "../minion-data/folder.js";
+import { shortened } from "./masking.js";
+import type { Seen } from "./minion-records.js";
+import type { Presence } from "./presence.js";
+import type { FleetStore } from "./store.js";
+
+/** The time of a minion's last request is saved at most this often, and exactly at a stop. */
+const LAST_SEEN_STEP_MS = 60_000;
+const MAX_GRAIN_CHARS = 64;
+
+interface Parts {
+  keys: Pick<MinionKeys, "acceptedIds">;
+  presence: Pick<Presence, "get" | "on">;
+  data: Pick<MinionDataCache, "onChange" | "search">;
+  fleet: FleetStore;
+}
+
+export type Connection = Omit<Seen, "by">;
+
+/** Copies what presence and the grains say into the store, in the background, so that no request pays for it. */
+export class Sightings {
+  readonly #parts: Parts;
+  readonly #newGrains = new Set<string>();
+  #hasChanged = true;
+  #sweptAt = 0;
+
+  constructor(parts: Parts) {
+    this.#parts = parts;
+    parts.presence.on("change", () => {
+      this.#hasChanged = true;
+    });
+    parts.data.onChange(({ kind, id }) => {
+      if (kind === "data") this.#newGrains.add(id);
+    });
+  }
+
+  /** What is known of a minion's connections: live where they are to this master, and otherwise as last reported. */
+  connection(id: string): Connection | undefined {
+    const { minions, members } = this.#parts.fleet;
+    const own = this.#own(id);
+    const others = minions.get(id)?.seen.filter(({ by }) => by !== members.own) ?? [];
+    if (!others[0]) return own;
+    const all = own ? [own, ...others] : others;
+    // A member that has died has not reported its minions gone.
+    const live = all.filter((seen) => seen === own || members.isLive(seen.by));
+    const [publishPort, requestPort] = [live.some((one) => one.publishPort), live.some((one) => one.requestPort)];
+    const { address, lastSeenAt } = all.reduce((a, b) => (b.lastSeenAt > a.lastSeenAt ? b : a));
+    const leftAt = Math.max(...all.map(({ disconnectedAt = 0 }) => disconnectedAt));
+    const disconnectedAt = publishPort || requestPort || leftAt < lastSeenAt ? undefined : leftAt;
+    return { address, lastSeenAt, disconnectedAt, publishPort, requestPort };
+  }
+
+  /** Makes the next sweep look for the versions that the store lacks, as on the first start of this Brine. */
+  fillInVersions(): void {
+    const { keys, fleet } = this.#parts;
+    for (const id of keys.acceptedIds) if (fleet.minions.get(id)?.version === undefined) this.#newGrains.add(id);
+  }
+
+  *readGrains(): Generator<void> {
+    for (const id of [...this.#newGrains]) {
+      if (this.#newGrains.delete(id) && this.#parts.keys.acceptedIds.has(id)) yield this.#noteSoftware(id);
+    }
+  }
+
+  *sweep({ exact = false } = {}): Generator<void> {
+    const { keys, fleet } = this.#parts;
+    if (!exact && !this.#hasChanged && performance.now() - this.#sweptAt < LAST_SEEN_STEP_MS) return;
+    this.#hasChanged = false;
+    this.#sweptAt = performance.now();
+    let count = 0;
+    for (const id of keys.acceptedIds) {
+      const [now, saved] = [this.#own(id), fleet.seenHere(id)];
+      if (now && (!saved || differ(now, saved, exact ? 1 : LAST_SEEN_STEP_MS))) fleet.observe(["seen", id, now]);
+      if (++count % 256 === 0) yield;
+    }
+  }
+
+  #own(id: string): Seen | undefined {
+    const { presence, fleet } = this.#parts;
+    const sighting = presence.get(id);
+    if (sighting) {
+      const { address, lastSeenAt, disconnectedAt, connected } = sighting;
+      return {
+        by: fleet.members.own,
+        address,
+        lastSeenAt,
+        disconnectedAt,
+        publishPort: connected,
+        requestPort: connected,
+      };
+    }
+    const beforeStart = fleet.seenHere(id);
+    return beforeStart && { ...beforeStart, publishPort: false, requestPort: false };
+  }
+
+  #noteSoftware(id: string): void {
+    const { data, fleet } = this.#parts;
+    try {
+      const grains = data.search("grains", [id])(id);
+      const grain = (name: string) => {
+        const value = decodeBounded(grains?.field(name));
+        return typeof value === "string" ? shortened(value, MAX_GRAIN_CHARS) : undefined;
+      };
+      const known = fleet.minions.get(id);
+      const [version = known?.version, os] = [grain("saltversion"), grain("osfinger") ?? grain("os")];
+      if (grains && (version !== known?.version || os !== known?.os)) fleet.observe(["software", id, { version, os }]);
+    } catch (error) {
+      // The `minion_data` check reports it, and what was known stays.
+      if (!(error instanceof CacheUnreadable)) throw error;
+    }
+  }
+}
+
+function differ(now: Seen, saved: Seen, stepMs: number): boolean {
+  const fields = ["address", "disconnectedAt", "publishPort", "requestPort"] as const;
+  return now.lastSeenAt - saved.lastSeenAt >= stepMs || fields.some((name) => now[name] !== saved[name]);
+}
