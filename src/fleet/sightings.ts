@@ -2,6 +2,7 @@ import type { MinionKeys } from "../keys/minion-keys.js";
 import type { MinionDataCache } from "../minion-data/cache.js";
 import { decodeBounded } from "../minion-data/document.js";
 import { CacheUnreadable } from "../minion-data/folder.js";
+import type { PublishPort, Subscriber } from "../transport/publish/port.js";
 import { shortened } from "./masking.js";
 import type { Seen } from "./minion-records.js";
 import type { Presence } from "./presence.js";
@@ -13,7 +14,8 @@ const MAX_GRAIN_CHARS = 64;
 
 interface Parts {
   keys: Pick<MinionKeys, "acceptedIds">;
-  presence: Pick<Presence, "get" | "on">;
+  presence: Pick<Presence, "get" | "on" | "addressOf" | "lastUnsubscription" | "namelessAddresses">;
+  publisher: Pick<PublishPort, "subscribersNamed" | "on">;
   data: Pick<MinionDataCache, "onChange" | "search">;
   fleet: FleetStore;
 }
@@ -24,6 +26,8 @@ export type Connection = Omit<Seen, "by">;
 export class Sightings {
   readonly #parts: Parts;
   readonly #newGrains = new Set<string>();
+  readonly #subscribedAt = new WeakMap<Subscriber, number>();
+  #namelessAddresses: Set<string> | undefined;
   #hasChanged = true;
   #sweptAt = 0;
 
@@ -31,6 +35,13 @@ export class Sightings {
     this.#parts = parts;
     parts.presence.on("change", () => {
       this.#hasChanged = true;
+    });
+    parts.publisher.on("subscribed", (subscribers) => {
+      for (const subscriber of subscribers) this.#subscribedAt.set(subscriber, Date.now());
+      this.#namelessAddresses = undefined;
+    });
+    parts.publisher.on("departed", () => {
+      this.#namelessAddresses = undefined;
     });
     parts.data.onChange(({ kind, id }) => {
       if (kind === "data") this.#newGrains.add(id);
@@ -65,35 +76,40 @@ export class Sightings {
     }
   }
 
-  *sweep({ exact = false } = {}): Generator<void> {
+  /** The `last` sweep before a stop sees each connected minion one more time. */
+  *sweep({ last = false } = {}): Generator<void> {
     const { keys, fleet } = this.#parts;
-    if (!exact && !this.#hasChanged && performance.now() - this.#sweptAt < LAST_SEEN_STEP_MS) return;
+    if (!last && !this.#hasChanged && performance.now() - this.#sweptAt < LAST_SEEN_STEP_MS) return;
     this.#hasChanged = false;
     this.#sweptAt = performance.now();
     let count = 0;
     for (const id of keys.acceptedIds) {
       const [now, saved] = [this.#own(id), fleet.seenHere(id)];
-      if (now && (!saved || differ(now, saved, exact ? 1 : LAST_SEEN_STEP_MS))) fleet.observe(["seen", id, now]);
+      if (last && now?.publishPort) now.lastSeenAt = Date.now();
+      if (now && (!saved || differ(now, saved, last ? 1 : LAST_SEEN_STEP_MS))) fleet.observe(["seen", id, now]);
       if (++count % 256 === 0) yield;
     }
   }
 
   #own(id: string): Seen | undefined {
-    const { presence, fleet } = this.#parts;
-    const sighting = presence.get(id);
-    if (sighting) {
-      const { address, lastSeenAt, disconnectedAt, connected } = sighting;
-      return {
-        by: fleet.members.own,
-        address,
-        lastSeenAt,
-        disconnectedAt,
-        publishPort: connected,
-        requestPort: connected,
-      };
-    }
-    const beforeStart = fleet.seenHere(id);
-    return beforeStart && { ...beforeStart, publishPort: false, requestPort: false };
+    const { presence, publisher, fleet } = this.#parts;
+    const [request, left, saved] = [presence.get(id), presence.lastUnsubscription(id), fleet.seenHere(id)];
+    const subscriber = publisher.subscribersNamed(id).at(-1);
+    const address = presence.addressOf(id) ?? left?.address;
+    if (address === undefined) return saved && { ...saved, publishPort: false, requestPort: false };
+    const requestPort = request?.connected === true;
+    const publishPort = subscriber !== undefined || (requestPort && this.#mayBeNameless(address));
+    const leftAt = Math.max(left?.at ?? 0, request?.disconnectedAt ?? 0) || undefined;
+    const subscribedAt = subscriber && this.#subscribedAt.get(subscriber);
+    const lastSeenAt = Math.max(request?.lastSeenAt ?? 0, subscribedAt ?? 0, saved?.lastSeenAt ?? 0) || (leftAt ?? 0);
+    const disconnectedAt = publishPort || requestPort ? undefined : leftAt;
+    return { by: fleet.members.own, address, lastSeenAt, disconnectedAt, publishPort, requestPort };
+  }
+
+  /** A subscriber that gave no name may be any minion at its address. */
+  #mayBeNameless(address: string): boolean {
+    this.#namelessAddresses ??= this.#parts.presence.namelessAddresses();
+    return this.#namelessAddresses.has(address);
   }
 
   #noteSoftware(id: string): void {

@@ -55,7 +55,7 @@ export function maintainFleet(parts: Parts): void {
   });
   // The connections that a stopping master closes are no news about its minions.
   parts.beforeStop(async () => {
-    await inTimeSlices(sightings.sweep({ exact: true }));
+    await inTimeSlices(sightings.sweep({ last: true }));
     await inTimeSlices(sightings.readGrains());
     isStopping = true;
   });
