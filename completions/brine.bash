@@ -1,4 +1,4 @@
-# Bash completion for brine, brine-key, brine-run and brine-master. It never sends a job.
+# Bash completion for brine, brine-fleet, brine-key, brine-run and brine-master. It never sends a job.
 
 # Offers the lines of standard input that start with $cur. They are data: `compgen -W` would expand a minion's id.
 _brine_offer() {
@@ -37,6 +37,8 @@ _brine() {
   done
 
   case $command:$prev in
+    brine-fleet:--out) _brine_offer_words table json ;;
+    brine-fleet:--stale | brine-fleet:--since) _brine_offer_words 1h 2h 12h 1d 7d ;;
     *:--out) _brine_offer_words nested highstate json yaml txt raw pprint quiet ;;
     *:--state-output) _brine_offer_words {full,terse,mixed,changes,filter}{,_id} ;;
     *:--state-verbose | *:--rotate-aes-key | *:--preserve-minions) _brine_offer_words True False ;;
@@ -57,6 +59,7 @@ _brine() {
             saltutil.{refresh_pillar,running,sync_all} service.{restart,status} state.{apply,highstate,show_sls} \
             sys.{doc,list_functions} test.{ping,version}
           ;;
+        brine-fleet:0) _brine_offer_words serve && _brine_offer_keys accepted ;;
         brine-run:0) _brine_offer < <("${COMP_WORDS[0]}" --doc | grep -oE '^[a-z_.]+') ;;
         brine-master:1) [[ $prev == swap ]] && _brine_offer_words in out ;;
         *:0) _brine_offer < <(sed -nE '/^Commands:/,/^$/s/^  ([a-z-]+).*/\1/p' <<<"$help") ;;
@@ -65,4 +68,4 @@ _brine() {
   esac
 }
 
-complete -o default -F _brine brine brine-key brine-run brine-master
+complete -o default -F _brine brine brine-fleet brine-key brine-run brine-master

@@ -130,6 +130,41 @@ groups:
           summary: "Other members missed returns and events from {{ $labels.instance }}"
           description: NATS takes them too slowly. This member's job cache has the returns.
 
+      - alert: BrineReturnsFailing
+        expr: >-
+          sum by (job, instance) (increase(brine_returns_failed_total[15m])) >= 5
+          and sum by (job, instance) (increase(brine_returns_failed_total[15m]))
+          > 0.25 * sum by (job, instance) (increase(brine_returns_total[15m]))
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Over a quarter of the returns to {{ $labels.instance }} report a failure"
+          description: '"brine-fleet serve" shows the recent jobs, and where each failed.'
+
+      - alert: BrineStateRunsFailing
+        expr: increase(brine_returns_failed_total{kind="state"}[30m]) > 0
+        for: 15m
+        labels: { severity: info }
+        annotations:
+          summary: "State runs have failed on minions of {{ $labels.instance }}"
+          description: '"brine-fleet --history" with a target names the states.'
+
+      - alert: BrineHighstatesFailed
+        expr: max by (job) (brine_minions_highstate{state="failed"}) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The last highstate of {{ $value }} minions failed"
+          description: Run "brine-fleet --failed" for the minions and their states.
+
+      - alert: BrineHighstatesStale
+        expr: max by (job) (brine_minions_highstate{state="stale"}) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The last highstate of {{ $value }} minions is older than brine.fleet.stale_seconds"
+          description: Run "brine-fleet --stale 26h", or with the time that you have set.
+
       - alert: BrineOverloaded
         expr: histogram_quantile(0.9, rate(brine_event_loop_delay_seconds_bucket[5m])) > 0.5
         for: 10m

@@ -3,7 +3,7 @@ import t from "tap";
 import { brineProgram, createSite, run, runOrThrow } from "../support/index.js";
 
 const fromProject = (path) => new URL(`../../${path}`, import.meta.url).pathname;
-const COMMANDS = ["brine", "brine-key", "brine-run"];
+const COMMANDS = ["brine", "brine-fleet", "brine-key", "brine-run"];
 
 t.test("each command has a version, and help with examples, without any config", async (t) => {
   const { version } = JSON.parse(readFileSync(fromProject("package.json"), "utf8"));
@@ -30,6 +30,10 @@ t.test("bash completes options, their values, minions and runners", async (t) =>
   t.equal(await complete("brine", "--out", "=", "j"), "json");
   t.equal(await complete("brine", "-c", site.configDir, "-v", "web"), String.raw`web\$\(false\) web1`);
   t.equal(await complete("brine", "-t", "5", "web1", "test.p"), "test.ping");
+  t.equal(
+    await complete("brine-fleet", "-c", site.configDir, "--failed", ""),
+    String.raw`serve db1 web\$\(false\) web1`,
+  );
   t.equal(await complete("brine-run", "jobs.lo"), "jobs.lookup_jid");
 });
 

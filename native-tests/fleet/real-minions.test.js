@@ -49,7 +49,7 @@ db-login:
   await site.run("brine", ["-t", "120", "new", "state.apply", "test=True"]);
   const drifted = { status: "drift", highstate: null, drift: { changed: 1, changed_states: [{ id: "app-config" }] } };
   t.match((await rows(site)).get("new"), drifted, "a test is drift, and no run");
-  await site.saltCall("new", ["state.apply"], { release: "3008" });
+  await site.saltCall("new", ["state.apply"], { release: "3008", accept: false });
   const applied = { status: "ok", publish_port: true, request_port: true, highstate: { by: "salt-call", changed: 1 } };
   t.match((await rows(site)).get("new"), { ...applied, drift: null, version: current.release, address: "127.0.0.1" });
 

@@ -38,6 +38,8 @@ export async function runsMainJob(t, prefix) {
   await minion.waitForOutput(/is ready/);
   t.equal((await runOrThrow(...command("brine", "*", "test.ping", "-t", "60"))).stdout, "web1:\n    True\n");
   t.match((await runOrThrow(...command("brine-run", "jobs.list_jobs"))).stdout, "test.ping");
+  const [url] = await site.spawn(...command("brine-fleet", "serve")).waitForOutput(/http:\S+(?=\n)/);
+  for (const file of ["cli/fleet/page/app.js", "lib/preact.js"]) t.equal((await fetch(url + file)).status, 200, file);
 
   const importer = { cwd: join(prefix, "lib"), input: 'console.log(Object.keys(await import("brine")).length)' };
   t.ok((await runOrThrow(process.execPath, ["--input-type=module"], importer)).json > 0, "a program can import it");

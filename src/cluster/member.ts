@@ -71,6 +71,8 @@ export class Member implements JobSender, ClusterGate {
     this.#parts = { ...parts, serials, replicator, openExchange, drain: new DrainCoordinator({ ...parts, joiner }) };
     this.secrets = secrets;
     this.delivery = new BroadcastLog({ ...host, send: (job, record) => this.#send(job, record) });
+    const isLive = (other: string) => joiner.session?.journal.members.all.some(({ report }) => report.name === other);
+    host.fleet.members = { own: name, isLive: (other) => isLive(other) === true };
 
     // Keys left from running alone must not be used if this master runs alone again: they miss all later removals.
     new StateFile(cachedir, "shared-key").remove();

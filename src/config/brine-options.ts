@@ -35,6 +35,10 @@ export const brineOptions = {
   /** The ids that may relay returns. If empty, those that Salt's master recorded under `order_masters`. */
   syndics: texts(),
   cluster: clusterSettings,
+  fleet: {
+    /** A minion whose last highstate is older than this is stale. A day and two hours leave room for a daily run's splay. */
+    stale_seconds: positiveSeconds(93_600),
+  },
   health: {
     /** The address of the health port. A load balancer or a kubelet on another address needs `0.0.0.0`. */
     interface: text("127.0.0.1"),

@@ -3,6 +3,7 @@
 import { statSync } from "node:fs";
 import type { EventBus } from "../events/bus.js";
 import type { Presence, SignInRefusal, Unsubscription } from "../fleet/presence.js";
+import type { Sightings } from "../fleet/sightings.js";
 import type { JobCache } from "../jobs/cache.js";
 import { isKeyFileName } from "../keys/folders.js";
 import type { MinionKeys } from "../keys/minion-keys.js";
@@ -31,6 +32,7 @@ export interface WhyParts extends Pick<Runtime, "config"> {
   dialect: Pick<SaltDialect, "minimumAuthVersion">;
   keys: MinionKeys;
   presence: Presence;
+  sightings: Pick<Sightings, "connection">;
   targets: Pick<Targets, "resolve">;
   data: MinionDataCache;
   jobCache: Pick<JobCache, "job">;
@@ -124,7 +126,7 @@ class Diagnoser {
   }
 
   #connections(id: string): Finding {
-    const { presence, publisher, role, startedAt } = this.#parts;
+    const { presence, publisher, role } = this.#parts;
     const sighting = presence.get(id);
     const subscribers = publisher.subscribersNamed(id);
     const isHere = subscribers.length > 0 || sighting?.connected === true;
@@ -137,7 +139,7 @@ class Diagnoser {
     if (undelivered && this.#missedJob.has(id) && undelivered.at > (sighting?.lastSeenAt ?? 0)) {
       return { reason: "undelivered", detail: `job ${undelivered.jid} was undelivered (${undelivered.detail})` };
     }
-    if (!isHere) return { reason: "not-seen", detail: `not seen since the master started at ${timeOf(startedAt)}` };
+    if (!isHere) return this.#remembered(id);
     const delay = publisher.unreadyReason ?? role.holdReason;
     if (delay) return { reason: "jobs-held", detail: `the master is not sending jobs just now: ${delay}` };
     return subscribers.length > 0 ? this.#subscribed(id, subscribers) : this.#notSubscribed(id);
@@ -153,6 +155,20 @@ class Diagnoser {
     const how = subscription?.reason === "closed" ? "" : this.#ending(id);
     const detail = `disconnected at ${timeOf(last.at)}, from ${last.address}${how}`;
     return { reason: "disconnected", detail, offline: this.#isOffline(last.address) };
+  }
+
+  /** From before this master started, or from another member of its cluster. */
+  #remembered(id: string): Finding {
+    const seen = this.#parts.sightings.connection(id);
+    if (seen?.disconnectedAt) {
+      const detail = `disconnected at ${timeOf(seen.disconnectedAt)}, from ${seen.address}`;
+      return { reason: "disconnected", detail, offline: this.#isOffline(seen.address) };
+    }
+    const last = seen ? `; last seen at ${timeOf(seen.lastSeenAt)}, from ${seen.address}` : "";
+    return {
+      reason: "not-seen",
+      detail: `not seen since the master started at ${timeOf(this.#parts.startedAt)}${last}`,
+    };
   }
 
   #subscribed(id: string, subscribers: readonly Subscriber[]): Finding {

@@ -128,6 +128,8 @@ export function span(ms: number): string {
 
 export const duration = (ms: number): string => (ms < 10_000 ? `${(ms / 1000).toFixed(1)}s` : span(ms));
 
+export const plural = (count: number, noun: string): string => `${count} ${noun}${count === 1 ? "" : "s"}`;
+
 export const stateLabel = ({ id, fun, sls }: StateNote): string => id ?? (sls ? `${fun} in ${sls}` : fun);
 
 /** The states that matter most in a run, or why none ran. */

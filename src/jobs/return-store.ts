@@ -1,5 +1,6 @@
 import { EventEmitter } from "node:events";
 import type { EventBus, EventScope } from "../events/bus.js";
+import type { Outcomes } from "../fleet/outcomes.js";
 import { pack } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
 import type { JobCache } from "./cache.js";
@@ -12,6 +13,7 @@ interface Parts {
   bus: EventBus;
   jobCache: JobCache;
   quota: CacheQuota;
+  outcomes: Pick<Outcomes, "noteReturn">;
   managerOf(id: string): string | undefined;
 }
 
@@ -34,7 +36,9 @@ export class ReturnStore extends EventEmitter<ReturnEvents> {
   acceptShared(jid: string, id: string, data: Buffer, announceAs: EventScope | undefined): void {
     if (isProbe(jid)) return void this.emit("probe", jid, id);
     const sender = this.#parts.managerOf(id) ?? id;
-    this.store(jid, id, sender, Fields.parse(data) as Fields, data, () => data);
+    const load = Fields.parse(data) as Fields;
+    this.store(jid, id, sender, load, data, () => data);
+    this.#parts.outcomes.noteReturn(jid, id, load, true);
     if (announceAs) this.#parts.bus.passTrimmed({ tag: `salt/job/${jid}/ret/${id}`, data, sender }, announceAs);
   }
 

@@ -1,6 +1,7 @@
 import type { Algorithms } from "../auth/algorithms.js";
 import type { EventBus } from "../events/bus.js";
 import { isWholeTag } from "../events/minion-tags.js";
+import type { Outcomes } from "../fleet/outcomes.js";
 import type { MinionKeys } from "../keys/minion-keys.js";
 import type { Counter } from "../observability/metrics.js";
 import { clipped } from "../observability/refusals.js";
@@ -26,6 +27,7 @@ interface Parts extends Runtime {
   keys: Pick<MinionKeys, "accepted">;
   algorithms: Pick<Algorithms, "signing">;
   returnStore: ReturnStore;
+  outcomes: Pick<Outcomes, "noteReturn">;
   externalJobCache: ExternalJobCache | undefined;
   managerOf(id: string): string | undefined;
 }
@@ -101,6 +103,7 @@ export class Returns {
     const data = bus.fire(`salt/job/${jid}/ret/${id}`, event, "local", sender);
     role.shareReturn(jid, id, data);
     this.#received.inc();
+    this.#parts.outcomes.noteReturn(jid, id, load);
     const isUnwanted = claimedJid === "req" && pyTruthy(load.value("nocache"));
     if (!isUnwanted) returnStore.store(jid, id, sender, load, data, () => pack(event));
     externalJobCache?.saveReturn(sender, pack(event));

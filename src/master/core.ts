@@ -6,7 +6,10 @@ import { DecryptionFailures } from "../auth/decryption-failures.js";
 import { KnownMinions } from "../auth/known-minions.js";
 import { EventBus } from "../events/bus.js";
 import { EventSockets } from "../events/sockets.js";
+import { Outcomes } from "../fleet/outcomes.js";
 import { Presence } from "../fleet/presence.js";
+import { Sightings } from "../fleet/sightings.js";
+import { FleetStore } from "../fleet/store.js";
 import { JobCache } from "../jobs/cache.js";
 import { CacheQuota } from "../jobs/cache-quota.js";
 import { Deliveries } from "../jobs/delivery/deliveries.js";
@@ -55,6 +58,8 @@ export async function createCore(runtime: Runtime, salt: SaltInstall | undefined
   const publisher = new Publisher({ config, log });
   const presence = new Presence({ publisher, keys });
   keys.on("revoked", ({ id }) => presence.forget(id));
+  const fleet = new FleetStore(cachedir, log);
+  const outcomes = new Outcomes({ ...runtime, keys, data, fleet });
 
   const managerOf = (id: string) => data.resources.manager(id, keys.acceptedIds);
   const targets = new Targets({ config, accepted: () => keys.acceptedIds, data });
@@ -64,9 +69,10 @@ export async function createCore(runtime: Runtime, salt: SaltInstall | undefined
     ...runtime,
     ...{ salt, dialect, bus, eventSockets, jobCache, quota, data, masterKey, algorithms, keys, known, presence },
     ...{ managerOf, targets, permissions, publisher },
+    ...{ fleet, outcomes, sightings: new Sightings({ keys, presence, publisher, data, fleet }) },
     startedAt: Date.now(),
     decryptionFailures: new DecryptionFailures({ ...runtime, bus, presence }),
-    returnStore: new ReturnStore({ bus, jobCache, quota, managerOf }),
+    returnStore: new ReturnStore({ bus, jobCache, quota, managerOf, outcomes }),
     publisherAcl: new PublisherAcl(config, permissions),
     accessKeys: new AccessKeys(runtime, userKeys),
     runners: new RunningRunners({ ...runtime, bus, jobCache }),

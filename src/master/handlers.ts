@@ -1,12 +1,14 @@
 import { SaltCalls } from "../auth/salt-calls.js";
 import { SignInService } from "../auth/sign-in.js";
 import { addControlCommands } from "../control/commands.js";
+import { addFleetCommands } from "../control/fleet.js";
 import type { Control } from "../control/server.js";
 import { receiveEvents } from "../events/commands.js";
 import { startServices } from "../events/start-services.js";
 import { fileCommands } from "../files/commands.js";
 import { firePresenceEvents } from "../fleet/presence-events.js";
 import { recordPresence } from "../fleet/presence-records.js";
+import { maintainFleet } from "../fleet/upkeep.js";
 import { startBatches } from "../jobs/batches/launch.js";
 import { maintainJobCache } from "../jobs/cache-upkeep.js";
 import { answerDelivery } from "../jobs/delivery/commands.js";
@@ -54,6 +56,7 @@ export async function startHandlers(core: Core & Lifecycle, control: Control): P
   jobCounters(parts.metrics);
   maintainMinionData(parts);
   maintainJobCache(parts);
+  maintainFleet(parts);
   maintainKeys(parts, parts.secrets);
   retireNamedCopies(parts);
   reportPublishHealth(parts);
@@ -63,6 +66,7 @@ export async function startHandlers(core: Core & Lifecycle, control: Control): P
   if (parts.config.salt.presence_events) firePresenceEvents(parts);
   if (parts.config.salt.presence_id_tracking) recordPresence(parts);
   addControlCommands(control, { ...parts, forgetRoot: roots.forget });
+  addFleetCommands(control, parts);
 
   return {
     clear: {

@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { performance } from "node:perf_hooks";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Request as RequestSocket } from "zeromq";
 import type { CheckResult } from "../observability/checks.js";

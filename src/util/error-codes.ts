@@ -27,6 +27,7 @@ export const REMEDIES = {
   EAUTH_PKI: "Use another module, such as pam or ldap (CVE-2024-38825).",
   EVENT_BUS_DENIED:
     "Run the command as root or the master's user, or add this publisher_acl user to the master's group.",
+  FLEET_UNREADABLE: "Let the master's user read that file, or delete it to start an empty history.",
   IPV6_DISABLED: null,
   JOB_CACHE_UNREADABLE: null,
   JOB_NOT_PERMITTED: "No job was sent. Check the login, and publisher_acl or external_auth in the master's config.",

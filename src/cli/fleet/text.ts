@@ -1,5 +1,14 @@
 import type { FleetTable, MinionRow, Run, StateNote, Status } from "../../fleet/report.js";
-import { countConditions, duration, headline, runResult, span, stateLabel, statusOf } from "../../fleet/report.js";
+import {
+  countConditions,
+  duration,
+  headline,
+  plural,
+  runResult,
+  span,
+  stateLabel,
+  statusOf,
+} from "../../fleet/report.js";
 import { visible } from "../../util/visible-text.js";
 import type { Color, Style } from "../output/style.js";
 
@@ -85,7 +94,7 @@ export function formatTable(rows: MinionRow[], table: FleetTable, style: Style, 
 
 export function summaryLine(table: FleetTable, shown: number): string {
   const { all, down, failed, drift, stale, none, running } = countConditions(table);
-  const total = `${shown < all ? `${shown} of ` : ""}${all} ${all === 1 ? "minion" : "minions"}`;
+  const total = `${shown < all ? `${shown} of ` : ""}${plural(all, "minion")}`;
   const highstates = `${failed} failed, ${drift} drifted, ${stale} older than ${span(table.staleMs)}, ${none} never run`;
   return `${total}: ${all - down} up, ${down} down, ${running} running a job. Highstates: ${highstates}.`;
 }
@@ -107,7 +116,7 @@ export function formatHistory({ id, history, disconnectedAt }: MinionRow, style:
   const { runs = [], jobs = [] } = history ?? {};
   const events = [
     ...runs.map((run) => {
-      const counts = `${run.total} states, ${run.changed} changed, ${run.failed} failed, ${duration(run.durationMs)}`;
+      const counts = `${plural(run.total, "state")}, ${run.changed} changed, ${run.failed} failed, ${duration(run.durationMs)}`;
       const kind = `${run.fun}${run.test ? " (test)" : ""}`;
       const cells = [runResult(run), kind, run.by, run.jid, run.error === undefined ? counts : ""];
       return { at: run.at, cells, notes: stateLines(run) };

@@ -1,7 +1,9 @@
 // The `manage.*` runners: which minions are there.
 import type { Job } from "../../client/job.js";
 import type { Target } from "../../client/target.js";
+import type { Config } from "../../config/config.js";
 import { askMaster } from "../../control/client.js";
+import type { FleetTable } from "../../fleet/report.js";
 import { worstRetcode } from "../../jobs/retcode.js";
 import { pyStr } from "../../python-compat/builtins.js";
 import { compareText } from "../../python-compat/text.js";
@@ -56,6 +58,19 @@ async function ping(args: RunnerArguments, context: RunnerContext) {
 
 /** By release, and then by its patch number. */
 const compareVersions = (left: string, right: string) => left.localeCompare(right, "en", { numeric: true });
+
+/** A user who may not ask the master gets none, as from Salt. */
+async function lastKnownVersions(config: Config, ids: string[]): Promise<Map<string, string | undefined>> {
+  if (ids.length === 0) return new Map();
+  try {
+    const { minions } = await askMaster<FleetTable>(config, "fleet", { tgt: ids, tgtType: "list", detail: "brief" });
+    return new Map(minions.map(({ id, version }) => [id, version]));
+  } catch (error) {
+    if (!(error instanceof BrineError)) throw error;
+    warn(`cannot tell the versions of offline minions: ${error.message}`);
+    return new Map();
+  }
+}
 
 const versionLabel = (order: number) =>
   order === 0 ? "Up to date" : order < 0 ? "Minion requires update" : "Minion newer than master";
@@ -114,10 +129,14 @@ export const MANAGE_RUNNERS: Record<string, Runner> = {
       const installed = findSalt(config)?.version;
       const reported = [...found.values()].filter((version) => version !== false);
       const standard = installed ?? reported.sort(compareVersions).at(-1) ?? "";
+      const lastKnown = await lastKnownVersions(config, job.silent);
       const groups = new Map<string, Dict>();
       for (const [id, version] of [...found].sort(([left], [right]) => compareText(left, right))) {
         const label = version === false ? "Minion offline" : versionLabel(compareVersions(version, standard));
-        groups.set(label, (groups.get(label) ?? new Map()).set(names.name(id), version));
+        groups.set(
+          label,
+          (groups.get(label) ?? new Map()).set(names.name(id), version || (lastKnown.get(id) ?? false)),
+        );
       }
       const data = (new Map(groups) as Dict).set("Master", installed ?? `Brine ${VERSION}`);
       return { data, incomplete: reportSyndics(job) };

@@ -62,6 +62,7 @@ export class Exchange {
     if (!this.feed.start()) this.#wantCopy();
     void this.feed.keepMark(() => this.hasData);
     if (founded) void this.#giveCopy(EVERYONE);
+    else this.#parts.replicator.resendSightings();
 
     const noteChange = (): void => {
       if (this.#presenceDue === "none") this.#presenceDue = "some";

@@ -1,6 +1,8 @@
 import { join } from "node:path";
 import type { KnownMinions } from "../../auth/known-minions.js";
 import type { EventBus } from "../../events/bus.js";
+import { type MinionEntry, subjectOfEntry } from "../../fleet/minion-records.js";
+import type { FleetStore } from "../../fleet/store.js";
 import type { JobCache } from "../../jobs/cache.js";
 import type { JobRecord } from "../../jobs/publication.js";
 import type { ReturnStore } from "../../jobs/return-store.js";
@@ -15,6 +17,7 @@ type Folder = "tokens" | "publish_auth";
 /** An update that stays valid until it is replaced, so that a new member needs a copy of it. */
 export type Fact =
   | { kind: "data"; change: MinionDataChange }
+  | { kind: "fleet"; entry: MinionEntry }
   | { kind: "pin"; id: string; digest: string }
   | { kind: "file"; folder: Folder; change: FileChange };
 
@@ -29,6 +32,7 @@ export interface ReplicatorParts extends Pick<Runtime, "config" | "log"> {
   keys: MinionKeys;
   known: KnownMinions;
   data: MinionDataCache;
+  fleet: FleetStore;
   jobCache: JobCache;
   returnStore: Pick<ReturnStore, "acceptShared">;
 }
@@ -56,7 +60,13 @@ export class Replicator {
       if (change.kind !== "forget") send({ kind: "data", change });
     });
     known.on("pinned", ({ id, digest }) => send({ kind: "pin", id, digest }));
+    this.#parts.fleet.on("observed", (entry) => send({ kind: "fleet", entry }));
     for (const folder of Object.values(this.folders)) folder.watch(signal);
+  }
+
+  /** What this member saw of its minions while it had no session has reached no other. */
+  resendSightings(): void {
+    for (const entry of this.#parts.fleet.ownSightings()) this.#parts.send({ kind: "fleet", entry });
   }
 
   /** An update that is not `live` is only stored: its events are too old to fire. */
@@ -73,6 +83,8 @@ export class Replicator {
       jobCache.saveJob(jid, record, minions);
     } else if (update.kind === "data") {
       if (keys.accepted(update.change.id)) data.apply(detached(update.change));
+    } else if (update.kind === "fleet") {
+      if (keys.accepted(update.entry[1])) this.#parts.fleet.add(update.entry);
     } else if (update.kind === "pin") {
       const key = keys.accepted(update.id);
       if (key?.digest === update.digest) known.pin(key);
@@ -87,6 +99,7 @@ export class Replicator {
       const key = keys.accepted(id);
       if (key && known.usedProtocol3(id)) yield { kind: "pin", id, digest: key.digest };
       for (const change of data.describe(id)) yield { kind: "data", change };
+      for (const entry of this.#parts.fleet.minions.describe(id)) yield { kind: "fleet", entry };
     }
     for (const change of this.folders.tokens.all()) yield { kind: "file", folder: "tokens", change };
   }
@@ -102,17 +115,19 @@ function detached(change: MinionDataChange): MinionDataChange {
 /** Facts with the same subject replace each other. */
 export function subjectOf(fact: Fact): string {
   if (fact.kind === "data") return `${fact.change.kind}/${fact.change.id}`;
+  if (fact.kind === "fleet") return `fleet/${subjectOfEntry(fact.entry)}`;
   return fact.kind === "pin" ? `pin/${fact.id}` : `${fact.folder}/${fact.change.name}`;
 }
 
 export function isFact(update: Update): update is Fact {
-  return update.kind === "data" || update.kind === "pin" || update.kind === "file";
+  return update.kind === "data" || update.kind === "fleet" || update.kind === "pin" || update.kind === "file";
 }
 
 export function contentBytes(update: Update): number {
   if (update.kind === "event") return update.data.length;
   if (update.kind === "return") return update.event.length;
   if (update.kind === "job") return update.job.record.length + update.job.minions.length * 32;
+  if (update.kind === "fleet") return JSON.stringify(update.entry).length;
   const parts: unknown[] = update.kind === "pin" ? [] : Object.values(update.change);
   return parts.reduce<number>((sum, part) => sum + (Buffer.isBuffer(part) ? part.length : 0), 0);
 }

@@ -1,12 +1,11 @@
-import { span } from "../../../fleet/report.js";
+import { plural, span } from "../../../fleet/report.js";
 import type { Health } from "./api.js";
 import { Badge } from "./marks.js";
 
 export function HealthBadge({ health: { ready, checks } }: { health: Health }) {
   const failing = checks.filter(({ ok }) => !ok).length;
   if (!ready) return <Badge mark="failed" word="master not ready" />;
-  if (failing > 0)
-    return <Badge mark="no-return" word={`master ready, ${failing} ${failing > 1 ? "warnings" : "warning"}`} />;
+  if (failing > 0) return <Badge mark="no-return" word={`master ready, ${plural(failing, "warning")}`} />;
   return <Badge mark="ok" word="master ready" />;
 }
 

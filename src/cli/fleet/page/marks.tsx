@@ -15,7 +15,7 @@ export const MARKS: Record<Mark, { word: string; tone: string; shape: string; qu
   drift: { word: "drift", tone: "amber", shape: "M8 4.5l4 7h-8z" },
   stale: { word: "stale", tone: "violet", shape: CLOCK },
   running: { word: "running", tone: "blue", shape: "M6 4l4.5 4l-4.5 4" },
-  none: { word: "no highstate", tone: "grey", shape: "M8 8h.1", quiet: true },
+  none: { word: "no highstate", tone: "grey", shape: "M7.2 7.2h1.6v1.6h-1.6z", quiet: true },
   ok: { word: "ok", tone: "green", shape: TICK, quiet: true },
   "did-not-run": { word: "did not run", tone: "ink", shape: DASH },
   "no-return": { word: "no return", tone: "amber", shape: "M8 4v5m0 3v.1" },

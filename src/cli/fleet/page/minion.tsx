@@ -3,6 +3,7 @@ import {
   duration,
   type FleetTable,
   type MinionRow,
+  plural,
   type Run,
   runResult,
   type StateNote,
@@ -113,7 +114,7 @@ function RunDetail({ run }: { run: Run }) {
     <>
       {run.error === undefined ? (
         <small>
-          {run.total} states, {run.changed} {changed}, {run.failed} failed, in {duration(run.durationMs)}
+          {plural(run.total, "state")}, {run.changed} {changed}, {run.failed} failed, in {duration(run.durationMs)}
         </small>
       ) : (
         <p class="state red">{visible(run.error)}</p>

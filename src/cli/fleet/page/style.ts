@@ -30,7 +30,7 @@ button[aria-pressed=true], button[aria-current=true] { border-color: var(--text)
 :focus-visible { outline: 2px solid var(--blue); outline-offset: 2px }
 .link { border: 0; padding: 0; background: none; font-weight: 600; color: var(--blue) }
 .link:hover { text-decoration: underline }
-.close { flex: none; font-size: 12px; padding: 2px 8px } kbd { color: var(--muted) }
+.close { flex: none; font-size: 12px; padding: 2px 8px } kbd { color: var(--muted); margin-left: 4px }
 
 header { display: flex; flex-wrap: wrap; gap: 8px 24px; align-items: center; padding: 10px 20px;
   background: var(--card); border-bottom: 1px solid var(--rule) }
