@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from typing import Any
 
@@ -9,6 +10,8 @@ import salt.fileserver
 
 from brine_salt import Load, Opts
 from brine_salt.git_remotes import require_fetched
+from brine_salt.git_replies import GitReplies
+from brine_salt.releases import is_tested_release
 
 _METHODS = {
     "_file_envs": "file_envs",
@@ -34,10 +37,13 @@ def open_fileserver(opts: Opts) -> Any:
 
 class Files:
     def __init__(self, opts: Opts) -> None:
+        self._backends = list(opts["fileserver_backend"])
         self._fileserver = open_fileserver(opts)
         self._seen = self._module_options()
         self._listed: Any = None
         self._take_lists_from_master(os.path.join(opts["cachedir"], "file_lists", "roots"))
+        self._git_names = [name for name in self._backends if name in ("git", "gitfs")]
+        self._git_replies = GitReplies(opts) if self._git_names and is_tested_release() else None
 
     def answer(self, command: str, load: Load) -> Any:
         fileserver = self._fileserver
@@ -49,14 +55,32 @@ class Files:
             fileserver.opts["file_roots"] = roots
             fileserver.update_opts()
             self._seen = self._module_options()
-        for name in {"git", "gitfs"}.intersection(fileserver.opts["fileserver_backend"]):
-            envs = fileserver.servers[f"{name}.envs"]
-            require_fetched(envs.loader.run(envs.__globals__["_gitfs"]).remotes)
+        gitfs = self._gitfs()
+        if command == "git_layout":
+            return self._git_replies and [gitfs.env_cache, *(remote.gitdir for remote in gitfs.remotes)]
+        if gitfs:
+            require_fetched(gitfs.remotes)
+        if command == "_file_envs":  # Older releases take every field for an argument.
+            load = {name: load[name] for name in ("back", "sources") if name in load}
+        ask = functools.partial(getattr(fileserver, _METHODS[command]), load)
         self._listed = given.get("listed")
+        if given.get("only_git"):
+            fileserver.backends = lambda _back=None: self._git_names
         try:
-            return getattr(fileserver, _METHODS[command])(load)
+            if self._git_replies and "git_generation" in given:
+                return self._git_replies.answer(gitfs, given["git_generation"], load, ask)
+            return ask()
         finally:
             self._listed = None
+            vars(fileserver).pop("backends", None)
+            # Salt removes for good a back end that one request asks it to leave out.
+            fileserver.opts["fileserver_backend"] = list(self._backends)
+
+    def _gitfs(self) -> Any:
+        if not self._git_names:
+            return None
+        envs = self._fileserver.servers[f"{self._git_names[0]}.envs"]
+        return envs.loader.run(envs.__globals__["_gitfs"])
 
     def _take_lists_from_master(self, cache_folder: str) -> None:
         """Any of Salt's processes may have left a list in the cache of `roots` while a root was away."""

@@ -15,9 +15,11 @@ import salt.utils.url
 from brine_salt import Load, Opts
 from brine_salt.git_remotes import require_fetched
 from brine_salt.roots import UnreadableError, is_file
+from brine_salt.shortcuts import speed_up_pillars
 
 _SOURCES: dict[str, Callable[..., str]] = {
     "get_tops": lambda *_args, **_kwargs: "the top file",
+    "render_pillar": lambda *_args, **_kwargs: "",
     "render_pstate": lambda sls, saltenv, *_args, **_kwargs: f"SLS '{sls}' in environment '{saltenv}'",
     "_external_pillar_data": lambda _pillar, _settings, name: f"ext_pillar '{name}'",
 }
@@ -35,6 +37,7 @@ class Pillars:
         self._opts = opts
         if opts["pillar_cache"]:
             os.makedirs(os.path.join(opts["cachedir"], "pillar_cache"), mode=0o700, exist_ok=True)
+        speed_up_pillars()
         _report_sources(report_source)
         _report_missing_ext_pillars()
         _report_unfetched_remotes()
@@ -136,23 +139,27 @@ def _report_sources(report: Callable[[str], None]) -> None:
     owner = (os.getpid(), threading.get_ident())
     open_sources: list[str] = []
 
-    def announced(method: Callable[..., Any], describe: Callable[..., str]) -> Callable[..., Any]:
+    def announced(name: str, describe: Callable[..., str]) -> Callable[..., Any]:
+        method = getattr(salt.pillar.Pillar, name)
+
         @functools.wraps(method)
         def announce_and_run(compiler: Any, *args: Any, **kwargs: Any) -> Any:
             if (os.getpid(), threading.get_ident()) != owner:  # A forked runner has no call to report on.
                 return method(compiler, *args, **kwargs)
             open_sources.append(describe(*args, **kwargs))
             try:
-                report(", ".join(open_sources))
+                report(", ".join(filter(None, open_sources)))
                 return method(compiler, *args, **kwargs)
             finally:
                 open_sources.pop()
-                report(", ".join(open_sources))
+                # Each report wakes the master, and the next file or the end of `render_pillar` brings one anyway.
+                if name != "render_pstate":
+                    report(", ".join(filter(None, open_sources)))
 
         return announce_and_run
 
     for name, describe in _SOURCES.items():
-        setattr(salt.pillar.Pillar, name, announced(getattr(salt.pillar.Pillar, name), describe))
+        setattr(salt.pillar.Pillar, name, announced(name, describe))
 
 
 def _report_missing_ext_pillars() -> None:

@@ -18,8 +18,8 @@ from brine_salt.channel import Channel
 from brine_salt.git_remotes import mark_fetches
 from brine_salt.lifeline import tether_daemons
 from brine_salt.logs import forward_logs
-from brine_salt.module_index import remember_module_folders
 from brine_salt.roots import limit_glob_expansion
+from brine_salt.shortcuts import speed_up_loaders
 
 _in_force: Load = {}
 """The master's latest message with a config."""
@@ -32,7 +32,7 @@ def start_salt(channel: Channel) -> tuple[Opts, Load]:
         sys.exit()
     setup: Load = salt.payload.loads(message)
     forward_logs()
-    remember_module_folders()
+    speed_up_loaders()
     tether_daemons()
     limit_glob_expansion()
     mark_fetches()

@@ -57,6 +57,10 @@ export class FileServer {
     return { path: file.path, rel: file.relativePath, stat: pythonStat(file.stats), back: BACKEND };
   }
 
+  has(load: Fields): boolean {
+    return this.#find(load, saltenvOf(load) ?? "base") !== undefined;
+  }
+
   hash(load: Fields): Reply {
     const file = this.#find(load);
     return file ? this.#hashOf(file) : "";

@@ -1,0 +1,92 @@
+"""Parses each YAML text once.
+
+Templates change imported data in place, so it is kept as a pickle: every reader gets a copy of its own, in which an
+alias still shares its anchor's data.
+"""
+
+from __future__ import annotations
+
+import io
+import pickle
+from typing import Any, Callable, Hashable
+
+import salt.utils.jinja
+import salt.utils.yamlloader
+import yaml
+from jinja2.environment import TemplateModule
+
+from brine_salt.cache import MIB, Cache
+from brine_salt.shortcuts.loaders import path_in_salt
+
+_QUICKEST_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_LOADERS = (yaml.SafeLoader, _QUICKEST_LOADER, salt.utils.yamlloader.SaltYamlSafeLoader)
+_RENDERER = path_in_salt("renderers", "yaml.py")
+_FILES = (io.TextIOWrapper, io.BufferedReader)
+
+_parsed: Cache[bytes] = Cache(32 * MIB)
+
+
+def remember_yaml() -> None:
+    _remember_documents()
+    _remember_imports()
+
+
+def _parse_once(reader: Hashable, text: str | bytes, parse: Callable[[], Any]) -> Any:
+    known = _parsed.get((reader, text))
+    if known is not None:
+        return pickle.loads(known)
+    data = parse()
+    if not _has_tags(text):
+        try:
+            frozen = pickle.dumps(data, pickle.HIGHEST_PROTOCOL)
+        except (RecursionError, pickle.PicklingError):
+            return data
+        _parsed.put((reader, text), frozen, len(text) + len(frozen))
+    return data
+
+
+def _has_tags(text: str | bytes) -> bool:
+    """A site can give a tag any meaning, such as a look-up of a secret."""
+    may_have = "!" in text if isinstance(text, str) else b"!" in text
+    return may_have and any(getattr(event, "tag", None) for event in yaml.parse(text, _QUICKEST_LOADER))
+
+
+def _remember_documents() -> None:
+    """For the `yaml` renderer, and for the site's own Python."""
+    load = yaml.load
+
+    def load_unless_known(stream: Any, Loader: Any) -> Any:  # noqa: N803
+        # The renderer passes a function that it makes anew for each file.
+        is_renderer = getattr(getattr(Loader, "__code__", None), "co_filename", None) == _RENDERER
+        if not is_renderer and Loader not in _LOADERS:
+            return load(stream, Loader)
+        reader = "renderer" if is_renderer else Loader
+        if type(stream) in (str, bytes):
+            return _parse_once(reader, stream, lambda: load(stream, Loader))
+        if type(stream) in _FILES:
+            text = stream.read()
+            return _parse_once(reader, text, lambda: load(_file_like(stream, text), Loader))
+        return load(stream, Loader)
+
+    yaml.load = load_unless_known
+
+
+def _file_like(file: Any, text: str | bytes) -> Any:
+    """An error names the file."""
+    copy: Any = io.StringIO(text, newline="") if isinstance(text, str) else io.BytesIO(text)
+    copy.name = getattr(file, "name", "<file>")
+    return copy
+
+
+def _remember_imports() -> None:
+    """For `import_yaml` and `load_yaml`, which spend as long again on converting what was parsed."""
+    extension = salt.utils.jinja.SerializerExtension
+    load = extension.load_yaml
+
+    def load_yaml(serializer: Any, value: Any) -> Any:
+        if type(value) not in (str, TemplateModule):
+            return load(serializer, value)
+        text = str(value)
+        return _parse_once("import", text, lambda: load(serializer, text))
+
+    extension.load_yaml = load_yaml
