@@ -8,7 +8,7 @@ const USERS = Array.from({ length: 20 }, (_, index) => `user${index}`);
 const FIRST_UID = 2000;
 const DEFAULTS = { workers: 4, timeout: 30, modules: ["ssl", "gzip", "status"] };
 
-const words = (stem, count) => Array.from({ length: count }, (_, index) => `${stem}${index}`);
+export const words = (stem, count) => Array.from({ length: count }, (_, index) => `${stem}${index}`);
 
 /** About as many grains, of about the size, as a Linux server reports. */
 export function grainsOf(number) {
@@ -22,6 +22,15 @@ export function grainsOf(number) {
     cpu_flags: words("flag_", 120),
     ...Object.fromEntries(words("fact_", 60).map((name) => [name, `${name} of host ${number}`])),
   };
+}
+
+export const REPORT_FUNCTION = "bench.report";
+
+/** A return of about 1 kB that no other minion gives, and no other job. */
+export function reportOf(id) {
+  return Object.fromEntries(
+    words("mount", 16).map((name) => [name, { host: id, used: randomBytes(16).toString("hex") }]),
+  );
 }
 
 /** What every minion must get, from either form of the pillar. */

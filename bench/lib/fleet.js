@@ -42,14 +42,18 @@ export class Fleet {
   #site;
   #generators;
 
-  /** The minions' keys are accepted, and they know the master's. `options` are those of `Minion`. */
-  static async create(site, size, options = {}) {
+  /**
+   * The minions' keys are accepted, and they know the master's.
+   * `options` are those of `Minion`. `identities` holds `[id, grains]` for each, in place of made-up ones.
+   */
+  static async create(site, size, options = {}, identities = undefined) {
     const fleet = new Fleet(site, size);
     const masterKey = createPublicKey(readFileSync(join(site.pkiDir, "master.pem")));
     mkdirSync(join(site.pkiDir, "minions"), { recursive: true });
     const common = {
       primes: await primesFor(size),
       pkiDir: site.pkiDir,
+      identities,
       masterPem: masterKey.export({ type: "spki", format: "pem" }),
       options: { port: site.ports.request, ...options },
     };

@@ -9,14 +9,18 @@ import { MinionIdentity } from "../../dist/minion/sign-in.js";
 import { toPlain } from "../../dist/python-compat/value.js";
 import { pack, unpack } from "../../dist/wire/codec.js";
 import { Fields } from "../../dist/wire/fields.js";
-import { expectedPillar, grainsOf, ID_PREFIX } from "./content.js";
+import { expectedPillar, grainsOf, ID_PREFIX, REPORT_FUNCTION, reportOf } from "./content.js";
 import { privateKeyAt } from "./key-supply.js";
+import { replay } from "./replay.js";
 
 const context = new Context({ maxSockets: 60_000, blocky: false });
 const minions = [];
 const errors = [];
 /** For each jid: when each minion received it, and how long each return took to be acknowledged. */
 const jobs = new Map();
+/** What the master has answered to replayed requests, as digests. */
+const answers = new Map();
+const functions = new Map([[REPORT_FUNCTION, ({ minion }) => reportOf(minion.id)]]);
 
 function jobRecord(jid) {
   if (!jobs.has(jid)) jobs.set(jid, { receivedAt: new Map(), latenciesMs: [] });
@@ -24,8 +28,8 @@ function jobRecord(jid) {
 }
 
 /** Does `work` for some minions, `atOnce` at a time, and gives the time that each took. */
-async function timeEach(work, { share = 1, atOnce = minions.length } = {}) {
-  const queue = [...minions.slice(0, Math.ceil(minions.length * share)).entries()].reverse();
+async function timeEach(work, { share = 1, first = 0, count, atOnce = minions.length } = {}) {
+  const queue = [...minions.slice(first, first + (count ?? Math.ceil(minions.length * share))).entries()].reverse();
   const latenciesMs = [];
   const takeFromQueue = async () => {
     while (queue.length > 0) {
@@ -53,10 +57,11 @@ async function fetchFile(minion, { path, sha256 }) {
 }
 
 const commands = {
-  create({ first, count, primes, pkiDir, masterPem, options }) {
+  create({ first, count, primes, pkiDir, masterPem, options, identities }) {
     const masterKey = createPublicKey(masterPem);
     for (let number = first; number < first + count; number++) {
-      const [id, keys] = [ID_PREFIX + number, new MinionIdentity(privateKeyAt(primes, number))];
+      const [id, grains] = identities?.[number] ?? [ID_PREFIX + number, grainsOf(number)];
+      const keys = new MinionIdentity(privateKeyAt(primes, number));
       writeFileSync(join(pkiDir, "minions", id), keys.publicPem);
       const onReturned = (job) => {
         const { receivedAt, latenciesMs } = jobRecord(job.get("jid"));
@@ -65,7 +70,8 @@ const commands = {
       minions.push(
         new Minion({
           ...{ id, keys, masterKey, context, host: "127.0.0.1", watchConnection: false, ...options },
-          grains: unpack(pack(grainsOf(number))),
+          grains: unpack(pack(grains)),
+          functions,
           onSignIn: ({ state }) => assert.match(state, /accepted|unanswered/, `${id} is ${state}`),
           onJob: (job) => jobRecord(job.get("jid")).receivedAt.set(id, performance.now()),
           onReturned,
@@ -95,6 +101,17 @@ const commands = {
 
   fetch: ({ files, ...options }) =>
     timeEach((minion, index) => fetchFile(minion, files[index % files.length]), options),
+
+  replay({ requests, ...options }) {
+    const loads = requests.map((request) => unpack(Buffer.from(request)));
+    return timeEach((minion) => replay(minion, loads, answers), options);
+  },
+
+  takeAnswers() {
+    const taken = [...answers];
+    answers.clear();
+    return taken;
+  },
 
   unacknowledged: ({ jid }) => jobRecord(jid).receivedAt.size - jobRecord(jid).latenciesMs.length,
 

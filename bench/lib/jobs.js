@@ -24,7 +24,7 @@ export class Pinger {
 
   /**
    * Resolves when every forecast minion has answered, the master has reported the job undelivered, or time is up.
-   * `answered` holds the ids whose return was `true`.
+   * `answered` holds the ids whose function succeeded.
    */
   async ping({ timeoutMs = 180_000, ...target } = {}) {
     const startedAt = performance.now();
@@ -46,8 +46,8 @@ export class Pinger {
   }
 
   /** Pings the fleet, and checks that each return reached the bus, was acknowledged and is stored. */
-  async pingAndCheck(fleet) {
-    const { jid, answered } = await this.ping();
+  async pingAndCheck(fleet, job = {}) {
+    const { jid, answered } = await this.ping(job);
     assert.equal(answered.size, fleet.size, "returns on the event bus");
     const allAcknowledged = async () => (await fleet.call("unacknowledged", { jid })).every((count) => count === 0);
     await eventually(allAcknowledged, { what: "every return to be acknowledged", intervalMs: 20 });
@@ -74,7 +74,7 @@ export class Pinger {
     if (jid === undefined) return;
     const job = this.#job(jid);
     if (id === undefined) job.undelivered = event.data.reason;
-    else if (event.data.return === true) job.answered.add(id);
+    else if (event.data.success === true) job.answered.add(id);
     job.check?.();
   }
 }

@@ -8,6 +8,9 @@ import { createSite, tempDir } from "../../harness/site.js";
 // Node would read these certificates at each start, which is no cost of Brine's on a host without the variable.
 delete process.env.NODE_EXTRA_CA_CERTS;
 
+/** Salt's `worker_threads`. */
+const DEFAULT_WORKERS = 5;
+
 let ownNode;
 
 /** PSS divides shared pages among their users, so Brine must not share its binary with the generator. */
@@ -42,11 +45,13 @@ export async function contenders({ profileDir }) {
       title: `Salt ${NEWEST}`,
       launch: (site) => site.startStock(NEWEST, { wait: false }),
       runClient: (site, args) => site.runStock(NEWEST, "salt", args),
+      hasAllWorkers: () => true,
     },
     brine: {
       title: "Brine",
       launch: (site) => site.startBrine({ ...brineOptions({ withSalt: true, profileDir }), wait: false }),
       runClient: (site, args) => site.run("brine", args),
+      hasAllWorkers: async (site) => (await site.metric("brine_workers")) >= DEFAULT_WORKERS,
     },
   };
 }

@@ -39,6 +39,11 @@ const cpuMs = (processes) => sum(processes.map(({ cpuTicks }) => cpuTicks)) * MS
 /** Of a program and all its descendants. */
 export const cpuMsOf = (master) => cpuMs(processTree(master.pid));
 
+/** Of the thread that runs Node's event loop. The scheduler counts in nanoseconds. */
+export function mainThreadMsOf({ pid }) {
+  return Number.parseInt(readFileSync(`/proc/${pid}/task/${pid}/schedstat`, "utf8"), 10) / 1e6;
+}
+
 /** Waits until a master has finished what it does in the background, or for 15 s. */
 export async function settle(master) {
   for (let window = 0; window < QUIET.maxWindows; window++) {
@@ -53,12 +58,14 @@ export async function measure(master, fleet, work) {
   const generatorCpuMs = () => cpuMs([process.pid, ...fleet.pids].map(processFacts));
   await settle(master);
   const [masterBefore, generatorBefore, startedAt] = [cpuMsOf(master), generatorCpuMs(), performance.now()];
+  const mainThreadBefore = mainThreadMsOf(master);
   const latenciesMs = await work();
   const [wallMs, generatorMs] = [performance.now() - startedAt, generatorCpuMs() - generatorBefore];
   await settle(master);
   return {
     operations: latenciesMs.length,
     cpuMs: cpuMsOf(master) - masterBefore,
+    mainThreadMs: mainThreadMsOf(master) - mainThreadBefore,
     generatorMs,
     wallMs,
     p99Ms: percentile(latenciesMs, 0.99),

@@ -1,23 +1,64 @@
 // The rows of the comparison, in the order in which they run. `measure` gives `{value}` in the row's unit, and for
-// work that minions do also the details from meter.js. `target` is how many times less Brine should need.
+// work that minions do also the details from meter.js. `cached` says what Brine answers from memory once it is warm.
+// A row with a `setup` runs on the tree, as tree.js configures it, and the others on Salt's defaults.
 import assert from "node:assert/strict";
+import { pack } from "../../dist/wire/codec.js";
 import { eventually } from "../../harness/eventually.js";
-import { writePillar, writeServedFile, writeSmallFiles } from "./content.js";
+import { REPORT_FUNCTION, writePillar, writeServedFile, writeSmallFiles } from "./content.js";
 import { measure, memoryMiB, percentile, repeat, settle } from "./meter.js";
 
 const STARTS = 3;
-const PING_ROUNDS = 5;
-const SMALL_FILE_ROUNDS = 3;
-const CLIENT_RUNS = 5;
+const RETURN_ROUNDS = 2;
+const SMALL_FILE_ROUNDS = 2;
+const GIT_FILE_FETCHES = 1200;
+const CLIENT_RUNS = 3;
 const LARGE_FILE = { megabytes: 50, minions: 4 };
 /** A pillar costs a stock master many times what a return does, so these rows ask for fewer than the others. */
-const PILLARS = { warmUp: 20, measured: 300, atOnce: 50 };
+const PILLARS = { warmUp: 20, measured: 150, atOnce: 50 };
+const TREE = { warmUp: 5, pillars: 20, highstates: 10, atOnce: 10 };
+const PILLAR_CACHES = "Compiled templates, parsed YAML";
+const TREE_CACHES = `${PILLAR_CACHES}, gpg's results`;
 
 async function cpuPerOperation(trial, work, unitsPerOperation = 1) {
   const details = await measure(await trial.master(), await trial.fleet(), work);
   const units = details.operations * unitsPerOperation;
-  return { value: details.cpuMs / units, details: { ...details, generatorMs: details.generatorMs / units } };
+  const [value, mainThreadMs, generatorMs] = [details.cpuMs, details.mainThreadMs, details.generatorMs].map(
+    (ms) => ms / units,
+  );
+  return { value, details: { ...details, mainThreadMs, generatorMs } };
 }
+
+async function memoryRow(trial) {
+  await settle(await trial.master());
+  return { value: memoryMiB(await trial.master()) };
+}
+
+async function returnRow(trial, fun) {
+  const [fleet, pinger] = [await trial.signedInFleet(), await trial.pinger()];
+  return cpuPerOperation(trial, () => repeat(RETURN_ROUNDS, () => pinger.pingAndCheck(fleet, { fun })));
+}
+
+async function smallFileRow(trial, files, rounds) {
+  const fleet = await trial.signedInFleet();
+  await fleet.call("fetch", { files, count: Math.max(files.length, fleet.size / 5), atOnce: 1 });
+  return cpuPerOperation(trial, () => repeat(rounds, () => fleet.call("fetch", { files })));
+}
+
+/** A third of the minions warm the master up. The others are measured, so their own files are new to it. */
+async function treeRow(trial, requests, operations) {
+  const fleet = await trial.signedInFleet();
+  const replay = (first, count) => fleet.call("replay", { requests, first, count, atOnce: TREE.atOnce });
+  const first = Math.floor(fleet.size / 3);
+  await replay(0, Math.min(TREE.warmUp, first || 1));
+  await trial.warmWorkers(() => replay(0, first || 1));
+  await fleet.call("takeAnswers");
+  const count = Math.min(operations, fleet.size - first);
+  const result = await cpuPerOperation(trial, () => repeat(Math.ceil(operations / count), () => replay(first, count)));
+  return { ...result, answers: new Map(await fleet.call("takeAnswers")) };
+}
+
+const treePillarRow = (trial) => treeRow(trial, [pack({ cmd: "_pillar" })], TREE.pillars);
+const highstateRow = (trial) => treeRow(trial, trial.tree.highstate, TREE.highstates);
 
 async function pillarRow(trial, form) {
   const fleet = await trial.signedInFleet();
@@ -25,6 +66,7 @@ async function pillarRow(trial, form) {
   writePillar(trial.site, form);
   // A master may take a moment to notice the new files.
   await eventually(() => ask(PILLARS.warmUp), { what: `the ${form} pillar` });
+  if (form === "jinja") await trial.warmWorkers(() => ask(PILLARS.atOnce));
   return cpuPerOperation(trial, () => ask(PILLARS.measured));
 }
 
@@ -32,49 +74,38 @@ export const ROWS = {
   start: {
     title: "Start to first answer",
     unit: "s",
-    target: 3,
     measure: async (trial) => ({ value: percentile(await repeat(STARTS, () => trial.timeStart()), 0.5) / 1000 }),
   },
   idle: {
     title: "Idle memory, no worker started",
     unit: "MiB",
-    target: 3,
-    async measure(trial) {
-      await settle(await trial.master());
-      return { value: memoryMiB(await trial.master()) };
-    },
+    measure: memoryRow,
   },
   "sign-in": {
     title: "Sign-in, all at once",
     unit: "ms CPU",
-    target: 3.5,
     measure: (trial) => cpuPerOperation(trial, () => trial.signIn()),
   },
   return: {
     title: "`test.ping` return: stored, on the bus, acknowledged",
     unit: "ms CPU",
-    target: 12,
-    async measure(trial) {
-      const [fleet, pinger] = [await trial.signedInFleet(), await trial.pinger()];
-      await fleet.subscribe();
-      await pinger.untilAllAnswer(fleet);
-      return cpuPerOperation(trial, () => repeat(PING_ROUNDS, () => pinger.pingAndCheck(fleet)));
-    },
+    measure: (trial) => returnRow(trial, "test.ping"),
+  },
+  "own-return": {
+    title: "A return of 1 kB that differs for each minion",
+    unit: "ms CPU",
+    measure: (trial) => returnRow(trial, REPORT_FUNCTION),
   },
   "small-file": {
-    title: "Small file (hash and two reads)",
+    title: "Small file from roots (hash and two reads)",
     unit: "ms CPU",
-    target: 6,
-    async measure(trial) {
-      const [fleet, files] = [await trial.signedInFleet(), writeSmallFiles(trial.site)];
-      await fleet.call("fetch", { files });
-      return cpuPerOperation(trial, () => repeat(SMALL_FILE_ROUNDS, () => fleet.call("fetch", { files })));
-    },
+    cached: "The hash",
+    measure: (trial) => smallFileRow(trial, writeSmallFiles(trial.site), SMALL_FILE_ROUNDS),
   },
   "large-file": {
     title: "Large file, per MB",
+    cached: "The hash",
     unit: "ms CPU",
-    target: 2,
     async measure(trial) {
       const fleet = await trial.signedInFleet();
       const files = [writeServedFile(trial.site, "large", LARGE_FILE.megabytes * 1e6)];
@@ -83,21 +114,20 @@ export const ROWS = {
     },
   },
   "plain-pillar": {
-    title: "Pillar of plain YAML",
+    title: "Pillar of plain YAML, the same for all",
+    cached: "The whole pillar",
     unit: "ms CPU",
-    target: 15,
     measure: (trial) => pillarRow(trial, "plain"),
   },
   "jinja-pillar": {
     title: "The same pillar in Jinja, through a worker",
+    cached: PILLAR_CACHES,
     unit: "ms CPU",
-    target: 1,
     measure: (trial) => pillarRow(trial, "jinja"),
   },
   client: {
     title: "`brine m1 test.ping` against `salt`, one real minion",
     unit: "s",
-    target: 3,
     async measure(trial) {
       trial.dismissFleet();
       const master = await trial.master();
@@ -112,5 +142,52 @@ export const ROWS = {
       await timePing();
       return { value: percentile(await repeat(CLIENT_RUNS, timePing), 0.5) / 1000 };
     },
+  },
+  "tree-pillar": {
+    title: "The tree's pillar",
+    unit: "ms CPU",
+    cached: TREE_CACHES,
+    setup: "roots",
+    measure: treePillarRow,
+  },
+  highstate: {
+    title: "A warm highstate of the tree, from roots",
+    unit: "ms CPU",
+    cached: "As for the tree's pillar; file lists and hashes",
+    setup: "roots",
+    needsHighstate: true,
+    measure: highstateRow,
+  },
+  "busy-memory": {
+    title: "Memory with the tree and all workers running",
+    unit: "MiB",
+    setup: "roots",
+    async measure(trial) {
+      if (!trial.hasSignedIn) await treePillarRow(trial);
+      return memoryRow(trial);
+    },
+  },
+  "git-highstate": {
+    title: "A warm highstate of the tree, from gitfs",
+    unit: "ms CPU",
+    cached: "As for the tree's pillar; every reply from git",
+    setup: "gitfs",
+    needsHighstate: true,
+    measure: highstateRow,
+  },
+  "git-file": {
+    title: "Small file from gitfs (hash and two reads)",
+    unit: "ms CPU",
+    cached: "Every reply",
+    setup: "gitfs",
+    measure: (trial) =>
+      smallFileRow(trial, trial.tree.smallFiles, Math.ceil(GIT_FILE_FETCHES / trial.tree.minions.length)),
+  },
+  "git-pillar": {
+    title: "The tree's pillar, from git_pillar",
+    unit: "ms CPU",
+    cached: TREE_CACHES,
+    setup: "git_pillar",
+    measure: treePillarRow,
   },
 };

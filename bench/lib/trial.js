@@ -1,21 +1,26 @@
 import assert from "node:assert/strict";
 import { Fleet } from "./fleet.js";
 import { Pinger } from "./jobs.js";
+import { settle } from "./meter.js";
 
 /** No simulated minion gives up and asks again, so both masters do exactly the same work. */
 const PATIENT = { signInTimeoutMs: 600_000, requestTimeoutMs: 600_000, returnTimeoutMs: 600_000 };
+/** A few minions never keep all workers busy. */
+const MAX_WARM_UP_MS = 15_000;
 
 /** One master's turn. Each part is set up when a row first needs it, so any row can run alone. */
 export class Trial {
   #size;
   #fleet;
   #pinger;
-  #signedIn = false;
+  hasSignedIn = false;
 
-  constructor(site, contender, size) {
+  /** With a `tree`, the minions are the tree's own. */
+  constructor(site, contender, size, tree) {
     this.site = site;
     this.contender = contender;
-    this.#size = size;
+    this.tree = tree;
+    this.#size = tree?.minions.length ?? size;
   }
 
   /** Starts the master afresh, and gives the milliseconds until it answered a request. */
@@ -36,23 +41,37 @@ export class Trial {
 
   async fleet() {
     await this.master();
-    this.#fleet ??= await Fleet.create(this.site, this.#size, PATIENT);
+    this.#fleet ??= await Fleet.create(this.site, this.#size, PATIENT, this.tree?.minions);
     return this.#fleet;
   }
 
   async signIn() {
-    this.#signedIn = true;
+    this.hasSignedIn = true;
     return (await this.fleet()).call("signIn");
   }
 
   async signedInFleet() {
-    if (!this.#signedIn) await this.signIn();
+    if (!this.hasSignedIn) await this.signIn();
     return this.#fleet;
   }
 
+  /** Resolves once a ping has reached the whole fleet. */
   async pinger() {
-    this.#pinger ??= await Pinger.connect(this.site);
+    if (this.#pinger) return this.#pinger;
+    this.#pinger = await Pinger.connect(this.site);
+    await this.#fleet.subscribe();
+    await this.#pinger.untilAllAnswer(this.#fleet);
     return this.#pinger;
+  }
+
+  /** Brine starts its workers as the load asks for them, and no row should count that. */
+  async warmWorkers(work) {
+    const giveUpAt = performance.now() + MAX_WARM_UP_MS;
+    if (await this.contender.hasAllWorkers(this.site)) return;
+    do await work();
+    while (!(await this.contender.hasAllWorkers(this.site)) && performance.now() < giveUpAt);
+    await settle(this.site.master);
+    await work();
   }
 
   async checkFleet() {
