@@ -7,7 +7,7 @@ import json
 import logging
 import os
 import re
-from typing import Iterator
+from typing import Iterator, Mapping
 
 from brine_salt.channel import LOG_FD
 
@@ -47,8 +47,13 @@ class _Forwarder(logging.Handler):
             "minion": self.minion,
             "message": _without_quoted_source(message)[:_MAX_MESSAGE_CHARACTERS],
         }
-        with contextlib.suppress(OSError):  # The master is gone, and this process is about to follow.
-            os.write(LOG_FD, json.dumps(line).encode() + b"\n")
+        send_record(line)
+
+
+def send_record(record: Mapping[str, object]) -> None:
+    """The other end is src/workers/python-process.ts."""
+    with contextlib.suppress(OSError):  # The master is gone, and this process is about to follow.
+        os.write(LOG_FD, json.dumps(record).encode() + b"\n")
 
 
 # Below this level Salt logs whole pillars.

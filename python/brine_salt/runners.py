@@ -16,17 +16,17 @@ class Runners:
         self._key = secrets.token_hex()
         tracking.track_runners()
 
-    def runner(self, load: Load, holds_master_key: bool) -> Any:
-        tracking.source = "client"
+    def runner(self, load: Load, holds_master_key: bool, address: str) -> Any:
+        tracking.source, tracking.caller = "client", address
         return self._clear_functions.runner(self._vouched_for(load, holds_master_key))
 
-    def wheel(self, load: Load, holds_master_key: bool) -> Any:
-        tracking.source = "client"
+    def wheel(self, load: Load, holds_master_key: bool, address: str) -> Any:
+        tracking.source, tracking.caller = "client", address
         return self._clear_functions.wheel(self._vouched_for(load, holds_master_key))
 
     def for_minion(self, minion: str, load: Load) -> Any:
         """Salt applies `peer_run`, whose rules differ between releases."""
-        tracking.source = "minion"
+        tracking.source, tracking.caller = "minion", minion
         return self._remote_functions.minion_runner({**load, "id": minion})
 
     def _vouched_for(self, load: Load, holds_master_key: bool) -> Load:

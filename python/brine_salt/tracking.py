@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import json
 import os
 import select
 import threading
@@ -12,14 +11,18 @@ import uuid
 from typing import Any, Iterator
 
 from brine_salt import Load, Opts
-from brine_salt.channel import LOG_FD
+from brine_salt.logs import send_record
 
 _MAX_FIELD_CHARACTERS = 255
+_MAX_ARGUMENT_CHARACTERS = 2000
+_CREDENTIALS = {"key", "token", "eauth", "username", "password"}
 _BACKGROUND_START_SECONDS = 10
 _OWN_GROUP = os.getpgrp()
 
 source = ""
 """Who starts the runners of this process."""
+caller = ""
+"""The address or the minion that asked for them, if one did."""
 unfinished: set[object] = set()
 """What would be cut short if this process ended now."""
 _background = threading.local()
@@ -41,7 +44,8 @@ def track_runners() -> None:
         low = {"__jid__": salt.utils.jid.gen_jid(client.opts), **low}
         jid = low["__jid__"]
         tag = low.get("__tag__", f"salt/{client.tag_prefix}/{jid}")
-        with _running(client.opts, jid=jid, tag=tag, fun=f"{client.client}.{fun}", user=low.get("__user__", "UNKNOWN")):
+        user = low.get("__user__", "UNKNOWN")
+        with _running(client.opts, low, jid=jid, tag=tag, fun=f"{client.client}.{fun}", user=user):
             return run(client, fun, low, *args, **kwargs)
 
     def asynchronous(client: Any, *args: Any, **kwargs: Any) -> Any:
@@ -63,9 +67,9 @@ def track_runners() -> None:
 
     def handle_func(schedule: Any, is_process: bool, func: str, data: Load, jid: str | None = None) -> Any:
         jid = jid or salt.utils.jid.gen_jid(schedule.opts)
-        with _running(
-            schedule.opts, jid=jid, tag=f"salt/run/{jid}", fun=f"runner.{func}", user=salt.utils.user.get_user()
-        ):
+        call = {"arg": data.get("args"), "kwarg": data.get("kwargs")}
+        user = salt.utils.user.get_user()
+        with _running(schedule.opts, call, jid=jid, tag=f"salt/run/{jid}", fun=f"runner.{func}", user=user):
             return run_scheduled(schedule, is_process, func, data, jid)
 
     mixins.SyncClientMixin.low = low
@@ -74,11 +78,12 @@ def track_runners() -> None:
 
 
 @contextlib.contextmanager
-def _running(opts: Opts, **facts: object) -> Iterator[None]:
+def _running(opts: Opts, call: Load, **facts: object) -> Iterator[None]:
     key, pid, group = uuid.uuid4().hex, os.getpid(), os.getpgrp()
     texts = {name: str(fact)[:_MAX_FIELD_CHARACTERS] for name, fact in {**facts, "id": opts["id"]}.items()}
     unfinished.add(key)
-    _report({"key": key, "runner": {**texts, "source": source, "pid": pid, "group": group * (group != _OWN_GROUP)}})
+    runner = {**texts, "source": source, "pid": pid, "group": group * (group != _OWN_GROUP)}
+    _report({"key": key, "runner": runner, "audit": _for_audit(call)})
     if "pipe" in vars(_background):
         pipe = vars(_background).pop("pipe")
         with contextlib.suppress(OSError):  # The starter has stopped waiting.
@@ -92,6 +97,21 @@ def _running(opts: Opts, **facts: object) -> Iterator[None]:
         unfinished.discard(key)
 
 
+def _for_audit(call: Load) -> Load:
+    """Clients put a function's arguments under `arg` and `kwarg`, or beside their own fields."""
+    named = {**call, **(call["kwarg"] if isinstance(call.get("kwarg"), dict) else {})}
+    named = {
+        str(name): value
+        for name, value in named.items()
+        if name not in ("fun", "cmd", "kwarg", *_CREDENTIALS) and not str(name).startswith("__")
+    }
+    target = named.get("tgt", named.get("match"))
+    return {
+        "caller": caller[:_MAX_FIELD_CHARACTERS],
+        "target": None if target is None else str(target)[:_MAX_FIELD_CHARACTERS],
+        "arguments": repr(named)[:_MAX_ARGUMENT_CHARACTERS],
+    }
+
+
 def _report(report: Load) -> None:
-    with contextlib.suppress(OSError):  # The master is gone, and this process is about to follow.
-        os.write(LOG_FD, json.dumps({"report": report}).encode() + b"\n")
+    send_record({"report": report})

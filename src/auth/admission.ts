@@ -68,7 +68,7 @@ function judgeKey(applicant: Applicant, parts: Parts): Outcome {
     return "invalid";
   }
   if (open_mode) {
-    keys.store(id, "accepted", pem);
+    keys.store(id, "accepted", pem, address);
     return "accept";
   }
   if (stored?.state === "rejected") return "reject";
@@ -81,14 +81,14 @@ function judgeKey(applicant: Applicant, parts: Parts): Outcome {
   const rejected = verdict === true;
   if (!rejected && stored && stored.pem !== pem) return deny(applicant, parts);
   if (verdict === false && autosign.accepts(id, grains)) {
-    keys.store(id, "accepted", pem);
+    keys.store(id, "accepted", pem, address);
     return "accept";
   }
   if (!stored && (rejected ? keys.rejectedIds : keys.pendingIds).size >= config.brine.limits.pending_keys) {
     refusals.pastLimit("pending_keys", "a new key was not stored, because too many wait already", facts);
     return rejected ? "reject" : "full";
   }
-  if (rejected || !stored) keys.store(id, rejected ? "rejected" : "pending", stored?.pem ?? pem);
+  if (rejected || !stored) keys.store(id, rejected ? "rejected" : "pending", stored?.pem ?? pem, address);
   return rejected ? "reject" : "pend";
 }
 
@@ -101,6 +101,6 @@ function deny({ id, pem, address }: Applicant, { keys, refusals }: Parts): Outco
     return "full";
   }
   refusals.refused("key-mismatch", "denied a sign-in: the id belongs to another key", { id, address });
-  if (keys.folders.read("denied", id) !== pem) keys.store(id, "denied", pem);
+  if (keys.folders.read("denied", id) !== pem) keys.store(id, "denied", pem, address);
   return "denied";
 }

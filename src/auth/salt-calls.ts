@@ -1,5 +1,6 @@
 import { clipped } from "../observability/refusals.js";
 import type { Runtime } from "../observability/runtime.js";
+import { pyStr } from "../python-compat/builtins.js";
 import { type Dict, isDict, type Value } from "../python-compat/value.js";
 import type { ClearRequest, MinionRequest } from "../transport/request/request.js";
 import { errorMessage } from "../util/errors.js";
@@ -22,7 +23,7 @@ const ERROR_NAMES = {
 };
 type Proof = keyof typeof ERROR_NAMES;
 
-interface Parts extends Pick<Runtime, "config" | "refusals"> {
+interface Parts extends Pick<Runtime, "config" | "refusals" | "audit"> {
   salt: SaltInstall | undefined;
   accessKeys: Pick<AccessKeys, "ownerOf">;
   role: { readonly refusalReason: string | undefined };
@@ -51,6 +52,8 @@ export class SaltCalls {
       return "";
     }
     peer.prove();
+    const user = pyStr(token.get("name") ?? null);
+    this.#parts.audit.record({ event: "login", user, source: peer.address, eauth: load.text("eauth") });
     return token;
   }
 
@@ -92,7 +95,7 @@ export class SaltCalls {
         name,
         caller: proof,
         load: pack(load.toMap()),
-        fields: { holds_master_key: holdsMasterKey },
+        fields: { holds_master_key: holdsMasterKey, address: peer.address },
         ...(name === "wheel" && { limitSeconds: config.brine.workers.runner_timeout_seconds }),
       });
       const error = Fields.parse(answer)?.fields("error");

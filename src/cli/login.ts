@@ -2,10 +2,11 @@
 import { accessSync, constants, existsSync, readFileSync, statSync } from "node:fs";
 import { homedir } from "node:os";
 import { join } from "node:path";
-import { accountName, type Login } from "../client/credentials.js";
+import type { Login } from "../client/credentials.js";
 import { findEndpoint, reachMaster } from "../client/reach.js";
 import { askRequestPort } from "../client/request.js";
 import type { Config } from "../config/config.js";
+import { accountName } from "../os/account-name.js";
 import { isDict } from "../python-compat/value.js";
 import { type CommandLine, expandHome } from "./command-line.js";
 import { EXIT, Exit, warn } from "./exit.js";

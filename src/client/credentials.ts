@@ -1,25 +1,11 @@
 import { readFileSync } from "node:fs";
-import { userInfo } from "node:os";
 import { join } from "node:path";
 import type { Config } from "../config/config.js";
+import { accountName } from "../os/account-name.js";
 import { BrineError, errorCode } from "../util/errors.js";
 
 /** For `external_auth`, in place of the key file. */
 export type Login = { token: string } | { eauth: string; username: string; password: string };
-
-export function accountName(): string {
-  try {
-    return userInfo().username;
-  } catch {
-    return String(process.getuid?.()); // A container may run under a uid that has no account.
-  }
-}
-
-/** Who a job is recorded for. Salt tells `sudo` from a root login, for `sudo_acl`. */
-export function callerName(): string {
-  const account = accountName();
-  return account === "root" && process.env.SUDO_USER ? `sudo_${process.env.SUDO_USER}` : account;
-}
 
 /** The key that the master wrote for this user, or undefined when there is none. */
 export function readUserKey(config: Config): string | undefined {

@@ -1,10 +1,11 @@
 // The `publish` command: what goes in the request, and what the reply means.
 import type { Config } from "../config/config.js";
+import { callerName } from "../os/account-name.js";
 import { pyStr, pyTruthy } from "../python-compat/builtins.js";
 import { type Dict, isDict, type Value } from "../python-compat/value.js";
 import { BrineError } from "../util/errors.js";
 import type { Packable } from "../wire/codec.js";
-import { callerName, type Login } from "./credentials.js";
+import type { Login } from "./credentials.js";
 import { expandTarget, type Target } from "./target.js";
 
 /** Each syndic takes a second off `to`, and gives its own master what is left to answer in. At 0 it drops the job. */

@@ -1,8 +1,9 @@
 import type { Config } from "../config/config.js";
 import type { BusEvent } from "../events/frames.js";
+import { accountName } from "../os/account-name.js";
 import { errorCode } from "../util/errors.js";
 import { BusListener } from "./bus.js";
-import { accountName, keyError, type Login, readUserKey } from "./credentials.js";
+import { keyError, type Login, readUserKey } from "./credentials.js";
 import { Job } from "./job.js";
 import { type JobTag, parseJobTag } from "./job-tags.js";
 import { type BatchOptions, type JobRequest, type PublishReply, publishLoad, readPublishReply } from "./publish.js";

@@ -10,6 +10,7 @@ import {
   positiveSeconds,
   type Setting,
   seconds,
+  strictFlag,
   text,
   texts,
 } from "./setting.js";
@@ -18,6 +19,12 @@ const saltPython: Setting<string | false | null> = {
   fallback: null,
   expected: "the path of a Python that has Salt, or False",
   read: (value) => (typeof value === "string" || value === false || value === null ? value : undefined),
+};
+
+const absolutePath: Setting<string> = {
+  fallback: "",
+  expected: "an absolute path",
+  read: (value) => (typeof value === "string" && value.startsWith("/") ? value : undefined),
 };
 
 function span(fallback: number, least: number): Setting<number> {
@@ -34,6 +41,14 @@ export const brineOptions = {
   cache_layout: optional(oneOf("banks", ["per-minion", "banks"])),
   /** The ids that may relay returns. If empty, those that Salt's master recorded under `order_masters`. */
   syndics: texts(),
+  audit: {
+    /** Whether the master keeps an audit log. */
+    enabled: strictFlag(true),
+    /** Its absolute path. By default `audit`, beside `log_file`. */
+    file: optional(absolutePath),
+    /** Adds the arguments of jobs and runners, which can be secrets. */
+    arguments: strictFlag(false),
+  },
   cluster: clusterSettings,
   fleet: {
     /** A minion whose last highstate is older than this is stale. A day and two hours leave room for a daily run's splay. */

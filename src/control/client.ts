@@ -1,6 +1,7 @@
 import { connect } from "node:net";
 import { join } from "node:path";
 import { json } from "node:stream/consumers";
+import { callerName } from "../os/account-name.js";
 import type { ErrorCode } from "../util/error-codes.js";
 import { BrineError } from "../util/errors.js";
 
@@ -32,7 +33,7 @@ export async function askMaster<Result = unknown>(
 ): Promise<Result> {
   const path = controlSocketPath(config);
   const socket = connect({ path, signal: AbortSignal.timeout(Math.ceil(timeoutMs)) });
-  socket.end(JSON.stringify({ format: CONTROL_FORMAT, command, args }));
+  socket.end(JSON.stringify({ format: CONTROL_FORMAT, command, args, user: callerName() }));
   let reply: ControlReply;
   try {
     reply = (await json(socket)) as ControlReply;

@@ -1,4 +1,5 @@
 import { createServer, type Server, type Socket } from "node:net";
+import type { Actor } from "../observability/audit.js";
 import type { Logger } from "../observability/log.js";
 import { listenOnPath } from "../os/unix-socket.js";
 import { BrineError } from "../util/errors.js";
@@ -8,7 +9,7 @@ const MAX_REQUEST_CHARACTERS = 8 * 1024 * 1024; // Room for a list of 100,000 mi
 const MAX_CONNECTIONS = 256;
 const IDLE_TIMEOUT_MS = 120_000;
 
-type Handler = (args: ControlArgs) => unknown;
+type Handler = (args: ControlArgs, caller: Actor) => unknown;
 
 /** Commands for the master's own user, over a Unix socket: one JSON request, then one JSON reply. */
 export class Control {
@@ -51,12 +52,13 @@ export class Control {
 
   async #answer(request: string, log: Logger): Promise<string> {
     try {
-      const { format, command, args } = JSON.parse(request);
+      const { format, command, args, user = null } = JSON.parse(request);
       const handler = format === CONTROL_FORMAT ? this.#handlers.get(command) : undefined;
       if (!handler) {
         throw new BrineError("CONTROL_UNKNOWN_COMMAND", `the running master does not take the command "${command}"`);
       }
-      return JSON.stringify({ result: (await handler(args ?? {})) ?? null } satisfies ControlReply);
+      const result = await handler(args ?? {}, { user, source: "local" });
+      return JSON.stringify({ result: result ?? null } satisfies ControlReply);
     } catch (error) {
       const { code, message, remedy } = error instanceof BrineError ? error : unexpected(error, log);
       return JSON.stringify({ error: { code, message, remedy } });

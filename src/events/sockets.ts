@@ -1,4 +1,4 @@
-import { once } from "node:events";
+import { EventEmitter, once } from "node:events";
 import { chmodSync, rmSync, writeFileSync } from "node:fs";
 import { createServer, type Server, type Socket } from "node:net";
 import { join } from "node:path";
@@ -32,7 +32,7 @@ interface Parts extends Pick<Runtime, "config" | "log" | "metrics" | "refusals" 
 }
 
 /** Salt's two event sockets: what is written to one is copied to every reader of the other. */
-export class EventSockets {
+export class EventSockets extends EventEmitter<{ written: [event: BusEvent, writer: Socket] }> {
   readonly #servers: Server[] = [];
   readonly #listeners = new Set<Listener>();
   readonly #spool: Spool;
@@ -44,6 +44,7 @@ export class EventSockets {
   readonly #parts: Parts;
 
   constructor(parts: Parts) {
+    super();
     this.#parts = parts;
     const { config, metrics, bus } = parts;
     this.#spool = new Spool(config.salt.cachedir, parts.log);
@@ -121,6 +122,7 @@ export class EventSockets {
         for (const event of reader.push(chunk)) {
           // Parts of the master read these events too, and count on a map.
           if (!Fields.parse(event.data)) throw new FrameError("the data of an event is not a map");
+          this.emit("written", event, socket);
           bus.pass(event, "shared");
         }
       } catch (error) {

@@ -3,15 +3,18 @@ import { type Runtime, repeat } from "../observability/runtime.js";
 import type { Leadership } from "../util/leadership.js";
 import { clearSaltFileCaches } from "../workers/file-caches.js";
 import type { SaltInstall } from "../workers/find-salt.js";
-import type { RunnerReport } from "../workers/python-process.js";
+import type { Launch, RunnerReport } from "../workers/python-process.js";
+import { ReactorErrors } from "../workers/reactor-errors.js";
 import { Services, wantedServices } from "../workers/services.js";
 import { backlogParts } from "./backlog.js";
 import type { EventBus } from "./bus.js";
 import { EVENT_RETURN, EventFeeds, REACTOR, readerNames } from "./service-feeds.js";
+import type { EventSockets } from "./sockets.js";
 
 const LEADERSHIP_REVIEW_MS = 1000;
 
-interface Parts extends Runtime {
+interface Parts extends Runtime, Required<Pick<Launch, "gitFetches">> {
+  eventSockets: Pick<EventSockets, "on">;
   bus: EventBus;
   leadership: Leadership;
   role: { readonly refusalReason: string | undefined };
@@ -22,7 +25,9 @@ interface Parts extends Runtime {
 
 /** Runs the reactor and Salt's other long-running services, and feeds them events while this master is the leader. */
 export async function startServices(parts: Parts, salt: SaltInstall): Promise<Services> {
-  const { config, log, leadership, runners } = parts;
+  const { config, log, leadership, runners, gitFetches } = parts;
+  const reactorErrors = new ReactorErrors(parts);
+  parts.eventSockets.on("written", ({ tag, data }) => reactorErrors.noteEvent(tag, data));
   let current = parts.onReload((next, changed) => () => {
     current = next;
     const wanted = [...wantedServices(next, leadership.held), ...finishing];
@@ -32,7 +37,8 @@ export async function startServices(parts: Parts, salt: SaltInstall): Promise<Se
     });
   });
   const feeds = new EventFeeds(config, backlogParts(parts), readerNames(current));
-  const services = new Services({ config, salt, log, runners }, feeds, parts.metrics, wantedServices(current, false));
+  const launch = { config, salt, log, runners, gitFetches, reactorErrors };
+  const services = new Services(launch, feeds, parts.metrics, wantedServices(current, false));
   runners.addSource({ onStopping: () => services.prepareToStop(), isBusy: () => feeds.hasReactionsLeft });
   parts.onStop(async () => {
     await services.stop();

@@ -1,3 +1,4 @@
+import { EventEmitter } from "node:events";
 import { rmSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -33,7 +34,7 @@ interface Source {
 }
 
 /** The runner and wheel functions that run in the master's Salt processes. None ends without a result or a failure. */
-export class RunningRunners {
+export class RunningRunners extends EventEmitter<{ started: [Runner, RunnerReport["audit"]] }> {
   readonly #parts: Parts;
   readonly #running = new Map<string, Running>();
   readonly #sources: Source[] = [];
@@ -44,6 +45,7 @@ export class RunningRunners {
   #deadline: number | undefined;
 
   constructor(parts: Parts) {
+    super();
     this.#parts = parts;
     const { config, log, metrics } = parts;
     this.#file = new StateFile(config.salt.cachedir, "runners");
@@ -70,7 +72,8 @@ export class RunningRunners {
     this.#sources.push(source);
   }
 
-  readonly note = ({ key, runner }: RunnerReport): void => {
+  readonly note = ({ key, runner, audit }: RunnerReport): void => {
+    if (runner) this.emit("started", runner, audit);
     if (runner) this.#running.set(key, { ...runner, startedAt: Date.now(), processStart: startOf(runner.pid) });
     else this.#running.delete(key);
     this.#save();

@@ -15,7 +15,15 @@ const SETTLE_MS = 500;
 
 export type { AcceptedKey };
 
+export interface KeyChange {
+  id: string;
+  action: KeyState | "deleted";
+  /** On whose request the master made it. Undefined for a change that it found in the folders. */
+  source: string | undefined;
+}
+
 interface KeyEvents {
+  changed: [change: KeyChange];
   /** An accepted key no longer lets its minion in. */
   revoked: [key: AcceptedKey];
   /** Somebody deleted or rejected the accepted key of this id, and its folder is sound. */
@@ -55,6 +63,8 @@ export class MinionKeys extends EventEmitter<KeyEvents> {
   #timers: NodeJS.Timeout[] = [];
   #settling: NodeJS.Timeout | undefined;
   #scan: Promise<void> | undefined;
+  /** Set while `store` or `remove` runs. */
+  #source: string | undefined;
 
   constructor({ pki_dir, cachedir }: { pki_dir: string; cachedir: string }, log: Logger) {
     super();
@@ -119,6 +129,8 @@ export class MinionKeys extends EventEmitter<KeyEvents> {
     const hadAccess = (before ?? vanished)?.state === "accepted";
     const isSameKey = stored?.state === "accepted" && (before !== undefined || vanished?.pem === stored.pem);
     if (stored && hadAccess && !isSameKey) this.emit("removed", id);
+    const isBack = !before && vanished?.state === stored?.state && (stored?.state !== "accepted" || isSameKey);
+    if (stored && !isBack) this.#emitChange(id, stored.state);
     // A pending key needs no flush: its minion sends it again.
     if (hadAccess || stored?.state !== "pending") {
       const folders = EXCLUSIVE_STATES.map((state) => this.folders.folder(state));
@@ -151,19 +163,37 @@ export class MinionKeys extends EventEmitter<KeyEvents> {
   }
 
   /** Puts a key in one state. The denied folder keeps a copy beside whatever state the id has. */
-  store(id: string, state: KeyState, pem: string): void {
+  store(id: string, state: KeyState, pem: string, source: string): void {
     this.#verify();
     this.folders.write(state, id, pem);
     if (state !== "denied") for (const other of EXCLUSIVE_STATES) if (other !== state) this.folders.remove(other, id);
-    this.#touch(id);
+    this.#onBehalfOf(source, () => {
+      this.#touch(id);
+      if (state === "denied") this.#emitChange(id, state);
+    });
   }
 
   /** Removes the files of an id in these states. */
-  remove(id: string, states: readonly KeyState[]): void {
+  remove(id: string, states: readonly KeyState[], source: string): void {
     this.#verify();
     for (const state of states) this.folders.remove(state, id);
-    this.#touch(id);
-    this.#settle(id);
+    this.#onBehalfOf(source, () => {
+      this.#touch(id);
+      this.#settle(id);
+    });
+  }
+
+  #onBehalfOf(source: string, noteChange: () => void): void {
+    this.#source = source;
+    try {
+      noteChange();
+    } finally {
+      this.#source = undefined;
+    }
+  }
+
+  #emitChange(id: string, action: KeyChange["action"]): void {
+    this.emit("changed", { id, action, source: this.#source });
   }
 
   /** For a command that has changed the keys of these ids on purpose. Throws if the disk cannot tell. */
@@ -285,6 +315,7 @@ export class MinionKeys extends EventEmitter<KeyEvents> {
     const before = this.#vanished.get(id);
     if (!this.#vanished.delete(id)) return;
     if (before?.state === "accepted") this.emit("removed", id);
+    this.#emitChange(id, "deleted");
     this.emit("touched", id);
   }
 

@@ -60,7 +60,7 @@ export function revokeOwnKey(parts: Parts & { bus: Pick<EventBus, "fire"> }, { i
     parts.refusals.refused("revoke", "a minion asked to revoke its key, but allow_minion_key_revoke is off", { id });
     return load.toMap();
   }
-  parts.keys.remove(id, KEY_STATES);
+  parts.keys.remove(id, KEY_STATES, "minion");
   parts.keys.folders.flush();
   parts.bus.fire("salt/key", { result: true, act: "delete", id });
   return true;

@@ -5,11 +5,13 @@ import type { Config } from "../config/config.js";
 import { controlSocketPath } from "../control/client.js";
 import { noteConfigDir } from "../control/locate.js";
 import { Control } from "../control/server.js";
+import { type Actor, AuditLog } from "../observability/audit.js";
 import { Checks } from "../observability/checks.js";
 import { attempting } from "../observability/log.js";
 import { Logging } from "../observability/logging.js";
 import { Metrics } from "../observability/metrics.js";
 import { SystemdNotifier } from "../observability/systemd.js";
+import { callerName } from "../os/account-name.js";
 import { STOPPING_TITLE } from "../os/processes.js";
 import { bindOrExplain } from "../transport/bind/bind.js";
 import { endpointsOf, requireUsablePort } from "../transport/bind/endpoints.js";
@@ -42,6 +44,7 @@ const EXIT_OCCUPIED = 4;
 /** A master as a process: its user, lock, log, pidfile, signals, health port and exit code. */
 export class Daemon {
   readonly #logging: Logging;
+  readonly #audit: AuditLog;
   readonly #systemd: SystemdNotifier;
   readonly #checks = new Checks();
   readonly #control = new Control();
@@ -59,6 +62,7 @@ export class Daemon {
     this.#config = config;
     this.#withFlags = withFlags;
     this.#logging = new Logging(config);
+    this.#audit = new AuditLog(config, this.#logging.log);
     this.#systemd = new SystemdNotifier(this.#logging.log);
   }
 
@@ -67,7 +71,7 @@ export class Daemon {
     // On a host with much memory V8 lets garbage grow to three times the live heap, which is much with a large fleet.
     setFlagsFromString(`--heap-growing-percent=${HEAP_GROWTH_PERCENT}`);
     for (const signal of ["SIGTERM", "SIGINT"]) process.on(signal, () => void this.#stop(signal, 0));
-    process.on("SIGHUP", () => void this.#reload().catch(() => {})); // A failure is in the log and in status.
+    process.on("SIGHUP", () => void this.#reload({ user: null, source: "SIGHUP" }).catch(() => {})); // A failure is in the log and in status.
     // Without a handler, Node would open its debugger to every local user.
     process.on("SIGUSR1", () => this.#logging.reopen());
     process.on("uncaughtException", (error) => {
@@ -76,7 +80,7 @@ export class Daemon {
       process.exit(1);
     });
     this.#addStatus();
-    this.#control.handle("reload", () => this.#reload());
+    this.#control.handle("reload", (_args, caller) => this.#reload(caller));
     try {
       await this.#start();
     } catch (error) {
@@ -94,7 +98,11 @@ export class Daemon {
     const { log } = this.#logging;
     const endpoints = endpointsOf(config);
     for (const endpoint of Object.values(endpoints)) requireUsablePort(endpoint);
+    const user = callerName();
     const { writePidfile, userKeys } = await this.#prepareAndDropRoot();
+    const audit = this.#audit;
+    audit.record({ event: "start", user, source: "local", version: VERSION, pid: process.pid });
+    this.#checks.add({ name: "audit_log", affects: "nothing", read: () => audit.check() });
     attempting(
       log,
       "commands will not find this master while its config is broken",
@@ -114,7 +122,16 @@ export class Daemon {
     live.reloads.onReload((next) => this.#logging.prepareLevels(next));
     this.#checks.add({ name: "config", affects: "nothing", read: () => reloader.check() });
     this.#control.addStatus("config", () => reloader.status());
-    this.#starting = startMaster({ live, salt, log, checks: this.#checks, metrics, control: this.#control, userKeys });
+    this.#starting = startMaster({
+      live,
+      salt,
+      log,
+      audit,
+      checks: this.#checks,
+      metrics,
+      control: this.#control,
+      userKeys,
+    });
     const master = await this.#starting;
     live.onRead = undefined;
     if (this.#stopping) return;
@@ -142,21 +159,28 @@ export class Daemon {
     const userKeys = await issueUserKeys(config, this.#logging.log);
     if (account) {
       this.#logging.createFor(account);
+      this.#audit.createFor(account);
       const { noteHolders } = await import("../transport/bind/diagnosis.js");
       await noteHolders(config);
       become(account);
     }
     this.#logging.open();
+    this.#audit.open();
     for (const option of MASTER_FOLDERS) requireWritable(config, option);
     return { writePidfile: pidfile.write, userKeys };
   }
 
   /** One that is asked for during the start waits for it, since the files may have changed after they were read. */
-  async #reload() {
+  async #reload(caller: Actor) {
     this.#logging.reopen();
     await this.#changed.until(() => this.#reloader !== undefined || this.#stopping);
     if (!this.#reloader || this.#stopping) throw new BrineError("MASTER_STOPPING", "the master is stopping");
-    return { ...(await this.#reloader.reload()), withheld_keys: this.#master?.accessKeys.withheld() };
+    const outcome = await this.#reloader.reload().catch((error) => {
+      this.#audit.record({ event: "reload", ...caller, ok: false });
+      throw error;
+    });
+    this.#audit.record({ event: "reload", ...caller, ok: true, applied: outcome.applied });
+    return { ...outcome, withheld_keys: this.#master?.accessKeys.withheld() };
   }
 
   #addStatus(): void {
@@ -198,6 +222,7 @@ export class Daemon {
     const limitMs = STOP_LIMIT_MS + this.#config.brine.workers.stop_seconds * 1000;
     const { log } = this.#logging;
     log.info(`stopping after ${reason}`);
+    this.#audit.record({ event: "stop", user: null, source: reason });
     if (this.#systemd.isListening) this.#master?.hostMinions.noteForNextStart();
     setTimeout(() => {
       this.#logging.fatal(
@@ -213,6 +238,7 @@ export class Daemon {
     const extension = `EXTEND_TIMEOUT_USEC=${Math.ceil(limitMs + EXIT_MS) * 1000}`;
     await Promise.all([stopped, this.#systemd.notify("STOPPING=1", extension)]);
     this.#control.close();
+    this.#audit.summarise();
     log.info("stopped");
     process.exit(exitCode);
   }

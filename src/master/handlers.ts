@@ -19,7 +19,9 @@ import { jobCounters, pingOnRotation } from "../jobs/launch.js";
 import { peerCommands } from "../jobs/peer-commands.js";
 import { publish } from "../jobs/publish.js";
 import { Returns } from "../jobs/returns.js";
+import { RunnerAudit } from "../jobs/runner-audit.js";
 import { Syndics } from "../jobs/syndics.js";
+import { auditKeyChanges } from "../keys/audit.js";
 import { retireNamedCopies } from "../keys/replace-master-key.js";
 import { maintainKeys, revokeOwnKey } from "../keys/upkeep.js";
 import { mineCommands } from "../mine/commands.js";
@@ -32,6 +34,7 @@ import { startRoots } from "../roots/start.js";
 import { reportPublishHealth } from "../transport/publish/health.js";
 import type { SaltDelegate } from "../workers/delegate.js";
 import { delegateTo, describeSalt, startWorkerPool } from "../workers/delegate.js";
+import { GitFetches } from "../workers/git-fetches.js";
 import { isSupported } from "../workers/needs.js";
 import type { Core } from "./core.js";
 
@@ -43,6 +46,7 @@ interface Lifecycle {
 
 /** Starts the background work of each concept, and gives each command of requests/commands.ts its handler. */
 export async function startHandlers(core: Core & Lifecycle, control: Control): Promise<Handlers> {
+  auditKeyChanges({ ...core, runnerAudit: new RunnerAudit(core) });
   const parts = { ...core, ...(await startSalt(core)) };
   parts.runners.start(parts.externalJobCache);
   const signIn = new SignInService(parts);
@@ -103,8 +107,9 @@ async function startSalt(
   const { config, salt } = core;
   core.addStatus("salt", () => describeSalt(config, salt));
   if (!isSupported(salt)) return { delegate: {}, externalJobCache: undefined };
-  const pool = startWorkerPool(core, salt);
-  const services = await startServices(core, salt);
+  const parts = { ...core, gitFetches: new GitFetches(core) };
+  const pool = startWorkerPool(parts, salt);
+  const services = await startServices(parts, salt);
   const externalJobCache = startExternalJobCache(core, salt);
   core.addStatus("salt_workers", () => ({
     ...pool.status(),

@@ -22,7 +22,7 @@ const FINISH_REQUESTS_MS = 10_000;
 const FLUSH_EVENTS_MS = 2000;
 
 /** What the process gives the master. */
-interface Surroundings extends Pick<Runtime, "log" | "checks" | "metrics"> {
+interface Surroundings extends Pick<Runtime, "log" | "audit" | "checks" | "metrics"> {
   live: LiveConfig;
   salt: SaltInstall | undefined;
   control: Control;
@@ -40,7 +40,7 @@ export async function startMaster({ live, salt, control, userKeys, ...observers 
     ...observers,
     ...live.reloads,
     config: live.config,
-    refusals: new Refusals(log, metrics),
+    refusals: new Refusals(log, metrics, observers.audit),
     addStatus: (section, read) => control.addStatus(section, read),
     onStop: (stop) => stops.unshift(stop),
   };
@@ -83,7 +83,7 @@ export class Master {
     countMinions(this.#core);
     probeRequestPort(this.#core);
     checks.exportTo(metrics);
-    addDrainCommands(control, this, log);
+    addDrainCommands(control, this, this.#core);
   }
 
   get accessKeys(): AccessKeys {

@@ -1,11 +1,9 @@
-import { closeSync, constants, fchownSync, fstatSync, lchownSync, mkdirSync, openSync } from "node:fs";
-import { dirname } from "node:path";
 import { pino } from "pino";
 import type { Config } from "../config/config.js";
 import { BrineError, errorMessage } from "../util/errors.js";
 import { visible, visibleJson } from "../util/visible-text.js";
 import type { Logger } from "./log.js";
-import { APPEND, LOG_FILE_MODE, LogFile } from "./log-file.js";
+import { createLogFileFor, LOG_FILE_MODE, LogFile } from "./log-file.js";
 import { readableLine } from "./log-readable.js";
 import { isSyslogUrl, type LogSink, openSyslog } from "./log-syslog.js";
 
@@ -74,21 +72,9 @@ export class Logging {
     };
   }
 
-  /** As root, makes the file and hands it to the account, which could not do so itself under /var/log. */
+  /** As root, before the master becomes the account. */
   createFor(account: { uid: number; gid: number }): void {
-    if (!this.#wantsFile() || isSyslogUrl(this.#path)) return;
-    try {
-      const folder = dirname(this.#path);
-      // In a folder of its own, the account can make the file again after rotation.
-      if (mkdirSync(folder, { recursive: true, mode: 0o755 })) lchownSync(folder, account.uid, account.gid);
-      // The folder may be the account's, so root follows no link out of it.
-      const descriptor = openSync(this.#path, APPEND | constants.O_NOFOLLOW | constants.O_NONBLOCK, LOG_FILE_MODE);
-      const file = fstatSync(descriptor);
-      if (file.isFile() && file.nlink === 1) fchownSync(descriptor, account.uid, account.gid);
-      closeSync(descriptor);
-    } catch (error) {
-      this.log.debug({ err: error }, "log_file could not be given to the account"); // open() reports what follows from it.
-    }
+    if (this.#wantsFile() && !isSyslogUrl(this.#path)) createLogFileFor(account, this.#path, LOG_FILE_MODE, this.log);
   }
 
   /** Opens `log_file`, or connects to syslog anew. A file follows its name by itself. */

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Config } from "../config/config.js";
 import type { Reloads } from "../config/live-config.js";
+import type { AuditLog } from "./audit.js";
 import type { Checks } from "./checks.js";
 import { type Logger, throttled } from "./log.js";
 import type { Metrics } from "./metrics.js";
@@ -11,6 +12,7 @@ export interface Runtime extends Reloads {
   /** A reload changes it in place. Read a reloadable option at each use, or else through `followConfig`. */
   readonly config: Config;
   readonly log: Logger;
+  readonly audit: AuditLog;
   readonly checks: Checks;
   readonly metrics: Metrics;
   readonly refusals: Refusals;

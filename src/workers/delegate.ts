@@ -24,12 +24,15 @@ export interface SaltDelegate {
   tops?(id: string, load: Buffer): Promise<Buffer>;
 }
 
-export function startWorkerPool(parts: Runtime & Pick<Launch, "runners">, salt: SaltInstall): WorkerPool {
-  const { config, log, metrics, checks, onStop, runners } = parts;
+export function startWorkerPool(
+  parts: Runtime & Required<Pick<Launch, "runners" | "gitFetches">>,
+  salt: SaltInstall,
+): WorkerPool {
+  const { config, log, metrics, checks, onStop, runners, gitFetches } = parts;
   const { queue, timeout_seconds } = config.brine.workers;
   const queuedPerCaller = Math.max(MIN_QUEUED_PER_CALLER, queue / QUEUE_SHARES);
   const limits = { size: config.salt.worker_threads, queued: queue, queuedPerCaller, waitSeconds: timeout_seconds };
-  const pool = new WorkerPool({ config, salt, log, runners }, { name: "requests", ...limits }, metrics);
+  const pool = new WorkerPool({ config, salt, log, runners, gitFetches }, { name: "requests", ...limits }, metrics);
   checks.add({ name: "salt-workers", affects: "nothing", read: () => pool.check() });
   onStop(() => pool.stop());
   parts.onReload(() => () => pool.renew());

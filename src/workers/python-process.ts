@@ -9,7 +9,9 @@ import { spawnChild } from "../os/child-process.js";
 import { errorMessage, unlessMissing } from "../util/errors.js";
 import { pack } from "../wire/codec.js";
 import type { SaltInstall } from "./find-salt.js";
+import type { GitFetches } from "./git-fetches.js";
 import { PYTHON_PROGRAM } from "./program.js";
+import type { ReactorErrors } from "./reactor-errors.js";
 
 /** A message is its length in four bytes, one of these, and a body. The other end is python/brine_salt/channel.py. */
 export const Message = { request: 0, ready: 1, answer: 2, failure: 3, progress: 4, service: 5 } as const;
@@ -28,6 +30,8 @@ export interface Launch {
   readonly salt: SaltInstall;
   readonly log: Logger;
   readonly runners?: { note(report: RunnerReport): void };
+  readonly gitFetches?: Pick<GitFetches, "note">;
+  readonly reactorErrors?: Pick<ReactorErrors, "noteLogged">;
 }
 
 /** A runner or wheel function, as python/brine_salt/tracking.py reports it. */
@@ -49,6 +53,8 @@ export interface Runner {
 export interface RunnerReport {
   key: string;
   runner?: Runner;
+  /** Kept apart, since the arguments must not be stored. */
+  audit?: { caller: string; target: string | null; arguments: string };
 }
 
 type Role =
@@ -177,8 +183,10 @@ export class PythonProcess {
     lines.on("error", (error) => this.#log.debug({ error: errorMessage(error) }, "lost the log of Salt's Python"));
     lines.on("line", (line) => {
       try {
-        const { level, logger, minion, message, report } = JSON.parse(line);
+        const { level, logger, minion, message, report, fetch } = JSON.parse(line);
         if (report) return this.#launch.runners?.note(report);
+        if (fetch) return this.#launch.gitFetches?.note(fetch);
+        if (level >= PYTHON_ERROR) this.#launch.reactorErrors?.noteLogged(logger, message);
         const name = level >= PYTHON_ERROR ? "error" : level >= PYTHON_WARNING ? "warn" : "info";
         this.#log[name]({ logger, id: minion ?? undefined }, "%s", message);
       } catch {

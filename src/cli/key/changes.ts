@@ -8,6 +8,7 @@ import { busEvent, encodeFrame, PULL_SOCKET } from "../../events/frames.js";
 import { writeDropFile } from "../../keys/drop-file.js";
 import { KeyFolders, type KeyState } from "../../keys/folders.js";
 import { parsePublicKey } from "../../keys/pem.js";
+import { callerName } from "../../os/account-name.js";
 import { BrineError, errorCode, errorMessage } from "../../util/errors.js";
 import { findSalt } from "../../workers/find-salt.js";
 import { warn } from "../exit.js";
@@ -45,8 +46,9 @@ async function announce(config: Config, action: KeyAction, changes: Change[]): P
   const act = major === 3008 && minor < 7 ? DONE[action] : action;
   const withKey = major >= 3008 && action !== "delete";
   const _stamp = new Date().toISOString().replace("Z", "000");
+  const user = callerName();
   const frames = changes.map(({ id, pem }) => {
-    const data = { result: true, act, id, pub: withKey ? pem : undefined, _stamp };
+    const data = { result: true, act, id, pub: withKey ? pem : undefined, user, _stamp };
     return encodeFrame(busEvent("salt/key", data), "length");
   });
   const path = join(config.salt.sock_dir, PULL_SOCKET);

@@ -1,4 +1,5 @@
 import { Session } from "../../client/session.js";
+import { askMaster } from "../../control/client.js";
 import { sortArguments } from "../../yaml/arguments.js";
 import { ARGUMENT_OPTIONS, unparsedNames } from "../arguments.js";
 import { LOG_LEVEL_OPTION, readCommandLine, SHARED_OPTIONS } from "../command-line.js";
@@ -10,6 +11,7 @@ import { MANAGE_RUNNERS } from "./manage.js";
 import { needsSaltRun, type Runner, RunnerArguments } from "./runner.js";
 import { stateEvent } from "./state-event.js";
 
+const AUDIT_TIMEOUT_MS = 1000;
 const RUNNERS = new Map<string, Runner>(
   Object.entries({ ...JOB_RUNNERS, ...MANAGE_RUNNERS, "state.event": stateEvent }),
 );
@@ -57,6 +59,8 @@ export async function main(argv: string[]): Promise<number> {
   if (!runner) throw needsSaltRun(fun, fun);
   const args = new RunnerArguments(fun, runner.parameters, sortArguments(words, unparsedNames(line.text("no_parse"))));
   const { config } = line;
+  // These runners also answer while the master is down, and for users who may not open its control socket.
+  await askMaster(config, "audit-runner", { fun, words }, AUDIT_TIMEOUT_MS).catch(() => {});
   const printer = await Printer.open(line);
   const result = await runner.run(args, {
     config,

@@ -6,6 +6,9 @@ import { StateFile } from "../../os/state-file.js";
 import type { SavedKeyMark } from "./key-mark.js";
 import { type KeyRecord, sameKey } from "./key-record.js";
 
+/** For the audit log. That of the member where a change began names its user. */
+const SOURCE = "cluster";
+
 /** A member's key folders, as the merging of keys uses them. Each method throws if the disk fails. */
 export class KeyDisk {
   readonly pkiDir: string;
@@ -38,11 +41,11 @@ export class KeyDisk {
 
   write(id: string, from: KeyRecord, to: KeyRecord): void {
     const keys = this.#keys;
-    if (to.denied === undefined && from.denied !== undefined) keys.remove(id, ["denied"]);
-    else if (to.denied !== undefined && to.denied !== from.denied) keys.store(id, "denied", to.denied);
+    if (to.denied === undefined && from.denied !== undefined) keys.remove(id, ["denied"], SOURCE);
+    else if (to.denied !== undefined && to.denied !== from.denied) keys.store(id, "denied", to.denied, SOURCE);
     if (sameKey(from.key, to.key)) return;
-    if (to.key) keys.store(id, to.key.state, to.key.pem);
-    else keys.remove(id, ["pending", "accepted", "rejected"]);
+    if (to.key) keys.store(id, to.key.state, to.key.pem, SOURCE);
+    else keys.remove(id, ["pending", "accepted", "rejected"], SOURCE);
   }
 
   /** When the file of an accepted key was put there, by the wall clock. */
