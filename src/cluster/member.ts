@@ -1,3 +1,4 @@
+import { randomBytes } from "node:crypto";
 import { hostname } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Algorithms } from "../auth/algorithms.js";
@@ -35,6 +36,8 @@ const RECHECK_MS = 1000;
 /** How long a reply waits for NATS: below the 5 s after which a minion may ask again. */
 const SHARE_MS = 3000;
 
+const newBoot = (): string => randomBytes(8).toString("hex");
+
 interface MemberHost extends SessionHost, ReplicatorParts, PublicationParts {
   algorithms: Algorithms;
   presence: Presence;
@@ -68,7 +71,7 @@ export class Member implements JobSender, ClusterGate {
     const replicator = new Replicator({ ...host, send: (update) => joiner.session?.exchange.send(update) });
     const openExchange: MemberParts["openExchange"] = (session, feed) =>
       new Exchange({ ...host, ...session, replicator }, feed);
-    this.#parts = { ...parts, serials, replicator, openExchange, drain: new DrainCoordinator({ ...parts, joiner }) };
+    this.#parts = { ...parts, serials, replicator, openExchange, newBoot, drain: new DrainCoordinator({ ...parts, joiner }) };
     this.secrets = secrets;
     this.delivery = new BroadcastLog({ ...host, send: (job, record) => this.#send(job, record) });
     const isLive = (other: string) => joiner.session?.journal.members.all.some(({ report }) => report.name === other);

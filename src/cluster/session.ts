@@ -1,4 +1,3 @@
-import { randomBytes } from "node:crypto";
 import { REPLACING_KEY } from "../auth/secrets.js";
 import type { OutgoingJob } from "../jobs/publication.js";
 import type { MinionKeys } from "../keys/minion-keys.js";
@@ -45,6 +44,7 @@ export interface MemberParts extends SessionHost {
   serials: SerialMark;
   publisher: { readonly subscriberCount: number };
   drain: { readonly out: boolean; review(): void };
+  newBoot(): string;
   openExchange(
     session: NatsSession & { state: State; boot: string; members(): PeerMembers },
     feed: StreamPlace,
@@ -54,7 +54,7 @@ export interface MemberParts extends SessionHost {
 /** A member's time in the cluster, from joining until it stops or NATS loses the streams. It then starts another. */
 export class ClusterSession {
   /** Names this session to the other members. */
-  readonly boot = randomBytes(8).toString("hex");
+  readonly boot: string;
   readonly state: State;
   readonly keys: SharedKeys;
   readonly rotation: Rotation;
@@ -87,8 +87,9 @@ export class ClusterSession {
     this.#places = places;
     this.#member = member;
     const { jobs, serials, keyDisk } = member;
-    const { boot } = this;
-    const state = new State(connection, places.state);
+    const boot = member.newBoot();
+    this.boot = boot;
+    const state = new State(connection, places.state, boot);
     this.state = state;
     const announce = (): void => this.journal.announce();
     const members = () => this.journal.members;
@@ -188,6 +189,7 @@ export class ClusterSession {
     if (!this.connection.store.connected || !(await keys.sent(ids, this.unreadyReason ? AGREE_MS : KEYS_SENT_MS)))
       return false;
     await this.#within(AGREE_MS, rotation.running);
+    await this.#within(AGREE_MS, keys.saveMark());
     return !keys.fault && journal.agreed(AGREE_MS);
   }
 
@@ -247,9 +249,11 @@ export class ClusterSession {
     const { store, ended, abandon } = this.connection;
     while (!ended.aborted) {
       await this.journal.changes.pause(VERIFY_MS);
-      for (const { place, cursor } of [this.state.stream, this.journal.stream, this.exchange.feed.stream]) {
+      const [state, journal, feed] = [this.state.stream, this.journal.stream, this.exchange.feed.stream];
+      const ends = [[state.place, state.known], [journal.place, journal.known], [feed.place, feed.cursor]] as const;
+      for (const [place, seq] of ends) {
         if (ended.aborted || !store.connected) break;
-        const intact = await store.isIntact(place, cursor).catch(() => true);
+        const intact = await store.isIntact(place, seq).catch(() => true);
         if (!intact) abandon(`the NATS stream ${place.name} is gone, or has lost entries`);
       }
     }

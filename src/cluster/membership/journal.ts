@@ -77,7 +77,10 @@ export class Journal<Job> {
     this.#host = host;
     this.changes = new Condition(host.ended, host.clock);
     this.members = new PeerMembers(host.clock);
-    this.#channel = new Channel(host, place, { receive: (beat, origin) => this.#receive(beat, origin) });
+    this.#channel = new Channel(host, place, {
+ receive: (beat, origin) => this.#receive(beat, origin),
+ gap: () => host.abandon("the journal has dropped entries that this member had not read"),
+ verifies: true });
     this.stream = this.#channel.stream;
     this.members.on("joined", () => this.announce());
   }

@@ -31,6 +31,7 @@ export interface Origin {
 interface ChannelReader<T> {
   receive(message: T, origin: Origin): void | Promise<void>;
   gap?(): void;
+  verifies?: boolean;
   /** The boot whose messages need not be read. */
   skip?: string;
 }
@@ -58,6 +59,7 @@ export class Channel<T> {
       },
       apply: (piece, stored) => (piece === "skipped" ? undefined : this.#take(piece, stored)),
       gap: () => reader.gap?.(),
+      verifies: reader.verifies,
     });
   }
 

@@ -61,6 +61,7 @@ interface LinkParts {
 /** The connection to NATS, which finds another server by itself when one fails. */
 export class Link implements Store {
   connected = true;
+  reconnects = 0;
   readonly closed: Promise<string>;
   readonly #nats: NatsConnection;
   readonly #manager: JetStreamManager;
@@ -129,6 +130,7 @@ export class Link implements Store {
     for await (const status of this.#nats.status()) {
       if (status.type === "disconnect") log.warn({ server: status.server }, "lost the connection to NATS");
       if (status.type === "reconnect") log.warn({ server: status.server }, "connected to NATS again");
+      if (status.type === "disconnect") this.reconnects += 1;
       if (status.type === "disconnect" || status.type === "reconnect") this.connected = status.type === "reconnect";
     }
   }

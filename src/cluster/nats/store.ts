@@ -27,6 +27,8 @@ export interface AppendOptions {
 
 export interface Store {
   readonly connected: boolean;
+  /** How often the connection was made anew. NATS may have lost entries meanwhile. */
+  readonly reconnects: number;
   /** The server in use. */
   readonly server: string | undefined;
   /** Resolves, with the reason, once the connection is closed for good. */
@@ -42,6 +44,11 @@ export interface Store {
   /** Whether the stream still exists and has all that was read from it. Rejects if NATS cannot tell. */
   isIntact(place: StreamPlace, readUpTo: number): Promise<boolean>;
   close(): Promise<void>;
+}
+
+/** Tells an entry from another that took its number after NATS lost it. A sealed entry ends in its HMAC. */
+export function markOf({ blob }: Stored): string {
+  return blob.subarray(-12).toString("base64");
 }
 
 /** The NATS client reports any unanswered request as "JetStream is not enabled", which is seldom the cause. */

@@ -2,7 +2,7 @@ import type { Logger } from "../../observability/log.js";
 import type { Clock } from "../../util/clock.js";
 import { Condition } from "../../util/condition.js";
 import { TimeSlice } from "../../util/time-slices.js";
-import { type AppendOptions, describeFailure, type Store, type Stored, type StreamPlace } from "./store.js";
+import { type AppendOptions, describeFailure, markOf, type Store, type Stored, type StreamPlace } from "./store.js";
 import type { Vault } from "./vault.js";
 
 /** Beyond this, pushed entries are dropped and fetched when they are needed. */
@@ -31,6 +31,8 @@ interface StreamReader<T> {
   forged?(stored: Stored): void;
   /** Entries after the cursor are no longer in the stream. */
   gap?(): void;
+  /** Makes sure after each reconnection that the last entry read is still there, so entries must not be replaced. */
+  verifies?: boolean | undefined;
 }
 
 /**
@@ -42,12 +44,16 @@ export class Stream<T> {
   cursor = 0;
   /** The highest entry that is known to exist. */
   known = 0;
+  /** The entry that is being applied, or the last that was. */
+  last: Stored | undefined;
   /** Why the last write or fetch failed, if it did. */
   lastFailure: string | undefined;
   readonly changes: Condition;
   readonly #pushed = new Map<number, Stored>();
   #pushedBytes = 0;
   #mayHaveMore = false;
+  /** The store's `reconnects` when `last` was known to be there. */
+  #verifiedAt: number;
   readonly #slice: TimeSlice;
   readonly #connection: NatsSession;
   readonly #reader: StreamReader<T>;
@@ -59,6 +65,7 @@ export class Stream<T> {
   ) {
     this.#connection = connection;
     this.#reader = reader;
+    this.#verifiedAt = connection.store.reconnects;
     this.changes = new Condition(connection.ended, connection.clock);
     this.#slice = new TimeSlice(SLICE_MS, connection.clock);
   }
@@ -170,12 +177,31 @@ export class Stream<T> {
   }
 
   async #apply(next: Stored, entry: T | undefined): Promise<void> {
+    const { store, ended } = this.#connection;
+    while (this.#reader.verifies && this.#verifiedAt !== store.reconnects && !ended.aborted) await this.#verify();
+    if (ended.aborted) return;
+    this.last = next;
     if (entry === undefined) this.#reader.forged?.(next);
     else await this.#reader.apply(entry, next);
     this.cursor = next.seq;
     this.known = Math.max(this.known, next.seq);
     this.changes.notify();
     if (this.#slice.isOver) await this.#slice.next();
+  }
+
+  /** Numbers do not show a loss once other members have written as many entries as were lost. */
+  async #verify(): Promise<void> {
+    const { store, abandon } = this.#connection;
+    const [{ reconnects }, { last, place }] = [store, this];
+    try {
+      const found = last && (await store.fetch(place, last.seq));
+      const isSame = !last || (found !== undefined && markOf(found) === markOf(last));
+      if (isSame && (await store.isIntact(place, this.cursor))) this.#verifiedAt = reconnects;
+      else abandon(`NATS has lost entries of ${place.name}`);
+    } catch (error) {
+      this.lastFailure = describeFailure(error);
+      await this.changes.pause(RETRY_MS);
+    }
   }
 
   #dropPush({ seq, blob }: Stored): void {

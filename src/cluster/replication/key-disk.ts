@@ -1,4 +1,4 @@
-import { mkdirSync, statSync } from "node:fs";
+import { mkdirSync } from "node:fs";
 import { join } from "node:path";
 import type { MinionKeys } from "../../keys/minion-keys.js";
 import { writeAtomic } from "../../os/atomic-write.js";
@@ -46,11 +46,6 @@ export class KeyDisk {
     if (sameKey(from.key, to.key)) return;
     if (to.key) keys.store(id, to.key.state, to.key.pem, SOURCE);
     else keys.remove(id, ["pending", "accepted", "rejected"], SOURCE);
-  }
-
-  /** When the file of an accepted key was put there, by the wall clock. */
-  acceptedAt(id: string): number {
-    return statSync(this.#keys.folders.path("accepted", id)).ctimeMs;
   }
 
   setAside(id: string, pem: string): void {

@@ -1,22 +1,20 @@
 import { createHash } from "node:crypto";
 import type { StateFile } from "../../os/state-file.js";
-import type { Clock } from "../../util/clock.js";
 import { acceptedPem } from "./key-record.js";
-import type { State } from "./state.js";
+import type { Position, State } from "./state.js";
 
 const REVOKED_REMEMBERED = 10_000;
 
 export interface SavedKeyMark {
   streamId: string;
   cursor: number;
-  savedAt: number;
+  position?: Position | undefined;
   /** The identity of the key folders, which a copy of them does not share. */
   folders?: string;
   revoked: [id: string, digest: string][];
 }
 
 interface Parts {
-  clock: Clock;
   state: State;
   keyDisk: { readonly identity: string; readonly mark: Pick<StateFile<SavedKeyMark>, "read" | "write"> };
 }
@@ -31,7 +29,6 @@ export class KeyMark {
   /** A `founder` gives its keys to the cluster, a `newcomer` takes the cluster's, and a `member` merges the two. */
   readonly role: "founder" | "newcomer" | "member";
   readonly cursor: number;
-  readonly savedAt: number;
   /** The folders are a copy, or an empty mount point, so their differences from the cluster are no decisions. */
   readonly isCopy: boolean;
   readonly #folders: string;
@@ -47,17 +44,16 @@ export class KeyMark {
     const read = keyDisk.mark.read();
     const found = typeof read === "string" ? undefined : read;
     const { place, cursor } = state.stream;
-    const isCurrent = found?.streamId === place.id && found.cursor > 0 && found.cursor <= cursor;
+    const isCurrent = found?.streamId === place.id && found.cursor > 0 && found.cursor <= cursor && (!found.position || state.follows(found.position));
     // The AES key is written after a founder's last key, so a cluster without one is still being founded.
     const hasKeys = [...state.keys.values()].some(({ record, revoked }) => revoked || acceptedPem(record));
     this.role = isCurrent ? "member" : !found && state.secret && hasKeys ? "newcomer" : "founder";
     this.cursor = isCurrent ? found.cursor : 0;
-    this.savedAt = isCurrent ? found.savedAt : 0;
     this.#folders = folders;
     this.isCopy = (found?.folders ?? folders) !== folders;
     this.#revoked = new Map(found?.revoked);
     // Saved first, so that a start that is cut short goes on as the founder.
-    if (this.role === "founder") this.#write(0);
+    if (this.role === "founder") this.#write(0, undefined);
   }
 
   wasRevoked(id: string, pem: string | undefined): boolean {
@@ -71,17 +67,17 @@ export class KeyMark {
     if (this.wasRevoked(id, accepted)) this.#revoked.delete(id);
   }
 
-  save(cursor: number): void {
-    if (cursor > this.#savedCursor) this.#write(cursor);
+  save(cursor: number, position: Position | undefined): void {
+    if (cursor > this.#savedCursor) this.#write(cursor, position);
   }
 
-  #write(cursor: number): void {
+  #write(cursor: number, position: Position | undefined): void {
     const revoked = [...this.#revoked].slice(-REVOKED_REMEMBERED);
     const streamId = this.#parts.state.stream.place.id;
     this.#parts.keyDisk.mark.write({
       streamId,
       cursor,
-      savedAt: this.#parts.clock.wall(),
+      position,
       folders: this.#folders,
       revoked,
     });

@@ -40,6 +40,7 @@ export class SharedKeys {
   readonly #brought = new Set<string>();
   readonly #warn: ThrottledLog;
   #mark!: KeyMark;
+  #isStarted = false;
   #sent: Numbered<KeyEntry> | undefined;
   readonly #attempt: Attempt;
   readonly #parts: Parts;
@@ -70,6 +71,7 @@ export class SharedKeys {
   sent(ids: readonly string[], timeoutMs: number): Promise<boolean> {
     let checked = 0;
     return this.changes.until(() => {
+      if (!this.#isStarted) return false;
       while (checked < ids.length && !this.#unsent.has(ids[checked] as string)) checked++;
       return checked === ids.length;
     }, timeoutMs);
@@ -108,6 +110,7 @@ export class SharedKeys {
       "set aside keys that were accepted here and are not accepted in the cluster",
     );
     report(overruled.writtenBack, keyDisk.acceptedFolder, "wrote back accepted keys that a replaced folder lacked");
+    this.#isStarted = true;
     void this.#sendAll();
     void this.#maintain();
     await this.changes.until(() => this.#unsent.size === 0);
@@ -115,10 +118,10 @@ export class SharedKeys {
 
   /** Flushes the keys first: a key that the mark covers and a power cut loses would count as deleted. */
   async saveMark(): Promise<void> {
-    if (this.#unsent.size > 0 || this.fault) return;
-    const { cursor } = this.#parts.state.stream;
+    if (!this.#isStarted || this.#unsent.size > 0 || this.fault) return;
+    const { position, stream: { cursor } } = this.#parts.state;
     await this.#parts.keyDisk.flushed;
-    if (!this.fault && !this.#parts.ended.aborted) this.#attempt(() => this.#mark.save(cursor));
+    if (!this.fault && !this.#parts.ended.aborted) this.#attempt(() => this.#mark.save(cursor, position));
   }
 
   /** The base for the first merge of an id after joining. The side that differs from it counts as having changed. */
@@ -128,15 +131,20 @@ export class SharedKeys {
     const entry = this.#parts.state.keys.get(id);
     const shared = entry?.record ?? NOTHING;
     const pem = acceptedPem(here);
+    // NATS has lost data, and these folders have seen a removal that is all that it has left, and gone on from there.
+    const removed = acceptedPem(shared) ? undefined : (shared.key?.pem ?? entry?.revoked?.pem);
+    if (mark.role === "founder" && pem !== undefined && pem !== removed && mark.wasRevoked(id, removed)) return shared;
     if (mark.role === "founder" && !entry?.revoked) {
       this.#brought.add(id);
-      return pem === undefined && mark.wasRevoked(id, acceptedPem(shared)) ? shared : NOTHING;
+      const accepted = acceptedPem(shared);
+      if (mark.wasRevoked(id, accepted) && pem !== accepted) return shared;
+      // To have rejected one key of an id says nothing against another.
+      return accepted !== undefined && here.key?.state === "rejected" && here.key.pem !== accepted ? here : NOTHING;
     }
     const knowsNothing = mark.role === "newcomer" || mark.isCopy;
     const changedSince = (seq = 0): boolean => knowsNothing || seq > mark.cursor;
     // A copy from a backup, or from another member's disk, must not undo a deletion.
-    const isCopy =
-      pem !== undefined && (entry ? entry.revoked?.pem === pem : this.#parts.keyDisk.acceptedAt(id) < mark.savedAt);
+    const isCopy = entry ? pem !== undefined && entry.revoked?.pem === pem : mark.wasRevoked(id, pem);
     const key = changedSince(entry?.keyAt) || isCopy ? here.key : shared.key;
     const wasHere = entry && acceptedPem(shared) !== undefined && entry.keyAt <= mark.cursor;
     if (mark.isCopy && wasHere && pem === undefined) overruled.writtenBack.push(id);
@@ -156,7 +164,7 @@ export class SharedKeys {
       const here = this.#parts.keyDisk.read(id);
       const isOwn =
         entry && this.#sent?.id === id && this.#sent.seq === entry.seq && sameRecord(this.#sent.record, shared);
-      const isRevived = entry?.brought && !acceptedPem(here) && this.#mark.wasRevoked(id, acceptedPem(shared));
+      const isRevived = entry?.brought && acceptedPem(here) !== shared.key?.pem && this.#mark.wasRevoked(id, shared.key?.pem);
       // The folders are newer than this member's own entry, and than a revoked key that a founder brought back.
       const merged = merge(isOwn || isRevived ? shared : (this.#base.get(id) ?? NOTHING), here, shared);
       this.#parts.keyDisk.write(id, here, merged);

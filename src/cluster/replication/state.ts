@@ -7,6 +7,7 @@ import type { KeyRecord } from "./key-record.js";
 
 const WRITE_TIMEOUT_MS = 2000;
 const RETRY_MS = 200;
+const WRITERS_KEPT = 8;
 
 export interface KeyEntry {
   kind: "key";
@@ -33,31 +34,51 @@ type StateEntry = KeyEntry | SecretEntry;
 /** `seq` is where an entry was first written. It keeps that when it is written again. */
 export type Numbered<T> = T & { seq: number };
 
+/** A place in the stream's history, which a number alone does not name if NATS has lost entries and gone on. */
+export type Position = readonly [boot: string, seq: number];
+/** `writers` has the last entry of each of the latest writers, this entry first. Brine 0.1 did not write it. */
+type Written = Numbered<StateEntry> & { writers?: Position[] };
+
 /**
  * The minion keys and the AES key: the latest entry for each, in one order. An entry is sealed together with its
  * sequence number, so an old one that is replayed does not decrypt.
  */
 export class State extends EventEmitter<{ key: [Numbered<KeyEntry>]; secret: [] }> {
-  readonly stream: Stream<Numbered<StateEntry>>;
+  readonly stream: Stream<Written>;
   readonly keys = new Map<string, Numbered<KeyEntry>>();
   secret: Numbered<SecretEntry> | undefined;
   /** The last entry that revoked an accepted key. */
   revokedAt = 0;
   readonly #byTopic = new Map<string, Numbered<StateEntry>>();
+  #writers: Position[] = [];
+  readonly #boot: string;
   readonly #mutex = pLimit(1);
   readonly #connection: NatsSession;
 
-  constructor(connection: NatsSession, place: StreamPlace) {
+  constructor(connection: NatsSession, place: StreamPlace, boot: string) {
     super();
+    this.#boot = boot;
     this.#connection = connection;
-    this.stream = new Stream<Numbered<StateEntry>>(connection, place, {
+    this.stream = new Stream<Written>(connection, place, {
       open: ({ blob, seq, topic }) => {
         const plain = connection.vault.open(blob, `${place.id}/${seq}/${topic}`);
-        return plain && fromBytes<Numbered<StateEntry>>(plain);
+        return plain && fromBytes<Written>(plain);
       },
       apply: (entry, stored) => this.#apply(entry, stored),
       forged: ({ topic }) => void this.#restore(topic),
     });
+  }
+
+  /** The last entry that was applied. */
+  get position(): Position | undefined {
+    return this.#writers[0];
+  }
+
+  /** False if NATS has lost that entry. True also if too many have written since for the stream to tell. */
+  follows([boot, seq]: Position): boolean {
+    const writers = this.#writers;
+    if (writers.length === WRITERS_KEPT && writers.every(([, last]) => last > seq)) return true;
+    return writers.length === 0 || writers.some(([writer, last]) => writer === boot && last >= seq);
   }
 
   /**
@@ -76,7 +97,9 @@ export class State extends EventEmitter<{ key: [Numbered<KeyEntry>]; secret: [] 
       const entry = decide(after + 1);
       if (!entry) return false;
       const topic = vault.alias(entry.kind === "key" ? `key ${entry.id}` : entry.kind);
-      const blob = vault.seal(toBytes({ seq: after + 1, ...entry }), `${stream.place.id}/${after + 1}/${topic}`);
+      const others = this.#writers.filter(([boot]) => boot !== this.#boot);
+      const writers = [[this.#boot, after + 1], ...others].slice(0, WRITERS_KEPT);
+      const blob = vault.seal(toBytes({ seq: after + 1, ...entry, writers }), `${stream.place.id}/${after + 1}/${topic}`);
       try {
         // NATS 2.9 takes "after entry 0" for no condition, so the first place gets a filler.
         if (after === 0)
@@ -89,7 +112,13 @@ export class State extends EventEmitter<{ key: [Numbered<KeyEntry>]; secret: [] 
     return false;
   }
 
-  #apply(entry: Numbered<StateEntry>, { topic }: Stored): void {
+  #apply({ writers = [], ...entry }: Written, { topic, seq }: Stored): void {
+    const before = this.position;
+    this.#writers = writers;
+    const { place } = this.stream;
+    if (before && seq > place.lastSeq && !this.follows(before)) {
+return void this.#connection.abandon(`NATS has lost entries of ${place.name}`);
+}
     const heldSeq = this.#byTopic.get(topic)?.seq ?? 0;
     // A member that was away has restored what it last knew, which is older.
     if (entry.seq < heldSeq) return void this.#restore(topic);

@@ -1,0 +1,149 @@
+// One master of the simulation: Brine's own cluster classes, on a simulated clock, store and disk.
+import { EventEmitter } from "node:events";
+import { DrainCoordinator } from "../../../dist/cluster/drain-coordinator.js";
+import { Joiner } from "../../../dist/cluster/joiner.js";
+import { SerialMark } from "../../../dist/cluster/replication/serial-mark.js";
+import { Leadership } from "../../../dist/util/leadership.js";
+import { Connection } from "./nats.js";
+import { Process } from "./time.js";
+
+const CONFIG = {
+  salt: { rotate_aes_key: true, publish_session: 86_400 },
+  brine: { keys: { rotation_gap_seconds: 2 }, cluster: { balancer_seconds: 0.5 } },
+};
+
+let sealed = 0;
+
+/** It encrypts nothing, but like the real one it opens a blob only in its place, and ends no two blobs alike. */
+const VAULT = {
+  seal(plain, place) {
+    const number = ++sealed;
+    return { plain, place, length: plain.length, subarray: () => ({ toString: () => number }) };
+  },
+  open: (blob, place) => (blob.place === place ? blob.plain : undefined),
+  alias: (name) => name,
+};
+
+/** The feed takes no part in what is checked here. */
+const idleExchange = (_session, place) => ({
+  hasData: true,
+  feed: { stream: { place, cursor: 0, known: 0, expect() {} }, flushed: async () => true },
+  start() {},
+  review() {},
+  resendPresence() {},
+});
+
+function memoryFile() {
+  let content = "missing";
+  return {
+    read: () => content,
+    write(state) {
+      content = state;
+    },
+  };
+}
+
+/** Key folders in memory. They stand for both `MinionKeys` and `KeyDisk`. */
+class Keys extends EventEmitter {
+  records = new Map();
+  acceptedIds = new Set();
+  identity = "folders";
+  mark = memoryFile();
+
+  allIds = () => new Set(this.records.keys());
+  read = (id) => this.records.get(id) ?? {};
+  accepted = (id) => (this.acceptedIds.has(id) ? this.read(id).key : undefined);
+  isVanishing = () => false;
+  setAside() {}
+
+  write(id, _from, record) {
+    const before = this.read(id).key;
+    if (before?.state === record.key?.state && before?.pem === record.key?.pem) return;
+    this.records.set(id, record);
+    if (record.key?.state === "accepted") this.acceptedIds.add(id);
+    else this.acceptedIds.delete(id);
+    this.emit("touched", id);
+  }
+}
+
+export class Host {
+  wallOffset = 0;
+  isCutOff = false;
+  keys = new Keys();
+  #serialFile = memoryFile();
+  #connection;
+
+  constructor(world, name) {
+    Object.assign(this, { world, name, rate: 0.99 + world.random() * 0.02 });
+  }
+
+  get isUp() {
+    return this.process?.killed === false;
+  }
+
+  get isReady() {
+    return this.isUp && this.joiner.unreadyReason === undefined && !this.drain.out;
+  }
+
+  wall() {
+    return 1e12 + this.world.timeline.now * this.rate + this.wallOffset;
+  }
+
+  start() {
+    const { world, name, keys } = this;
+    const clock = new Process(world.timeline, this);
+    const note = (facts, message) => world.note(name, message, facts);
+    const log = { info: note, warn: note, error: note };
+    const connect = async () => {
+      if (this.isCutOff) throw new Error("no server answers");
+      this.#connection = new Connection(world.nats, clock);
+      return this.#connection;
+    };
+    const joiner = new Joiner(connect, clock);
+    const leadership = new Leadership(false);
+    const waiting = [];
+    let inFlight = [];
+    const jobs = {
+      get waiting() { return waiting.length + inFlight.length; },
+      get unwritten() { return waiting.length > 0 && inFlight.length === 0; },
+      add(job) { waiting.push(job); joiner.session?.offerJobs(); },
+      take: () => (inFlight = waiting.splice(0)),
+      settle(written) { if (!written) waiting.unshift(...inFlight); inFlight = []; },
+      giveUpInFlight() { inFlight = []; },
+      receive: (received, _seq, fresh) => fresh && received.map((job) => world.sent(this, job)),
+    };
+    const parts = {
+      ...{ name, clock, log, keys, keyDisk: keys, joiner, leadership, jobs, config: CONFIG, vault: VAULT },
+      newBoot: () => world.random().toString(36).slice(2, 8),
+      checks: { readiness: () => ({ ok: this.isReady }) },
+      publisher: { subscriberCount: 0, async dropSubscribers() {} },
+      secrets: { adopt() {} },
+      serials: new SerialMark(this.#serialFile, { log, clock }),
+      openExchange: idleExchange,
+      onRotation() {},
+    };
+    const drain = new DrainCoordinator(parts);
+    Object.assign(this, { process: clock, joiner, leadership, drain, jobs });
+    drain.start({ async closeWhenIdle() {} });
+    joiner.run({ ...parts, drain }, () => {}).catch((error) => world.fail("no member fails", error.stack));
+  }
+
+  kill() {
+    this.process.kill();
+    this.keys.removeAllListeners();
+    void this.#connection?.close();
+  }
+
+  /** The steps of `Member.leave` and `Member.close`. */
+  async stop() {
+    await this.drain.leave();
+    await this.joiner.session?.leave();
+    this.kill();
+  }
+
+  cutOff(isCutOff) {
+    this.isCutOff = isCutOff;
+    if (isCutOff) this.#connection?.cut();
+    else this.#connection?.heal();
+  }
+}
