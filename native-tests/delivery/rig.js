@@ -47,7 +47,7 @@ class ScriptedMinion {
   async connect({ sync = true } = {}) {
     this.#subscription?.close();
     const read = publicationReader(this.process.session, () => this.signIn());
-    this.#subscription = new Subscription(`tcp://127.0.0.1:${this.#rig.site.ports.publish}`, this.id, {
+    this.#subscription = new Subscription(`tcp://${this.#rig.site.host}:${this.#rig.site.ports.publish}`, this.id, {
       ipv6: false,
       reconnectMs: 50,
     });
@@ -89,7 +89,7 @@ class ScriptedMinion {
   }
 }
 
-class Rig {
+export class Rig {
   constructor(site) {
     this.site = site;
     this.config = loadConfig(site.configDir);

@@ -5,6 +5,7 @@ import type { RequestListener } from "../transport/request/listener.js";
 import { type Clock, every } from "../util/clock.js";
 import { BrineError } from "../util/errors.js";
 import type { Leadership } from "../util/leadership.js";
+import type { ClusterLog } from "./delivery/log.js";
 import type { Joiner } from "./joiner.js";
 
 const AGREE_MS = 3000;
@@ -20,7 +21,7 @@ interface Parts extends Pick<Runtime, "config" | "log"> {
   clock: Clock;
   publisher: Pick<PublishPort, "subscriberCount" | "dropSubscribers">;
   leadership: Leadership;
-  jobs: { readonly waiting: number };
+  jobs: Pick<ClusterLog, "waiting" | "release" | "resume">;
 }
 
 /** Moves minions to other members when this one drains, stops or loses the cluster. */
@@ -57,7 +58,7 @@ export class DrainCoordinator {
 
   drain(force: boolean, failReadiness: () => void): Promise<void> {
     return this.#mutex(async () => {
-      const { publisher, joiner } = this.#parts;
+      const { publisher, joiner, jobs } = this.#parts;
       if (this.#drained || this.#leaving) return;
       this.out = true;
       // Waiting for every member's answer reveals one that has just died, or that is draining at the same time.
@@ -72,6 +73,7 @@ export class DrainCoordinator {
         publisher.dropSubscribers(),
         this.#listener?.closeWhenIdle("drained", AbortSignal.timeout(FINISH_REQUESTS_MS)),
       ]);
+      if (!this.#leaving) jobs.resume();
       this.#drained = this.out;
     });
   }
@@ -94,7 +96,7 @@ export class DrainCoordinator {
     });
   }
 
-  /** Fails readiness, and gives the balancer time to notice. */
+  /** Fails readiness, gives the balancer time to notice, and then stops writing jobs to the minions here. */
   async #releaseMinions(failReadiness: () => void): Promise<void> {
     const { session, changes } = this.#parts.joiner;
     const balancerMs = this.#parts.config.brine.cluster.balancer_seconds * 1000;
@@ -102,6 +104,7 @@ export class DrainCoordinator {
     await session?.journal.agreed(AGREE_MS);
     failReadiness();
     if (hasOthers && !this.#drained) await changes.pause(balancerMs);
+    await this.#parts.jobs.release();
   }
 
   #riskOfDraining(heard: boolean): string | undefined {
@@ -109,7 +112,7 @@ export class DrainCoordinator {
     if (!session || !heard) return `this member cannot see the others: ${unreadyReason ?? "NATS does not answer"}`;
     const { all, gone } = session.journal.members;
     const out = all.filter(({ report }) => report.out || !report.ready).map(({ report }) => report.name);
-    const missing = new Set([...out, ...session.journal.late, ...gone.filter((name) => name !== this.#parts.name)]);
+    const missing = new Set([...out, ...gone.filter((name) => name !== this.#parts.name)]);
     if (missing.size > 0) return `another member is already out: ${[...missing].join(", ")}`;
     return all.length === 0 ? "there is no other member to take the minions" : undefined;
   }

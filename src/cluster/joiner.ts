@@ -49,7 +49,7 @@ export class Joiner {
 
   /** Resolves, with the reason, when the session is over. */
   async #runSession(member: MemberParts, onOpen: () => void): Promise<string> {
-    const { log, vault, clock, jobs } = member;
+    const { log, vault, codec, clock, jobs } = member;
     const store = await this.#connect();
     const end = new AbortController();
     const ended = end.signal;
@@ -60,7 +60,7 @@ export class Joiner {
     if (this.closed.signal.aborted) onClosed();
     void store.closed.then(abandon);
     try {
-      this.session = await ClusterSession.open({ store, clock, vault, log, ended, abandon }, member);
+      this.session = await ClusterSession.open({ store, clock, vault, codec, log, ended, abandon }, member);
       onOpen();
       await this.session.start();
       await new Condition(ended).until(() => false);
@@ -68,7 +68,7 @@ export class Joiner {
     } finally {
       end.abort("it could not start");
       this.session = undefined;
-      jobs.giveUpInFlight();
+      jobs.detach();
       await store.close();
     }
   }

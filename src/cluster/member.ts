@@ -5,7 +5,7 @@ import type { Algorithms } from "../auth/algorithms.js";
 import { SessionFiles } from "../auth/session-files.js";
 import type { Presence } from "../fleet/presence.js";
 import { newJid } from "../jobs/jid.js";
-import type { JobRecord, JobSender, OutgoingJob, PublicationParts, Undelivered } from "../jobs/publication.js";
+import { type JobSender, type PublicationParts, publicationOf } from "../jobs/publication.js";
 import { catchUpOnKeys } from "../keys/upkeep.js";
 import { StateFile } from "../os/state-file.js";
 import type { SharedChange } from "../requests/commands.js";
@@ -17,16 +17,16 @@ import { BrineError } from "../util/errors.js";
 import type { Leadership } from "../util/leadership.js";
 import { type Packable, pack } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
+import { ClusterLog } from "./delivery/log.js";
 import { DrainCoordinator } from "./drain-coordinator.js";
 import { reportClusterHealth } from "./health.js";
 import { Joiner } from "./joiner.js";
 import { connectionOptions, Link } from "./nats/link.js";
+import { msgpack } from "./nats/messages.js";
 import { Vault } from "./nats/vault.js";
-import { BroadcastLog } from "./replication/broadcast-log.js";
 import { Exchange } from "./replication/exchange.js";
-import { ClusterJobs } from "./replication/jobs.js";
 import { KeyDisk } from "./replication/key-disk.js";
-import { Replicator, type ReplicatorParts } from "./replication/replicator.js";
+import { Replicator, type ReplicatorParts, type Update } from "./replication/replicator.js";
 import { ClusterSecrets } from "./replication/secrets.js";
 import { SerialMark } from "./replication/serial-mark.js";
 import type { MemberParts, SessionHost } from "./session.js";
@@ -47,8 +47,7 @@ interface MemberHost extends SessionHost, ReplicatorParts, PublicationParts {
 /** A master that is one of several. It starts without NATS too, and is not ready until it is synced with the others. */
 export class Member implements JobSender, ClusterGate {
   readonly secrets: ClusterSecrets;
-  readonly delivery: BroadcastLog;
-  readonly minionsMaySubscribeElsewhere = true;
+  readonly delivery: ClusterLog;
   readonly #joiner: Joiner;
   readonly #parts: MemberHost & MemberParts & { drain: DrainCoordinator; replicator: Replicator };
   #stopping = false;
@@ -65,15 +64,32 @@ export class Member implements JobSender, ClusterGate {
     const rotation = () => joiner.session?.rotation;
     const secrets = new ClusterSecrets({ vault, known, cipher: algorithms.cipher, rotation });
     const whyWaiting = () => joiner.unreadyReason ?? this.holdReason ?? "jobs came faster than NATS took them";
-    const jobs = new ClusterJobs({ ...host, secrets, name }, whyWaiting);
-    const parts = { ...host, name, clock, vault, secrets, jobs, keyDisk: new KeyDisk(keys) };
+    const send = (update: Update) => joiner.session?.exchange.send(update);
+    const jobs = new ClusterLog({
+      ...{ ...host, clock, secrets, whyWaiting },
+      publicationOf: (job, nextSerial) => publicationOf(host, job, secrets, nextSerial),
+      prepareJob(job) {
+        catchUpOnKeys(host, secrets);
+        send({ kind: "job", job });
+      },
+      shareOutcome: (jid, line) => send({ kind: "outcome", jid, line }),
+    });
+    this.delivery = jobs;
+    host.presence.subscribedElsewhere = jobs.subscribedElsewhere;
+    const parts = { ...host, name, clock, vault, codec: msgpack, secrets, jobs, keyDisk: new KeyDisk(keys) };
     const serials = new SerialMark(new StateFile(cachedir, "cluster-serial"), parts);
-    const replicator = new Replicator({ ...host, send: (update) => joiner.session?.exchange.send(update) });
+    const replicator = new Replicator({ ...host, send });
     const openExchange: MemberParts["openExchange"] = (session, feed) =>
       new Exchange({ ...host, ...session, replicator }, feed);
-    this.#parts = { ...parts, serials, replicator, openExchange, newBoot, drain: new DrainCoordinator({ ...parts, joiner }) };
+    this.#parts = {
+      ...parts,
+      serials,
+      replicator,
+      openExchange,
+      newBoot,
+      drain: new DrainCoordinator({ ...parts, joiner }),
+    };
     this.secrets = secrets;
-    this.delivery = new BroadcastLog({ ...host, send: (job, record) => this.#send(job, record) });
     const isLive = (other: string) => joiner.session?.journal.members.all.some(({ report }) => report.name === other);
     host.fleet.members = { own: name, isLive: (other) => isLive(other) === true };
 
@@ -111,14 +127,6 @@ export class Member implements JobSender, ClusterGate {
     return newJid(this.#parts.config.salt.unique_jid, this.#joiner.session?.number ?? 0);
   }
 
-  #send(job: OutgoingJob, record: JobRecord): Promise<Undelivered | undefined> {
-    catchUpOnKeys(this.#parts, this.secrets);
-    this.#joiner.session?.exchange.send({ kind: "job", job: record });
-    const failure = this.#parts.jobs.add(job);
-    this.#joiner.session?.offerJobs();
-    return failure;
-  }
-
   shareReturn(jid: string, id: string, event: Buffer): void {
     this.#joiner.session?.exchange.send({ kind: "return", jid, id, event });
   }
@@ -129,7 +137,9 @@ export class Member implements JobSender, ClusterGate {
 
   awaitShared(change: SharedChange, id: string, reply: Packable): Promise<unknown> | undefined {
     if (change === "removed-key") return this.keysInForce([id]);
-    if (change === "new-key") return this.#joiner.session?.keys.sent([id], SHARE_MS);
+    if (change === "new-key") {
+      return Promise.all([this.#joiner.session?.keys.sent([id], SHARE_MS), this.delivery.signInRecorded(id)]);
+    }
     if (change === "token") {
       const token = Fields.parse(pack(reply))?.text("token");
       if (token === undefined) return undefined;
@@ -156,7 +166,6 @@ export class Member implements JobSender, ClusterGate {
   async leave(): Promise<void> {
     this.#stopping = true;
     await this.#parts.drain.leave();
-    this.#parts.jobs.portIsClosed = true;
   }
 
   async close(): Promise<void> {

@@ -1,15 +1,17 @@
 import { REPLACING_KEY } from "../auth/secrets.js";
-import type { OutgoingJob } from "../jobs/publication.js";
 import type { MinionKeys } from "../keys/minion-keys.js";
 import type { Runtime } from "../observability/runtime.js";
 import type { Clock } from "../util/clock.js";
+import { type Checkpoint, readCheckpoint } from "./delivery/checkpoints.js";
+import type { Batch } from "./delivery/entries.js";
+import type { ClusterLog } from "./delivery/log.js";
+import { DeliverySession } from "./delivery/session.js";
 import { LeaderClaim, pickNumber } from "./membership/claims.js";
 import { Journal } from "./membership/journal.js";
 import type { MemberState, PeerMembers } from "./membership/peers.js";
-import type { StreamKind, StreamPlace } from "./nats/store.js";
+import type { Stored, StreamKind, StreamPlace } from "./nats/store.js";
 import type { NatsSession } from "./nats/stream.js";
 import type { Exchange } from "./replication/exchange.js";
-import type { ClusterJobs } from "./replication/jobs.js";
 import type { KeyDisk } from "./replication/key-disk.js";
 import { Rotation } from "./replication/rotation.js";
 import type { ClusterSecrets } from "./replication/secrets.js";
@@ -23,8 +25,6 @@ const VERIFY_MS = 3000;
 const LEAVE_MS = 2000;
 const AGREE_MS = 5000;
 const KEYS_SENT_MS = 60_000;
-/** For a member of Brine 0.1, which sends no report. It rotates after every removal, and jobs wait for that. */
-const NO_KEY_REPORT = { removing: false, checked: 0, unfit: 0, fetching: false };
 
 type Places = Record<StreamKind, StreamPlace>;
 
@@ -38,9 +38,10 @@ export interface MemberParts extends SessionHost {
   name: string;
   clock: Clock;
   vault: NatsSession["vault"];
+  codec: NatsSession["codec"];
   keyDisk: KeyDisk;
   secrets: Pick<ClusterSecrets, "adopt">;
-  jobs: ClusterJobs;
+  jobs: ClusterLog;
   serials: SerialMark;
   publisher: { readonly subscriberCount: number };
   drain: { readonly out: boolean; review(): void };
@@ -59,32 +60,36 @@ export class ClusterSession {
   readonly keys: SharedKeys;
   readonly rotation: Rotation;
   readonly exchange: Exchange;
-  readonly journal: Journal<OutgoingJob>;
+  readonly journal: Journal<Batch>;
   readonly claim: LeaderClaim;
   number = 0;
   #left = false;
   #stage: string | undefined = "reading the cluster's keys";
   #feedGoal: { seq: number; dueAt: number } | undefined;
   #wasSynced = false;
-  readonly #places: Places;
+  #checkpoint: Checkpoint | undefined;
+  readonly #isRolledBack: boolean;
+  readonly #delivery: DeliverySession;
   readonly #member: MemberParts;
 
   static async open(connection: NatsSession, member: MemberParts): Promise<ClusterSession> {
     const { store } = connection;
-    const places = {
-      state: await store.open("state"),
-      journal: await store.open("journal"),
-      feed: await store.open("feed"),
-    };
-    return new ClusterSession(connection, places, member);
+    const [state, record] = [await store.open("state"), await store.open("record")];
+    // Before the journal, which then reaches at least as far.
+    const checkpoint = await readCheckpoint(connection, record);
+    const places = { state, record, journal: await store.open("journal"), feed: await store.open("feed") };
+    const session = new ClusterSession(connection, places, member, await member.serials.isLost(store, places.journal));
+    session.#checkpoint = checkpoint;
+    return session;
   }
 
   private constructor(
     readonly connection: NatsSession,
     places: Places,
     member: MemberParts,
+    isRolledBack: boolean,
   ) {
-    this.#places = places;
+    this.#isRolledBack = isRolledBack;
     this.#member = member;
     const { jobs, serials, keyDisk } = member;
     const boot = member.newBoot();
@@ -99,7 +104,10 @@ export class ClusterSession {
       ...parts,
       journalId: places.journal.id,
       sharedKeys: this.keys,
-      peers: () => members().all.map(({ report }) => report.key ?? NO_KEY_REPORT),
+      peers: () =>
+        members()
+          .all.map(({ report }) => report.key)
+          .filter((key) => key !== undefined),
     });
     this.exchange = member.openExchange(parts, places.feed);
     this.journal = new Journal(places.journal, {
@@ -109,16 +117,28 @@ export class ClusterSession {
       state: state.stream,
       feed: this.exchange.feed.stream,
       report: () => this.report,
-      takeJobs: () => (this.#mayWriteJobs ? jobs.take() : []),
-      settle: (written) => jobs.settle(written),
-      receiveJobs: (received, seq, fresh) => {
-        serials.note(places.journal, seq);
-        this.rotation.holders.noteJob();
-        jobs.receive(received, seq, fresh);
+      takeBatch: () => jobs.take(),
+      receiveBatch: (batch, origin) => {
+        jobs.receive(batch, origin);
+        const isNews = origin.seq > places.journal.lastSeq && jobs.replica.isKnown;
+        if (isNews) serials.note(places.journal, this.journal.stream.last as Stored);
       },
+      loseBatch: () => jobs.lost(),
       review: () => this.#review(),
     });
     this.claim = new LeaderClaim(this.journal);
+    const { journal, claim, rotation } = this;
+    const isSynced = () => !this.unreadyReason;
+    this.#delivery = new DeliverySession({
+      ...connection,
+      boot,
+      jobs,
+      journal,
+      claim,
+      rotation,
+      isSynced,
+      place: places.record,
+    });
   }
 
   /** Why this member is not synced with the others, if it is not. */
@@ -133,6 +153,9 @@ export class ClusterSession {
         : (this.#stage ?? "behind the cluster's journal");
     }
     if (!journal.introduced || this.number === 0) return "meeting the other members";
+    const { olderMember } = this.#delivery;
+    if (olderMember !== undefined) return `waiting for ${olderMember}, which runs Brine 0.1, to stop`;
+    if (!this.#member.jobs.replica.isKnown) return "starting a new delivery record";
     const goal = this.#feedGoal;
     if (!goal || (exchange.feed.stream.cursor < goal.seq && this.connection.clock.now() >= goal.dueAt)) {
       return `behind the cluster's feed by ${exchange.feed.stream.known - exchange.feed.stream.cursor} entries`;
@@ -141,8 +164,6 @@ export class ClusterSession {
   }
 
   get holdReason(): string | undefined {
-    const { late } = this.journal;
-    if (late.length > 0) return `waiting for word from ${late.join(", ")}`;
     return this.rotation.holdsJobs ? REPLACING_KEY : undefined;
   }
 
@@ -159,15 +180,13 @@ export class ClusterSession {
     const { state, journal, exchange } = this;
     const { ended, log } = this.connection;
     void this.#verifyStreams();
-    state.stream.follow(0);
-    if (!(await state.stream.reach(state.stream.place.lastSeq))) return;
+    await state.read();
+    if (ended.aborted) return;
     this.#stage = "bringing the key folders and the cluster into step";
     await this.keys.start();
     if (ended.aborted) return;
-    const distrustKey = this.#member.serials.isBeyond(this.#places.journal);
-    await this.rotation.start({ distrustKey });
+    await this.rotation.start({ distrustKey: this.#isRolledBack });
     if (ended.aborted) return;
-    if (distrustKey) this.#member.serials.note(this.#places.journal, 0);
     const adopt = (): void => this.#member.secrets.adopt(state.secret as SecretEntry);
     state.on("secret", adopt);
     adopt();
@@ -179,7 +198,8 @@ export class ClusterSession {
       else log.warn({ member: name, subscribers }, "a member has fallen silent");
     });
     exchange.start(this.keys);
-    journal.start();
+    this.#delivery.start(this.#checkpoint, this.#isRolledBack);
+    this.#checkpoint = undefined;
     this.#stage = undefined;
   }
 
@@ -203,16 +223,6 @@ export class ClusterSession {
     await this.journal.announced(LEAVE_MS);
   }
 
-  /** Writes a beat now if it could carry waiting jobs. */
-  offerJobs(): void {
-    if (!this.#stage) this.rotation.review();
-    if (this.#member.jobs.unwritten && this.#mayWriteJobs) this.journal.announce();
-  }
-
-  get #mayWriteJobs(): boolean {
-    return !this.unreadyReason && !this.holdReason;
-  }
-
   #review(): void {
     const [journal, exchange, member] = [this.journal, this.exchange, this.#member];
     const peers = journal.members.all;
@@ -227,7 +237,8 @@ export class ClusterSession {
     if (synced && !this.#wasSynced) exchange.resendPresence();
     if (this.number !== number || this.claim.since !== claimedSince || synced !== this.#wasSynced) journal.announce();
     this.#wasSynced = synced;
-    this.offerJobs();
+    this.rotation.review();
+    this.#delivery.review();
   }
 
   /** The first goal is due at once: a member that starts is not ready before it has read all that it missed. */
@@ -250,7 +261,11 @@ export class ClusterSession {
     while (!ended.aborted) {
       await this.journal.changes.pause(VERIFY_MS);
       const [state, journal, feed] = [this.state.stream, this.journal.stream, this.exchange.feed.stream];
-      const ends = [[state.place, state.known], [journal.place, journal.known], [feed.place, feed.cursor]] as const;
+      const ends = [
+        [state.place, state.known],
+        [journal.place, journal.known],
+        [feed.place, feed.cursor],
+      ] as const;
       for (const [place, seq] of ends) {
         if (ended.aborted || !store.connected) break;
         const intact = await store.isIntact(place, seq).catch(() => true);

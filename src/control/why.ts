@@ -39,7 +39,7 @@ export interface WhyParts extends Pick<Runtime, "config"> {
   bus: EventBus;
   managerOf(id: string): string | undefined;
   publisher: Pick<PublishPort, "unreadyReason" | "subscriberCount" | "subscribersNamed">;
-  role: { readonly holdReason: string | undefined; readonly minionsMaySubscribeElsewhere: boolean };
+  role: { readonly holdReason: string | undefined };
 }
 
 type Finding = Omit<Diagnosis, "id">;
@@ -187,12 +187,8 @@ class Diagnoser {
 
   /** For a minion that calls in. */
   #notSubscribed(id: string): Finding {
-    const { config, presence, role } = this.#parts;
-    const { address = "", lastSeenAt = 0 } = presence.get(id) ?? {};
-    if (role.minionsMaySubscribeElsewhere) {
-      const detail = `it calls in here, last at ${timeOf(lastSeenAt)}; in a cluster the master cannot tell where it subscribes`;
-      return { reason: "connected", detail };
-    }
+    const { config, presence } = this.#parts;
+    const { address = "" } = presence.get(id) ?? {};
     const port = `port ${config.salt.publish_port}`;
     if (this.#namelessAt.has(address)) {
       const detail = `cannot tell: it calls in from ${address}, where a subscriber on ${port} gave no name`;

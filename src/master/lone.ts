@@ -17,7 +17,6 @@ interface Parts extends PublicationParts {
 export class Lone implements Role {
   readonly secrets: LocalSecrets;
   readonly delivery: LocalLog;
-  readonly minionsMaySubscribeElsewhere = false;
   readonly #parts: Parts;
 
   constructor(parts: Parts) {

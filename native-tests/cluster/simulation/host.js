@@ -1,16 +1,25 @@
 // One master of the simulation: Brine's own cluster classes, on a simulated clock, store and disk.
 import { EventEmitter } from "node:events";
+import { ClusterLog } from "../../../dist/cluster/delivery/log.js";
 import { DrainCoordinator } from "../../../dist/cluster/drain-coordinator.js";
 import { Joiner } from "../../../dist/cluster/joiner.js";
 import { SerialMark } from "../../../dist/cluster/replication/serial-mark.js";
 import { Leadership } from "../../../dist/util/leadership.js";
+import { CHECKS } from "./checks.js";
 import { Connection } from "./nats.js";
+import { Port } from "./port.js";
 import { Process } from "./time.js";
 
 const CONFIG = {
   salt: { rotate_aes_key: true, publish_session: 86_400 },
-  brine: { keys: { rotation_gap_seconds: 2 }, cluster: { balancer_seconds: 0.5 } },
+  brine: {
+    keys: { rotation_gap_seconds: 2 },
+    cluster: { balancer_seconds: 0.5 },
+    publish: { queue_length: 100, backlog_bytes: 1e6, expire_seconds: 10 },
+  },
 };
+
+const METRICS = { counter: () => ({ labels: () => ({ inc() {} }) }) };
 
 let sealed = 0;
 
@@ -23,6 +32,20 @@ const VAULT = {
   open: (blob, place) => (blob.place === place ? blob.plain : undefined),
   alias: (name) => name,
 };
+
+/** Half of the time would go to msgpack. */
+class Unpacked {
+  length = 1;
+
+  constructor(message) {
+    this.message = message;
+  }
+
+  subarray() {
+    return this;
+  }
+}
+const CODEC = { toBytes: (message) => new Unpacked(message), fromBytes: ({ message }) => message };
 
 /** The feed takes no part in what is checked here. */
 const idleExchange = (_session, place) => ({
@@ -49,6 +72,12 @@ class Keys extends EventEmitter {
   acceptedIds = new Set();
   identity = "folders";
   mark = memoryFile();
+  #host;
+
+  constructor(host) {
+    super();
+    this.#host = host;
+  }
 
   allIds = () => new Set(this.records.keys());
   read = (id) => this.records.get(id) ?? {};
@@ -59,6 +88,7 @@ class Keys extends EventEmitter {
   write(id, _from, record) {
     const before = this.read(id).key;
     if (before?.state === record.key?.state && before?.pem === record.key?.pem) return;
+    this.#host.world.note(this.#host.name, "has", { id, ...record.key });
     this.records.set(id, record);
     if (record.key?.state === "accepted") this.acceptedIds.add(id);
     else this.acceptedIds.delete(id);
@@ -69,7 +99,7 @@ class Keys extends EventEmitter {
 export class Host {
   wallOffset = 0;
   isCutOff = false;
-  keys = new Keys();
+  keys = new Keys(this);
   #serialFile = memoryFile();
   #connection;
 
@@ -79,6 +109,10 @@ export class Host {
 
   get isUp() {
     return this.process?.killed === false;
+  }
+
+  get isRunning() {
+    return this.process?.running === true;
   }
 
   get isReady() {
@@ -101,42 +135,66 @@ export class Host {
     };
     const joiner = new Joiner(connect, clock);
     const leadership = new Leadership(false);
-    const waiting = [];
-    let inFlight = [];
-    const jobs = {
-      get waiting() { return waiting.length + inFlight.length; },
-      get unwritten() { return waiting.length > 0 && inFlight.length === 0; },
-      add(job) { waiting.push(job); joiner.session?.offerJobs(); },
-      take: () => (inFlight = waiting.splice(0)),
-      settle(written) { if (!written) waiting.unshift(...inFlight); inFlight = []; },
-      giveUpInFlight() { inFlight = []; },
-      receive: (received, _seq, fresh) => fresh && received.map((job) => world.sent(this, job)),
-    };
+    const secrets = { shared: "", adopt: ({ key }) => Object.assign(secrets, { shared: key }) };
+    const port = new Port(this, clock);
+    const jobs = new ClusterLog({
+      ...{ clock, log, keys: { acceptedIds: new Set() }, secrets, publisher: port, config: CONFIG, metrics: METRICS },
+      publicationOf: ({ jid }, nextSerial) => ({ seal: () => ({ jid, serial: nextSerial(), key: secrets.shared }) }),
+      whyWaiting: () => joiner.unreadyReason,
+      prepareJob() {},
+    });
+    jobs.on("applied", (_change, { verdicts, toReview }, own) => {
+      if (own) for (const verdict of verdicts) world.fleet.noteVerdict(this, verdict);
+      const here = toReview.filter((id) => port.has(id));
+      if (here.length > 0) clock.after(20, () => this.#catchUp(here));
+    });
     const parts = {
-      ...{ name, clock, log, keys, keyDisk: keys, joiner, leadership, jobs, config: CONFIG, vault: VAULT },
+      ...{
+        name,
+        clock,
+        log,
+        keys,
+        keyDisk: keys,
+        joiner,
+        leadership,
+        jobs,
+        secrets,
+        publisher: port,
+        config: CONFIG,
+        vault: VAULT,
+        codec: CODEC,
+      },
       newBoot: () => world.random().toString(36).slice(2, 8),
       checks: { readiness: () => ({ ok: this.isReady }) },
-      publisher: { subscriberCount: 0, async dropSubscribers() {} },
-      secrets: { adopt() {} },
       serials: new SerialMark(this.#serialFile, { log, clock }),
       openExchange: idleExchange,
       onRotation() {},
     };
     const drain = new DrainCoordinator(parts);
-    Object.assign(this, { process: clock, joiner, leadership, drain, jobs });
+    Object.assign(this, { process: clock, joiner, leadership, drain, jobs, port, secrets });
     drain.start({ async closeWhenIdle() {} });
-    joiner.run({ ...parts, drain }, () => {}).catch((error) => world.fail("no member fails", error.stack));
+    joiner.run({ ...parts, drain }, () => {}).catch((error) => world.fail(CHECKS.noError, error.stack));
+  }
+
+  /** As `Deliveries` does it. A minion needs no probe here, since its connection cannot outlive it. */
+  async #catchUp(ids) {
+    const unproven = ids.filter((id) => this.jobs.record.needsProbe(id) && this.port.has(id));
+    this.jobs.catchUp(ids);
+    if (unproven.length > 0 && !(await this.jobs.commit({ type: "prove", ids: unproven })))
+      await this.#catchUp(unproven);
   }
 
   kill() {
     this.process.kill();
     this.keys.removeAllListeners();
+    void this.port.dropSubscribers();
     void this.#connection?.close();
   }
 
   /** The steps of `Member.leave` and `Member.close`. */
   async stop() {
     await this.drain.leave();
+    this.jobs.refuseWaiting();
     await this.joiner.session?.leave();
     this.kill();
   }

@@ -1,4 +1,6 @@
 // One schedule: three members, random work and faults, then calm, with the checks that must hold throughout.
+import { CHECKS } from "./checks.js";
+import { Fleet } from "./fleet.js";
 import { Host } from "./host.js";
 import { Nats } from "./nats.js";
 import { Timeline } from "./time.js";
@@ -6,14 +8,6 @@ import { Timeline } from "./time.js";
 const STEPS = 14;
 const CALM_MS = 60_000;
 const IDS = ["a", "b", "c"];
-
-export const CHECKS = {
-  leader: "at most one leader acts",
-  deleted: "a deleted key never returns",
-  kept: "no key is lost",
-  jobs: "jobs leave in one order and never twice",
-  converge: "members converge",
-};
 
 /** Mulberry32. */
 function seeded(seed) {
@@ -28,7 +22,10 @@ function seeded(seed) {
 
 /** What can happen, and how often. Each gets the world, a member, and how long a fault lasts. */
 const EVENTS = [
-  [5, "publishes a job", (world, host) => host.isReady && host.process.running && host.jobs.add({ jid: ++world.jobsMade })],
+  [5, "publishes a job", (world, host) => world.fleet.publish(host)],
+  [1, "gives a job up", (world, host) => world.fleet.giveUp(host)],
+  [2, "sees a minion drop", (world, _host, ms) => world.pick(world.fleet.minions).drop(ms / 2)],
+  [1, "sees a minion restart", (world, _host, ms) => world.pick(world.fleet.minions).restart(ms / 4)],
   [3, "accepts a key", (world, host) => world.accept(host, world.pick(IDS))],
   [3, "deletes a key", (world, host) => world.delete(host, world.pick([...host.keys.acceptedIds]))],
   [
@@ -44,7 +41,7 @@ const EVENTS = [
     1,
     "is restarted",
     async (world, host, ms) => {
-      if (!host.isReady || !host.process.running) return;
+      if (!host.isReady || !host.isRunning) return;
       if (world.random() < 0.5) await host.drain.drain(false, () => {}).catch(() => {});
       await host.stop();
       world.later(ms / 4, () => host.start());
@@ -95,12 +92,9 @@ const TOTAL_WEIGHT = EVENTS.reduce((sum, [weight]) => sum + weight, 0);
 
 class World {
   timeline = new Timeline();
-  jobsMade = 0;
   /** By its text, each key that was accepted, and how far its deletion has got. */
   #keys = new Map();
-  /** By member, the jobs that it sent. */
-  #sent = new Map();
-  #lostData = false;
+  hasLostData = false;
   #faultsOpen = 0;
   #failure;
   #trace;
@@ -110,6 +104,7 @@ class World {
     this.random = seeded(seed);
     this.nats = new Nats(this.timeline, this.random);
     this.hosts = ["m1", "m2", "m3"].map((name) => new Host(this, name));
+    this.fleet = new Fleet(this);
   }
 
   pick = (items) => items[Math.floor(this.random() * items.length)];
@@ -124,8 +119,10 @@ class World {
   };
 
   note(name, message, facts) {
-    this.#trace?.(`${this.timeline.now.toFixed(0).padStart(6)} ${name} ${message} ${facts ? JSON.stringify(facts) : ""}`);
-    if (facts?.err) this.fail("no member fails", facts.err.stack);
+    this.#trace?.(
+      `${this.timeline.now.toFixed(0).padStart(6)} ${name} ${message} ${facts ? JSON.stringify(facts) : ""}`,
+    );
+    if (facts?.err) this.fail(CHECKS.noError, facts.err.stack);
   }
 
   fail(check, detail) {
@@ -134,13 +131,13 @@ class World {
 
   loseData(lose) {
     this.note("NATS", "loses data");
-    this.#lostData = true;
+    this.hasLostData = true;
     lose();
   }
 
   /** As `salt-key` does it, so also on a member that is stopped or cut off. */
   accept(host, id) {
-    if (host.keys.accepted(id) || (host.isUp && !host.process.running)) return;
+    if (host.keys.accepted(id) || (host.isUp && !host.isRunning)) return;
     const pem = `${id}${this.#keys.size}`;
     this.note(host.name, "accepts", { pem });
     // Of two keys for one id, only one can stay.
@@ -152,7 +149,7 @@ class World {
 
   /** As `brine-key` does it, which reports whether the cluster has the change. */
   async delete(host, id) {
-    if (id === undefined || (host.isUp && !host.process.running)) return;
+    if (id === undefined || (host.isUp && !host.isRunning)) return;
     const { pem } = host.keys.accepted(id);
     const key = Object.assign(this.#keys.get(pem), { wasDeleted: true });
     this.note(host.name, "deletes", { pem });
@@ -160,17 +157,6 @@ class World {
     if (!host.isUp || !(await host.joiner.session?.keysInForce([id]))) return;
     this.note(host.name, "confirms the deletion", { pem });
     key.isGone = true;
-  }
-
-  sent(host, { jid }) {
-    this.note(host.name, "sends", { jid });
-    const own = this.#sent.get(host) ?? [];
-    if (own.includes(jid)) this.fail(CHECKS.jobs, `${host.name} sent job ${jid} twice`);
-    for (const other of this.#sent.values()) {
-      const overtaken = other.includes(jid) && other.slice(other.indexOf(jid)).find((later) => own.includes(later));
-      if (overtaken) this.fail(CHECKS.jobs, `members sent jobs ${jid} and ${overtaken} in different orders`);
-    }
-    this.#sent.set(host, [...own, jid]);
   }
 
   async play() {
@@ -190,6 +176,7 @@ class World {
       if (isThere && isGone) this.fail(CHECKS.deleted, `${pem} is back`);
       if (!isThere && !wasDeleted && !hasRival) this.fail(CHECKS.kept, `${pem} is gone`);
     }
+    this.fleet.checkAtRest();
     if (this.#failure) throw this.#failure;
   }
 
@@ -199,13 +186,14 @@ class World {
 
   #check = () => {
     let leaders = 0;
-    for (const host of this.hosts) if (host.process?.running && host.leadership.held) leaders += 1;
+    for (const host of this.hosts) if (host.isRunning && host.leadership.held) leaders += 1;
     if (leaders > 1) this.fail(CHECKS.leader, `${leaders} members lead`);
     if (this.#failure) throw this.#failure;
   };
 
   async #calm() {
     for (const until = this.timeline.now + CALM_MS; ; ) {
+      this.fleet.giveUpOverdue();
       await this.#pass(250);
       const difference = this.#difference();
       if (!difference) return;
@@ -219,10 +207,13 @@ class World {
     const unready = hosts.find((host) => !host.isReady);
     if (unready) return `${unready.name} is not ready: ${unready.joiner?.unreadyReason}`;
     if (hosts.filter(({ leadership }) => leadership.held).length !== 1) return "no member leads";
+    const unsettled = this.fleet.unsettled();
+    if (unsettled) return unsettled;
     const views = hosts.map(({ keys, jobs, joiner: { session } }) => {
       const { place, cursor } = session.state.stream;
       const isCurrent = this.nats.isIntact(place, cursor) && !this.nats.isIntact(place, cursor + 1);
-      const isAtRest = isCurrent && !session.holdReason && jobs.waiting === 0 && session.journal.members.all.length === 2;
+      const isAtRest =
+        isCurrent && !session.holdReason && jobs.waiting === 0 && session.journal.members.all.length === 2;
       return isAtRest && JSON.stringify([session.state.secret.key, IDS.map((id) => keys.read(id).key)]);
     });
     if (new Set(hosts.map(({ joiner }) => joiner.session.number)).size < hosts.length) return "two have one number";

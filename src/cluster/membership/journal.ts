@@ -2,48 +2,55 @@ import { Condition } from "../../util/condition.js";
 import { Channel, type Origin } from "../nats/channel.js";
 import type { StreamPlace } from "../nats/store.js";
 import type { NatsSession, Stream } from "../nats/stream.js";
-import { type MemberState, type PeerMember, PeerMembers } from "./peers.js";
+import { type MemberState, PeerMembers } from "./peers.js";
 
 const BEAT_MS = 500;
 const WRITE_TIMEOUT_MS = 1000;
 const RETRY_MS = 200;
-/** A member that has not answered a beat this recent might find a job too old to send, so jobs wait for it. */
-const LATE_MS = 2500;
 /** A member is synced for this long after it wrote a beat that it has since read back, with all before it. */
 const LEASE_MS = 4000;
 /** A little longer than a lease, for clocks that run at different rates. */
 const LEASE_SURELY_OVER_MS = 4200;
-/** A member sends a job only if it was written after one of the member's own beats of at most this age. */
-const JOB_FRESH_MS = 5000;
+/** How long a member remembers when it wrote a beat. */
+const BEAT_KEPT_MS = 5000;
 /** How long the first member of a new cluster waits for others that start with it. */
 const ALONE_MS = 1200;
 
 /** If the state that a beat names has not arrived within this, NATS has lost it. */
 const STATE_WAIT_MS = 15_000;
 
-interface Beat<Job> {
+interface Beat<Batch> {
   report: MemberState;
   heard: Record<string, number>;
   /** How far the writer had read the other two streams. */
   state: number;
   feed: number;
   wantsAnswer: boolean;
-  jobs: Job[];
+  /** Always empty. A member of Brine 0.1 fails on a beat without it. */
+  jobs: never[];
+  batch?: Batch | undefined;
 }
 
-interface JournalHost<Job> extends NatsSession {
+export interface BeatOrigin {
+  boot: string;
+  /** Its place in the cluster's one order. */
+  seq: number;
+  /** It is no older than this. */
+  ageMs: number;
+}
+
+interface JournalHost<Batch> extends NatsSession {
   boot: string;
   /** As far as this member can tell, no member has run before it. */
   isNewCluster: boolean;
   state: Pick<Stream<unknown>, "cursor" | "reach">;
   feed: Pick<Stream<unknown>, "known" | "expect">;
   report(): MemberState;
-  /** The jobs for the next beat. Not called again until `settle` has been called for them. */
-  takeJobs(): Job[];
-  /** Jobs that are not `written` never will be. */
-  settle(written: boolean): void;
-  /** `seq` is their place in the cluster's one order. Jobs that are not `fresh` must not be sent. */
-  receiveJobs(jobs: Job[], seq: number, fresh: boolean): void;
+  /** What the next beat carries. Not called again until that is received or lost. */
+  takeBatch(): Batch | undefined;
+  receiveBatch(batch: Batch, origin: BeatOrigin): void;
+  /** The batch that was taken last is not in the journal, and never will be. */
+  loseBatch(): void;
   /** After every beat that is read. */
   review(): void;
 }
@@ -52,7 +59,7 @@ interface JournalHost<Job> extends NatsSession {
  * The stream that orders jobs and shows which members are alive. Each member writes a beat twice a second and whenever its
  * state changes. Ages are measured by a member's own beats on its own clock, so members' clocks need not agree.
  */
-export class Journal<Job> {
+export class Journal<Batch> {
   readonly members: PeerMembers;
   readonly changes: Condition;
   readonly stream: Stream<unknown>;
@@ -62,25 +69,26 @@ export class Journal<Job> {
   leasedSince = Number.POSITIVE_INFINITY;
   /** This member's state as the others have last read it. */
   reported: MemberState | undefined;
-  readonly #channel: Channel<Beat<Job>>;
+  readonly #channel: Channel<Beat<Batch>>;
   readonly #sentAt = new Map<number, number>();
   #written = 0;
   #readBack = 0;
   #leaseEnd = 0;
   #beatIsDue = false;
   #wantsAnswer = false;
-  /** The beat whose jobs have not been settled. */
+  /** The beat whose batch has not been read back. */
   #carrying: number | undefined;
-  readonly #host: JournalHost<Job>;
+  readonly #host: JournalHost<Batch>;
 
-  constructor(place: StreamPlace, host: JournalHost<Job>) {
+  constructor(place: StreamPlace, host: JournalHost<Batch>) {
     this.#host = host;
     this.changes = new Condition(host.ended, host.clock);
     this.members = new PeerMembers(host.clock);
     this.#channel = new Channel(host, place, {
- receive: (beat, origin) => this.#receive(beat, origin),
- gap: () => host.abandon("the journal has dropped entries that this member had not read"),
- verifies: true });
+      receive: (beat, origin) => this.#receive(beat, origin),
+      gap: () => host.abandon("the journal has dropped entries that this member had not read"),
+      verifies: true,
+    });
     this.stream = this.#channel.stream;
     this.members.on("joined", () => this.announce());
   }
@@ -89,15 +97,14 @@ export class Journal<Job> {
     return this.#host.clock.now() < this.#leaseEnd;
   }
 
-  /** The names of the members that were synced and have stopped answering. */
-  get late(): string[] {
-    const isLate = ({ report, heard }: PeerMember) => report.inStep && this.#age(heard[this.#host.boot]) > LATE_MS;
-    return this.members.all.filter(isLate).map(({ report }) => report.name);
+  /** From where another member can read on, and which beats it must then leave out. */
+  get resumption(): { at: number; received: [boot: string, number: number][] } {
+    return { at: this.#channel.safeCursor, received: [...this.#channel.received] };
   }
 
-  /** Reads from the end: jobs from before this member joined must not be sent. */
-  start(): void {
-    this.stream.follow(this.stream.place.lastSeq);
+  start(at: number, received: Iterable<[boot: string, number: number]> = []): void {
+    for (const [boot, number] of received) this.#channel.received.set(boot, number);
+    this.stream.follow(at);
     void this.#write();
   }
 
@@ -132,16 +139,16 @@ export class Journal<Job> {
     const host = this.#host;
     while (!this.#host.ended.aborted) {
       const number = ++this.#written;
-      const jobs = this.#carrying === undefined ? host.takeJobs() : [];
-      if (jobs.length > 0) this.#carrying = number;
+      const batch = this.#carrying === undefined ? host.takeBatch() : undefined;
+      if (batch) this.#carrying = number;
       const heard = Object.fromEntries(this.members.all.map(({ boot, beat }) => [boot, beat]));
       const cursors = { state: host.state.cursor, feed: host.feed.known };
-      const beat = { report: host.report(), heard, ...cursors, wantsAnswer: this.#wantsAnswer, jobs };
+      const beat = { report: host.report(), heard, ...cursors, wantsAnswer: this.#wantsAnswer, jobs: [], batch };
       this.#beatIsDue = false;
       this.#wantsAnswer = false;
       this.#sentAt.set(number, this.#host.clock.now());
       for (const old of this.#sentAt.keys()) {
-        if (this.#age(old) <= JOB_FRESH_MS) break;
+        if (this.#age(old) <= BEAT_KEPT_MS) break;
         this.#sentAt.delete(old);
       }
       try {
@@ -154,8 +161,13 @@ export class Journal<Job> {
     }
   }
 
-  async #receive(beat: Beat<Job>, { boot, number, seq }: Origin): Promise<void> {
+  async #receive(beat: Beat<Batch>, { boot, number, seq }: Origin): Promise<void> {
     const host = this.#host;
+    if (seq <= this.stream.place.lastSeq) {
+      // It is from before this member joined, and says nothing of who is alive.
+      if (beat.batch) host.receiveBatch(beat.batch, { boot, seq, ageMs: Number.POSITIVE_INFINITY });
+      return;
+    }
     host.feed.expect(beat.feed);
     if (!(await host.state.reach(beat.state, STATE_WAIT_MS))) {
       return this.#host.abandon("another member has keys that NATS does not give this one");
@@ -171,11 +183,7 @@ export class Journal<Job> {
         heard: beat.heard,
       });
     if (beat.wantsAnswer && !isOwn) this.announce();
-    // A writer that does not name this member wrote before it joined, or while it was away.
-    const ownBeat = isOwn ? number : beat.heard[host.boot];
-    if (beat.jobs.length > 0 && ownBeat !== undefined) {
-      host.receiveJobs(beat.jobs, seq, this.#age(ownBeat) <= JOB_FRESH_MS);
-    }
+    if (beat.batch) host.receiveBatch(beat.batch, { boot, seq, ageMs: this.#age(beat.heard[host.boot]) });
     this.introduced ||= this.hasLease && this.#knowsEveryone();
     host.review();
     this.changes.notify();
@@ -185,9 +193,8 @@ export class Journal<Job> {
     this.reported = report;
     this.#readBack = number;
     if (this.#carrying !== undefined && number >= this.#carrying) {
-      const written = number === this.#carrying;
+      if (number > this.#carrying) this.#host.loseBatch();
       this.#carrying = undefined;
-      this.#host.settle(written);
     }
     const sentAt = this.#sentAt.get(number);
     if (sentAt === undefined) return;

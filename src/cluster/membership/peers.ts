@@ -22,7 +22,7 @@ export interface MemberState {
   hasData: boolean;
   /** Always empty. A member of Brine 0.1 fails on a beat without it. */
   holds: never[];
-  /** Missing from a member that runs Brine 0.1. */
+  /** Missing from a member that runs Brine 0.1, which also keeps no delivery record. */
   key?: KeyReport;
 }
 

@@ -1,4 +1,3 @@
-import { fromBytes, toBytes } from "./messages.js";
 import type { Stored, StreamPlace } from "./store.js";
 import { type NatsSession, Stream } from "./stream.js";
 
@@ -55,7 +54,7 @@ export class Channel<T> {
       open: ({ topic, blob }) => {
         if (topic === reader.skip) return "skipped";
         const plain = connection.vault.open(blob, `${place.id}/${topic}`);
-        return plain && fromBytes<Piece>(plain);
+        return plain && connection.codec.fromBytes<Piece>(plain);
       },
       apply: (piece, stored) => (piece === "skipped" ? undefined : this.#take(piece, stored)),
       gap: () => reader.gap?.(),
@@ -71,12 +70,13 @@ export class Channel<T> {
 
   /** After a failure, the same message may be sent again under the same number. */
   async send(boot: string, number: number, message: T, timeoutMs: number): Promise<void> {
-    const whole = toBytes(message);
+    const { codec, vault } = this.#connection;
+    const whole = codec.toBytes(message);
     const count = Math.ceil(whole.length / PIECE_BYTES);
     for (let index = 0; index < count; index++) {
       const bytes = whole.subarray(index * PIECE_BYTES, (index + 1) * PIECE_BYTES);
-      const piece = toBytes({ number, index, count, bytes } satisfies Piece);
-      await this.stream.append(boot, this.#connection.vault.seal(piece, `${this.stream.place.id}/${boot}`), {
+      const piece = codec.toBytes({ number, index, count, bytes } satisfies Piece);
+      await this.stream.append(boot, vault.seal(piece, `${this.stream.place.id}/${boot}`), {
         timeoutMs,
       });
     }
@@ -97,6 +97,6 @@ export class Channel<T> {
     this.received.delete(boot);
     this.received.set(boot, number);
     const whole = count === 1 ? bytes : Buffer.concat(message.pieces);
-    return this.#reader.receive(fromBytes<T>(whole), { boot, number, seq });
+    return this.#reader.receive(this.#connection.codec.fromBytes<T>(whole), { boot, number, seq });
   }
 }

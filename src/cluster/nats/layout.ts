@@ -1,4 +1,4 @@
-// What a cluster keeps in NATS: three streams, each marked with the format and the master key that it belongs to.
+// What a cluster keeps in NATS: four streams, each marked with the format and the master key that it belongs to.
 import { randomBytes } from "node:crypto";
 import {
   JetStreamApiCodes,
@@ -14,7 +14,7 @@ import type { StreamKind, StreamPlace } from "./store.js";
 const FORMAT = 1;
 const MARK = /^brine format (\d+) key (\w+) id (\w+)$/;
 const HOUR_NS = 3600e9;
-/** The journal is only ever read from its end. */
+/** Far more than is written between two checkpoints. It has no age limit, as jobs may wait while all members are down. */
 const JOURNAL_BYTES = 64 * 1024 * 1024;
 
 type Settings = Config["brine"]["cluster"];
@@ -25,10 +25,8 @@ export function subjectsOf({ name }: Settings, kind: StreamKind) {
 }
 
 function retention(kind: StreamKind, { history_bytes }: Settings): Partial<StreamConfig> {
-  if (kind === "state") return { max_msgs_per_subject: 1 };
-  return kind === "journal"
-    ? { max_bytes: JOURNAL_BYTES, max_age: HOUR_NS }
-    : { max_bytes: history_bytes, max_age: 24 * HOUR_NS };
+  if (kind === "state" || kind === "record") return { max_msgs_per_subject: 1 };
+  return kind === "journal" ? { max_bytes: JOURNAL_BYTES } : { max_bytes: history_bytes, max_age: 24 * HOUR_NS };
 }
 
 export async function placeStream(
@@ -63,6 +61,8 @@ export async function placeStream(
   if (key !== settings.fingerprint) {
     throw new BrineError("CLUSTER_KEY_MISMATCH", `the cluster "${settings.name}" has another master key (master.pem)`);
   }
+  // Brine 0.1 kept the journal for an hour.
+  if (kind === "journal" && config.max_age > 0) await manager.streams.update(name, { max_age: 0 });
   return { kind, name, id, firstSeq: state.first_seq, lastSeq: state.last_seq };
 }
 

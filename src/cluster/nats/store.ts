@@ -1,7 +1,7 @@
 // All that a member needs of NATS. link.ts provides it, and so does the simulation in native-tests/cluster/simulation.
 import { errorMessage } from "../../util/errors.js";
 
-export type StreamKind = "state" | "journal" | "feed";
+export type StreamKind = "state" | "journal" | "feed" | "record";
 
 export interface StreamPlace {
   kind: StreamKind;

@@ -2,6 +2,7 @@ import type { Logger } from "../../observability/log.js";
 import type { Clock } from "../../util/clock.js";
 import { Condition } from "../../util/condition.js";
 import { TimeSlice } from "../../util/time-slices.js";
+import type { msgpack } from "./messages.js";
 import { type AppendOptions, describeFailure, markOf, type Store, type Stored, type StreamPlace } from "./store.js";
 import type { Vault } from "./vault.js";
 
@@ -18,6 +19,8 @@ export interface NatsSession {
   store: Store;
   clock: Clock;
   vault: Pick<Vault, "seal" | "open" | "alias">;
+  /** Encodes the messages of a channel. */
+  codec: typeof msgpack;
   log: Logger;
   ended: AbortSignal;
   /** Ends the session. The member then joins again. */

@@ -44,7 +44,11 @@ export class KeyMark {
     const read = keyDisk.mark.read();
     const found = typeof read === "string" ? undefined : read;
     const { place, cursor } = state.stream;
-    const isCurrent = found?.streamId === place.id && found.cursor > 0 && found.cursor <= cursor && (!found.position || state.follows(found.position));
+    const isCurrent =
+      found?.streamId === place.id &&
+      found.cursor > 0 &&
+      found.cursor <= cursor &&
+      (!found.position || state.follows(found.position));
     // The AES key is written after a founder's last key, so a cluster without one is still being founded.
     const hasKeys = [...state.keys.values()].some(({ record, revoked }) => revoked || acceptedPem(record));
     this.role = isCurrent ? "member" : !found && state.secret && hasKeys ? "newcomer" : "founder";

@@ -89,7 +89,7 @@ export class Rotation {
   review(): void {
     const { state, peers, jobs, announce } = this.#parts;
     const own = this.report;
-    const text = JSON.stringify(own);
+    const text = `${own.removing} ${own.checked} ${own.unfit} ${own.fetching}`;
     if (text !== this.#announced) announce();
     this.#announced = text;
     const isUnfit = this.#isUnfit();

@@ -1,16 +1,16 @@
 import { type Attempt, attempting, type Logger } from "../../observability/log.js";
 import type { StateFile } from "../../os/state-file.js";
 import type { Clock } from "../../util/clock.js";
-import type { StreamPlace } from "../nats/store.js";
+import { markOf, type Store, type Stored, type StreamPlace } from "../nats/store.js";
 
 const SAVE_AFTER_MS = 250;
 
-type Mark = { journalId: string; seq: number };
+type Mark = { journalId: string; seq: number; entry?: string };
 type MarkFile = Pick<StateFile<Mark>, "read" | "write">;
 
 /**
- * The place in the journal of the last job. If NATS loses the journal's end, serials would fall, and minions would drop
- * every job in silence until the AES key changes.
+ * The last entry of the journal that changed the delivery record. If NATS loses it, the record would forget writes, and
+ * serials would fall, so that minions drop every job in silence until the AES key changes.
  */
 export class SerialMark {
   readonly #file: MarkFile;
@@ -27,12 +27,16 @@ export class SerialMark {
     this.#mark = typeof found === "string" ? undefined : found;
   }
 
-  isBeyond({ id, lastSeq }: StreamPlace): boolean {
-    return this.#mark?.journalId === id && this.#mark.seq > lastSeq;
+  /** Whether NATS has lost that entry. Rejects if it cannot tell. */
+  async isLost(store: Store, journal: StreamPlace): Promise<boolean> {
+    const { journalId, seq = 0, entry } = this.#mark ?? {};
+    if (journalId !== journal.id) return false;
+    const found = seq > journal.lastSeq || entry === undefined ? undefined : await store.fetch(journal, seq);
+    return seq > journal.lastSeq || (found?.seq === seq && markOf(found) !== entry);
   }
 
-  note({ id }: StreamPlace, seq: number): void {
-    this.#mark = { journalId: id, seq };
+  note({ id }: StreamPlace, stored: Stored): void {
+    this.#mark = { journalId: id, seq: stored.seq, entry: markOf(stored) };
     this.#cancelSave ??= this.#clock.after(SAVE_AFTER_MS, () => this.save());
   }
 

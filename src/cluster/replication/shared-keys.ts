@@ -119,7 +119,10 @@ export class SharedKeys {
   /** Flushes the keys first: a key that the mark covers and a power cut loses would count as deleted. */
   async saveMark(): Promise<void> {
     if (!this.#isStarted || this.#unsent.size > 0 || this.fault) return;
-    const { position, stream: { cursor } } = this.#parts.state;
+    const {
+      position,
+      stream: { cursor },
+    } = this.#parts.state;
     await this.#parts.keyDisk.flushed;
     if (!this.fault && !this.#parts.ended.aborted) this.#attempt(() => this.#mark.save(cursor, position));
   }
@@ -164,7 +167,8 @@ export class SharedKeys {
       const here = this.#parts.keyDisk.read(id);
       const isOwn =
         entry && this.#sent?.id === id && this.#sent.seq === entry.seq && sameRecord(this.#sent.record, shared);
-      const isRevived = entry?.brought && acceptedPem(here) !== shared.key?.pem && this.#mark.wasRevoked(id, shared.key?.pem);
+      const isRevived =
+        entry?.brought && acceptedPem(here) !== shared.key?.pem && this.#mark.wasRevoked(id, shared.key?.pem);
       // The folders are newer than this member's own entry, and than a revoked key that a founder brought back.
       const merged = merge(isOwn || isRevived ? shared : (this.#base.get(id) ?? NOTHING), here, shared);
       this.#parts.keyDisk.write(id, here, merged);

@@ -51,6 +51,7 @@ export class State extends EventEmitter<{ key: [Numbered<KeyEntry>]; secret: [] 
   revokedAt = 0;
   readonly #byTopic = new Map<string, Numbered<StateEntry>>();
   #writers: Position[] = [];
+  #metGap = false;
   readonly #boot: string;
   readonly #mutex = pLimit(1);
   readonly #connection: NatsSession;
@@ -66,12 +67,28 @@ export class State extends EventEmitter<{ key: [Numbered<KeyEntry>]; secret: [] 
       },
       apply: (entry, stored) => this.#apply(entry, stored),
       forged: ({ topic }) => void this.#restore(topic),
+      gap: () => {
+        this.#metGap = true;
+      },
     });
   }
 
   /** The last entry that was applied. */
   get position(): Position | undefined {
     return this.#writers[0];
+  }
+
+  /**
+   * Reads the stream, and goes on following it. An entry that is replaced meanwhile leaves a gap, and its key would look
+   * new on this member's disk, so this resolves only once a stretch up to the end had no gap.
+   */
+  async read(): Promise<void> {
+    const { store, ended } = this.#connection;
+    this.stream.follow(0);
+    for (let end = this.stream.place.lastSeq; (await this.stream.reach(end)) && this.#metGap && !ended.aborted; ) {
+      this.#metGap = false;
+      end = (await store.open("state")).lastSeq;
+    }
   }
 
   /** False if NATS has lost that entry. True also if too many have written since for the stream to tell. */
@@ -99,7 +116,10 @@ export class State extends EventEmitter<{ key: [Numbered<KeyEntry>]; secret: [] 
       const topic = vault.alias(entry.kind === "key" ? `key ${entry.id}` : entry.kind);
       const others = this.#writers.filter(([boot]) => boot !== this.#boot);
       const writers = [[this.#boot, after + 1], ...others].slice(0, WRITERS_KEPT);
-      const blob = vault.seal(toBytes({ seq: after + 1, ...entry, writers }), `${stream.place.id}/${after + 1}/${topic}`);
+      const blob = vault.seal(
+        toBytes({ seq: after + 1, ...entry, writers }),
+        `${stream.place.id}/${after + 1}/${topic}`,
+      );
       try {
         // NATS 2.9 takes "after entry 0" for no condition, so the first place gets a filler.
         if (after === 0)
@@ -117,8 +137,8 @@ export class State extends EventEmitter<{ key: [Numbered<KeyEntry>]; secret: [] 
     this.#writers = writers;
     const { place } = this.stream;
     if (before && seq > place.lastSeq && !this.follows(before)) {
-return void this.#connection.abandon(`NATS has lost entries of ${place.name}`);
-}
+      return void this.#connection.abandon(`NATS has lost entries of ${place.name}`);
+    }
     const heldSeq = this.#byTopic.get(topic)?.seq ?? 0;
     // A member that was away has restored what it last knew, which is older.
     if (entry.seq < heldSeq) return void this.#restore(topic);

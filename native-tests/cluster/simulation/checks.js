@@ -1,0 +1,9 @@
+export const CHECKS = {
+  leader: "at most one leader acts",
+  deleted: "a deleted key never returns",
+  kept: "no key is lost",
+  jobs: "jobs leave in one order and never twice",
+  converge: "members converge",
+  didNotRun: "did not run is true",
+  noError: "no member fails",
+};

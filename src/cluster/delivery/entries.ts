@@ -1,0 +1,54 @@
+// What the journal carries for the delivery record.
+import type { Change } from "../../jobs/delivery/changes.js";
+
+export type Entry =
+  | Exclude<Change, { type: "broadcast" | "write" | "return" | "running" | "restart" | "distrust" }>
+  /** The job goes to every recorded link. Each member writes it to its own. */
+  | { readonly type: "broadcast"; readonly ref: string }
+  /** These minions are written all that they are owed, apart from the jobs whose deadline the author has seen pass. */
+  | { readonly type: "catch-up"; readonly ids: readonly string[]; readonly overdue: readonly string[] }
+  /** Claims these minions for a retry of this jid. */
+  | { readonly type: "retry"; readonly tries: readonly (readonly [id: string, jid: string])[] }
+  /** A checkpoint of the record, as it was at the journal entry `at`, is complete. */
+  | { readonly type: "saved"; readonly at: number; readonly slot: number }
+  /** A member cannot know the record, so every member starts an empty one. */
+  | { readonly type: "reset" }
+  /** Changes nothing. Whoever reads it back has read all that was written before. */
+  | { readonly type: "barrier" };
+
+/** The entries of one beat. */
+export interface Batch {
+  readonly entries: readonly Entry[];
+  /** How far its author had read the journal. */
+  readonly after: number;
+  /** Its author's wall clock. */
+  readonly writtenAt: number;
+  /** The fingerprint of the AES key. A member may seal with a newer one, never with an older one. */
+  readonly key: string;
+}
+
+/** Roughly. */
+export function sizeOf(entry: Entry): number {
+  const ITEM_BYTES = 100;
+  if (entry.type === "job") return entry.job.load.length + entry.job.minions.length * 32 + ITEM_BYTES;
+  return ITEM_BYTES * ("links" in entry ? entry.links.length : 1);
+}
+
+/**
+ * An entry with its deadlines on this member's clock. `skewMs` is how far that is ahead of the author's. No member
+ * compares times to decide what an entry does, so they need not agree on it.
+ */
+export function onOwnClock(entry: Entry, skewMs: number): Entry {
+  if (skewMs === 0) return entry;
+  if (entry.type === "shorten") return { ...entry, deadline: entry.deadline + skewMs };
+  if (entry.type === "lapse") return { ...entry, before: entry.before + skewMs };
+  if (entry.type !== "job")
+    return "at" in entry && entry.type !== "saved" ? { ...entry, at: entry.at + skewMs } : entry;
+  const { acceptedAt, deadline, holdUntil } = entry.job;
+  const times = {
+    acceptedAt: acceptedAt + skewMs,
+    deadline: deadline + skewMs,
+    holdUntil: holdUntil && holdUntil + skewMs,
+  };
+  return { ...entry, job: { ...entry.job, ...times } };
+}
