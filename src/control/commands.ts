@@ -8,8 +8,6 @@ import type { Control } from "./server.js";
 import { answerWhy, type WhyParts } from "./why.js";
 
 export interface RoleForControl {
-  /** True in a cluster, where a minion may make requests of one member and subscribe on another. */
-  readonly minionsMaySubscribeElsewhere: boolean;
   readonly holdReason: string | undefined;
   /** Resolves when what the key folders say of these ids holds on every master that is ready. */
   keysInForce(ids: string[]): Promise<void>;

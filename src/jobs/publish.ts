@@ -10,6 +10,7 @@ import type { BatchManager } from "./batches/manager.js";
 import { isValidJid } from "./cache-layout.js";
 import { type Caller, type CallerParts, deny, identify, refusal } from "./callers.js";
 import { readDeadline } from "./delivery/limits.js";
+import type { DeliveryLog } from "./delivery/log.js";
 import { noteRetry, planRetry } from "./delivery/retry.js";
 import { type JobOrder, type LaunchParts, launchJob } from "./launch.js";
 import { isRelayed, type Syndics } from "./syndics.js";
@@ -17,6 +18,7 @@ import { isRelayed, type Syndics } from "./syndics.js";
 const CREDENTIALS = ["token", "password", "key", "auth_list"];
 
 const RETRY_UNRECORDED = "the retry cannot be recorded in the job cache, so a second one could run the job twice";
+const RETRY_TAKEN = "another member of the cluster has just retried this job, or NATS is too slow to rule that out";
 const NOT_IN_BATCHES = "a batch can be neither a retry nor a job that waits";
 const UNRECORDED = "The job may be run in batches, and cannot be recorded in the job cache";
 
@@ -24,6 +26,7 @@ const UNRECORDED = "The job may be run in batches, and cannot be recorded in the
 type RequestedJob = Caller & { fun: Value; arg: Value; tgt: Value; tgtType: string; jid?: string; options: Dict };
 
 interface Parts extends LaunchParts, CallerParts {
+  role: LaunchParts["role"] & { readonly delivery: Pick<DeliveryLog, "claimRetry"> };
   permissions: Permissions;
   batches: BatchManager;
   syndics: Syndics;
@@ -48,7 +51,7 @@ export async function publish(parts: Parts, request: ClearRequest): Promise<Pack
     return null;
   }
 
-  // Nothing is awaited from here to the launch, so two retries of one job cannot both take the same minions.
+  // A lone master awaits nothing from here to the launch, so two retries of one job cannot both take the same minions.
   const retryOf = load.has("retry_of") ? (load.text("retry_of") ?? "") : undefined;
   const retry = isValidJid(retryOf) ? planRetry(parts, retryOf) : undefined;
   if (retryOf !== undefined && !retry) return refuse(parts, load, `the job cache has no job ${clipped(retryOf)}`);
@@ -70,6 +73,8 @@ export async function publish(parts: Parts, request: ClearRequest): Promise<Pack
     return retry || deadline.waits ? refuse(parts, load, NOT_IN_BATCHES) : startBatch(parts, load, job, order);
   }
   if (retry) {
+    const claim = parts.role.delivery.claimRetry(order.minions.map((id) => [id, retry.lastTries.get(id) ?? ""]));
+    if (claim && !(await claim)) return refuse(parts, load, RETRY_TAKEN);
     const jid = parts.role.newJid();
     if (!noteRetry(parts, retry, order.minions, jid)) return refuse(parts, load, RETRY_UNRECORDED);
     return send(parts, load, { ...order, ...deadline, jid });

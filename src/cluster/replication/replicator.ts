@@ -25,6 +25,8 @@ export type Update =
   | Fact
   | { kind: "event"; tag: string; data: Buffer; sender?: string | undefined }
   | { kind: "job"; job: JobRecord }
+  /** A line of a job's delivery file, for the members that were away when it was decided. */
+  | { kind: "outcome"; jid: string; line: string }
   | { kind: "return"; jid: string; id: string; event: Buffer };
 
 export interface ReplicatorParts extends Pick<Runtime, "config" | "log"> {
@@ -81,6 +83,8 @@ export class Replicator {
       const { jid, record, minions, noCache } = update.job;
       if (noCache) jobCache.markNoCache(jid);
       jobCache.saveJob(jid, record, minions);
+    } else if (update.kind === "outcome") {
+      jobCache.appendDelivery(update.jid, update.line);
     } else if (update.kind === "data") {
       if (keys.accepted(update.change.id)) data.apply(detached(update.change));
     } else if (update.kind === "fleet") {
@@ -126,6 +130,7 @@ export function isFact(update: Update): update is Fact {
 export function contentBytes(update: Update): number {
   if (update.kind === "event") return update.data.length;
   if (update.kind === "return") return update.event.length;
+  if (update.kind === "outcome") return update.line.length;
   if (update.kind === "job") return update.job.record.length + update.job.minions.length * 32;
   if (update.kind === "fleet") return JSON.stringify(update.entry).length;
   const parts: unknown[] = update.kind === "pin" ? [] : Object.values(update.change);

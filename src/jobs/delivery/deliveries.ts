@@ -98,11 +98,9 @@ export class Deliveries {
       this.reports.storeReturned();
     });
 
+    log.on("opened", () => this.#takeUpRecord());
     log.open();
-    if (keys.loaded) this.#revokeOutdated();
-    // The last returns before a SIGKILL are in the job cache only.
-    const attempt = attempting(parts.log, "cannot read the returns of an open job", "warn");
-    for (const { jid } of [...log.record.jobs.values()]) attempt(() => this.#noteStoredReturns(jid));
+    this.#takeUpRecord();
   }
 
   /** Called once the event bus is open, since deadlines may have passed while the master was down. */
@@ -138,6 +136,8 @@ export class Deliveries {
    */
   async giveUp(jid: string, options: { ids?: readonly string[]; written?: boolean; reason?: "cancelled" }) {
     const { ids, written, reason } = options;
+    const syncing = this.#log.sync();
+    if (syncing && !(await syncing)) return false;
     const jobs = this.#log.record.jobsOf(jid).filter(({ waits }) => !waits);
     const hasStoppedWaiting = written && !reason;
     // Those that are still open may be known to run it.
@@ -147,6 +147,7 @@ export class Deliveries {
   }
 
   async cancel(jid: string, only?: readonly string[]): Promise<{ cancelled: string[]; sent: string[] }> {
+    await this.#requireSync();
     const jobs = this.#log.record.jobsOf(jid).filter(({ waits }) => waits);
     if (jobs.length === 0) throw new BrineError("NO_SUCH_WAITING_JOB", `no job ${jid} is waiting for a minion`);
     const before = [...this.#log.record.statesOf(jid)].map(([id]) => id);
@@ -176,7 +177,8 @@ export class Deliveries {
     return typeof user === "string" ? user : undefined;
   }
 
-  waitingJobs(): WaitingJob[] {
+  async waitingJobs(): Promise<WaitingJob[]> {
+    await this.#requireSync();
     return this.#waiting().map((job) => {
       const { jid, fun, user, acceptedAt, deadline } = job;
       const ids = (isWritten: boolean) =>
@@ -185,6 +187,21 @@ export class Deliveries {
           .sort();
       return { jid, fun, user, acceptedAt, deadline, bytes: sizeOf(job), waiting: ids(false), sent: ids(true) };
     });
+  }
+
+  #takeUpRecord(): void {
+    if (this.#parts.keys.loaded) this.#revokeOutdated();
+    // The last returns before a SIGKILL are in the job cache only.
+    const attempt = attempting(this.#parts.log, "cannot read the returns of an open job", "warn");
+    for (const { jid } of [...this.#log.record.jobs.values()]) attempt(() => this.#noteStoredReturns(jid));
+  }
+
+  async #requireSync(): Promise<void> {
+    if ((await this.#log.sync()) !== false) return;
+    throw new BrineError(
+      "CLUSTER_NOT_IN_STEP",
+      `this master cannot tell which jobs wait: ${this.#log.fault ?? "NATS is slow"}`,
+    );
   }
 
   #describe({ load, deadlineMs, asksAbout, ...order }: Order, targets: readonly string[]) {
@@ -266,7 +283,7 @@ export class Deliveries {
   #noteReturn(jid: string, id: string, load: Fields, isStored: boolean): void {
     const { record } = this.#log;
     const wasOpen = record.isOpen(jid, id);
-    if (wasOpen) this.#log.note({ type: "return", jid, ids: [id] });
+    if (wasOpen || this.#log.lags) this.#log.note({ type: "return", jid, ids: [id] });
     this.reports.noteReturn(jid, id, { isStored, wasOpen });
     const running = this.#questions.takeAnswer(jid, id, () => Boolean(load.fields("return")?.names().length));
     if (running !== undefined) this.#log.note({ type: "running", jid: running, id });
@@ -304,7 +321,7 @@ export class Deliveries {
 
   #gather(): void {
     this.#gathering ??= setTimeout(() => {
-      if (this.#answered.size > 0) void this.#log.commit({ type: "prove", ids: [...this.#answered] });
+      if (this.#answered.size > 0) void this.#prove([...this.#answered]);
       const here = [...this.#toReview].filter((id) => this.#parts.publisher.subscribersNamed(id).length > 0);
       this.#answered.clear();
       this.#toReview.clear();
@@ -312,6 +329,10 @@ export class Deliveries {
       this.#log.catchUp(here);
       this.#probes.review(here);
     }, GATHER_MS).unref();
+  }
+
+  async #prove(ids: string[]): Promise<void> {
+    if (!(await this.#log.commit({ type: "prove", ids }))) this.#probes.review(ids);
   }
 
   async #review(): Promise<void> {

@@ -9,7 +9,7 @@ import type { Crypticle } from "../../wire/crypticle.js";
 import { type OutgoingJob, type PublicationParts, publicationOf, type Undelivered } from "../publication.js";
 import type { Change, Link, NewJob, Sealing } from "./changes.js";
 import { Journal } from "./journal.js";
-import { type Applied, type DeliveryLog, fingerprint, linkName, outgoing } from "./log.js";
+import { type Applied, type DeliveryLog, fingerprint, type LogEvents, linkName, outgoing } from "./log.js";
 import type { Job } from "./model.js";
 import { DeliveryRecord, type Outcome } from "./record.js";
 
@@ -21,9 +21,10 @@ interface Parts extends PublicationParts {
 }
 
 /** The delivery record of a lone master. Each write is in the journal before its first byte leaves. */
-export class LocalLog extends EventEmitter<{ applied: Applied }> implements DeliveryLog {
+export class LocalLog extends EventEmitter<LogEvents> implements DeliveryLog {
   readonly record = new DeliveryRecord();
   readonly owner = randomUUID().slice(0, 8);
+  readonly lags = false;
   readonly #journal: Journal;
   /** Returns that go into the journal with the next change. */
   #notes: { type: "return"; jid: string; ids: string[] }[] = [];
@@ -73,6 +74,10 @@ export class LocalLog extends EventEmitter<{ applied: Applied }> implements Deli
   async commit(change: Change, options?: { flush: boolean }): Promise<boolean> {
     return this.#commit(change, options?.flush ?? false) !== undefined;
   }
+
+  sync(): undefined {}
+  claimRetry(): undefined {}
+  shareOutcome(): void {}
 
   note(change: Extract<Change, { type: "return" | "running" }>): void {
     if (change.type === "return") {

@@ -9,6 +9,12 @@ import type { DeliveryRecord, Outcome } from "./record.js";
 /** `own` is false for a change that another master made, or this one before it stopped. */
 export type Applied = [change: Change, outcome: Outcome, own: boolean];
 
+export interface LogEvents {
+  applied: Applied;
+  /** The record was read anew, as a member does each time that it joins its cluster. */
+  opened: [];
+}
+
 /** Puts the changes of the delivery record in one order, keeps them, and makes the writes that they allow. */
 export interface DeliveryLog {
   readonly record: DeliveryRecord;
@@ -16,11 +22,20 @@ export interface DeliveryLog {
   readonly owner: string;
   /** Why changes are not being kept, if they are not. It names no minion. */
   readonly fault: string | undefined;
+  /** A return may come before the record has its job. */
+  readonly lags: boolean;
   on(event: "applied", listener: (...applied: Applied) => void): unknown;
+  on(event: "opened", listener: () => void): unknown;
   /** Takes up what was open before this start. Called once, when the listener is in place. */
   open(): void;
   /** Resolves when the change is applied, or with false if it was not, since it could not be kept. */
   commit(change: Change, options?: { flush: boolean }): Promise<boolean>;
+  /** Resolves with whether the record has every change that any master has made so far. A lone master need not wait. */
+  sync(): Promise<boolean> | undefined;
+  /** Resolves with false if another master has just retried one of these, or that cannot be ruled out. */
+  claimRetry(tries: [id: string, jid: string][]): Promise<boolean> | undefined;
+  /** Gives a line of a job's stored outcome to the other masters. */
+  shareOutcome(jid: string, line: string): void;
   /** For a change that may be lost or late, since it only ever prevents a write. */
   note(change: Extract<Change, { type: "return" | "running" }>): void;
   /** Records a job, and broadcasts it unless it waits. Resolves when it has left or is kept, or with why it is neither. */

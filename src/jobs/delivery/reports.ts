@@ -5,6 +5,7 @@ import type { Counter } from "../../observability/metrics.js";
 import type { Runtime } from "../../observability/runtime.js";
 import type { JobCache } from "../cache.js";
 import type { JobFacts } from "./changes.js";
+import type { DeliveryLog } from "./log.js";
 import type { Outcome } from "./record.js";
 import type { TargetState, Verdict } from "./states.js";
 import { type CaughtUpReason, DID_NOT_RUN_REASONS, explain, UNCERTAIN_REASONS } from "./states.js";
@@ -18,6 +19,7 @@ const RECENT = { jobs: 1000, targets: 200_000 };
 export interface ReportParts extends Runtime {
   bus: Pick<EventBus, "fire">;
   jobCache: JobCache;
+  role: { readonly delivery: Pick<DeliveryLog, "shareOutcome"> };
 }
 
 /** Tells what became of each target: in the job cache, on the event bus, in the counters and in the log. */
@@ -57,7 +59,7 @@ export class Reports {
   /** Every master stores an outcome, and the one that caused it announces it. */
   report({ verdicts, toWrite, late, again }: Outcome, own: boolean): void {
     for (const { job, ids, verdict } of verdicts) {
-      this.#store(job.jid, ids, verdict);
+      this.#store(job.jid, ids, verdict, own);
       if (own && !job.quiet) this.#announce(job.jid, ids, verdict);
     }
     if (!toWrite || toWrite.quiet || !own) return;
@@ -95,22 +97,24 @@ export class Reports {
   }
 
   storeReturned(): void {
-    for (const [jid, ids] of this.#unstored) this.#store(jid, ids, { state: "returned" });
+    for (const [jid, ids] of this.#unstored) this.#store(jid, ids, { state: "returned" }, false);
     this.#unstored.clear();
   }
 
   /** False if it could not be written. */
-  append(jid: string, line: StoredLine): boolean {
-    return this.#parts.jobCache.appendDelivery(jid, encodeLine(line));
+  append(jid: string, line: StoredLine, own = true): boolean {
+    const text = encodeLine(line);
+    if (own) this.#parts.role.delivery.shareOutcome(jid, text);
+    return this.#parts.jobCache.appendDelivery(jid, text);
   }
 
-  #store(jid: string, ids: readonly string[], state: TargetState): void {
+  #store(jid: string, ids: readonly string[], state: TargetState, own = true): void {
     const states = this.#recent.get(jid) ?? new Map<string, TargetState>();
     for (const id of ids) updateState(states, id, state);
     // The cache measures an entry only when it is new.
     this.#recent.delete(jid);
     this.#recent.set(jid, states);
-    this.append(jid, { ...state, ids });
+    this.append(jid, { ...state, ids }, own);
   }
 
   #announce(jid: string, ids: readonly string[], { state, reason }: Verdict): void {

@@ -12,12 +12,11 @@ interface Parts extends Omit<Runtime, "refusals"> {
   publisher: Publisher;
   keys: { readonly acceptedIds: ReadonlySet<string> };
   presence: { unsubscribed(): Iterable<[id: string, address: string]> };
-  role: { readonly minionsMaySubscribeElsewhere: boolean };
 }
 
 /** The publish port in the health checks, the metrics and `brine-master status`. */
 export function reportPublishHealth(parts: Parts): void {
-  const { config, log, publisher, keys, presence, role, addStatus } = parts;
+  const { config, log, publisher, keys, presence, addStatus } = parts;
 
   const graceMs = Math.min(ABSENCE.mostMs, config.brine.publish.hold_seconds * 1000 * ABSENCE.holds);
   const reports = new SubscriberReports({
@@ -25,7 +24,7 @@ export function reportPublishHealth(parts: Parts): void {
     log,
     graceMs,
     isAccepted: (id) => keys.acceptedIds.has(id),
-    unsubscribed: () => (role.minionsMaySubscribeElsewhere || publisher.holding ? [] : presence.unsubscribed()),
+    unsubscribed: () => (publisher.holding ? [] : presence.unsubscribed()),
   });
   const pauseMs = Math.max(ABSENCE.leastPauseMs, graceMs / ABSENCE.reviews);
   repeat(parts, { what: "review the subscribers", pauseMs, run: () => reports.review() });
