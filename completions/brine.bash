@@ -18,6 +18,10 @@ _brine_offer_keys() {
   _brine_offer < <(brine-key "${config[@]}" --out=key --no-color -l "$1" 2>/dev/null | grep -v ' Keys:$')
 }
 
+_brine_offer_waiting_jobs() {
+  _brine_offer < <(brine-run "${config[@]}" --out=json jobs.waiting 2>/dev/null | sed -nE 's/^    "([0-9_]+)": .*/\1/p')
+}
+
 _brine() {
   local command=${COMP_WORDS[0]##*/} cur=${COMP_WORDS[COMP_CWORD]} prev=${COMP_WORDS[COMP_CWORD - 1]}
   local help word at config=() plain_words=0
@@ -42,6 +46,8 @@ _brine() {
     *:--out) _brine_offer_words nested highstate json yaml txt raw pprint quiet ;;
     *:--state-output) _brine_offer_words {full,terse,mixed,changes,filter}{,_id} ;;
     *:--state-verbose | *:--rotate-aes-key | *:--preserve-minions) _brine_offer_words True False ;;
+    brine:--deliver-within) _brine_offer_words 10m 1h 8h 1d 7d ;;
+    brine:--follow | brine-run:jobs.cancel) _brine_offer_waiting_jobs ;;
     brine-key:-l | brine-key:--list) _brine_offer_words accepted unaccepted rejected denied all ;;
     brine-key:-[ar] | brine-key:--accept | brine-key:--reject) _brine_offer_keys unaccepted ;;
     brine-key:-[dpf] | brine-key:--delete | brine-key:--print | brine-key:--finger) _brine_offer_keys all ;;

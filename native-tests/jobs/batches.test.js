@@ -27,6 +27,7 @@ const jidIn = ({ stdout, stderr }) => {
   return jid;
 };
 const saltRun = async (...args) => (await site.runStock(NEWEST, "salt-run", [...args, "--out=json"])).json;
+const brineRun = async (...args) => (await site.run("brine-run", [...args, "--out=json"])).json;
 const listed = () => decode(readFileSync(site.path("cache/batch_active.p")));
 
 function statePath(jid) {
@@ -155,6 +156,64 @@ t.test("brine hands over --failhard, --batch-wait and the job's options", async 
   t.same(timesRun(failing), [1, 0, 0]);
 });
 
+t.test("a batch is followed across a crash, cancelled, and retried as a batch", async (t) => {
+  const jid = jidIn(await site.run("brine", ["--async", "-b", "1", "*", "gate.wait"]));
+  const follower = site.start("brine", ["--follow", jid, "--out=txt"]);
+  await letThrough();
+  await follower.waitForOutput(/m1: through/);
+  await eventually(() => gate.length === 1);
+  await site.restartBrine({ signal: "SIGKILL" });
+  t.match((await brineRun("jobs.waiting"))[jid], { Function: "gate.wait", Sent: ["m2"], Waiting: ["m3"] });
+  t.same(await brineRun("jobs.cancel", jid), { cancelled: ["m3"] });
+  await letThrough();
+  await follower.closed;
+  t.match(follower, { exit: { code: 1 }, stdout: /m2: through/, stderr: /m3: did not run: the job was cancelled/ });
+
+  const retried = jidIn(await site.run("brine", ["--retry", jid, "--async"]));
+  t.equal((await site.run("brine", ["--retry", jid])).code, 2, "a second retry finds nothing");
+  await letThrough();
+  t.same(
+    [timesRun(jid), timesRun(retried)],
+    [
+      [1, 1, 0],
+      [0, 0, 1],
+    ],
+  );
+});
+
+t.test("--max-failures counts failed and silent minions, across a restart", async (t) => {
+  const site = await createSite(t, { gather_job_timeout: 0.5, brine: { publish: { hold_seconds: 1 } } });
+  await site.startBrine();
+  const work = [(call) => (call.retcode = 1), functions["gate.wait"], () => new Promise(() => {})];
+  const fleet = await site.startCrowd(5, (number) => ({
+    reconnectMs: 50,
+    functions: {
+      "work.do": work[number - 1] ?? (() => true),
+      ...(number === 3 && { "saltutil.find_job": () => ({}) }),
+    },
+  }));
+  await (await site.startSimulated("stopped")).stop();
+  const start = (...args) => site.run("brine", ["-b", "1", "-t", "3", "--max-failures", ...args]);
+
+  const jid = jidIn(await start("3", "--async", "*", "work.do"));
+  await eventually(() => gate.length === 1);
+  await site.restartBrine({ signal: "SIGKILL" });
+  const bus = await site.listen();
+  await letThrough();
+  const { data } = await bus.waitFor(`salt/batch/${jid}/halted`);
+  t.match(data, { reason: "max-failures", completed: 2, failed: 2, abandoned_pending: ["m4", "m5"] });
+  t.same(timesRun(jid, fleet), [1, 1, 1, 0, 0]);
+  t.match((await site.run("brine-run", ["jobs.delivery", jid, "--out=json"])).json, {
+    m1: { state: "returned" },
+    m3: { state: "uncertain" },
+    m4: { state: "did-not-run", reason: "halted" },
+    stopped: { state: "did-not-run", reason: "down" },
+  });
+
+  const driven = await start("40%", "m*", "test.retcode", "3");
+  t.match(driven, { code: 3, stderr: /--max-failures: 2 failed.*\n.*not sent the job: 3/ }, "and without --async");
+});
+
 t.test("a manager gets one state job for all its resources, and answers find_job for them", async (t) => {
   const [bus, slow] = [await site.listen(), "20300101000000000006"];
   await minions[0].ask({ cmd: "_register_resources", resources: { vm: ["r1", "r2"] }, resource_grains: {} });
@@ -214,4 +273,13 @@ t.test("a cluster runs a batch once, for minions of any member", { skip: without
     bus.matching(`salt/job/${jid}/new`).map(({ data }) => data.tgt),
     fleet.map(({ id }) => [id]),
   );
+
+  const paused = jidIn(await first.run("brine", ["--async", "-b", "1", "--batch-wait=600", "*", "test.true"]));
+  await bus.waitFor(`salt/job/${paused}/ret/a1`);
+  const follower = second.start("brine", ["--follow", paused]);
+  await follower.waitForOutput(/a1:/);
+  const { json } = await second.run("brine-run", ["jobs.cancel", paused, "--out=json"]);
+  t.same(json, { cancelled: ["b1", "b2"] }, "another member can follow and cancel it");
+  await follower.closed;
+  t.match(follower, { exit: { code: 1 }, stderr: /b2: did not run/ });
 });

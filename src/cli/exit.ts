@@ -1,6 +1,7 @@
 // How a command ends: its status, and one line on standard error for whatever went wrong.
 import { BrineError, errorCode, errorMessage } from "../util/errors.js";
 import { visible } from "../util/visible-text.js";
+import { hideStatus } from "./status-line.js";
 
 /** Salt's numbers. */
 export const EXIT = { failed: 1, noReturn: 2, incomplete: 42, usage: 64, unavailable: 69, noPermission: 77 } as const;
@@ -34,6 +35,7 @@ export class Exit extends Error {
 let commandName = "brine";
 
 export function warn(message: string): void {
+  hideStatus();
   process.stderr.write(`${commandName}: ${visible(message)}\n`);
 }
 

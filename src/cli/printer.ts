@@ -9,6 +9,7 @@ import { usageError, warn } from "./exit.js";
 import { formatNested } from "./output/nested.js";
 import type * as Outputters from "./output/outputters.js";
 import { Style } from "./output/style.js";
+import { hideStatus } from "./status-line.js";
 
 export const OUTPUT_OPTIONS = {
   output: ["--out <format>", "nested, highstate, json, yaml, txt, raw, pprint or quiet", "--output"],
@@ -94,6 +95,7 @@ export class Printer {
         ? stripEnd(formatNested(data, this.#options.style, { failed }))
         : (await otherOutputters()).formatOutput(data, outputter, this.#options, failed);
     if (text === "") return;
+    hideStatus();
     if (this.#file === undefined) process.stdout.write(`${text}\n`);
     else appendFileSync(this.#file, `${text}\n`);
   }
@@ -117,7 +119,12 @@ export class Printer {
     return named;
   }
 
+  get style(): Style {
+    return this.#options.style;
+  }
+
   say(text: string): void {
-    process.stdout.write(`${this.#options.style.safe(text)}\n`);
+    hideStatus();
+    process.stdout.write(`${this.style.safe(text)}\n`);
   }
 }

@@ -1,6 +1,7 @@
 // Says on standard error why minions did not answer.
 
 import type { Job } from "../client/job.js";
+import type { Unanswered } from "../client/job-targets.js";
 import { expandTarget, type Target } from "../client/target.js";
 import type { Config } from "../config/config.js";
 import { askMaster } from "../control/client.js";
@@ -10,6 +11,8 @@ import { warn } from "./exit.js";
 
 const MAX_SINGLE_LINES = 5;
 const MAX_NAMES = 10;
+/** With these reasons the state of the minion's connections is beside the point. */
+const NOT_THE_MINIONS_DOING = new Set(["cancelled", "halted", "overflow", "return-missed", "master-away"]);
 
 /** Also covers minions that would match if their keys were accepted. */
 export async function diagnoseTarget(config: Config, target: Target): Promise<Diagnosis[]> {
@@ -27,43 +30,62 @@ function cannotTell(error: unknown): string {
   return `cannot tell why: ${error.message}`;
 }
 
+/** A diagnosis, with what became of the job if there was one. */
+type Silence = Diagnosis & { state?: Unanswered["state"] };
+
+const STATE_WORDS = { "did-not-run": "did not run", uncertain: "uncertain" };
+
 /** One entry for each id, in their order, even when the master cannot be asked. */
-export async function askWhy(config: Config, job: Job, ids = job.silent): Promise<Diagnosis[]> {
+export async function askWhy(config: Config, job: Job, ids = job.silent): Promise<Silence[]> {
   const here = await askMaster<Diagnosis[]>(config, "why", { ids }).catch((error) => {
     const detail = cannotTell(error);
     return ids.map((id) => ({ id, reason: "unknown", detail }));
   });
   const { undelivered } = job;
   const missing = new Set(job.missing);
-  return here.map((each) => {
-    const { id } = each;
+  const verdicts = new Map(job.unanswered.map((verdict) => [verdict.id, verdict]));
+  return here.map((diagnosis) => {
+    const { id } = diagnosis;
+    const verdict = verdicts.get(id);
+    if (!verdict) return diagnosis;
+    const { state } = verdict;
     if (undelivered && !missing.has(id)) {
       const fate = undelivered.reason === "uncertain" ? "may not have left the master" : "never left the master";
-      return { id, reason: "undelivered", detail: `job undelivered: it ${fate} (${undelivered.detail})` };
+      return { id, state, reason: "undelivered", detail: `job undelivered: it ${fate} (${undelivered.detail})` };
     }
     const syndic = job.syndics.syndicOf(id);
-    if (syndic === undefined) return each;
-    return { id, reason: "below-syndic", detail: `it is below the syndic ${syndic}, whose master knows more` };
+    if (syndic !== undefined) {
+      return { id, state, reason: "below-syndic", detail: `it is below the syndic ${syndic}, whose master knows more` };
+    }
+    if (NOT_THE_MINIONS_DOING.has(verdict.reason)) return verdict;
+    const detail = diagnosis.reason === verdict.reason ? diagnosis.detail : `${verdict.detail}; ${diagnosis.detail}`;
+    return { ...diagnosis, state, detail };
   });
 }
 
-function groupLine(group: Diagnosis[]): string {
-  const details = new Set(group.map(({ detail }) => detail));
-  const detail = details.size > 1 ? `for example ${group[0]?.id}: ${group[0]?.detail}` : group[0]?.detail;
-  return `${group.length} minions (${abbreviated(group.map(({ id }) => id))}), ${group[0]?.reason}: ${detail}`;
-}
-
-export function printReasons(diagnoses: Diagnosis[]): void {
-  const groups = new Map<string, Diagnosis[]>();
-  for (const each of diagnoses) {
-    const group = groups.get(each.reason) ?? [];
-    groups.set(each.reason, group);
-    group.push(each);
+export function printReasons(silences: Silence[]): void {
+  const groups = new Map<string, Silence[]>();
+  for (const each of silences) {
+    const key = `${each.state} ${each.reason}`;
+    if (!groups.get(key)?.push(each)) groups.set(key, [each]);
   }
   for (const group of groups.values()) {
-    if (group.length > MAX_SINGLE_LINES) warn(groupLine(group));
-    else for (const { id, detail } of group) warn(`${id}: ${detail}`);
+    const [{ id, state, reason, detail }] = group as [Silence];
+    const verdict = state ? `${STATE_WORDS[state]}: ` : "";
+    if (group.length <= MAX_SINGLE_LINES) {
+      for (const each of group) warn(`${each.id}: ${verdict}${each.detail}`);
+      continue;
+    }
+    const example = group.some((each) => each.detail !== detail) ? `for example ${id}: ` : "";
+    warn(
+      `${group.length} minions (${abbreviated(group.map(({ id }) => id))}), ${verdict}${reason}: ${example}${detail}`,
+    );
   }
+}
+
+/** For when the master has gone, and cannot add what it knows of each minion. */
+export function printUnanswered(job: Job): void {
+  printReasons(job.unanswered);
 }
 
 /** Names the syndics that failed the job. True if there are any. */

@@ -5,6 +5,7 @@ import { worstRetcode } from "../jobs/retcode.js";
 import { type Plain, toPlain } from "../python-compat/value.js";
 import { loadResolvedConfig } from "../workers/sdb.js";
 import type { Login } from "./credentials.js";
+import type { Unanswered } from "./job-targets.js";
 import { Session } from "./session.js";
 import type { SyndicFailure } from "./syndic-reports.js";
 
@@ -30,6 +31,8 @@ export interface JobOptions {
   metadata?: Plain;
   /** How long to wait before asking silent minions whether they still run the job. The default is the config's `timeout`. */
   timeoutSeconds?: number;
+  /** Has the master keep the job this long for targets that are not connected. Iterating waits for them too. */
+  deliverWithinSeconds?: number;
 }
 
 export interface MinionReturn {
@@ -47,6 +50,8 @@ export interface PublishedJob extends AsyncIterable<MinionReturn> {
   readonly minions: readonly string[];
   /** Those that have not returned so far, and the syndics of `failedSyndics`. */
   readonly silent: readonly string[];
+  /** For each minion of `silent`: whether the job did not run there or may have, and why. */
+  readonly unanswered: readonly Unanswered[];
   /** The syndics that are down, or below which the job was refused or lost. */
   readonly failedSyndics: readonly SyndicFailure[];
   /** Set when the master reports that the job did not, or may not have, left it. */
@@ -63,7 +68,7 @@ export class BrineClient {
 
   /** Sends the job once, never twice. Rejects with a `BrineError` when the master is away or refuses. */
   async publish(options: JobOptions): Promise<PublishedJob> {
-    const { target, fun, args = [], kwargs, metadata, timeoutSeconds } = options;
+    const { target, fun, args = [], kwargs, metadata, timeoutSeconds, deliverWithinSeconds } = options;
     const job = await this.#session.publishAndFollow({
       tgt: target,
       tgtType: options.targetType ?? (Array.isArray(target) ? "list" : "glob"),
@@ -71,12 +76,16 @@ export class BrineClient {
       arg: kwargs ? [...args, { __kwarg__: true, ...kwargs }] : args,
       options: { metadata },
       timeoutSeconds,
+      deliverWithinSeconds,
     });
     return {
       jid: job.jid,
       minions: job.minions,
       get silent() {
         return [...new Set([...job.silent, ...job.syndics.failures.map(({ id }) => id)])];
+      },
+      get unanswered() {
+        return job.unanswered;
       },
       get failedSyndics() {
         return job.syndics.failures;

@@ -1,16 +1,17 @@
-import type { Config } from "../config/config.js";
 import type { BusEvent } from "../events/frames.js";
 import type { Undelivered } from "../jobs/publication.js";
-import { pyTruthy } from "../python-compat/builtins.js";
-import { hasWildcard } from "../python-compat/glob.js";
+import { worstRetcode } from "../jobs/retcode.js";
 import { type Dict, isDict, type Value } from "../python-compat/value.js";
 import { Condition } from "../util/condition.js";
-import { BrineError } from "../util/errors.js";
-import { unpack } from "../wire/codec.js";
-import type { JobTag } from "./job-tags.js";
-import type { JobRequest, PublishReply } from "./publish.js";
+import { dataOf, type JobTag } from "./job-tags.js";
+import { describeReason, JobTargets, type Unanswered } from "./job-targets.js";
+import { JobWatch, type States, type WatchLink, type WatchPlan } from "./job-watch.js";
+import { type PublishReply, textsIn } from "./publish.js";
 import type { Notify } from "./reach.js";
 import { SyndicReports } from "./syndic-reports.js";
+
+/** A state with `fire_event` is reported under a tag of its own. */
+const STATE_EVENT = /^(?:prog|state_result)\/([^/]+)\//;
 
 export interface JobReturn {
   id: string;
@@ -21,52 +22,59 @@ export interface JobReturn {
   out: string | undefined;
 }
 
+/** Hears of each state as it ends, from minions under `state_events`. */
+export type OnState = (id: string, data: Dict) => void;
+
 /** What a job needs of its session. */
-interface JobLink {
-  config: Config;
+export interface JobLink extends WatchLink {
   notify: Notify;
-  /** Publishes `saltutil.find_job`, and hands its events to `onEvent` until it is released. */
-  askWhoRuns(ids: string[] | "*", jid: string, onEvent: Job["receive"]): Promise<{ held: boolean; release(): void }>;
-  /** No more events are wanted. */
+  onState: OnState | undefined;
+  /** No more events are wanted, until `resume`. */
   release(): void;
+  resume(): Promise<void>;
 }
+
+type Plan = Omit<WatchPlan, "jid" | "managers"> & {
+  /** For a job that was published earlier: where its targets stand. */
+  found?: States;
+};
 
 const storedReturns = () => import("./stored-returns.js");
 
-function dataOf(event: BusEvent): Dict {
-  const data = unpack(event.data);
-  return isDict(data) ? data : new Map();
-}
-
-/** A job that was published. It collects returns from then on, and gives each one once, in order of arrival. */
+/** A job that was published. It collects returns, and gives each one once, in order of arrival. */
 export class Job implements AsyncIterable<JobReturn> {
   readonly jid: string | undefined;
   readonly minions: string[];
   readonly missing: string[];
   readonly syndics: SyndicReports;
+  readonly targets: JobTargets;
   undelivered: Undelivered | undefined;
   /** The connection to the master was lost meanwhile, so a missing return does not show that a minion is down. */
   interrupted = false;
 
   readonly #link: JobLink;
-  readonly #awaited: Set<string>;
-  readonly #returned = new Set<string>();
+  readonly #isOwn: boolean;
+  #watch: JobWatch | undefined;
   /** At most one for each minion, so the fleet's size bounds it. */
   #unread: [id: string, record: Dict][] = [];
   readonly #changed = new Condition();
   #missedEvents = false;
+  #upsets = 0;
+  #isRead = false;
   #stopped = false;
   #ended = false;
   #failure: unknown;
 
-  constructor(request: JobRequest, publication: PublishReply, link: JobLink) {
-    this.jid = publication.jid;
-    this.minions = publication.minions;
+  constructor(publication: PublishReply, plan: Plan, link: JobLink) {
+    const { jid, minions, held, dropped, gone } = publication;
+    this.jid = jid;
+    this.minions = minions;
     this.missing = publication.missing;
     this.syndics = new SyndicReports(publication.syndics);
+    this.targets = new JobTargets(minions, (held && link.askStates) || plan.found ? minions : dropped, gone);
     this.#link = link;
-    this.#awaited = new Set(publication.minions);
-    this.#watch(request, publication)
+    this.#isOwn = plan.found === undefined;
+    this.#run(plan, publication.managers)
       .catch((error) => {
         this.#failure = error;
       })
@@ -79,7 +87,17 @@ export class Job implements AsyncIterable<JobReturn> {
 
   /** The minions that have not returned, those of `missing` included. */
   get silent(): string[] {
-    return [...new Set([...[...this.#awaited].sort(), ...this.missing])].filter((id) => !this.#returned.has(id));
+    const { awaited, didNotRun, returned } = this.targets;
+    const expected = [...awaited, ...didNotRun.keys()].sort();
+    return [...new Set([...expected, ...this.missing])].filter((id) => !returned.has(id));
+  }
+
+  /** What is known of each of `silent`. Until the wait is over, one that may still return is uncertain. */
+  get unanswered(): Unanswered[] {
+    return this.silent.map((id) => {
+      const [state, reason] = this.#verdict(id);
+      return { id, state, reason, detail: describeReason(reason) };
+    });
   }
 
   /** Stops waiting. The minions carry on. */
@@ -89,6 +107,8 @@ export class Job implements AsyncIterable<JobReturn> {
   }
 
   async *[Symbol.asyncIterator](): AsyncGenerator<JobReturn> {
+    this.#isRead = true;
+    this.#changed.notify();
     try {
       while (this.#unread.length > 0 || !this.#ended) {
         await this.#changed.until(() => this.#unread.length > 0 || this.#ended);
@@ -96,39 +116,79 @@ export class Job implements AsyncIterable<JobReturn> {
       }
       if (this.#failure !== undefined) throw this.#failure;
     } finally {
-      this.stop();
+      if (!this.#ended) this.stop();
     }
   }
 
   /** Takes an event that is tagged with this job's id. */
   receive({ kind, syndic }: JobTag, event: BusEvent): void {
+    const { targets } = this;
     if (syndic !== undefined) {
-      const below = this.syndics.receive(syndic, kind, dataOf(event));
-      for (const id of below) if (!this.#returned.has(id)) this.#awaited.add(id);
-      this.#changed.notify();
+      for (const id of this.syndics.receive(syndic, kind, dataOf(event))) targets.noteSent(id);
     } else if (kind.startsWith("ret/")) {
       const data = dataOf(event);
       if (data.has("return")) this.#accept(kind.slice("ret/".length), data);
-    } else if (kind === "undelivered") {
+    } else if (kind === "delivery") {
+      this.#noteDelivery(dataOf(event));
+    } else if (kind === "undelivered" && this.#isOwn) {
       const data = dataOf(event);
       this.undelivered = { reason: String(data.get("reason")), detail: String(data.get("detail")) };
-      if (this.undelivered.reason !== "uncertain") this.stop();
+      if (this.undelivered.reason !== "uncertain") this.#stopped = true;
+    } else if (kind === "new" && !this.#isOwn) {
+      for (const id of textsIn(dataOf(event).get("minions"))) targets.noteSent(id);
+    } else if (kind === "batch/halted") {
+      this.#upsets++;
+    } else if (this.#link.onState) {
+      const [, id] = STATE_EVENT.exec(kind) ?? [];
+      const data = id !== undefined && targets.awaited.has(id) ? dataOf(event).get("data") : undefined;
+      if (id !== undefined && isDict(data)) this.#link.onState(id, data);
     }
+    this.#changed.notify();
   }
 
   /** The bus was away, so returns may be in the job cache only. */
   noteGap(): void {
     this.interrupted = true;
     this.#missedEvents = true;
+    this.targets.hasUnasked = true; // A question, or its answers, may have been lost too.
+    this.#upsets++;
     this.#changed.notify();
   }
 
+  #noteDelivery(data: Dict): void {
+    const [state, reason] = [String(data.get("state")), String(data.get("reason"))];
+    for (const id of textsIn(data.get("ids"))) {
+      if (!this.targets.awaited.has(id) || this.syndics.syndicOf(id) !== undefined) continue;
+      if (state === "sent") this.targets.noteSent(id);
+      else this.targets.noteState(id, { state, reason });
+    }
+  }
+
+  #verdict(id: string): [Unanswered["state"], reason: string] {
+    const { order_masters, rotate_aes_key } = this.#link.config.salt;
+    const givenUp = this.targets.didNotRun.get(id);
+    if (givenUp !== undefined) return ["did-not-run", givenUp];
+    if (this.undelivered && this.undelivered.reason !== "uncertain") return ["did-not-run", "not-sent"];
+    if (this.syndics.syndicOf(id) !== undefined) return ["uncertain", "relayed"];
+    if (!this.targets.awaited.has(id)) {
+      if (order_masters) return ["uncertain", "relayed"];
+      // Without rotation, a minion whose key was deleted can still read jobs.
+      return [rotate_aes_key ? "did-not-run" : "uncertain", "no-key"];
+    }
+    if (!this.#link.askStates) return ["uncertain", "unrecorded"];
+    if (!this.#ended || this.#stopped) return ["uncertain", "not-awaited"];
+    const states = this.#watch?.states;
+    if (!states) return ["uncertain", "master-away"];
+    const reported = states.get(id);
+    if (!reported) return ["uncertain", "return-missed"];
+    const isTelling = reported.state === "uncertain" && reported.reason !== "no-return";
+    return ["uncertain", (isTelling && reported.reason) || "no-answer"];
+  }
+
   #accept(id: string, record: Dict): void {
-    if (this.#returned.has(id)) return;
-    this.#returned.add(id);
-    this.#awaited.delete(id);
+    if (this.targets.returned.has(id)) return;
+    this.targets.noteReturn(id, worstRetcode({ retcode: record.get("retcode") }) !== 0);
     this.#unread.push([id, record]);
-    this.#changed.notify();
   }
 
   async #complete(id: string, record: Dict): Promise<JobReturn> {
@@ -140,96 +200,62 @@ export class Job implements AsyncIterable<JobReturn> {
     return { id, value, retcode, out: typeof out === "string" ? out : undefined };
   }
 
-  async #watch(request: JobRequest, { held, managers }: PublishReply): Promise<void> {
-    const { jid } = this;
+  async #run(plan: Plan, managers: Dict): Promise<void> {
+    const { jid, targets, syndics } = this;
     if (jid === undefined) return;
-    const { salt, brine } = this.#link.config;
-    const timeoutMs = (request.timeoutSeconds ?? salt.timeout) * 1000;
-    const gatherMs = (request.gatherSeconds ?? salt.gather_job_timeout) * 1000;
-    // The timeout does not run while the master holds the job. The first return shows that the hold is over.
-    const holdMs = brine.publish.hold_seconds * 1000;
-    if (held) await this.#wait(jid, holdMs, () => this.#returned.size > 0);
-    // Nobody knows how many minions the syndics have, so even a full count waits for them.
-    const syndicMs = salt.order_masters ? salt.syndic_wait * 1000 : 0;
-    if (syndicMs > 0) await this.#wait(jid, syndicMs, () => false);
-    const timeoutAt = performance.now() + timeoutMs - syndicMs;
-    const roundMs = (isHeld?: boolean) => gatherMs + syndicMs + (isHeld ? holdMs : 0);
-    if (!this.syndics.allHeard && !this.#isFullyNamed(request)) await this.#checkSyndics(jid, syndicMs, roundMs);
-    await this.#wait(jid, timeoutAt - performance.now());
-
-    let runningUntil = 0;
-    let masterWasAway = false;
-    while (!this.#stopped && this.#awaited.size > 0) {
-      let someoneRuns = false;
-      const onAnswer = ({ kind }: JobTag, event: BusEvent) => {
-        const answer = kind.startsWith("ret/") ? dataOf(event).get("return") : undefined;
-        if (!isDict(answer) || !pyTruthy(answer)) return;
-        someoneRuns = true;
-        runningUntil = performance.now() + timeoutMs;
-      };
-      // Salt never runs `saltutil.find_job` on a resource, so the minion that manages it is asked.
-      const asked = new Set([...this.#awaited].map((id) => String(managers.get(id) ?? id)));
-      const question = await this.#link.askWhoRuns([...asked], jid, onAnswer).catch((cause) => {
-        // One round of grace lets a job outlive a restart of the master.
-        if (masterWasAway) throw lostMaster(jid, cause);
-      });
-      masterWasAway = !question;
-      await this.#wait(jid, roundMs(question?.held));
-      question?.release();
-      if (!someoneRuns && !masterWasAway) break;
-    }
-    await this.#wait(jid, runningUntil - performance.now());
-  }
-
-  /** Whether the target names its minions one by one, and each has been found. */
-  #isFullyNamed({ tgt, tgtType }: JobRequest): boolean {
-    if (tgtType !== "list" && (tgtType !== "glob" || hasWildcard(String(tgt)))) return false;
-    return [tgt].flat().every((id) => this.#awaited.has(id) || this.#returned.has(id));
-  }
-
-  /** A syndic below which nothing matches is as silent as one that is down, so it is sent a job that must match. */
-  async #checkSyndics(jid: string, syndicMs: number, roundMs: (isHeld: boolean) => number): Promise<void> {
-    const { syndics } = this;
-    const onEvent = ({ syndic }: JobTag) => {
-      if (syndic !== undefined) syndics.heardFrom(syndic);
-      this.#changed.notify();
+    const watched = {
+      targets,
+      syndics,
+      isStopped: () => this.#stopped,
+      upsets: () => this.#upsets,
+      notify: () => this.#changed.notify(),
+      wait: (durationMs: number, isOver: () => boolean) => this.#wait(durationMs, isOver),
+      untilRead: () => this.#untilRead(),
     };
-    // Asking every minion is the last resort: the ones known to be below it may have been deleted since.
-    for (const ids of [syndics.knownBelowUnheard, "*" as const]) {
-      if (this.#stopped || syndics.allHeard || ids.length === 0) continue;
-      const question = await this.#link.askWhoRuns(ids, jid, onEvent).catch((cause) => {
-        throw lostMaster(jid, cause);
-      });
-      await this.#wait(jid, ids === "*" ? roundMs(question.held) : syndicMs, () => syndics.allHeard);
-      question.release();
+    this.#watch = new JobWatch(watched, this.#link, { ...plan, jid, managers });
+    if (plan.found) {
+      this.#watch.apply(plan.found);
+      await this.#collectStored();
+    } else targets.lastSentAt = performance.now();
+    await this.#watch.run();
+    // The master's last answer can be ahead of its events.
+    if (!this.#stopped && [...targets.awaited].some((id) => this.#watch?.states?.has(id) === false)) {
+      await this.#collectStored();
     }
-    if (!this.#stopped) syndics.giveUpOnUnheard();
   }
 
-  async #wait(jid: string, durationMs: number, isOver = () => this.#awaited.size === 0): Promise<void> {
+  async #untilRead(): Promise<void> {
+    if (this.#isRead) return;
+    this.#link.release();
+    await this.#changed.until(() => this.#isRead);
+    await this.#link.resume();
+    this.noteGap();
+  }
+
+  async #collectStored(): Promise<void> {
+    this.#missedEvents = false;
+    const { cachedReturns } = await storedReturns();
+    const stored = cachedReturns(this.#link.config, this.jid ?? "", [...this.targets.awaited]);
+    for (const [id, record] of stored) this.#accept(id, record);
+    this.#changed.notify();
+  }
+
+  async #wait(durationMs: number, isOver: () => boolean): Promise<void> {
     const until = performance.now() + durationMs;
-    while (!this.#stopped && !isOver()) {
+    while (!this.#stopped) {
       const leftMs = until - performance.now();
       if (this.#missedEvents) {
-        this.#missedEvents = false;
-        const { cachedReturns } = await storedReturns();
-        for (const [id, record] of cachedReturns(this.#link.config, jid, [...this.#awaited])) this.#accept(id, record);
+        await this.#collectStored();
+      } else if (isOver()) {
+        return;
       } else if (leftMs > 0) {
         await this.#changed.until(() => this.#stopped || isOver() || this.#missedEvents, leftMs);
       } else {
         // After a long block on a slow terminal the timer fires first, with returns still unread in the socket.
-        const before = this.#returned.size;
+        const before = this.targets.returned.size;
         await this.#changed.pause(1).then(() => new Promise(setImmediate));
-        if (this.#returned.size === before && !this.#missedEvents) return;
+        if (this.targets.returned.size === before && !this.#missedEvents) return;
       }
     }
   }
-}
-
-function lostMaster(jid: string, cause: unknown): unknown {
-  if (!(cause instanceof BrineError)) return cause;
-  return new BrineError("MASTER_LOST", `stopped waiting for job ${jid}: ${cause.message}`, {
-    remedy: `The minions may still be running it. Look it up later with "brine-run jobs.lookup_jid ${jid}".`,
-    cause,
-  });
 }

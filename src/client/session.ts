@@ -1,17 +1,21 @@
 import type { Config } from "../config/config.js";
 import type { BusEvent } from "../events/frames.js";
-import { accountName } from "../os/account-name.js";
+import { accountName, callerName } from "../os/account-name.js";
+import type { Value } from "../python-compat/value.js";
 import { errorCode } from "../util/errors.js";
+import type { Packable } from "../wire/codec.js";
 import { BusListener } from "./bus.js";
 import { keyError, type Login, readUserKey } from "./credentials.js";
-import { Job } from "./job.js";
+import { Job, type JobLink, type OnState } from "./job.js";
+import { askStates, type Query } from "./job-queries.js";
 import { type JobTag, parseJobTag } from "./job-tags.js";
-import { type BatchOptions, type JobRequest, type PublishReply, publishLoad, readPublishReply } from "./publish.js";
+import type { BatchOptions, JobRequest, PublishReply, RetryRequest, Timing } from "./publish.js";
+import { publishLoad, readPublishReply, timesOf } from "./publish.js";
 import { findEndpoint, type Notify, reachMaster } from "./reach.js";
 import { askRequestPort } from "./request.js";
+import { idsNamedBy } from "./target.js";
 
-/** Without `isFollowed` nobody reads the job's events, so the reply waits until the job has left the master. */
-type Sending = { isFollowed: boolean; batch?: BatchOptions };
+type Load = { kwargs?: Record<string, Packable | undefined> } & Record<string, Packable | undefined>;
 
 interface Follower {
   receive(tag: JobTag, event: BusEvent): void;
@@ -47,35 +51,79 @@ export class Session {
   }
 
   /** Publishes a job and follows it. */
-  publishAndFollow(request: JobRequest): Promise<Job> {
-    return this.#publish(request, (publication, release) => {
-      const askWhoRuns = this.#askWhoRuns.bind(this);
-      return new Job(request, publication, { config: this.config, notify: this.#notify, askWhoRuns, release });
-    });
+  async publishAndFollow(request: JobRequest | RetryRequest, onState?: OnState): Promise<Job> {
+    const load = await publishLoad(this.config, request);
+    return this.#attach(
+      () => this.#publish(load, true),
+      (reply, connection) => {
+        const { jid = "", deadlineMs } = reply;
+        const plan = {
+          ...timesOf(this.config, request),
+          deadlineMs: request.deliverWithinSeconds === undefined ? deadlineMs : undefined,
+          named: "tgt" in request ? idsNamedBy(request) : reply.minions,
+        };
+        const ask = deadlineMs === undefined ? undefined : askStates.bind(null, this.query, jid);
+        return new Job(reply, plan, { ...this.#linkFor(jid), ...connection, askStates: ask, onState });
+      },
+    );
   }
 
   /** Publishes a job, and leaves its returns to the job cache. Resolves once the job has left the master. */
-  publishOnly(request: JobRequest, batch?: BatchOptions): Promise<PublishReply> {
-    return this.#request(request, { isFollowed: false, batch }).finally(() => this.#closeIfIdle());
+  async publishOnly(request: JobRequest | RetryRequest, batch?: BatchOptions): Promise<PublishReply> {
+    const load = { ...(await publishLoad(this.config, request, batch)), await_delivery: !batch || undefined };
+    return this.#publish(load, false).finally(() => this.#closeIfIdle());
   }
 
-  #askWhoRuns(tgt: string[] | "*", jid: string, receive: Follower["receive"]) {
-    const request = { tgt, tgtType: tgt === "*" ? "glob" : "list", fun: "saltutil.find_job", arg: [jid] };
-    return this.#publish(request, ({ held }, release) => ({ held, receive, release }));
+  /** Follows a job that was published earlier, by anyone. This gives up none of its targets. */
+  async follow(jid: string, timing: Timing, onState?: OnState): Promise<Job> {
+    const { findJob } = await import("./find-job.js");
+    return this.#attach(
+      async () => {
+        await reachMaster(this.config, () => this.#bus.open(), this.#notify);
+        return findJob(this.config, this.query, jid);
+      },
+      ({ found, askStates, ...reply }, connection) => {
+        const plan = { ...timesOf(this.config, timing), deadlineMs: undefined, named: undefined, found };
+        return new Job(reply, plan, { ...this.#linkFor(jid), ...connection, askStates, onState });
+      },
+    );
   }
 
-  async #publish<Result extends Follower>(
-    request: JobRequest,
-    follow: (publication: PublishReply, release: () => void) => Result,
+  /** Asks the master about a job, under this user's rights. */
+  readonly query: Query = (load) => this.#request(load, false).finally(() => this.#closeIfIdle());
+
+  #linkFor(jid: string): Pick<JobLink, "config" | "notify" | "askWhoRuns"> {
+    const { config } = this;
+    const askWhoRuns: JobLink["askWhoRuns"] = async (tgt, waitMs, receive) => {
+      const request = { tgt, tgtType: tgt === "*" ? "glob" : "list", fun: "saltutil.find_job", arg: [jid] };
+      const load = { ...(await publishLoad(config, request)), deadline_ms: Math.ceil(waitMs) };
+      return this.#attach(
+        () => this.#publish(load, true),
+        ({ dropped }, { release }) => ({ dropped, receive, release }),
+      );
+    };
+    return { config, notify: this.#notify, askWhoRuns };
+  }
+
+  /** Gives `follow`'s result every event of the job that `open` names, from before that call on. */
+  async #attach<Reply extends PublishReply, Result extends Follower>(
+    open: () => Promise<Reply>,
+    follow: (reply: Reply, connection: Pick<JobLink, "release" | "resume">) => Result,
   ): Promise<Result> {
     const early: (BusEvent | "gap")[] = [];
     this.#unclaimed.add(early);
     try {
-      const publication = await this.#request(request, { isFollowed: true });
-      const { jid } = publication;
-      const follower = follow(publication, () => {
-        this.#followers.delete(jid ?? "");
-        this.#closeIfIdle();
+      const reply = await open();
+      const { jid } = reply;
+      const follower = follow(reply, {
+        release: () => {
+          this.#followers.delete(jid ?? "");
+          this.#closeIfIdle();
+        },
+        resume: () => {
+          this.#followers.set(jid ?? "", follower);
+          return reachMaster(this.config, () => this.#bus.open(), this.#notify);
+        },
       });
       if (jid === undefined) return follower;
       this.#followers.set(jid, follower);
@@ -90,23 +138,27 @@ export class Session {
     }
   }
 
-  async #request(request: JobRequest, { isFollowed, batch }: Sending): Promise<PublishReply> {
+  /** Without `isFollowed` nobody reads the job's events, so the reply waits until the job has left the master. */
+  async #publish(load: Load, isFollowed: boolean): Promise<PublishReply> {
+    const extraWaitMs = isFollowed ? 0 : this.config.brine.publish.expire_seconds * 1000;
+    const publication = readPublishReply(await this.#request(load, isFollowed, extraWaitMs));
+    if (publication.held && !this.#toldOfHolding) {
+      this.#toldOfHolding = true;
+      this.#notify("the master is holding jobs, until its publish port can take them");
+    }
+    return publication;
+  }
+
+  async #request(load: Load, needsEvents: boolean, extraWaitMs = 0): Promise<Value> {
     const [config, login] = [this.config, this.#login];
-    const load = await publishLoad(config, request, login, batch);
     // A user who may not read the key hears that first, whatever state the master is in.
     if (!login) readUserKey(config);
-    const endpoint = await reachMaster(config, () => this.#open(isFollowed), this.#notify);
+    const endpoint = await reachMaster(config, () => this.#open(needsEvents), this.#notify);
     const key = login ? "" : readUserKey(config);
     if (key === undefined)
       throw keyError(`the master has written no key for user ${accountName()} in ${config.salt.cachedir}`);
-    const await_delivery = (!isFollowed && !batch) || undefined;
-    const extraWaitMs = isFollowed ? 0 : config.brine.publish.expire_seconds * 1000;
-    const publication = readPublishReply(await askRequestPort(endpoint, { ...load, await_delivery, key }, extraWaitMs));
-    if (publication.held && !this.#toldOfHolding) {
-      this.#toldOfHolding = true;
-      this.#notify("the master is holding jobs for a few seconds, until its minions have subscribed again");
-    }
-    return publication;
+    const caller = { kwargs: { ...load.kwargs, ...login }, user: callerName(), key };
+    return askRequestPort(endpoint, { ...load, ...caller }, extraWaitMs);
   }
 
   /** The bus also shows that whatever holds the request port is this site's master, before it is sent the key. */

@@ -1,10 +1,16 @@
 import type { Config } from "../config/config.js";
+import { hasWildcard } from "../python-compat/glob.js";
 import { BrineError } from "../util/errors.js";
 
 export interface Target {
   tgt: string | string[];
   tgtType: string;
   delimiter?: string;
+}
+
+/** Undefined unless the target names its minions one by one. */
+export function idsNamedBy({ tgt, tgtType }: Target): string[] | undefined {
+  return tgtType === "list" || (tgtType === "glob" && !hasWildcard(String(tgt))) ? [tgt].flat() : undefined;
 }
 
 /** Minions know no nodegroups, so the client writes them out as a compound target. */

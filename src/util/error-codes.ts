@@ -52,6 +52,7 @@ export const REMEDIES = {
   MINION_DATA_UNREADABLE: "Mend the cache, or target by id meanwhile.",
   NEEDS_SALT_RUN: null,
   NO_SUCH_WAITING_JOB: "Check the jid. A job stops waiting when every target has returned, or at its deadline.",
+  NO_SUCH_JOB: 'Check the jid with "brine-run jobs.list_jobs". Jobs are kept for keep_jobs_seconds.',
   OPTION_REFUSED:
     "Remove the option if the site can do without it, or stay on Salt's master. See docs/compatibility.md.",
   PATH_UNUSABLE: null,

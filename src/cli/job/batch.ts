@@ -11,17 +11,35 @@ import { EXIT, Exit, usageError, warn } from "../exit.js";
 import { askWhy, printReasons, reportSyndics } from "../silence.js";
 import { type Invocation, NO_RETURN } from "./invocation.js";
 
-/** Gives the number of minions at a time, for a fleet of a given size. */
-type SizeFor = (minionCount: number) => number;
+/** Gives a number of minions, for a fleet of a given size. */
+type CountFor = (minionCount: number) => number;
 type Returns = Map<string, Value>;
 
-export function parseBatchSize(text: string): SizeFor {
+interface Pinged {
+  /** In the order in which they get the job. */
+  up: string[];
+  down: string[];
+}
+
+export interface BatchLimits {
+  size: CountFor;
+  maxFailures: CountFor | undefined;
+}
+
+function parseCount(what: string, text: string): CountFor {
   const [, count, percentBefore, percentAfter] =
     /^\s*(?:(\d+)|%(\d+(?:\.\d*)?)|(\d+(?:\.\d*)?|\.\d+)%)\s*$/.exec(text) ?? [];
   const percent = percentBefore ?? percentAfter;
-  if (count === undefined && percent === undefined) throw usageError(`the batch size '${text}' is not like 10 or 25%`);
+  if (count === undefined && percent === undefined) throw usageError(`${what} '${text}' is not like 10 or 25%`);
   return (minionCount) =>
     Math.max(1, Math.floor(count === undefined ? (Number(percent) / 100) * minionCount : Number(count)));
+}
+
+export function parseLimits(size: string, maxFailures: string | undefined): BatchLimits {
+  return {
+    size: parseCount("the batch size", size),
+    maxFailures: maxFailures === undefined ? undefined : parseCount("--max-failures", maxFailures),
+  };
 }
 
 /**
@@ -31,17 +49,20 @@ export function parseBatchSize(text: string): SizeFor {
 async function fillSlots(
   invocation: Invocation,
   request: JobRequest,
-  waiting: string[],
-  size: number,
+  { up, down }: Pinged,
+  limits: BatchLimits,
   collected?: Returns,
 ) {
   const { line, printer } = invocation;
+  const [waiting, size] = [[...up], limits.size(up.length)];
+  const maxFailures = limits.maxFailures?.(up.length + down.length) ?? Number.POSITIVE_INFINITY;
   const pauseMs = (line.number("batch_wait", "number") ?? 0) * 1000;
   /** When each free slot may be filled again, earliest first. */
   const freeAt: number[] = new Array(Math.min(size, waiting.length)).fill(0);
   const following = new Set<Promise<void>>();
   const changed = new Condition();
   let worst = 0;
+  let failures = 0;
   let halted = false;
   let failure: unknown;
 
@@ -50,25 +71,34 @@ async function fillSlots(
     changed.notify();
   }
 
+  /** Counts failed minions. If they end the batch, no other job starts from now on, and this says why. */
+  function fail(count: number, underFailhard?: string): string | undefined {
+    failures += count;
+    const failhard = underFailhard !== undefined && line.flag("failhard");
+    if (!failhard && failures < maxFailures) return undefined;
+    halted = true;
+    const why = failhard ? `failhard: ${underFailhard}` : `--max-failures: ${failures} failed or gave no answer`;
+    return `batch run stopped due to ${why}`;
+  }
+
   async function follow(job: Job, busy: Set<string>): Promise<void> {
     for await (const result of job) {
       if (halted) return;
       const { id, value, out } = result;
       const retcode = worstRetcode(result);
       worst = Math.max(worst, retcode);
-      const isLast = retcode > 0 && line.flag("failhard");
-      halted = isLast; // No other job may start while this return is printed.
+      const whyHalted = retcode === 0 ? undefined : fail(1, `${id} returned ${retcode}`);
       if (collected) collected.set(id, value);
       else await printer.show(dict({ retcode: result.retcode, jid: job.jid }).set(printer.name(id), value), out);
-      if (isLast) return warn(`batch run stopped due to failhard: ${id} returned ${retcode}`);
+      if (whyHalted) return warn(whyHalted);
       if (busy.delete(id)) freeSlot();
     }
     if (halted) return;
     invocation.finish(job);
     if (busy.size === 0) return;
     invocation.anySilent = true;
-    const isLast = job.undelivered !== undefined || line.flag("failhard");
-    halted = isLast; // No other job may start while the master is asked why.
+    halted = job.undelivered !== undefined;
+    const whyHalted = fail(busy.size, `no answer from ${[...busy].join(", ")}`);
     printReasons(await askWhy(invocation.session.config, job, [...busy]));
     reportSyndics(job);
     if (job.undelivered) throw new Exit(EXIT.failed, "ERROR: The master could not deliver the job");
@@ -76,7 +106,7 @@ async function fillSlots(
       collected?.set(id, new Map());
       freeSlot();
     }
-    if (isLast) warn(`batch run stopped due to failhard: no answer from ${[...busy].join(", ")}`);
+    if (whyHalted) warn(whyHalted);
   }
 
   async function start(ids: string[]): Promise<void> {
@@ -97,6 +127,8 @@ async function fillSlots(
 
   const isOver = () => halted || waiting.length + following.size === 0;
   const nextFreeAt = () => (waiting.length > 0 ? freeAt[0] : undefined);
+  const whyHalted = fail(down.length);
+  if (whyHalted) warn(whyHalted);
   try {
     while (!isOver()) {
       const [now, next] = [performance.now(), nextFreeAt()];
@@ -113,50 +145,59 @@ async function fillSlots(
   return worst;
 }
 
-/** The minions that answer a ping, in the order in which they get the job. */
-async function pingFirst(invocation: Invocation, request: JobRequest, isStatic: boolean): Promise<string[]> {
+async function pingFirst(invocation: Invocation, request: JobRequest, isStatic: boolean): Promise<Pinged> {
   const { printer } = invocation;
   const { job: ping, answers } = await invocation.survey(request, "test.ping");
   if (ping.jid === undefined)
     throw await invocation.noMatch(request, isStatic ? new Map() : "No minions matched the target.");
   const expected = new Set(ping.minions);
+  const down = ping.silent.filter((id) => expected.has(id));
   if (!isStatic && answers.length > 0) {
-    for (const id of ping.silent)
-      if (expected.has(id)) printer.say(`Minion ${visible(id)} did not respond. No job will be sent.`);
+    for (const id of down) printer.say(`Minion ${visible(id)} did not respond. No job will be sent.`);
   }
-  return answers.map(({ id }) => id).sort(compareText);
+  return { up: answers.map(({ id }) => id).sort(compareText), down };
 }
 
 export async function runBatchesOnMaster(
   invocation: Invocation,
   request: JobRequest,
-  sizeFor: SizeFor,
+  limits: BatchLimits,
 ): Promise<number> {
   const { line, session, printer } = invocation;
-  const up = await pingFirst(invocation, request, false);
+  // The batch is meant to outlive its caller, so a hang-up during the ping does not end it either.
+  process.on("SIGHUP", () => {});
+  const { up, down } = await pingFirst(invocation, request, false);
   if (up.length === 0) throw new Exit(EXIT.noReturn, NO_RETURN);
-  const waitSeconds = line.number("batch_wait", "number") ?? 0;
-  const batch = { size: Math.min(sizeFor(up.length), up.length), waitSeconds, failhard: line.flag("failhard") };
-  const { jid } = await session.publishOnly({ ...request, tgt: up, tgtType: "list" }, batch);
+  const tgt = [...up, ...down];
+  const maxFailures = limits.maxFailures && Math.min(limits.maxFailures(tgt.length), tgt.length);
+  const batch = {
+    size: Math.min(limits.size(up.length), up.length),
+    waitSeconds: line.number("batch_wait", "number") ?? 0,
+    failhard: line.flag("failhard"),
+    maxFailures,
+    down,
+    target: request,
+  };
+  const { jid } = await session.publishOnly({ ...request, tgt, tgtType: "list" }, batch);
   if (jid === undefined) throw await invocation.noMatch(request);
   printer.say(`Executed batch command with job ID: ${jid}`);
+  if (maxFailures !== undefined && down.length >= maxFailures) {
+    warn(`batch run stopped due to --max-failures before any minion was sent the job: ${down.length} gave no answer`);
+  }
   return 0;
 }
 
-export async function runInBatches(invocation: Invocation, request: JobRequest, sizeFor: SizeFor): Promise<number> {
+export async function runInBatches(invocation: Invocation, request: JobRequest, limits: BatchLimits): Promise<number> {
   const { printer } = invocation;
   const isStatic = invocation.line.flag("static");
-  const up = await pingFirst(invocation, request, isStatic);
+  const pinged = await pingFirst(invocation, request, isStatic);
   const returns: Returns = new Map();
   const isState = typeof request.fun === "string" && request.fun.startsWith("state.");
   const outputter = isState || printer.chosen === "highstate" ? "highstate" : undefined;
-  const worst = await fillSlots(
-    invocation,
-    request,
-    [...up],
-    sizeFor(up.length),
-    isStatic ? returns : undefined,
-  ).finally(() => isStatic && printer.show(printer.byName(returns), outputter));
-  if (up.length === 0) throw new Exit(EXIT.noReturn, NO_RETURN);
+  const run = () => fillSlots(invocation, request, pinged, limits, isStatic ? returns : undefined);
+  const worst = await invocation
+    .withProgress(run, pinged.up.length)
+    .finally(() => isStatic && printer.show(printer.byName(returns), outputter));
+  if (pinged.up.length === 0) throw new Exit(EXIT.noReturn, NO_RETURN);
   return isStatic ? 0 : worst;
 }

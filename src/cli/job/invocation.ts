@@ -1,18 +1,31 @@
-import type { Job, JobReturn } from "../../client/job.js";
-import type { JobRequest } from "../../client/publish.js";
+import type { Job, JobReturn, OnState } from "../../client/job.js";
+import type { JobCounts } from "../../client/job-targets.js";
+import type { JobRequest, RetryRequest, Timing } from "../../client/publish.js";
 import type { Session } from "../../client/session.js";
 import type { Dict } from "../../python-compat/value.js";
 import { EXIT, Exit, NO_ANSWER } from "../exit.js";
 import type { Printer } from "../printer.js";
+import { hideStatus, isInteractive } from "../status-line.js";
 import type { JobLine } from "./options.js";
+import { showProgress, showState } from "./progress.js";
 
 export const NO_MATCH = "No minions matched the target. No command was sent, no jid was assigned.";
 export const NO_RETURN = "ERROR: No return received";
+
+const COUNTED = ["returned", "failed", "running", "waiting", "silent"] as const;
+
+function add(total: JobCounts, counts: JobCounts): JobCounts {
+  for (const name of COUNTED) total[name] += counts[name];
+  return total;
+}
 
 /** One run of `brine`, whichever way it sends its job. */
 export class Invocation {
   /** The jobs with the user's function that minions may still be running. */
   readonly #unfinished = new Set<Job>();
+  readonly #finished: JobCounts = { returned: 0, failed: 0, running: 0, waiting: 0, silent: 0 };
+  /** Undefined unless a person is watching. */
+  readonly #onState: OnState | undefined;
   #isSending = false;
   /** Whether any target gave no answer, to the job or to a survey before it. */
   anySilent = false;
@@ -22,19 +35,38 @@ export class Invocation {
     readonly session: Session,
     readonly printer: Printer,
   ) {
+    const isWatched = isInteractive() && printer.chosen !== "quiet" && !line.flag("progress");
+    this.#onState = isWatched ? (id, data) => showState(printer.style, id, data) : undefined;
     process.once("SIGINT", () => this.#exitOnInterrupt());
   }
 
-  async start(request: JobRequest): Promise<Job> {
+  async start(request: JobRequest | RetryRequest): Promise<Job> {
     this.#isSending = true;
-    const job = await this.session.publishAndFollow(request);
+    const job = await this.session.publishAndFollow(request, this.#onState);
     this.#isSending = false;
     this.#unfinished.add(job);
     return job;
   }
 
+  async follow(jid: string, timing: Timing): Promise<Job> {
+    const job = await this.session.follow(jid, timing, this.#onState);
+    this.#unfinished.add(job);
+    return job;
+  }
+
   finish(job: Job): void {
-    this.#unfinished.delete(job);
+    if (this.#unfinished.delete(job)) add(this.#finished, job.targets.counts);
+  }
+
+  /** Shows a terminal how the jobs are getting on. `total` also counts the minions of jobs that have not been sent. */
+  async withProgress<Result>(run: () => Promise<Result>, total = 0): Promise<Result> {
+    if (!this.#onState) return run();
+    const stop = showProgress(() => {
+      const counts = [...this.#unfinished].reduce((sum, job) => add(sum, job.targets.counts), { ...this.#finished });
+      counts.waiting += Math.max(0, total - COUNTED.reduce((sum, name) => sum + counts[name], 0));
+      return counts;
+    });
+    return run().finally(stop);
   }
 
   stopWaiting(): void {
@@ -66,6 +98,7 @@ export class Invocation {
   }
 
   #exitOnInterrupt(): never {
+    hideStatus();
     const jids = [...this.#unfinished].flatMap((job) => job.jid ?? []);
     const lines = ["", ...jids.map((jid) => `This job's jid is: ${jid}`), "Exiting gracefully on Ctrl-c"];
     if (this.#isSending)

@@ -1,5 +1,6 @@
 import type { JobRequest } from "../../client/publish.js";
 import { Session } from "../../client/session.js";
+import { pyStr } from "../../python-compat/builtins.js";
 import { isDict } from "../../python-compat/value.js";
 import { readCommandLine } from "../command-line.js";
 import { EXIT, Exit, usageError, warn } from "../exit.js";
@@ -7,10 +8,12 @@ import { chooseLogin } from "../login.js";
 import { Printer } from "../printer.js";
 import { Invocation, NO_MATCH, NO_RETURN } from "./invocation.js";
 import { BRINE, type JobLine } from "./options.js";
-import { readRequest } from "./request.js";
+import { readRequest, readTiming } from "./request.js";
 import { streamJob } from "./stream.js";
 
 const DEFAULT_SAFE_BATCH_SIZE = "8";
+/** These choose the minions or make the job, which an earlier job has done already. */
+const FOR_NEW_JOBS = ["batch", "max_failures", "subset", "preview_target", "doc", "metadata", "return"] as const;
 
 async function matchingIds(line: JobLine, request: JobRequest): Promise<string[]> {
   return (await import("../stored-targets.js")).matchStored(line.config, request);
@@ -52,8 +55,27 @@ async function sendAsync(invocation: Invocation, request: JobRequest): Promise<n
   return 0;
 }
 
+async function invoke(line: JobLine, printer: Printer): Promise<Invocation> {
+  return new Invocation(line, new Session(line.config, warn, await chooseLogin(line)), printer);
+}
+
+async function runEarlierJob(line: JobLine, mode: "follow" | "retry", jid: string): Promise<number> {
+  if (line.words.length > 0) throw usageError(`--${mode} takes a jid, and no target or function`);
+  const notFollowing = mode === "follow" ? (["retry", "async", "deliver_within"] as const) : [];
+  const other = [...FOR_NEW_JOBS, ...notFollowing].find((name) => line.isGiven(name));
+  if (other) throw usageError(`--${mode} cannot be combined with --${other.replaceAll("_", "-")}`);
+  const timing = readTiming(line);
+  const { followJob, retryJob } = await import("./earlier.js");
+  const invocation = await invoke(line, await Printer.open(line));
+  return invocation.status(await (mode === "follow" ? followJob : retryJob)(invocation, jid, timing));
+}
+
 export async function main(argv: string[]): Promise<number> {
   const line = readCommandLine(BRINE, argv);
+  for (const mode of ["follow", "retry"] as const) {
+    const jid = line.value(mode, { fromConfig: false });
+    if (jid !== undefined) return runEarlierJob(line, mode, pyStr(jid).trim());
+  }
   const asked = readRequest(line);
   const lastArgument = asked.arg?.at(-1);
   const printer = await Printer.open(line, isDict(lastArgument) ? lastArgument : undefined);
@@ -66,16 +88,26 @@ export async function main(argv: string[]): Promise<number> {
   const subset = line.number("subset") ?? 0;
   if (subset < 0) throw usageError("option --subset: the count cannot be negative");
   line.number("batch_wait", "number"); // A bad value must be refused before the ping is sent.
+  const waits = asked.deliverWithinSeconds !== undefined;
   const batchSize = await batchSizeOf(line, asked, printer);
+  if (waits && (batchSize !== undefined || subset > 0)) {
+    throw usageError(
+      "--deliver-within cannot be combined with batches, --static or --subset, which skip absent minions",
+    );
+  }
+  const maxFailures = line.value("max_failures", { fromConfig: false });
+  if (maxFailures !== undefined && batchSize === undefined && !line.number("batch_safe_limit")) {
+    throw usageError("--max-failures ends a batch run, so it needs -b");
+  }
   const batches = batchSize === undefined ? undefined : await import("./batch.js");
-  const sizeFor = batches?.parseBatchSize(batchSize ?? "");
+  const limits = batches?.parseLimits(batchSize ?? "", maxFailures === undefined ? undefined : pyStr(maxFailures));
 
-  const invocation = new Invocation(line, new Session(line.config, warn, await chooseLogin(line)), printer);
+  const invocation = await invoke(line, printer);
   const request = subset > 0 ? await pickSubset(invocation, asked, subset) : asked;
-  if (!batches || !sizeFor)
+  if (!batches || !limits)
     return invocation.status(await (line.flag("async") ? sendAsync : streamJob)(invocation, request));
   const isAsync = line.flag("async") && (line.text("batch") !== undefined || !line.flag("static"));
   return invocation.status(
-    await (isAsync ? batches.runBatchesOnMaster : batches.runInBatches)(invocation, request, sizeFor),
+    await (isAsync ? batches.runBatchesOnMaster : batches.runInBatches)(invocation, request, limits),
   );
 }

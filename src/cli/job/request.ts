@@ -1,6 +1,8 @@
-import type { JobRequest } from "../../client/publish.js";
+import type { JobRequest, Timing } from "../../client/publish.js";
+import { pyStr } from "../../python-compat/builtins.js";
 import { parseInput, yamlifyArg } from "../../yaml/arguments.js";
 import { splitAmongFunctions, unparsedNames } from "../arguments.js";
+import { parseDuration } from "../duration.js";
 import { EXIT, Exit, usageError } from "../exit.js";
 import { readTarget } from "../target-options.js";
 import type { JobLine } from "./options.js";
@@ -12,6 +14,16 @@ function wordsOf(line: JobLine): string[] {
   const names = rest[0] === "sys.doc" ? rest.slice(1) : rest;
   if (names.length > 1) throw usageError("You can only get documentation for one method at one time.");
   return [target, "sys.doc", ...names];
+}
+
+export function readTiming(line: JobLine): Timing {
+  // The client reads the config's `timeout` itself, and tells it from one that the user chose.
+  const timeoutSeconds = line.number("timeout", "number", { fromConfig: false }) ?? 0;
+  const within = line.value("deliver_within", { fromConfig: false });
+  return {
+    timeoutSeconds: timeoutSeconds > 0 ? timeoutSeconds : undefined,
+    deliverWithinSeconds: within === undefined ? undefined : parseDuration("--deliver-within", pyStr(within)),
+  };
 }
 
 export function readRequest(line: JobLine): JobRequest {
@@ -32,7 +44,6 @@ export function readRequest(line: JobLine): JobRequest {
     const value = line.value(name);
     return typeof value === "string" ? yamlifyArg(value) || undefined : value;
   };
-  const timeoutSeconds = line.number("timeout", "number") ?? 0;
   return {
     ...readTarget(line, target),
     ...(functions.length > 1 ? { fun: functions, arg: argsOfEach() } : { fun, arg: parseInput(words, noParse) }),
@@ -45,6 +56,6 @@ export function readRequest(line: JobLine): JobRequest {
       metadata: yaml("metadata"),
       start_event: line.flag("start_event") || undefined,
     },
-    timeoutSeconds: timeoutSeconds > 0 ? timeoutSeconds : undefined,
+    ...readTiming(line),
   };
 }

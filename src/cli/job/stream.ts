@@ -1,12 +1,13 @@
 // The usual way to run a job: all minions at once, each return printed as it comes.
-import type { Job } from "../../client/job.js";
+import type { Job, JobReturn } from "../../client/job.js";
 import type { JobRequest } from "../../client/publish.js";
 import { worstRetcode } from "../../jobs/retcode.js";
 import { pyStr, pyTruthy } from "../../python-compat/builtins.js";
 import { sortedEntries } from "../../python-compat/text.js";
-import { type Dict, isDict } from "../../python-compat/value.js";
+import { type Dict, isDict, type Value } from "../../python-compat/value.js";
+import { errorCode } from "../../util/errors.js";
 import { visible } from "../../util/visible-text.js";
-import { EXIT, Exit } from "../exit.js";
+import { EXIT, Exit, warn } from "../exit.js";
 import { type Invocation, NO_RETURN } from "./invocation.js";
 
 const RULE = "-".repeat(43);
@@ -59,6 +60,8 @@ async function reportSilent(invocation: Invocation, job: Job, tally: Tally, show
     if (showsEach) await invocation.printer.show(invocation.printer.byName([[id, text]]), "no_return", true);
   }
   printReasons(reasons);
+  const isRetriable = job.unanswered.some(({ state, reason }) => state === "did-not-run" && reason !== "no-key");
+  if (isRetriable) warn(`to send the job to those on which it did not run: brine --retry ${job.jid}`);
 }
 
 async function printDocs({ printer }: Invocation, docs: Dict): Promise<void> {
@@ -69,33 +72,58 @@ async function printDocs({ printer }: Invocation, docs: Dict): Promise<void> {
 }
 
 export async function streamJob(invocation: Invocation, request: JobRequest): Promise<number> {
-  const { line, printer } = invocation;
-  const mode = line.flag("progress") ? "progress" : request.fun === "sys.doc" ? "docs" : "returns";
   const job = await invocation.start(request);
   if (job.jid === undefined) throw await invocation.noMatch(request, new Map());
+  return printJob(invocation, job, request);
+}
+
+/** `request` is that of a new job. `explain` may add to the reasons for silence. */
+export async function printJob(
+  invocation: Invocation,
+  job: Job,
+  request?: JobRequest,
+  explain?: () => Promise<void>,
+): Promise<number> {
+  const { line, printer } = invocation;
+  const mode = line.flag("progress") ? "progress" : request?.fun === "sys.doc" ? "docs" : "returns";
   const heading = `Executing job with jid ${job.jid}`;
   if (line.flag("verbose") && mode === "returns") printer.say(`${heading}\n${"-".repeat(heading.length)}\n`);
   else if (line.flag("show_jid")) printer.say(`jid: ${job.jid}`);
 
   const tally: Tally = { returned: 0, failed: [], notConnected: [], notResponding: [] };
   const docs: Dict = new Map();
-  let anyFailed = false;
-  for await (const result of job) {
+  // With `--static`, only an earlier job comes here.
+  const collected = line.flag("static") && mode === "returns" ? new Map<string, Value>() : undefined;
+  let [anyFailed, outputter]: [boolean, string | undefined] = [false, undefined];
+  async function take(result: JobReturn): Promise<void> {
+    const { id, value, out } = result;
     const retcode = worstRetcode(result);
     tally.returned++;
     anyFailed ||= retcode > 0;
-    if (retcode !== 0) tally.failed.push(result.id);
-    if (mode === "returns") await printer.show(printer.byName([[result.id, result.value]]), result.out, retcode > 0);
+    outputter ??= out;
+    if (retcode !== 0) tally.failed.push(id);
+    if (collected) collected.set(id, value);
+    else if (mode === "returns") await printer.show(printer.byName([[id, value]]), out, retcode > 0);
     else if (mode === "progress") drawProgress(tally.returned, job.minions.length);
-    else if (isDict(result.value)) {
-      for (const [name, text] of result.value) if (pyTruthy(text) && !docs.has(name)) docs.set(name, text);
-    }
+    else if (isDict(value))
+      for (const [name, text] of value) if (pyTruthy(text) && !docs.has(name)) docs.set(name, text);
+  }
+  try {
+    await invocation.withProgress(async () => {
+      for await (const result of job) await take(result);
+    });
+  } catch (error) {
+    if (errorCode(error) === "MASTER_LOST") (await import("../silence.js")).printUnanswered(job);
+    throw error;
+  } finally {
+    if (collected) await printer.show(printer.byName(collected), outputter);
   }
   invocation.finish(job);
   if (mode === "progress" && process.stderr.isTTY) process.stderr.write("\n");
   if (mode === "docs") await printDocs(invocation, docs);
   const anySilent = job.silent.length > 0;
-  if (anySilent) await reportSilent(invocation, job, tally, mode === "returns");
+  if (anySilent) await reportSilent(invocation, job, tally, mode === "returns" && !collected);
+  if (anySilent || anyFailed) await explain?.();
 
   const wantsSummary = mode === "returns" && line.flag("cli_summary") && printer.chosen === undefined;
   if (wantsSummary || mode === "progress") printer.say(summary(tally, line.flag("verbose")));
@@ -108,7 +136,7 @@ export async function streamJob(invocation: Invocation, request: JobRequest): Pr
   if (tally.returned === 0 && !invocation.anySilent) {
     if (job.undelivered)
       throw new Exit(EXIT.failed, `ERROR: The master could not deliver the job (${job.undelivered.detail})`);
-    await (await import("../silence.js")).explainNoMatch(invocation.session.config, request);
+    if (request) await (await import("../silence.js")).explainNoMatch(invocation.session.config, request);
     throw new Exit(EXIT.noReturn, NO_RETURN);
   }
   return 0;

@@ -6,6 +6,7 @@ import { LOG_LEVEL_OPTION, readCommandLine, SHARED_OPTIONS } from "../command-li
 import { EXIT, warn } from "../exit.js";
 import { chooseLogin, LOGIN_OPTIONS } from "../login.js";
 import { OUTPUT_OPTIONS, Printer } from "../printer.js";
+import { DELIVERY_RUNNERS } from "./delivery.js";
 import { JOB_RUNNERS } from "./jobs.js";
 import { MANAGE_RUNNERS } from "./manage.js";
 import { needsSaltRun, type Runner, RunnerArguments } from "./runner.js";
@@ -13,7 +14,7 @@ import { stateEvent } from "./state-event.js";
 
 const AUDIT_TIMEOUT_MS = 1000;
 const RUNNERS = new Map<string, Runner>(
-  Object.entries({ ...JOB_RUNNERS, ...MANAGE_RUNNERS, "state.event": stateEvent }),
+  Object.entries({ ...JOB_RUNNERS, ...DELIVERY_RUNNERS, ...MANAGE_RUNNERS, "state.event": stateEvent }),
 );
 
 export const BRINE_RUN = {
@@ -26,6 +27,7 @@ export const BRINE_RUN = {
     "brine-run manage.why 'web*'",
     "brine-run jobs.list_jobs search_function='state.*'",
     "brine-run jobs.lookup_jid 20260131140000123456",
+    "brine-run jobs.delivery 20260131140000123456",
     "brine-run state.event 'salt/job/*/ret/*' pretty=True",
   ],
   options: {

@@ -17,6 +17,8 @@ import { idsIn } from "../target-options.js";
 import type { Runner, RunnerArguments, RunnerContext } from "./runner.js";
 
 const PING_PARAMETERS = ["tgt", "tgt_type", "timeout", "gather_job_timeout"];
+/** The reasons for silence that say nothing of the minion. */
+const MASTERS_FAULTS = new Set(["not-sent", "overflow", "master-away"]);
 
 function targetOf(args: RunnerArguments): Target {
   const tgt = args.value("tgt") ?? "*";
@@ -26,8 +28,9 @@ function targetOf(args: RunnerArguments): Target {
 }
 
 /** Without this check an undelivered ping makes every minion count as down, and `removekeys` would delete the fleet. */
-function requireDelivered({ undelivered, interrupted, silent }: Job): void {
-  const why = undelivered?.detail ?? (interrupted ? "it went away meanwhile" : undefined);
+function requireDelivered({ undelivered, interrupted, silent, unanswered }: Job): void {
+  const untried = unanswered.find(({ reason }) => MASTERS_FAULTS.has(reason));
+  const why = undelivered?.detail ?? (interrupted ? "it went away meanwhile" : untried?.detail);
   if (why === undefined || silent.length === 0) return;
   throw new BrineError("PING_UNDELIVERED", `the master could not deliver the ping (${why})`);
 }

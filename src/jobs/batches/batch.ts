@@ -1,5 +1,5 @@
 import { pyTruthy } from "../../python-compat/builtins.js";
-import { type Dict, dict, type Value } from "../../python-compat/value.js";
+import { type Dict, dict, isDict, type Value } from "../../python-compat/value.js";
 import { worstRetcode } from "../retcode.js";
 import { type BatchEventKind, type BatchState, isOver, nowSeconds } from "./state.js";
 
@@ -17,6 +17,8 @@ export interface BatchHost {
   send(ids: string[]): Promise<string | undefined>;
   /** Sends `saltutil.find_job`. The answers come to `noteRunning`. */
   askWhoRuns(ids: string[]): void;
+  /** Has the master send the job to these silent minions no more. */
+  giveUp(ids: string[]): void;
   storedReturn(id: string): Dict | undefined;
   /** False if the state could not be written. */
   save(options: { durable: boolean }): boolean;
@@ -29,11 +31,14 @@ export function groupBy(ids: readonly string[], keyOf: (id: string) => string): 
   return groups;
 }
 
+const isFailure = (retcode: Value | undefined): boolean => worstRetcode({ retcode }) !== 0;
+
 /** One job, sent to a few minions at a time. It keeps no timer: `step` says when it wants to be called again. */
 export class Batch {
   readonly #host: BatchHost;
   /** For each active minion: when to ask whether it still runs the job or, once it was asked, to give it up. */
   readonly #watches = new Map<string, { until: number; asked: boolean }>();
+  #failures = 0;
   #hasProgressed = false;
   #isSaved = false;
 
@@ -42,6 +47,8 @@ export class Batch {
     host: BatchHost,
   ) {
     this.#host = host;
+    const failedReturns = [...state.done.values()].filter((done) => isDict(done) && isFailure(done.get("retcode")));
+    this.#countFailures(failedReturns.length + state.failed.size);
     for (const id of state.active.keys()) this.noteRunning(id);
     this.#collectStored([...state.active.keys()]);
     const dueAt = state.freeAt.reduce((latest, at) => Math.max(latest, at), state.lastProgress + state.timeoutSeconds);
@@ -63,13 +70,19 @@ export class Batch {
     if (!this.state.active.has(id)) return;
     // The return itself is in the job cache. In here it would be written again at every step.
     this.state.done.set(id, dict({ retcode: retcode ?? 0 }));
-    this.#release(id, worstRetcode({ retcode }) > 0);
+    this.#release(id, isFailure(retcode));
   }
 
   /** Salt gives a minion's slot away after a fixed time. Here it is kept for as long as the job runs. */
   noteRunning(id: string): void {
     if (!this.state.active.has(id)) return;
     this.#watches.set(id, { until: nowSeconds() + this.state.timeoutSeconds, asked: false });
+  }
+
+  /** For a minion that has just lost its connection, and so cannot answer the question until it is back. */
+  allowUntil(id: string, until: number): void {
+    const watch = this.#watches.get(id);
+    if (watch?.asked) watch.until = Math.max(watch.until, until);
   }
 
   /** Does what is due, and gives the time at which more will be. */
@@ -93,15 +106,18 @@ export class Batch {
     const dueNow = () => [...this.#watches].filter(([, { until }]) => until <= now);
     this.#collectStored(dueNow().map(([id]) => id));
     const toAsk: string[] = [];
+    const silent: string[] = [];
     for (const [id, { asked }] of dueNow()) {
       if (asked) {
         this.state.failed.set(id, "timeout");
         this.#release(id, true);
+        silent.push(id);
       } else {
         this.#watches.set(id, { until: now + this.state.gatherSeconds, asked: true });
         toAsk.push(id);
       }
     }
+    if (silent.length > 0) this.#host.giveUp(silent);
     if (toAsk.length === 0) return;
     this.#isSaved = false;
     this.#host.askWhoRuns(toAsk);
@@ -151,11 +167,17 @@ export class Batch {
   #release(id: string, hasFailed: boolean): void {
     const { state } = this;
     if (hasFailed && pyTruthy(state.stored.get("failhard"))) this.halt("failhard");
+    if (hasFailed) this.#countFailures(1);
     state.active.delete(id);
     this.#watches.delete(id);
     if (state.waitSeconds > 0) state.freeAt.push(nowSeconds() + state.waitSeconds);
     this.#hasProgressed = true;
     this.#isSaved = false;
+  }
+
+  #countFailures(count: number): void {
+    this.#failures += count;
+    if (this.#failures >= this.state.maxFailures) this.halt("max-failures");
   }
 
   #save(options: { durable: boolean }): boolean {

@@ -7,6 +7,8 @@ import { unlessMissing } from "../../util/errors.js";
 import { pack, unpack } from "../../wire/codec.js";
 import { isValidJid, JID_FILE } from "../cache-layout.js";
 import { JobCacheReader } from "../cache-reader.js";
+import { decodeState, summarize } from "./state.js";
+import type { BatchSummary } from "./summary.js";
 
 const STATE_FILE = ".batch.p";
 const RIGHTS_FILE = ".brine-rights.p";
@@ -41,6 +43,12 @@ export class BatchFiles extends JobCacheReader {
   state(jid: string): Dict | undefined {
     const state = readValue(`${this.folderOf(jid)}/${STATE_FILE}`);
     return isDict(state) ? state : undefined;
+  }
+
+  /** Undefined unless the job is a batch for a master to run. */
+  summary(jid: string): BatchSummary | undefined {
+    const stored = this.state(jid);
+    return stored?.get("driver") === "master" ? summarize(decodeState(jid, stored)) : undefined;
   }
 
   saveState(jid: string, state: Dict, { durable = false } = {}): void {

@@ -1,5 +1,6 @@
 import type { Permissions } from "../../acl/permissions.js";
 import type { PublisherAcl } from "../../acl/publisher.js";
+import { onlyAmong } from "../../targeting/confine.js";
 import type { PublishPort } from "../../transport/publish/port.js";
 import { type LaunchParts, launchJob } from "../launch.js";
 import { BatchManager, type ListJob } from "./manager.js";
@@ -30,14 +31,16 @@ export function startBatches(parts: Parts): BatchManager {
       // As for any job, the rights over minions below a syndic are checked below it.
       return permissions.allowUser(job.rights, { ...job, minions: [...found.minions, ...found.hosts] });
     },
-    async send(job) {
-      const { rights, minions: tgt } = job;
+    async send(job, onDropped) {
+      const { rights, minions, condition } = job;
       const found = resolve(job);
       if (!found) return "refused";
       const confined = !permissions.allowUser(rights, { ...job, minions: "any" });
-      const order = { ...job, ...found, tgt, tgtType: "list", confined, authList: rights === "all" ? [] : rights };
+      const target = condition ? onlyAmong(condition, minions) : { tgt: minions, tgtType: "list" };
+      const order = { ...job, ...found, ...target, confined, authList: rights === "all" ? [] : rights };
       try {
-        const { delivery } = await launchJob(parts, order);
+        const { delivery, dropped } = await launchJob(parts, order);
+        onDropped?.(dropped);
         return (await delivery)?.reason;
       } catch (error) {
         log.error({ err: error, publication: job.jid }, "a batch's job could not be launched");

@@ -2,34 +2,46 @@ import type { Rights } from "../../acl/permissions.js";
 import type { EventBus, EventScope } from "../../events/bus.js";
 import { attempting } from "../../observability/log.js";
 import { type Runtime, repeat } from "../../observability/runtime.js";
-import { pyStr, pyTruthy } from "../../python-compat/builtins.js";
+import { pyStr } from "../../python-compat/builtins.js";
 import { type Dict, dict, isDict, PyFloat, type Value } from "../../python-compat/value.js";
 import { INLINE_FUNCTIONS } from "../../targeting/targets.js";
+import { Condition } from "../../util/condition.js";
 import { memoize } from "../../util/memoize.js";
 import { unpack } from "../../wire/codec.js";
 import { Fields } from "../../wire/fields.js";
 import { isValidJid } from "../cache-layout.js";
+import type { Deliveries } from "../delivery/deliveries.js";
+import { lastFailedTries } from "../delivery/retry.js";
 import { returnReaders } from "../return-readers.js";
 import { Batch, type BatchHost, groupBy } from "./batch.js";
 import { BatchFiles } from "./files.js";
+import { RemoteBatches } from "./remote.js";
+import { conditionOf, planBatchRetry } from "./settings.js";
 import {
   type BatchEventKind,
   type BatchState,
   decodeState,
   encodeState,
   eventData,
+  idsIn,
   isOver,
   nowSeconds,
   secondsIn,
+  summarize,
 } from "./state.js";
+import { type BatchSummary, reasonOfHalt } from "./summary.js";
 
 const BATCH_TAG = /^salt\/batch\/([^/]+)\/(new|stop|progress|complete|halted)$/;
+const DELIVERY_TAG = /^salt\/job\/([^/]+)\/delivery$/;
 const READ_INDEX_MS = 5000;
 const LONGEST_PAUSE_MS = 250;
 /** Returns that come together free their slots with one publication and one write. */
 const GATHER_RETURNS_MS = 20;
 /** How long after a job its batch may be announced. */
 const EXPECT_MS = 30_000;
+/** A batch gives up its silent minions itself. A round's deadline is this much later, to allow for a restart. */
+const DEADLINE_MARGIN_SECONDS = 120;
+const REMOTE_STOP_MS = 10_000;
 
 /** A job for a list of minions, on behalf of a user. */
 export interface ListJob {
@@ -41,6 +53,9 @@ export interface ListJob {
   rights: Rights;
   ret?: Value | undefined;
   options?: Dict | undefined;
+  deadlineMs?: number;
+  /** A target that the minions must match as well. */
+  condition?: ReturnType<typeof conditionOf>;
 }
 
 interface Parts extends Runtime, Pick<BatchHost, "canSend"> {
@@ -48,8 +63,9 @@ interface Parts extends Runtime, Pick<BatchHost, "canSend"> {
   newJid(): string;
   managerOf(id: string): string | undefined;
   permits(job: ListJob): boolean;
-  /** Resolves with the reason if the job did not leave the master. */
-  send(job: ListJob): Promise<string | undefined>;
+  /** Resolves with the reason if the job did not leave the master. `onDropped` hears who has just lost its connection. */
+  send(job: ListJob, onDropped?: (ids: string[]) => void): Promise<string | undefined>;
+  deliveries: Deliveries;
 }
 
 interface Running {
@@ -72,13 +88,17 @@ export class BatchManager {
   readonly #readers: ReturnType<typeof returnReaders>;
   /** The codes of the returns that come before a batch is announced. The job cache may be off. */
   readonly #early = new Map<string, Map<string, Value | undefined>>();
+  readonly #remote: RemoteBatches;
+  readonly #remoteChanged = new Condition();
   #stopped = false;
 
   constructor(parts: Parts) {
     this.#parts = parts;
     this.#files = new BatchFiles(parts.config);
     this.#readers = returnReaders(parts.bus);
+    this.#remote = new RemoteBatches(this.#files);
     parts.bus.on("event", ({ tag, data }, scope) => {
+      if (this.#running.size > 0 && tag.endsWith("/delivery")) this.#onDelivery(tag, data);
       if (!tag.startsWith("salt/batch/")) return;
       const [, jid, kind = ""] = BATCH_TAG.exec(tag) ?? [];
       // Deferred, since other listeners must get this event before any that it leads to.
@@ -116,25 +136,52 @@ export class BatchManager {
   }
 
   /** Takes on a new batch, of which nothing has been sent. False if it cannot be recorded, and then nothing will be. */
-  start({ jid, fun, arg, minions, user, rights, ret, options }: ListJob, settings: Fields): boolean {
-    const seconds = (name: string) => new PyFloat(secondsIn(settings.value(name)) / 1000);
+  start({ jid, fun, arg, minions, user, rights, ret, options }: ListJob, settings: Dict): boolean {
     const now = new PyFloat(nowSeconds());
     const stored = dict({
       ...{ jid, fun, arg, kwargs: new Map(), ret: ret ?? "", user, tgt: minions, tgt_type: "list", driver: "master" },
-      ...{ all_minions: minions, pending: minions, created: now, last_progress: now, brine_options: options },
-      batch_size: Math.min(minions.length, settings.integer("batch_size") ?? 1),
-      failhard: pyTruthy(settings.value("failhard")),
-      batch_wait: seconds("wait_ms"),
-      timeout: seconds("timeout_ms"),
+      ...{ all_minions: minions, created: now, last_progress: now, brine_options: options },
+      batch_size: Math.min(minions.length, secondsIn(settings.get("batch_size"), 1)),
       gather_job_timeout: new PyFloat(this.#parts.config.salt.gather_job_timeout),
     });
-    const state = decodeState(jid, stored);
+    const state = decodeState(jid, new Map([...settings, ...stored]));
+    state.pending = minions.filter((id) => !state.failed.has(id));
     return this.#attempt("record a batch", jid, () => {
       this.#files.prepare(jid, rights);
       this.#files.saveState(jid, encodeState(state), { durable: true });
       this.#adopt(jid);
       this.#announce("new", state);
     });
+  }
+
+  /** Undefined unless the job is a batch that this master or another member runs, or has run. */
+  describe(jid: string): BatchSummary | undefined {
+    const running = this.#running.get(jid);
+    if (running) return summarize(running.batch.state);
+    return this.#files.summary(jid) ?? this.#remote.describe(jid);
+  }
+
+  /** Undefined unless the job is a batch of this master. */
+  planRetry(jid: string): ReturnType<typeof planBatchRetry> | undefined {
+    const stored = this.#files.state(jid);
+    if (stored?.get("driver") !== "master") return undefined;
+    return planBatchRetry(stored, lastFailedTries(this.#parts.deliveries, jid));
+  }
+
+  /** True once the batch will send nothing more, also after a restart. */
+  async stop(jid: string): Promise<boolean> {
+    const { bus, deliveries } = this.#parts;
+    this.#halt(jid, "stop", "local");
+    const isOver = () => !this.#running.has(jid) && this.describe(jid)?.isOver === true;
+    if (!isOver()) bus.fire(`salt/batch/${jid}/stop`, { jid, reason: "stop" });
+    return (await this.#remoteChanged.until(isOver, REMOTE_STOP_MS)) && deliveries.giveUp(jid, { reason: "cancelled" });
+  }
+
+  /** A minion that is sent the job late gets its full time from then on. */
+  #onDelivery(tag: string, bytes: Buffer): void {
+    const running = this.#running.get(DELIVERY_TAG.exec(tag)?.[1] ?? "");
+    const data = running && (unpack(bytes) as Dict);
+    if (data?.get("state") === "sent") for (const id of idsIn(data.get("ids"))) running?.batch.noteRunning(id);
   }
 
   #onReturn(jid: string, read: (id: string, data: Fields) => void): void {
@@ -151,6 +198,9 @@ export class BatchManager {
     } else if (isDict(shipped) && shipped.get("driver") === "cli" && !this.#running.has(jid)) {
       this.#files.saveState(jid, shipped);
       if (kind !== "progress") this.#files.setListed(jid, kind === "new");
+    } else if ((scope === "remote" || scope === "handled") && !isDict(shipped)) {
+      this.#remote.note(jid, kind, data);
+      this.#remoteChanged.notify();
     } else if (kind === "new" && scope !== "remote") {
       this.#adopt(jid);
     }
@@ -217,18 +267,27 @@ export class BatchManager {
       groupOf: (id) => (INLINE_FUNCTIONS.has(call.fun) ? minionOf(id) : id),
       canSend: () => !this.#stopped && parts.canSend(),
       permits: (minions) => parts.permits({ ...job, minions }),
-      send: (minions) => parts.send({ ...job, minions }),
+      send: (minions) => {
+        const seconds = state.timeoutSeconds + state.gatherSeconds + DEADLINE_MARGIN_SECONDS;
+        return parts.send({ ...job, minions, condition: conditionOf(stored), deadlineMs: Math.ceil(seconds * 1000) });
+      },
+      giveUp: (ids) => void parts.deliveries.giveUp(jid, { ids, written: true }),
       askWhoRuns: (ids) => {
         // Salt never runs `saltutil.find_job` on a resource, so the minion that manages it is asked.
         const byMinion = groupBy(ids, minionOf);
         const findJob = parts.newJid();
-        findJobs.set(findJob, nowSeconds() + state.gatherSeconds);
+        const longestSeconds = Math.max(state.gatherSeconds, parts.config.brine.publish.hold_seconds);
+        const until = nowSeconds() + longestSeconds;
+        findJobs.set(findJob, until);
         this.#onReturn(findJob, (id, data) => {
           if (!data.fields("return")?.names().length) return;
           for (const each of byMinion.get(id) ?? []) this.#running.get(jid)?.batch.noteRunning(each);
         });
-        const minions = [...byMinion.keys()];
-        void parts.send({ ...caller, jid: findJob, minions, fun: "saltutil.find_job", arg: [jid] });
+        const question = { jid: findJob, minions: [...byMinion.keys()], fun: "saltutil.find_job", arg: [jid] };
+        void parts.send({ ...caller, ...question, deadlineMs: Math.ceil(longestSeconds * 1000) }, (dropped) => {
+          for (const id of dropped.flatMap((minion) => byMinion.get(minion) ?? []))
+            this.#running.get(jid)?.batch.allowUntil(id, until);
+        });
       },
       storedReturn: (id) => this.#attempting("read a return")(() => files.oneReturn(jid, id), { jid }),
       save: (how) =>
@@ -269,6 +328,7 @@ export class BatchManager {
   #finish(state: BatchState): void {
     const { jid, haltedReason: reason, pending, failed } = state;
     this.#attempt("take a batch off the index", jid, () => this.#files.setListed(jid, false));
+    if (state.stored.get("driver") === "master") this.#recordUnsent(state);
     this.#announce(reason === undefined ? "complete" : "halted", state);
     if (reason === undefined && failed.size === 0) return;
     const facts = { jid, reason, notSent: pending.length, silent: [...failed.keys()].slice(0, 10) };
@@ -276,6 +336,19 @@ export class BatchManager {
       facts,
       reason === undefined ? "a batch ended with minions that did not return" : "a batch was halted",
     );
+  }
+
+  /** So that the job's record names every target on which it did not run, and a retry finds them. */
+  #recordUnsent(state: BatchState): void {
+    const { deliveries } = this.#parts;
+    const { pending, down, halted } = summarize(state);
+    if (halted !== null) void deliveries.giveUp(state.jid, { reason: "cancelled" });
+    for (const [ids, reason] of [
+      [pending, reasonOfHalt(halted)],
+      [down, "down"],
+    ] as const) {
+      if (ids.length > 0) deliveries.reports.append(state.jid, { ids, state: "did-not-run", reason });
+    }
   }
 
   #announce(kind: BatchEventKind, state: BatchState): void {

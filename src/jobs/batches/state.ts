@@ -2,6 +2,7 @@
 import { pyStr, pyTruthy } from "../../python-compat/builtins.js";
 import { compareText, numberOf } from "../../python-compat/text.js";
 import { type Dict, dict, isDict, PyFloat, type Value } from "../../python-compat/value.js";
+import type { BatchSummary } from "./summary.js";
 
 /** A cooling-off time that never ends. */
 const NEVER = 1e12;
@@ -14,10 +15,13 @@ export interface BatchState {
   readonly waitSeconds: number;
   readonly timeoutSeconds: number;
   readonly gatherSeconds: number;
+  /** The batch halts once this many minions have failed or fallen silent. */
+  readonly maxFailures: number;
   pending: string[];
   /** When each was sent the job. */
   readonly active: Map<string, number>;
   readonly done: Dict;
+  /** The silent minions, each with `timeout`, or `down` if it was silent already when the targets were pinged. */
   readonly failed: Dict;
   /** When each slot that was given up may be filled again. */
   freeAt: number[];
@@ -33,6 +37,7 @@ export function secondsIn(value: Value | undefined, byDefault = 0): number {
 }
 
 const listIn = (value: Value | undefined): Value[] => (Array.isArray(value) ? value : []);
+export const idsIn = (value: Value | undefined): string[] => listIn(value).map(pyStr);
 const dictIn = (value: Value | undefined): Dict => (isDict(value) ? value : new Map());
 
 export function decodeState(jid: string, stored: Dict): BatchState {
@@ -45,7 +50,8 @@ export function decodeState(jid: string, stored: Dict): BatchState {
     waitSeconds: secondsIn(stored.get("batch_wait")),
     timeoutSeconds: secondsIn(stored.get("timeout"), 60),
     gatherSeconds: secondsIn(stored.get("gather_job_timeout"), 10),
-    pending: listIn(stored.get("pending")).map(pyStr),
+    maxFailures: secondsIn(stored.get("brine_max_failures"), Number.POSITIVE_INFINITY),
+    pending: idsIn(stored.get("pending")),
     active: new Map([...dictIn(stored.get("active"))].map(([id, at]) => [pyStr(id), secondsIn(at)])),
     done: dictIn(stored.get("done")),
     failed: dictIn(stored.get("failed")),
@@ -77,6 +83,20 @@ export function encodeState(state: BatchState): Dict {
 
 export function isOver({ haltedReason, pending, active }: BatchState): boolean {
   return haltedReason !== undefined || pending.length + active.size === 0;
+}
+
+export function summarize(state: BatchState): BatchSummary {
+  const { stored, failed } = state;
+  const failedAs = (wanted: string) => [...failed].filter(([, reason]) => reason === wanted).map(([id]) => pyStr(id));
+  return {
+    user: pyStr(stored.get("user") ?? ""),
+    minions: idsIn(stored.get("all_minions")),
+    pending: state.pending,
+    down: failedAs("down"),
+    silent: failedAs("timeout"),
+    halted: state.haltedReason ?? null,
+    isOver: isOver(state),
+  };
 }
 
 export type BatchEventKind = "new" | "progress" | "complete" | "halted";

@@ -1,0 +1,116 @@
+// npm run bench:delivery: jobs for real minions whose publish links keep breaking, on stock Salt and on Brine.
+import { createHash } from "node:crypto";
+import { readFileSync } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
+import { Option, program } from "commander";
+import { BrineClient } from "../dist/index.js";
+import { eventually } from "../harness/eventually.js";
+import { startProxiedFleet } from "../harness/proxied-fleet.js";
+import { benchSite, contenders } from "./lib/masters.js";
+import { Checklist, count, figure, markdownTable, positiveNumber, progress } from "./lib/report.js";
+
+const CALLER_WAITS_SECONDS = 30;
+const LONGEST_CUT_MS = 3000;
+const BETWEEN_CUTS_MS = { least: 5000, most: 25_000 };
+const LEAST_SHARE_RUN = 0.999;
+/** The harness shortens these, and so would hide most of what a cut costs. */
+const SALTS_OWN_TIMERS = { recon_default: undefined, recon_max: undefined, recon_randomize: undefined };
+
+const options = program
+  .name("npm run bench:delivery --")
+  .description("Sends jobs to real minions while their publish links are cut at random, and prints Markdown.")
+  .option("--jobs <count>", "jobs for each master, each for one minion", count, 1000)
+  .option("--rate <count>", "jobs started each second", positiveNumber, 15)
+  .option("--seed <count>", "picks the cuts, which are the same for both masters", count, 1)
+  .addOption(new Option("--master <name>", "run only this one").choices(["stock", "brine"]))
+  .parse()
+  .opts();
+
+/** From 0 to 1, and always the same for the same names. */
+const chance = (...names) => createHash("sha256").update(`${options.seed} ${names}`).digest().readUInt32BE() / 2 ** 32;
+
+/** Resolves with the number of cuts, once `ended` is aborted and the link is whole. */
+async function cutAtRandom({ id, link }, ended) {
+  const { least, most } = BETWEEN_CUTS_MS;
+  for (let cuts = 0; ; cuts++) {
+    // The first cut comes sooner, as if the run had begun at any moment.
+    const wholeMs = cuts === 0 ? chance(id) * least : least + chance(id, cuts, "whole") * (most - least);
+    await sleep(wholeMs, undefined, { signal: ended }).catch(() => {});
+    if (ended.aborted) return cuts;
+    link.disconnect();
+    await sleep(chance(id, cuts, "cut") * LONGEST_CUT_MS);
+    await link.restore();
+  }
+}
+
+/** Resolves with what the caller was told: `returned`, `did-not-run` or `uncertain`, or undefined if nothing. */
+async function call(client, target, fun, args, timeoutSeconds = CALLER_WAITS_SECONDS) {
+  const job = await client.publish({ target, fun, args, timeoutSeconds });
+  for await (const _ of job) return "returned";
+  return job.unanswered[0]?.state;
+}
+
+async function trial({ title, launch }) {
+  const site = await benchSite({ minimum_auth_version: 2 });
+  try {
+    progress(`${title}: starting the master and its minions`);
+    await (await launch(site)).ready();
+    const fleet = await startProxiedFleet(site, { config: SALTS_OWN_TIMERS });
+    const client = new BrineClient({ configDir: site.configDir });
+    const answers = async ({ id }) => (await call(client, id, "test.ping", [], 2)) === "returned";
+    const allAnswer = () => Promise.all(fleet.map((member) => eventually(() => answers(member))));
+    await allAnswer();
+
+    progress(`${title}: sending ${figure(options.jobs)} jobs`);
+    const path = site.write("runs", "");
+    const ended = new AbortController();
+    const cutting = Promise.all(fleet.map((member) => cutAtRandom(member, ended.signal)));
+    const calls = Array.from({ length: options.jobs }, async (_, number) => {
+      await sleep((number / options.rate) * 1000);
+      return call(client, fleet[number % fleet.length].id, "cmd.shell", [`echo ${number} >> ${path}`]);
+    });
+    const told = await Promise.all(calls).finally(() => ended.abort());
+    const cuts = (await cutting).reduce((sum, each) => sum + each);
+    // Whatever a master would still send late or again comes before this ping.
+    await allAnswer();
+
+    const runs = told.map(() => 0);
+    for (const number of readFileSync(path, "utf8").match(/\d+/g) ?? []) runs[number]++;
+    const jobsThat = (holds) => runs.filter((times, number) => holds(times, told[number])).length;
+    return {
+      title,
+      cuts,
+      ran: jobsThat((times) => times > 0),
+      doubled: jobsThat((times) => times > 1),
+      lost: jobsThat((times) => times === 0),
+      reported: jobsThat((times, state) => times === 0 && ["did-not-run", "uncertain"].includes(state)),
+      certain: jobsThat((times, state) => times === 0 && state === "did-not-run"),
+      misreported: jobsThat((times, state) => times > 0 && state === "did-not-run"),
+    };
+  } finally {
+    await site.close();
+  }
+}
+
+const results = {};
+for (const [name, contender] of Object.entries(await contenders({}))) {
+  if ((options.master ?? name) === name) results[name] = await trial(contender);
+}
+
+const header = ["Master", "Cuts", "Ran", "Doubled", "Lost", "Lost, and reported", 'Reported as "did not run"'];
+const row = ({ title, cuts, ran, doubled, lost, reported, certain }) => [
+  title,
+  ...[cuts, ran, doubled, lost, reported, certain].map(figure),
+];
+console.log(`${figure(options.jobs)} jobs for real minions, under cuts of up to ${LONGEST_CUT_MS / 1000} s.\n`);
+console.log(markdownTable(header, Object.values(results).map(row)));
+
+const checks = new Checklist();
+if (results.brine) {
+  const { ran, doubled, lost, reported, misreported } = results.brine;
+  checks.add("Brine runs no job twice", doubled === 0, `${doubled} doubled`);
+  checks.add("It names each lost run", reported === lost, `${reported} of ${lost}`);
+  checks.add('No job ran after "did not run"', misreported === 0, `${misreported} ran`);
+  checks.add("At least 99.9% run", ran >= options.jobs * LEAST_SHARE_RUN, `${ran} of ${options.jobs}`);
+}
+checks.print();
