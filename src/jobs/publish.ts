@@ -6,7 +6,8 @@ import { type Dict, isDict, type Value } from "../python-compat/value.js";
 import type { ClearRequest } from "../transport/request/request.js";
 import type { Packable } from "../wire/codec.js";
 import type { Fields } from "../wire/fields.js";
-import type { BatchManager } from "./batches/manager.js";
+import type { BatchManager, ListJob } from "./batches/manager.js";
+import { readSettings } from "./batches/settings.js";
 import { isValidJid } from "./cache-layout.js";
 import { type Caller, type CallerParts, deny, identify, refusal } from "./callers.js";
 import { readDeadline } from "./delivery/limits.js";
@@ -53,7 +54,8 @@ export async function publish(parts: Parts, request: ClearRequest): Promise<Pack
 
   // A lone master awaits nothing from here to the launch, so two retries of one job cannot both take the same minions.
   const retryOf = load.has("retry_of") ? (load.text("retry_of") ?? "") : undefined;
-  const retry = isValidJid(retryOf) ? planRetry(parts, retryOf) : undefined;
+  const batchRetry = isValidJid(retryOf) ? parts.batches.planRetry(retryOf) : undefined;
+  const retry = batchRetry ?? (isValidJid(retryOf) ? planRetry(parts, retryOf) : undefined);
   if (retryOf !== undefined && !retry) return refuse(parts, load, `the job cache has no job ${clipped(retryOf)}`);
   const job = retry ? { ...caller, ...retry.job } : readJob(load, caller);
   if (typeof job === "string") return { error: job };
@@ -70,13 +72,20 @@ export async function publish(parts: Parts, request: ClearRequest): Promise<Pack
     return { enc: "clear", load: { jid: null, minions: [], error } };
   }
   if (load.text("cmd") === "brine_batch") {
-    return retry || deadline.waits ? refuse(parts, load, NOT_IN_BATCHES) : startBatch(parts, load, job, order);
+    const settings = load.fields("batch");
+    if (retry || deadline.waits) return refuse(parts, load, NOT_IN_BATCHES);
+    if (!settings || job.tgtType !== "list")
+      return refuse(parts, load, "A batch needs its settings and a list of minions");
+    const batch = { ...job, jid: parts.role.newJid(), minions: [job.tgt].flat().map(pyStr), ret: load.value("ret") };
+    return startBatch(parts, load, batch, readSettings(settings), order);
   }
+  if (batchRetry && deadline.waits) return refuse(parts, load, NOT_IN_BATCHES);
   if (retry) {
     const claim = parts.role.delivery.claimRetry(order.minions.map((id) => [id, retry.lastTries.get(id) ?? ""]));
     if (claim && !(await claim)) return refuse(parts, load, RETRY_TAKEN);
     const jid = parts.role.newJid();
     if (!noteRetry(parts, retry, order.minions, jid)) return refuse(parts, load, RETRY_UNRECORDED);
+    if (batchRetry) return startBatch(parts, load, { ...order, jid }, batchRetry.settings, order);
     return send(parts, load, { ...order, ...deadline, jid });
   }
   const mayStartBatch = job.tgtType === "list" && !isRelayed(load);
@@ -110,13 +119,15 @@ function authorize(parts: Parts, job: RequestedJob, claimedUser: string) {
   return { ...job, minions, missing, confined, targetError, authList: rights === "all" ? [] : rights };
 }
 
-function startBatch(parts: Parts, load: Fields, job: RequestedJob, { minions, missing }: JobOrder): Packable {
-  const [settings, jid] = [load.fields("batch"), parts.role.newJid()];
-  if (!settings || job.tgtType !== "list")
-    return refuse(parts, load, "A batch needs its settings and a list of minions");
-  const batch = { ...job, jid, minions: [job.tgt].flat().map(pyStr), ret: load.value("ret") };
+function startBatch(
+  parts: Parts,
+  load: Fields,
+  batch: ListJob,
+  settings: Dict,
+  { minions, missing }: JobOrder,
+): Packable {
   if (!parts.batches.start(batch, settings)) return refuse(parts, load, UNRECORDED);
-  return { enc: "clear", load: { jid, minions, missing } };
+  return { enc: "clear", load: { jid: batch.jid, minions, missing } };
 }
 
 async function send(parts: Parts, load: Fields, order: JobOrder): Promise<Packable> {

@@ -9,6 +9,7 @@ import { fileCommands } from "../files/commands.js";
 import { firePresenceEvents } from "../fleet/presence-events.js";
 import { recordPresence } from "../fleet/presence-records.js";
 import { maintainFleet } from "../fleet/upkeep.js";
+import { answerBatchState } from "../jobs/batches/command.js";
 import { startBatches } from "../jobs/batches/launch.js";
 import { maintainJobCache } from "../jobs/cache-upkeep.js";
 import { answerDelivery } from "../jobs/delivery/commands.js";
@@ -79,6 +80,7 @@ export async function startHandlers(core: Core & Lifecycle, control: Control): P
       publish: (request) => publish(jobs, request),
       brine_batch: (request) => publish(jobs, request),
       brine_publish: (request) => publish(jobs, request),
+      brine_batch_state: (request) => answerBatchState(jobs, request),
       brine_delivery: (request) => answerDelivery(jobs, request),
       mk_token: (request) => saltCalls.makeToken(request),
       get_token: (request) => saltCalls.readToken(request),

@@ -39,6 +39,8 @@ const clear = {
   brine_batch: { caller: "user" },
   // A `publish` with fields that another master would ignore, and so run the job at once.
   brine_publish: { caller: "user" },
+  // jobs/batches/command.ts
+  brine_batch_state: { caller: "user" },
   // jobs/delivery/commands.ts
   brine_delivery: { caller: "user" },
   // auth/salt-calls.ts

@@ -50,7 +50,7 @@ export function noteRetry({ deliveries }: RetryParts, { lastTries }: Retry, ids:
   });
 }
 
-function lastFailedTries(deliveries: Deliveries, first: string): Map<string, string> {
+export function lastFailedTries(deliveries: Deliveries, first: string): Map<string, string> {
   const lastTries = new Map<string, string>();
   // It grows as it is walked.
   const tries: [jid: string, ids: Set<string> | undefined][] = [[first, undefined]];

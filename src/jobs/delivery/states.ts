@@ -7,6 +7,8 @@ const DID_NOT_RUN = {
   cancelled: "the job was cancelled",
   "key-removed": "its key was deleted or replaced",
   overflow: "the master had too many open jobs to wait for it",
+  down: "it did not answer the ping before the batch",
+  halted: "the batch was halted before its turn",
 } as const;
 
 const UNCERTAIN = {
