@@ -88,7 +88,7 @@ groups:
           description: Run "brine-run manage.down" to see who is missing.
 
       - alert: BrineCheckFailing
-        expr: brine_check_ok{affects="nothing", check!~"subscribers|decryption"} == 0
+        expr: brine_check_ok{affects="nothing", check!~"subscribers|decryption|git_remotes"} == 0
         for: 5m
         labels: { severity: warning }
         annotations:
@@ -164,6 +164,30 @@ groups:
         annotations:
           summary: "The last highstate of {{ $value }} minions is older than brine.fleet.stale_seconds"
           description: Run "brine-fleet --stale 26h", or with the time that you have set.
+
+      - alert: BrineGitFetchFailing
+        expr: brine_check_ok{check="git_remotes"} == 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot fetch a git remote, and serves what it fetched last"
+          description: '"brine-master status" names the remote and its last good fetch.'
+
+      # A fetch that hangs reports no failure. Raise the time if your update interval is longer than half an hour.
+      - alert: BrineGitRemoteStale
+        expr: time() - brine_git_last_good_fetch_timestamp_seconds > 3600
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has not fetched {{ $labels.remote }} ({{ $labels.role }}) for over an hour"
+          description: Minions get states or pillar as they were then.
+
+      - alert: BrineReactorErrors
+        expr: increase(brine_reactor_errors_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Reactions fail to render or to run on {{ $labels.instance }}"
+          description: '"brine-master status" has the last error, and the log has them all.'
 
       - alert: BrineOverloaded
         expr: histogram_quantile(0.9, rate(brine_event_loop_delay_seconds_bucket[5m])) > 0.5

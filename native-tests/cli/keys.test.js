@@ -96,7 +96,7 @@ t.test("an accept and a reject fire the installed Salt's events", { skip: withou
     site.write("pki/minions_pre/new", first.publicKey);
     const count = bus.matching("salt/key").length;
     await change();
-    const { _stamp, ...data } = (await eventually(() => bus.matching("salt/key")[count])).data;
+    const { _stamp, user: _forTheAuditLog, ...data } = (await eventually(() => bus.matching("salt/key")[count])).data;
     for (const folder of ["minions", "minions_rejected"]) rmSync(site.path("pki", folder, "new"), { force: true });
     return data;
   };

@@ -45,7 +45,7 @@ async function checkRules(t, site, { lacks }) {
   const series = selectorsIn(body.replace(/^#.*/gm, ""));
   const absent = selectors.flatMap(alternatives).filter((selector) => !series.some((one) => selects(selector, one)));
   t.same(
-    absent.filter(({ name }) => !lacks.test(name)).map(({ text }) => text),
+    absent.filter(({ text }) => !lacks.test(text)).map(({ text }) => text),
     [],
     "each series that a rule reads exists from the start",
   );
@@ -67,7 +67,9 @@ async function checkRules(t, site, { lacks }) {
 t.test("the rules on a lone master without Salt", async (t) => {
   const site = await createSite(t);
   await site.startBrine();
-  const series = await checkRules(t, site, { lacks: /^brine_(cluster|salt|service|worker)/ });
+  const series = await checkRules(t, site, {
+    lacks: /^brine_(cluster|salt|service|worker|git|reactor|check_ok\{check="git)/,
+  });
   const [, table] = shipped("docs/publishing.md").match(/\n## Undelivered jobs\n(.*?)\n## /s);
   t.same(
     series
@@ -83,5 +85,5 @@ t.test("the rules on a member of a cluster, with Salt", { skip: withoutSalt }, a
   const nats = [`nats://127.0.0.1:${await freePort()}`];
   const site = await (await createCluster(t)).addMember({ cluster: { nats }, reactor: [{ "never/fired": [] }] });
   await site.startBrine({ salt: NEWEST, wait: false });
-  await checkRules(t, site, { lacks: /^$/ });
+  await checkRules(t, site, { lacks: /^brine_git_last_good_fetch/ });
 });

@@ -41,9 +41,11 @@ export function addControlCommands(control: Control, parts: Parts): void {
   });
   control.handle("delivery", ({ jid }) => deliveries.liveStatesOf(String(jid)));
   control.handle("waiting-jobs", () => deliveries.waitingJobs());
-  control.handle("cancel-job", ({ jid, ids }) =>
-    deliveries.cancel(String(jid), Array.isArray(ids) ? ids.map(String) : undefined),
-  );
+  control.handle("cancel-job", ({ jid, ids }, caller) => {
+    const only = Array.isArray(ids) ? ids.map(String) : undefined;
+    audit.record({ event: "control", ...caller, command: "cancel", target: only?.join(","), jid: String(jid) });
+    return deliveries.cancel(String(jid), only);
+  });
   control.handle("sync-keys", ({ ids, rotate }) => {
     const changed = Array.isArray(ids) ? ids.map(String).filter(isKeyFileName) : [];
     keys.confirm(changed);

@@ -1,4 +1,5 @@
 import { pyStr } from "../python-compat/builtins.js";
+import { loggedTarget } from "../targeting/logged.js";
 import type { Fields } from "../wire/fields.js";
 import { shortened } from "./masking.js";
 import type { JobHeader } from "./report.js";
@@ -39,10 +40,8 @@ export function jobEntry(event: Fields, at: number): JobEntry | undefined {
 
 function targetText(event: Fields): string {
   const [tgt = null, type = "glob"] = [event.value("tgt"), event.text("tgt_type")];
+  if (type !== "list") return shortened(loggedTarget(tgt, type));
   const words = [tgt].flat().map(pyStr);
-  // What a pillar target matches is a pillar value.
-  if (type.startsWith("pillar") || words.some((word) => /(^|[\s(])[IJ]\W?@/.test(word))) return "(by pillar)";
-  if (type !== "list") return shortened(words.join(" "));
   const more = words.length - MAX_NAMED_TARGETS;
   return shortened(words.slice(0, MAX_NAMED_TARGETS).join(", ")) + (more > 0 ? ` and ${more} more` : "");
 }

@@ -6,6 +6,7 @@ import type { SaltCalls } from "../auth/salt-calls.js";
 import { clipped } from "../observability/refusals.js";
 import type { Runtime } from "../observability/runtime.js";
 import type { Dict } from "../python-compat/value.js";
+import { loggedTarget } from "../targeting/logged.js";
 import type { ClearRequest } from "../transport/request/request.js";
 import type { Packable } from "../wire/codec.js";
 import type { Fields } from "../wire/fields.js";
@@ -36,15 +37,19 @@ export function deny(
   kind: "Authentication" | "Authorization",
   user?: string,
 ) {
-  const facts = {
-    user: clipped(user ?? load.text("user") ?? ""),
-    fun: clipped(load.text("fun")),
-    address: peer.address,
-  };
-  parts.refusals.refused(kind.toLowerCase(), `refused a job: ${kind.toLowerCase()} failed`, facts);
+  const [reason, facts] = [kind.toLowerCase(), { ...jobFacts(load), address: peer.address }];
+  const message = `refused a job: ${reason} failed`;
+  if (user === undefined) parts.refusals.refused(reason, message, { ...facts, user: clipped(load.text("user")) });
+  else parts.refusals.refusedUser(reason, message, { ...facts, user });
   const error = { name: `${kind}Error`, message: `${kind} error occurred.` };
   if (kind === "Authorization") parts.syndics.reportUnsent(load, error.message);
   return { error };
+}
+
+/** What a refusal says of the job. Its sender may be unknown, so nothing but text is decoded. */
+export function jobFacts(load: Fields) {
+  const tgt = clipped(load.text("tgt"));
+  return { fun: clipped(load.text("fun")), target: tgt && loggedTarget(tgt, load.text("tgt_type")) };
 }
 
 /** Stock `salt` prints an error and exits 0, unless the error is empty. Only Brine's client reads `reason`. */

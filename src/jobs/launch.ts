@@ -2,12 +2,14 @@ import type { AccessKeys } from "../auth/access-keys.js";
 import type { EventBus } from "../events/bus.js";
 import type { MinionKeys } from "../keys/minion-keys.js";
 import type { MinionDataCache } from "../minion-data/cache.js";
+import type { Actor } from "../observability/audit.js";
 import type { Metrics } from "../observability/metrics.js";
 import type { Runtime } from "../observability/runtime.js";
 import { pyStr, pyTruthy } from "../python-compat/builtins.js";
 import type { Dict, Value } from "../python-compat/value.js";
 import { withoutNodegroups } from "../targeting/compound.js";
 import { soleResourceTerm } from "../targeting/confine.js";
+import { loggedTarget } from "../targeting/logged.js";
 import type { Targets } from "../targeting/targets.js";
 import { type Packable, pack, unpack } from "../wire/codec.js";
 import type { JobCache } from "./cache.js";
@@ -27,6 +29,8 @@ export interface JobOrder {
   tgt: Value;
   tgtType: string;
   user: string;
+  /** Who asked, for the audit log. A peer's job runs under the master's user. */
+  actor: Actor;
   minions: string[];
   missing?: string[];
   /** The caller's own choice, already checked. */
@@ -67,6 +71,7 @@ export async function launchJob(parts: LaunchParts, order: JobOrder) {
   const asked = { ...withoutNodegroups(tgt, tgt_type, config.salt.nodegroups), delimiter };
   const sent = order.confined ? parts.targets.confine(asked, fun, minions) : asked;
   const jid = order.jid ?? parts.role.newJid();
+  auditJob(parts, order, jid);
   bus.fire(`salt/job/${jid}/new`, { jid, tgt_type, tgt, user, fun, arg, minions, missing });
 
   // Stock `salt` looks for this record as soon as it has the reply.
@@ -94,12 +99,22 @@ export async function launchJob(parts: LaunchParts, order: JobOrder) {
   const asksAbout = fun === "saltutil.find_job" ? firstArgument(arg) : undefined;
   const { deadlineMs, waits = false, quiet = fun === "saltutil.find_job" } = order;
   const facts = {
-    ...{ jid, fun: [fun].flat().map(pyStr).join(","), user, load: pack(load), asksAbout, waits, quiet },
+    ...{ jid, fun: functionNames(fun), user, load: pack(load), asksAbout, waits, quiet },
     deadlineMs: waits || deadlineMs === undefined ? deadlineMs : boundedDeadline(deadlineMs),
     filtered: config.salt.zmq_filtering && ID_TARGET_TYPES.has(tgt_type),
     mayMatchAny: !ID_TARGET_TYPES.has(sent.tgtType),
   };
   return { jid, ...parts.deliveries.send(facts, { jid, record, minions, noCache }) };
+}
+
+export function auditJob({ audit }: Pick<Runtime, "audit">, order: JobOrder, jid: string): void {
+  const { actor, tgt, tgtType, fun, arg, minions } = order;
+  const facts = { target_type: tgtType, minions: minions.length, arguments: () => pyStr(unpack(pack(arg))) };
+  audit.record({ event: "job", ...actor, target: loggedTarget(tgt, tgtType), jid, fun: functionNames(fun), ...facts });
+}
+
+function functionNames(fun: Value): string {
+  return [fun].flat().map(pyStr).join(",");
 }
 
 function firstArgument(arg: Packable): string | undefined {
@@ -113,7 +128,8 @@ export function pingOnRotation(parts: LaunchParts & { accessKeys: AccessKeys }):
   bus.on("event", ({ tag, data }, scope) => {
     if (tag !== "key" || scope !== "shared" || keys.acceptedIds.size === 0 || !data.includes("rotate_aes_key")) return;
     const order = { fun: "test.ping", arg: [], tgt: "*", tgtType: "glob", user: accessKeys.masterUser };
-    launchJob(parts, { ...order, minions: [...keys.acceptedIds], quiet: true }).catch((error) =>
+    const actor = { user: null, source: "ping_on_rotate" };
+    launchJob(parts, { ...order, actor, minions: [...keys.acceptedIds], quiet: true }).catch((error) =>
       log.warn({ err: error }, "could not ping the minions after the rotation"),
     );
   });

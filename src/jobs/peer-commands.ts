@@ -3,7 +3,6 @@ import type { Permissions } from "../acl/permissions.js";
 import type { PublisherAcl } from "../acl/publisher.js";
 import type { AccessKeys } from "../auth/access-keys.js";
 import { attempting } from "../observability/log.js";
-import { clipped } from "../observability/refusals.js";
 import { writeAtomic } from "../os/atomic-write.js";
 import { pyStr } from "../python-compat/builtins.js";
 import { MatchError } from "../python-compat/match-error.js";
@@ -19,6 +18,7 @@ import { Fields } from "../wire/fields.js";
 import { parseInput } from "../yaml/arguments.js";
 import { isValidJid } from "./cache-layout.js";
 import type { CacheQuota } from "./cache-quota.js";
+import { jobFacts } from "./callers.js";
 import { type JobOrder, type LaunchParts, launchJob } from "./launch.js";
 import { returnReaders } from "./return-readers.js";
 
@@ -129,7 +129,7 @@ function authorizedOrder(parts: Parts, request: MinionRequest): JobOrder | undef
     const recordBytes = pack([request.load.toMap(), outcome.minions]).length;
     return parts.quota.takeJob(request.id, recordBytes) ? outcome : undefined;
   }
-  const facts = { id: request.id, fun: clipped(request.load.text("fun")) };
+  const facts = { id: request.id, ...jobFacts(request.load) };
   parts.refusals.refused("peer", `refused a peer's job: ${outcome}`, facts);
   return undefined;
 }
@@ -162,5 +162,7 @@ function orderOrRefusal(parts: Parts, { id, load }: MinionRequest): JobOrder | s
   const arg = withTimeLimit(MAX_ARGUMENT_PARSING_MS, () => parseInput(args, unparsed));
   const ret = [load.text("ret"), config.salt.ext_job_cache].filter(Boolean).join(",");
   // Syndics enforce the same rights on the minions that only they know.
-  return { fun, arg, tgt, tgtType, user, minions, missing, ret, options: dict({ id }), authList: granted, confined };
+  const rights = { authList: granted, confined };
+  const actor = { user: null, source: id };
+  return { fun, arg, tgt, tgtType, user, actor, minions, missing, ret, options: dict({ id }), ...rights };
 }

@@ -13,7 +13,7 @@ import { type Caller, type CallerParts, deny, identify, refusal } from "./caller
 import { readDeadline } from "./delivery/limits.js";
 import type { DeliveryLog } from "./delivery/log.js";
 import { noteRetry, planRetry } from "./delivery/retry.js";
-import { type JobOrder, type LaunchParts, launchJob } from "./launch.js";
+import { auditJob, type JobOrder, type LaunchParts, launchJob } from "./launch.js";
 import { isRelayed, type Syndics } from "./syndics.js";
 
 const CREDENTIALS = ["token", "password", "key", "auth_list"];
@@ -59,7 +59,7 @@ export async function publish(parts: Parts, request: ClearRequest): Promise<Pack
   if (retryOf !== undefined && !retry) return refuse(parts, load, `the job cache has no job ${clipped(retryOf)}`);
   const job = retry ? { ...caller, ...retry.job } : readJob(load, caller);
   if (typeof job === "string") return { error: job };
-  const order = authorize(parts, job, load.text("user") ?? "");
+  const order = authorize(parts, job, request);
   if (!order) return deny(parts, request, "Authorization", caller.user);
 
   const deadline = readDeadline(load);
@@ -107,27 +107,23 @@ function readJob(load: Fields, caller: Caller): RequestedJob | string {
 }
 
 /** Resolves the target. Undefined if the caller may not run the job on the minions that it selects. */
-function authorize(parts: Parts, job: RequestedJob, claimedUser: string) {
+function authorize(parts: Parts, job: RequestedJob, { load, peer }: ClearRequest) {
   const { user, rights, fun, options } = job;
-  if ([claimedUser, user].some((name) => parts.publisherAcl.isBlacklisted(name, fun))) return undefined;
+  if ([load.text("user") ?? "", user].some((name) => parts.publisherAcl.isBlacklisted(name, fun))) return undefined;
   const delimiter = pyStr(options.get("delimiter") ?? ":");
   const { minions, missing, hosts, refusal } = parts.targets.resolve(job.tgt, job.tgtType, { delimiter, fun });
   const targetError = refusal && parts.refusals.target(refusal, "a job", { user });
   const isAllowed = (on: string[] | "any") => parts.permissions.allowUser(rights, { ...job, minions: on });
   const confined = !isAllowed("any");
   if (confined && !isAllowed([...minions, ...hosts])) return undefined;
-  return { ...job, minions, missing, confined, targetError, authList: rights === "all" ? [] : rights };
+  const actor = { user, source: peer.address };
+  return { ...job, actor, minions, missing, confined, targetError, authList: rights === "all" ? [] : rights };
 }
 
-function startBatch(
-  parts: Parts,
-  load: Fields,
-  batch: ListJob,
-  settings: Dict,
-  { minions, missing }: JobOrder,
-): Packable {
+function startBatch(parts: Parts, load: Fields, batch: ListJob, settings: Dict, order: JobOrder): Packable {
   if (!parts.batches.start(batch, settings)) return refuse(parts, load, UNRECORDED);
-  return { enc: "clear", load: { jid: batch.jid, minions, missing } };
+  auditJob(parts, order, batch.jid);
+  return { enc: "clear", load: { jid: batch.jid, minions: order.minions, missing: order.missing } };
 }
 
 async function send(parts: Parts, load: Fields, order: JobOrder): Promise<Packable> {

@@ -87,8 +87,6 @@ function userNamer(): (peer: SocketPeer) => Promise<string> {
       return [...users].find(([, { uid }]) => uid === wanted)?.[0] ?? String(wanted);
     },
   });
-  return async ({ uid, sudoUser, loginUid = uid }) => {
-    if (sudoUser) return `sudo_${sudoUser}`;
-    return `${loginUid === uid || loginUid === 0 ? "" : "sudo_"}${await names.fetch(loginUid)}`;
-  };
+  return async ({ uid, startedBy }) =>
+    `${startedBy === uid || startedBy === 0 ? "" : "sudo_"}${await names.fetch(startedBy)}`;
 }

@@ -66,7 +66,7 @@ export class Refusals {
 }
 
 function entryOf(reason: string, message: string, { user, address, id, fun, target }: RefusalFacts): AuditEntry {
-  const actor = { user: user ?? null, source: address ?? clipped(id) ?? null };
+  const actor = { user: clipped(user) ?? null, source: address ?? clipped(id) ?? null };
   return { event: "refusal", ...actor, target, fun, minion: clipped(id), reason, message: clipped(message) };
 }
 

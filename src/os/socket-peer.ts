@@ -3,6 +3,7 @@ import { createRequire } from "node:module";
 import type { Socket } from "node:net";
 import type * as Koffi from "koffi";
 import { readOrEmpty } from "./proc.js";
+import { readProcess } from "./processes.js";
 
 const SOL_SOCKET = 1;
 const SO_PEERCRED = 17;
@@ -11,10 +12,8 @@ const NO_LOGIN = 0xffff_ffff;
 export interface SocketPeer {
   pid: number;
   uid: number;
-  /** Known only while the process lives, and if this one may read its environment. */
-  sudoUser: string | undefined;
-  /** Who logged in. `sudo` and `su` do not change it. */
-  loginUid: number | undefined;
+  /** The account of whoever started it, through `sudo` or `su` too. Just `uid` once the process is gone. */
+  startedBy: number;
 }
 
 let getsockopt: ((...args: unknown[]) => number) | undefined;
@@ -28,7 +27,14 @@ export function peerOf(socket: Socket): SocketPeer | undefined {
   const credentials = new Uint32Array(3);
   if (getsockopt(descriptor, SOL_SOCKET, SO_PEERCRED, credentials, Uint32Array.of(credentials.byteLength)) < 0) return;
   const [pid = 0, uid = 0] = credentials;
-  const sudoUser = /(?:^|\0)SUDO_USER=([^\0]+)/.exec(readOrEmpty(`/proc/${pid}/environ`))?.[1];
+  return { pid, uid, startedBy: starterOf(pid, uid) };
+}
+
+/** `SUDO_USER` does not serve: Salt's commands write their title over their environment. */
+function starterOf(pid: number, uid: number): number {
   const loginUid = Number(readOrEmpty(`/proc/${pid}/loginuid`) || NO_LOGIN);
-  return { pid, uid, sudoUser, loginUid: loginUid === NO_LOGIN ? undefined : loginUid };
+  for (let each = readProcess(pid); each; each = readProcess(each.parentPid)) {
+    if (each.uid !== 0 && each.uid !== uid) return each.uid;
+  }
+  return loginUid === NO_LOGIN ? uid : loginUid;
 }

@@ -1,3 +1,4 @@
+import type { Runtime } from "../../observability/runtime.js";
 import type { ClearRequest } from "../../transport/request/request.js";
 import type { Packable } from "../../wire/codec.js";
 import { isValidJid } from "../cache-layout.js";
@@ -6,7 +7,7 @@ import type { BatchManager } from "./manager.js";
 
 const NOT_STOPPED = "the batch may go on: its master did not answer, or cannot write to its cache";
 
-interface Parts extends CallerParts {
+interface Parts extends CallerParts, Pick<Runtime, "audit"> {
   batches: Pick<BatchManager, "describe" | "stop">;
 }
 
@@ -22,5 +23,6 @@ export async function answerBatchState(parts: Parts, request: ClearRequest): Pro
   if (!jid || !batch) return { batch: {} };
   if (!maySee(caller, () => batch.user)) return deny(parts, request, "Authorization", caller.user);
   if (load.value("stop") !== true) return { batch };
+  parts.audit.record({ event: "control", user: caller.user, source: peer.address, command: "cancel", jid });
   return (await batches.stop(jid)) ? { batch: batches.describe(jid) } : refusal(NOT_STOPPED);
 }

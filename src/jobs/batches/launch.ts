@@ -39,7 +39,7 @@ export function startBatches(parts: Parts): BatchManager {
       const target = condition ? onlyAmong(condition, minions) : { tgt: minions, tgtType: "list" };
       const order = { ...job, ...found, ...target, confined, authList: rights === "all" ? [] : rights };
       try {
-        const { delivery, dropped } = await launchJob(parts, order);
+        const { delivery, dropped } = await launchJob(parts, { ...order, actor: { user: job.user, source: "batch" } });
         onDropped?.(dropped);
         return (await delivery)?.reason;
       } catch (error) {
