@@ -1,4 +1,4 @@
-import { mkdirSync, readdirSync, rmSync, statSync, utimesSync, writeFileSync } from "node:fs";
+import { linkSync, lstatSync, mkdirSync, readdirSync, rmSync, utimesSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import t from "tap";
 import { loadConfig } from "../../dist/config/load.js";
@@ -128,15 +128,75 @@ t.test("returns are left out where the options or the job say so, but the job is
   t.equal(cache.saveReturn("nocache", "a", record(1)), "skipped");
 });
 
-t.test("equal returns share a file, and storing goes on after someone empties the cache", async (t) => {
-  const { cache } = await openCache(t);
+const inodesOf = (cache, ids) => new Set(ids.map((id) => lstatSync(join(cache.folderOf(JID), id)).ino));
+
+t.test("equal returns share one inode, and each minion keeps its own answer", async (t) => {
+  const { cache, reopen } = await openCache(t);
   cache.saveJob(JID, LOAD, []);
-  for (const id of ["a", "b", "c"]) cache.saveReturn(JID, id, record(true));
-  t.equal(statSync(join(cache.folderOf(JID), "c/return.p")).nlink, 3);
+  const answers = [record(true), record(false), record(true, "txt")];
+  const ids = Array.from({ length: 30 }, (_, number) => `m${number}`);
+  for (const [number, id] of ids.entries()) cache.saveReturn(JID, id, answers[number % 3]);
+  t.equal(inodesOf(cache, ids).size, 6, "the first of each answer, and one link for all its repeats");
+  const expected = [{ return: true }, { return: false }, { return: true, out: "txt" }];
+  t.strictSame(
+    toPlain(reopen().returns(JID)),
+    Object.fromEntries(ids.map((id, number) => [id, { ...expected[number % 3], retcode: 0 }])),
+  );
+  t.strictSame(cache.returnedIds(JID).sort(), ids.toSorted());
+
+  const before = readdirSync(cache.folderOf(JID));
+  for (const again of [answers[1], record("new"), record("new")])
+    t.equal(cache.saveReturn(JID, "m9", again), "duplicate");
+  t.strictSame(readdirSync(cache.folderOf(JID)), before, "a duplicate adds nothing");
+  t.equal(cache.oneReturn(JID, "m9").get("return"), true);
+
   rmSync(cache.root, { recursive: true });
-  t.equal(cache.saveReturn(JID, "d", record(true)), "stored");
-  t.same([...cache.returns(JID).keys()], ["d"]);
+  for (const id of ["d", "e"]) t.equal(cache.saveReturn(JID, id, record(true)), "stored", "after the cache is emptied");
+  t.same([...cache.returns(JID).keys()], ["d", "e"]);
+  t.same(await inTimeSlices(sweepJobs(cache.root, Date.now() + HOUR_MS, () => {})), { kept: 0, removed: 1 });
+  t.same(readdirSync(cache.root), []);
 });
+
+t.test("equal returns go on being shared past the file system's limit on links", async (t) => {
+  const { site, cache } = await openCache(t);
+  cache.saveJob(JID, LOAD, []);
+  for (const id of ["a", "b"]) cache.saveReturn(JID, id, record(true));
+  mkdirSync(site.path("links"));
+  const [entry, links] = [join(cache.folderOf(JID), "b"), site.path("links")];
+  try {
+    for (let number = 0; number < 65_536; number++) linkSync(entry, `${links}/${number}`);
+    return t.pass("this file system has no such limit", { skip: true });
+  } catch (error) {
+    t.equal(error.code, "EMLINK");
+  }
+  for (const id of ["c", "d", "e"]) t.equal(cache.saveReturn(JID, id, record(true)), "stored");
+  t.equal(inodesOf(cache, ["c", "d", "e"]).size, 1);
+  t.same([...cache.returns(JID).keys()], ["a", "b", "c", "d", "e"]);
+});
+
+const SALT_READS_AND_CLEANS = `
+import os, salt.config, salt.returners.local_cache as cache
+def run(case):
+    cache.__opts__ = salt.config.master_config(case["config"])
+    repeat = cache.returner({"jid": case["jid"], "id": "c", "return": "changed"})
+    returns = cache.get_jid(case["jid"])
+    cache.__opts__["keep_jobs_seconds"] = 1e-6
+    cache.clean_old_jobs()
+    return [repeat, returns, os.path.lexists(case["folder"])]
+`;
+
+for (const release of ["3006", NEWEST]) {
+  t.test(`Salt ${release} reads and cleans equal returns`, { skip: withoutSalt }, async (t) => {
+    const { site, cache } = await openCache(t);
+    cache.saveJob(JID, LOAD, []);
+    for (const id of ["a", "b", "c"]) cache.saveReturn(JID, id, record(true, "txt"));
+    const where = { config: site.path("etc/master"), jid: JID, folder: cache.folderOf(JID) };
+    const answer = { return: true, retcode: 0, out: "txt" };
+    t.strictSame(await runPython(release, SALT_READS_AND_CLEANS, [where]), [
+      [false, { a: answer, b: answer, c: answer }, false],
+    ]);
+  });
+}
 
 t.test("expiry takes old jobs and old leftovers, and counts a job's age from its last return", async (t) => {
   const { cache, reopen } = await openCache(t);

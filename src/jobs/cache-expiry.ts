@@ -1,4 +1,5 @@
 import { lstatSync, readdirSync, rmdirSync, rmSync, unlinkSync } from "node:fs";
+import { unlessMissing } from "../util/errors.js";
 import { isPrefixFolder, JID_FILE, LOAD_FILE } from "./cache-layout.js";
 import { namesIn } from "./cache-reader.js";
 
@@ -71,6 +72,7 @@ function* removeJob(folder: string): Generator<void> {
   rmSync(`${folder}/${LOAD_FILE}`, { force: true });
   for (const entry of readdirSync(folder, { withFileTypes: true })) {
     if (entry.isDirectory()) rmSync(`${folder}/${entry.name}`, { recursive: true, force: true });
+    else if (entry.isSymbolicLink()) unlessMissing(() => unlinkSync(`${folder}/${entry.name}`));
     yield;
   }
   rmSync(folder, { recursive: true, force: true });

@@ -43,6 +43,11 @@ export function returnFolderName(id: string): string {
   return id.startsWith(".") || OWN_NAMES.has(id) ? ESCAPE + id : id;
 }
 
+/** Holds an answer that several minions gave. Under 60 bytes, so that a link to it needs no block. */
+export function sharedFolderName(digest: string): string {
+  return `.same.${digest}`;
+}
+
 /** The id whose return an entry of a job's folder holds, if it holds one. */
 export function idOfReturnFolder(name: string): string | undefined {
   if (name.startsWith(ESCAPE)) return name.slice(ESCAPE.length);

@@ -59,7 +59,8 @@ export class JobCacheReader {
   /** Those whose return has arrived, without reading any. */
   returnedIds(jid: string): string[] {
     const entries = unlessMissing(() => readdirSync(this.folderOf(jid), { withFileTypes: true })) ?? [];
-    return entries.flatMap((entry) => (entry.isDirectory() ? (idOfReturnFolder(entry.name) ?? []) : []));
+    const folders = entries.filter((entry) => entry.isDirectory() || entry.isSymbolicLink());
+    return folders.flatMap(({ name }) => idOfReturnFolder(name) ?? []);
   }
 
   /** For delivery/stored.ts. */

@@ -1,7 +1,6 @@
 import {
   appendFileSync,
   existsSync,
-  linkSync,
   mkdirSync,
   renameSync,
   rmSync,
@@ -29,15 +28,10 @@ import {
 } from "./cache-layout.js";
 import { JobCacheReader, readMinions } from "./cache-reader.js";
 import { SpaceReserve } from "./cache-reserve.js";
+import { EqualReturns, type ReturnRecord } from "./equal-returns.js";
 import { usersShareJobCache } from "./privacy.js";
 
 type ReturnOutcome = "stored" | "duplicate" | "skipped" | "failed";
-
-interface ReturnRecord {
-  /** The map `{return, retcode, success}`. */
-  returnMsgpack: Buffer;
-  outMsgpack?: Buffer | undefined;
-}
 
 /** What is known of a job that is receiving returns, so that a return costs no digest and no read of the disk. */
 interface OpenJob {
@@ -46,12 +40,10 @@ interface OpenJob {
   hasLoad: boolean;
   noCache: boolean;
   touchedMs: number;
-  /** By file name, the last small file written for this job. */
-  readonly lastWritten: Map<string, { path: string; bytes: Buffer }>;
+  readonly equalReturns: EqualReturns;
 }
 
 const MAX_OPEN_JOBS = 1024;
-const MAX_SHARED_BYTES = 512;
 const TOUCH_INTERVAL_MS = 1000;
 const TEMPORARY_FILE = `.new-${process.pid}`;
 const PROBE_BYTES = 64 * 1024;
@@ -153,10 +145,10 @@ export class JobCache extends JobCacheReader {
     if (job.noCache) return "skipped";
     const folder = `${job.folder}/${returnFolderName(id)}`;
     try {
-      if (!claimReturnFolder(job, jid, folder)) return "duplicate";
-      // The return goes last: it is what marks the folder as complete.
-      if (record.outMsgpack) writeOrShare(job, folder, OUT_FILE, record.outMsgpack);
-      writeOrShare(job, folder, RETURN_FILE, record.returnMsgpack);
+      if (!job.equalReturns.link(folder, record)) {
+        if (!claimReturnFolder(job, jid, folder)) return "duplicate";
+        writeReturn(folder, record, job.fileMode);
+      }
     } catch (error) {
       this.#fail(error);
       discard(folder);
@@ -215,7 +207,9 @@ export class JobCache extends JobCacheReader {
     if (!job) {
       const folder = this.folderOf(jid);
       const noCache = existsSync(`${folder}/${NO_CACHE_FILE}`);
-      job = { folder, fileMode: this.#fileMode(), hasLoad: false, noCache, touchedMs: 0, lastWritten: new Map() };
+      const fileMode = this.#fileMode();
+      const equalReturns = new EqualReturns(folder, (shared, record) => writeReturn(shared, record, fileMode));
+      job = { folder, fileMode, hasLoad: false, noCache, touchedMs: 0, equalReturns };
       this.#open.set(jid, job);
     }
     return job;
@@ -290,24 +284,10 @@ function claimReturnFolder(job: OpenJob, jid: string, folder: string): boolean {
   return true;
 }
 
-/**
- * Most of a fleet answers a job alike. A hard link to the previous answer is atomic, takes one system call where a
- * new file takes four, and uses no inode and no block. Neither Salt nor Brine ever changes these files in place.
- */
-function writeOrShare(job: OpenJob, folder: string, name: string, bytes: Buffer): void {
-  const path = `${folder}/${name}`;
-  const last = job.lastWritten.get(name);
-  if (last?.bytes.equals(bytes)) {
-    try {
-      linkSync(last.path, path);
-      return;
-    } catch {
-      // Too many links, or a file system without them: write a new file.
-    }
-  }
-  writeWhole(folder, name, bytes, job.fileMode);
-  // Copied, since `bytes` may be a view of a large message.
-  if (bytes.length <= MAX_SHARED_BYTES) job.lastWritten.set(name, { path, bytes: Buffer.from(bytes) });
+/** The return goes last: it is what marks the folder as complete. */
+function writeReturn(folder: string, record: ReturnRecord, mode: number): void {
+  if (record.outMsgpack) writeWhole(folder, OUT_FILE, record.outMsgpack, mode);
+  writeWhole(folder, RETURN_FILE, record.returnMsgpack, mode);
 }
 
 function writeWhole(folder: string, name: string, content: Buffer | string, mode: number): void {
