@@ -2,23 +2,37 @@
 set -e
 
 drop_ins=/etc/systemd/system/salt-master.service.d
-log_rule=/etc/logrotate.d/brine-master
+rules=/etc/logrotate.d
 
 has_systemd() { [ -d /run/systemd/system ]; }
 is_swapped_in() { [ -e $drop_ins/zz-brine.conf ]; }
 
-# Salt's package has a rule for the master's log, and logrotate fails on a log that two rules name.
-# So Brine's is linked in only while no other rule matches that log.
-share_log_rotation() {
-  rm -f $log_rule
-  [ -e /opt/brine/conf/master.logrotate ] || return 0
-  patterns=$(find -L /etc/logrotate.d -type f ! -name '*.dpkg-*' ! -name '*.rpm*' ! -name '*~' \
-    -exec sed -n 's/["{]/ /g; /^ *\//p' {} +)
+# A file that the site has put in a link's place stays.
+unlink_log_rules() {
+  for log in master audit; do [ ! -L $rules/brine-$log ] || rm $rules/brine-$log; done
+}
+
+is_rotated() (
+  patterns=$(find -L $rules -type f ! -name '*.dpkg-*' ! -name '*.rpm*' ! -name '*~' \
+    -exec sed -n 's/["{[:space:]]/ /g; /^ *\//p' {} +)
   set -f
   for pattern in $patterns; do
-    case /var/log/salt/master in $pattern) return 0 ;; esac
+    case $1 in $pattern) return 0 ;; esac
   done
-  ln -s /opt/brine/conf/master.logrotate $log_rule
+  return 1
+)
+
+# logrotate fails on a log that two rules name. Salt's package has one for the master's log, and a site may have one
+# for the whole folder. So each of Brine's is linked in only while no other rule matches its log.
+share_log_rotation() {
+  unlink_log_rules
+  [ -d $rules ] || return 0
+  for log in master audit; do
+    rule=/opt/brine/conf/$log.logrotate
+    if [ -e $rule ] && [ ! -e $rules/brine-$log ] && ! is_rotated /var/log/salt/$log; then
+      ln -s $rule $rules/brine-$log
+    fi
+  done
 }
 
 # Restarts Brine where it runs. It never starts a master, and never touches Salt's.
@@ -50,7 +64,7 @@ put_salt_back() {
 
 before_removal() {
   put_salt_back
-  rm -f $log_rule
+  unlink_log_rules
   # No package owns Python's compiled files, which would keep /opt/brine in place.
   find /opt/brine/python -name __pycache__ -prune -exec rm -r {} +
 }

@@ -17,7 +17,9 @@ const ALL_TRUE = Object.fromEntries(MINION_IDS.map((id) => [id, true]));
 /** The shell blocks in one section of a page. */
 function commandsIn(page, heading) {
   const [, section] = readFileSync(join(PROJECT_DIR, page), "utf8").split(`${heading}\n`);
-  return [...section.split("\n## ")[0].matchAll(/^```sh\n(.*?)^```/gms)].map(([, block]) => block);
+  const blocks = [...section.split("\n## ")[0].matchAll(/^ *```sh\n(.*?)^ *```/gms)].map(([, block]) => block);
+  if (blocks.length === 0) throw new Error(`${page} has no commands under ${heading}`);
+  return blocks;
 }
 
 async function buildPackages(t) {
@@ -76,6 +78,12 @@ t.test("the packages, from install to removal", { skip, timeout: HOUR_MS }, asyn
       t.match(await host.try(`man --warnings ${name}`), { code: 0, stdout: "--config-dir", stderr: /^$/ });
       t.match(await host.sh(`. /usr/share/bash-completion/completions/${name}; complete -p ${name}`), "_brine");
     }
+    for (const file of ["master", "alerts.yml", "grafana-dashboard.json"]) {
+      t.equal(
+        await host.sh(`cat /usr/share/doc/brine/conf/${file}`),
+        readFileSync(join(PROJECT_DIR, "conf", file), "utf8").trim(),
+      );
+    }
     t.ok(await logrotatePasses(), "logrotate takes Brine's rules beside Salt's");
   });
 
@@ -118,6 +126,7 @@ t.test("the packages, from install to removal", { skip, timeout: HOUR_MS }, asyn
     t.match(await host.sh("brine-master swap in"), "runs Brine already");
     t.equal(await mainPid(), pid);
     t.strictSame(await ping("salt"), ALL_TRUE);
+    t.match(await host.sh("brine-fleet"), /master.*web1/s);
   });
 
   await step("a highstate that manages and watches salt-master keeps Brine", async (t) => {
@@ -244,12 +253,22 @@ print(client.cmd_sync({"fun": "salt.cmd", "arg": ["cmd.shell", sys.argv[1]], "ke
     t.strictSame(await ping("brine"), ALL_TRUE);
   });
 
-  await step("the logs are rotated", async (t) => {
-    await host.sh(
-      "echo line >> /var/log/salt/audit; chown salt /var/log/salt/audit; logrotate --force /etc/logrotate.conf",
-    );
+  await step("the logs are rotated, and the master writes on in the new files", async (t) => {
+    await host.sh("logrotate --force /etc/logrotate.conf; brine web1 test.version -t 60");
     t.match(await host.sh("ls /var/log/salt"), /audit\.1\n.*master\.1/s);
-    t.equal(await host.sh("stat -c %U /var/log/salt/audit"), "salt");
+    t.equal(await host.sh("stat -c '%U %a' /var/log/salt/audit /var/log/salt/audit.1"), "salt 600\nsalt 600");
+    t.match(await host.sh("cat /var/log/salt/audit.1"), '"state.apply"');
+    t.match(await host.sh("cat /var/log/salt/audit"), '"test.version"');
+  });
+
+  await step("the runbooks to rotate the master key and the AES key", async (t) => {
+    const trusted = () => host.sh("cat /var/minions/*/etc/salt/pki/minion/minion_master.pub");
+    const before = await trusted();
+    for (const block of commandsIn("docs/keys.md", "## The master key")) await host.sh(block);
+    t.not(await trusted(), before);
+    t.equal(await host.sh("stat -c %U /etc/salt/pki/master/master.pem"), "salt");
+    for (const block of commandsIn("docs/keys.md", "## The AES key")) await host.sh(block);
+    t.strictSame(await ping("brine"), ALL_TRUE);
   });
 
   await step("the runbooks to back up and to restore", async (t) => {

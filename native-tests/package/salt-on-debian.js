@@ -5,6 +5,7 @@ import { configText, NEWEST, runOrThrow } from "../support/index.js";
 
 const SITE_PACKAGES = "lib/python3.11/site-packages";
 const ONEDIR = "/opt/saltstack/salt";
+const MINION_KEYS = "/etc/salt/pki/minion";
 const COMMANDS = {
   salt: "salt_main",
   "salt-master": "salt_master",
@@ -89,6 +90,9 @@ export async function startSalt(host) {
       metadata_server_grains: false,
     };
     host.write(`/var/minions/${id}/minion`, configText(options));
-    await host.sh(`systemd-run --unit=minion-${id} ${home}/bin/salt-minion -c /var/minions/${id}`);
+    // A job finds the minion's keys at the usual path, as on a host of its own.
+    const keys = `${options.root_dir}${MINION_KEYS}`;
+    await host.sh(`mkdir -p ${keys} ${MINION_KEYS}
+      systemd-run --unit=minion-${id} -p BindPaths=${keys}:${MINION_KEYS} ${home}/bin/salt-minion -c /var/minions/${id}`);
   }
 }

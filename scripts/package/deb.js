@@ -31,7 +31,6 @@ Description: ${SUMMARY}
   const dir = join(root, "DEBIAN");
   write(join(dir, "control"), control);
   write(join(dir, "md5sums"), sums);
-  write(join(dir, "conffiles"), "/etc/logrotate.d/brine\n");
   write(join(dir, "triggers"), "interest-noawait /etc/logrotate.d\n");
   for (const [name, body] of Object.entries(SCRIPTS))
     write(join(dir, name), `#!/bin/sh\n${maintainerScript(body)}`, 0o755);

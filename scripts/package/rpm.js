@@ -41,7 +41,6 @@ ${HOME}
 /usr/share/bash-completion/completions/*
 /usr/share/doc/brine
 /usr/share/man/man1/*
-%config(noreplace) /etc/logrotate.d/brine
 `;
   const name = `brine-${version}-${release}.${ARCHITECTURE}.rpm`;
   const macros = {

@@ -12,8 +12,9 @@ export function buildTree(root, nodeDir) {
   copyBrine(home);
   addCommands(root);
   write(join(root, "usr/lib/systemd/system/brine-master.service"), readProjectFile("systemd/brine-master.service"));
-  write(join(root, "etc/logrotate.d/brine"), readProjectFile("packaging/audit.logrotate"));
-  write(join(home, "conf/master.logrotate"), readProjectFile("packaging/master.logrotate"));
+  for (const rule of ["master.logrotate", "audit.logrotate"]) {
+    write(join(home, "conf", rule), readProjectFile(`packaging/${rule}`));
+  }
   write(join(root, "usr/share/doc/brine/copyright"), readProjectFile("LICENSE"));
   link(join(home, "docs"), join(root, "usr/share/doc/brine/docs"));
   link(join(home, "conf"), join(root, "usr/share/doc/brine/conf"));
