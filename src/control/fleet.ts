@@ -6,6 +6,8 @@ import type { FleetTable, JobDetail, JobRow, MinionRow, Run, StateNote, TargetSt
 import { BRIEF_STATES } from "../fleet/report.js";
 import type { Sightings } from "../fleet/sightings.js";
 import type { FleetStore } from "../fleet/store.js";
+import type { Deliveries } from "../jobs/delivery/deliveries.js";
+import type { TargetState as DeliveryState } from "../jobs/delivery/states.js";
 import type { MinionKeys } from "../keys/minion-keys.js";
 import type { Runtime } from "../observability/runtime.js";
 import type { Targets } from "../targeting/targets.js";
@@ -22,6 +24,7 @@ export interface FleetParts extends Pick<Runtime, "config"> {
   keys: Pick<MinionKeys, "acceptedIds" | "loaded" | "fault">;
   targets: Pick<Targets, "resolve">;
   fleet: FleetStore;
+  deliveries: Pick<Deliveries, "liveStatesOf">;
   outcomes: Pick<Outcomes, "caughtUp">;
   sightings: Pick<Sightings, "connection" | "readGrains">;
 }
@@ -110,15 +113,23 @@ function brief(run: Run): Run {
   };
 }
 
-/** A minion counts as running a job that was sent to it, for as long as it stays connected and does not return. */
-function targetStates({ keys, sightings }: FleetParts, job: RecentJob): (id: string) => TargetState {
+/**
+ * The delivery record says whether a silent target was sent the job. One that was counts as running it, for as long as
+ * it stays connected and nothing says otherwise.
+ */
+function targetStates({ keys, sightings, deliveries }: FleetParts, job: RecentJob): (id: string) => TargetState {
   const isRecent = mayBeRunning(job, Date.now());
+  let delivered: Map<string, DeliveryState> | undefined;
   return (id) => {
-    const outcome = job.outcomes.get(id) ?? "no-return";
+    const outcome = job.outcomes.get(id) ?? "uncertain";
+    if (outcome !== "pending" && outcome !== "uncertain") return outcome;
+    delivered ??= new Map(deliveries.liveStatesOf(job.header.jid));
+    const state = delivered.get(id)?.state;
+    if (state === "waiting" || state === "did-not-run") return state;
     if (outcome !== "pending") return outcome;
     // The master cannot see the connections of resources, or of minions below a syndic.
     const isThere = () => !keys.acceptedIds.has(id) || sightings.connection(id)?.publishPort;
-    return isRecent && isThere() ? "running" : "no-return";
+    return isRecent && isThere() ? "running" : "uncertain";
   };
 }
 
@@ -142,10 +153,10 @@ function jobsOf(parts: FleetParts, id: string) {
 function* jobRows(parts: FleetParts): Generator<void, JobRow[]> {
   const rows: JobRow[] = [];
   for (const [index, job] of parts.fleet.jobs.newestFirst().entries()) {
-    if (index >= MAX_JOBS_LISTED && job.pending === 0) continue;
+    if (index >= MAX_JOBS_LISTED && job.pending === 0 && !parts.fleet.jobs.isOpen(job.header.jid)) continue;
     const [counts, stateOf]: [JobRow["counts"], ReturnType<typeof targetStates>] = [{}, targetStates(parts, job)];
-    for (const [id, outcome] of job.outcomes) {
-      const state = outcome === "pending" ? stateOf(id) : outcome;
+    for (const id of job.outcomes.keys()) {
+      const state = stateOf(id);
       counts[state] = (counts[state] ?? 0) + 1;
     }
     if (index < MAX_JOBS_LISTED || counts.running || counts.waiting) rows.push({ ...job.header, counts });

@@ -7,27 +7,28 @@ import { jobEntry, mayBeRunning } from "./recent-jobs.js";
 import type { FleetStore } from "./store.js";
 
 const OF_INTEREST = /^salt\/(?:job\/([^/]+)\/(new|delivery)|minion\/([^/]+)\/start)$/;
-/** Of the reasons for which a delivery is uncertain, those after which no return is expected. */
-const GONE_QUIET = new Set(["no-answer", "disconnected", "restarted", "not-repeatable"]);
+/** Of the reasons for which a delivery is uncertain, those under which a return is still to be expected. */
+const MAY_RETURN = new Set(["relayed", "nameless-subscriber"]);
 
 export interface JobEventParts extends Pick<Runtime, "log"> {
   bus: Pick<EventBus, "on">;
   presence: Pick<Presence, "get">;
   fleet: FleetStore;
+  role: { delivery: { record: { jobsOf(jid: string): readonly unknown[] } } };
   startedAt: number;
 }
 
 /** Keeps the recent jobs up to date from the event bus. Returns come by outcomes.ts, since their events are trimmed. */
-export function followJobEvents({ log, bus, presence, fleet, startedAt }: JobEventParts): void {
+export function followJobEvents({ log, bus, presence, fleet, role, startedAt }: JobEventParts): void {
   const { jobs } = fleet;
+  jobs.isOpen = (jid) => role.delivery.record.jobsOf(jid).length > 0;
   const attempt = attempting(log, "could not note a job for brine-fleet", "warn");
 
   function noteDelivery(jid: string, event: Fields): void {
-    const [job, state, ids] = [jobs.get(jid), event.text("state"), event.value("ids")];
-    if (!job || !Array.isArray(ids)) return;
-    if (state === "uncertain" && !GONE_QUIET.has(event.text("reason") ?? "")) return;
-    const outcome = state === "did-not-run" ? state : state === "uncertain" ? "no-return" : "pending";
-    for (const id of ids) jobs.noteSilent(job, String(id), outcome);
+    const [state, ids] = [event.text("state"), event.value("ids")];
+    if (!Array.isArray(ids) || MAY_RETURN.has(event.text("reason") ?? "")) return;
+    const outcome = state === "did-not-run" || state === "uncertain" ? state : "pending";
+    fleet.whenLoaded(() => jobs.noteSilent(jid, ids.map(String), outcome));
   }
 
   /** Minions also announce a start when only the master has restarted, so that alone proves nothing. */
@@ -35,7 +36,7 @@ export function followJobEvents({ log, bus, presence, fleet, startedAt }: JobEve
     const [now, connectedAt] = [Date.now(), presence.get(id)?.connectedAt ?? 0];
     for (const job of jobs.all()) {
       const predatesStart = job.activeAt > startedAt && job.activeAt < connectedAt;
-      if (predatesStart && mayBeRunning(job, now)) jobs.noteSilent(job, id, "no-return");
+      if (predatesStart && mayBeRunning(job, now)) jobs.noteSilent(job.header.jid, [id], "uncertain");
     }
   }
 

@@ -55,11 +55,14 @@ export class Outcomes {
   noteReturn(jid: string, id: string, load: Fields, shared = false): void {
     this.#guarded(() => {
       const { fleet, keys } = this.#parts;
-      const [fun, failed, job] = [load.value("fun"), hasFailed(load), fleet.jobs.get(jid)];
+      const [fun, failed] = [load.value("fun"), hasFailed(load)];
       const isStateRun = runsStates(fun);
       if (failed && !shared) this.#failed[isStateRun ? "state" : "other"].inc();
       const isMinion = keys.acceptedIds.has(id);
-      if (job && (isMinion || job.outcomes.has(id))) fleet.jobs.note(job, id, failed ? "failed" : "returned");
+      fleet.whenLoaded(() => {
+        const job = fleet.jobs.get(jid);
+        if (job && (isMinion || job.outcomes.has(id))) fleet.jobs.note(job, id, failed ? "failed" : "returned");
+      });
       if (!isMinion) return;
       if (isStateRun) this.#enqueue(this.#summarize(jid, id, load, shared ? stampOf(load) : Date.now()), load);
       else if (fun === "saltutil.find_job" && !failed) this.#noteFindJob(id, load);
@@ -77,9 +80,10 @@ export class Outcomes {
 
   /** Callers ask silent minions whether they still run a job. */
   #noteFindJob(id: string, load: Fields): void {
-    const { jobs } = this.#parts.fleet;
-    const job = jobs.get(String([load.value("fun_args")].flat()[0]));
-    if (job) jobs.noteSilent(job, id, load.fields("return")?.has("jid") ? "pending" : "no-return");
+    const { fleet } = this.#parts;
+    const jid = shortened(String([load.value("fun_args")].flat()[0]));
+    const outcome = load.fields("return")?.has("jid") ? "pending" : "uncertain";
+    fleet.whenLoaded(() => fleet.jobs.noteSilent(jid, [id], outcome));
   }
 
   /** The only source of a version where `minion_data_cache` is off. */

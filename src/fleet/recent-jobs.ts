@@ -12,7 +12,8 @@ const MAX_RUN_MS = 6 * 3600_000;
 const MAX_PING_MS = 30_000;
 
 /** `pending` until the minion returns, or is known not to be running the job. */
-export type Outcome = "pending" | "returned" | "failed" | "no-return" | "did-not-run";
+export type SilentOutcome = "pending" | "uncertain" | "did-not-run";
+export type Outcome = SilentOutcome | "returned" | "failed";
 
 export type JobEntry =
   [kind: "job", header: JobHeader, targets: string[]] | [kind: "outcome", jid: string, outcome: Outcome, ids: string[]];
@@ -48,6 +49,8 @@ function targetText(event: Fields): string {
 
 /** The last jobs, and how each ended on each of its targets. */
 export class RecentJobs {
+  /** Whether the delivery record still holds a job, as it does for days with one that waits for a minion. */
+  isOpen = (_jid: string) => false;
   readonly #jobs = new Map<string, RecentJob>();
   readonly #unsaved = new Map<RecentJob, string[]>();
   #targets = 0;
@@ -64,12 +67,15 @@ export class RecentJobs {
     return [...this.#jobs.values()].reverse().sort((a, b) => b.header.at - a.header.at);
   }
 
-  /** For news of a target that has not returned. A return settles any doubt, so it is never overruled. */
-  noteSilent(job: RecentJob, id: string, outcome: "pending" | "no-return" | "did-not-run"): void {
-    const before = job.outcomes.get(id);
-    if (before === undefined || before === "returned" || before === "failed") return;
-    if (outcome === "pending") job.activeAt = Date.now();
-    if (before !== outcome && !(before === "did-not-run" && outcome === "no-return")) this.note(job, id, outcome);
+  /** For news of targets that have not returned. A return settles any doubt, so it is never overruled. */
+  noteSilent(jid: string, ids: readonly string[], outcome: SilentOutcome): void {
+    const job = this.#jobs.get(jid);
+    for (const id of ids) {
+      const before = job?.outcomes.get(id);
+      if (!job || before === undefined || before === "returned" || before === "failed") continue;
+      if (outcome === "pending") job.activeAt = Date.now();
+      if (before !== outcome && !(before === "did-not-run" && outcome === "uncertain")) this.note(job, id, outcome);
+    }
   }
 
   /** Runs for every return, so the entry is made later, for many at once. */
@@ -117,10 +123,11 @@ export class RecentJobs {
     if (before === undefined) this.#targets++;
   }
 
-  /** The oldest goes, unless it may still be running and another in the older half is not. */
+  /** The oldest goes, unless it may still run or be sent, and another in the older half is over. */
   #dropOne(): void {
     const older = [...this.#jobs.values()].slice(0, Math.ceil(this.#jobs.size / 2));
-    const job = older.find((each) => !mayBeRunning(each, Date.now())) ?? (older[0] as RecentJob);
+    const isOver = (job: RecentJob) => !mayBeRunning(job, Date.now()) && !this.isOpen(job.header.jid);
+    const job = older.find(isOver) ?? (older[0] as RecentJob);
     this.#jobs.delete(job.header.jid);
     this.#unsaved.delete(job);
     this.#targets -= job.outcomes.size;
@@ -132,7 +139,7 @@ function outcomeEntries({ header, outcomes }: RecentJob, ids: string[]): JobEntr
     pending: [],
     returned: [],
     failed: [],
-    "no-return": [],
+    uncertain: [],
     "did-not-run": [],
   };
   for (const id of ids) groups[outcomes.get(id) ?? "pending"].push(id);

@@ -33,7 +33,7 @@ export interface Run {
   error?: string;
 }
 
-export type TargetState = "failed" | "did-not-run" | "no-return" | "waiting" | "running" | "returned";
+export type TargetState = "failed" | "did-not-run" | "uncertain" | "waiting" | "running" | "returned";
 
 export interface JobHeader {
   jid: string;

@@ -7,6 +7,8 @@ import { type JobEntry, RecentJobs } from "./recent-jobs.js";
 
 type Entry = MinionEntry | JobEntry;
 
+const MAX_DEFERRED = 100_000;
+
 const isOfJob = (entry: Entry): entry is JobEntry => entry[0] === "job" || entry[0] === "outcome";
 
 /** What the master remembers of its minions and recent jobs, in memory and in `<cachedir>/brine/fleet`. */
@@ -18,6 +20,7 @@ export class FleetStore extends EventEmitter<{ observed: [entry: MinionEntry] }>
   readonly #journal: Journal<Entry>;
   readonly #log: Logger;
   #loading: Promise<void> | undefined;
+  #deferred: (() => void)[] | undefined = [];
 
   constructor(cachedir: string, log: Logger) {
     super();
@@ -35,8 +38,16 @@ export class FleetStore extends EventEmitter<{ observed: [entry: MinionEntry] }>
     return this.#loading;
   }
 
+  /** For news that builds on what the file holds, such as the return of a job that was sent before the start. */
+  whenLoaded(operation: () => void): void {
+    if (!this.#deferred) operation();
+    else if (this.#deferred.length < MAX_DEFERRED) this.#deferred.push(operation);
+  }
+
   add(entry: Entry): void {
-    this.#apply(entry);
+    // Until the file is read, a minion's entry is applied twice, so that it counts at once and outweighs the file's.
+    if (this.#deferred && !isOfJob(entry)) this.#apply(entry);
+    this.whenLoaded(() => this.#apply(entry));
     this.#journal.add(entry);
   }
 
@@ -60,14 +71,17 @@ export class FleetStore extends EventEmitter<{ observed: [entry: MinionEntry] }>
 
   /** One call at a time. */
   async save(): Promise<void> {
-    for (const entry of this.jobs.takeUnsaved()) this.#journal.add(entry);
     await this.loaded();
+    for (const entry of this.jobs.takeUnsaved()) this.#journal.add(entry);
     await this.#journal.save();
   }
 
   async #load(): Promise<void> {
     const damaged = await this.#journal.read((entry) => this.#apply(entry));
     if (damaged > 0) this.#log.warn({ path: this.#journal.path, lines: damaged }, "left out damaged fleet history");
+    const deferred = this.#deferred ?? [];
+    this.#deferred = undefined;
+    for (const operation of deferred) operation();
   }
 
   #apply(entry: Entry): void {

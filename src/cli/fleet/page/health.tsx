@@ -5,7 +5,7 @@ import { Badge } from "./marks.js";
 export function HealthBadge({ health: { ready, checks } }: { health: Health }) {
   const failing = checks.filter(({ ok }) => !ok).length;
   if (!ready) return <Badge mark="failed" word="master not ready" />;
-  if (failing > 0) return <Badge mark="no-return" word={`master ready, ${plural(failing, "warning")}`} />;
+  if (failing > 0) return <Badge mark="uncertain" word={`master ready, ${plural(failing, "warning")}`} />;
   return <Badge mark="ok" word="master ready" />;
 }
 
@@ -13,7 +13,7 @@ export function HealthCard({ health: { version, uptime_seconds, checks, members 
   const list = (some: Health["checks"]) =>
     some.map(({ name, ok, affects, detail }) => (
       <p key={name}>
-        <Badge mark={ok ? "ok" : affects === "nothing" ? "no-return" : "failed"} word={name} />{" "}
+        <Badge mark={ok ? "ok" : affects === "nothing" ? "uncertain" : "failed"} word={name} />{" "}
         <span class="muted">{ok ? detail : `${affects === "nothing" ? "warning" : "fails"}: ${detail}`}</span>
       </p>
     ));

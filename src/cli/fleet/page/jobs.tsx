@@ -6,7 +6,7 @@ import { byId } from "./fleet.js";
 import { Grid } from "./grid.js";
 import { Badge, Chips, count, MARKS } from "./marks.js";
 
-const STATES: TargetState[] = ["returned", "failed", "running", "waiting", "did-not-run", "no-return"];
+const STATES: TargetState[] = ["returned", "failed", "running", "waiting", "did-not-run", "uncertain"];
 
 export function JobList({ selected, onOpen }: { selected: string | undefined; onOpen(jid: string): void }) {
   const { data: jobs } = usePolled<JobRow[]>("jobs");

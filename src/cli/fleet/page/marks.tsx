@@ -18,7 +18,7 @@ export const MARKS: Record<Mark, { word: string; tone: string; shape: string; qu
   none: { word: "no highstate", tone: "grey", shape: "M7.2 7.2h1.6v1.6h-1.6z", quiet: true },
   ok: { word: "ok", tone: "green", shape: TICK, quiet: true },
   "did-not-run": { word: "did not run", tone: "ink", shape: DASH },
-  "no-return": { word: "no return", tone: "amber", shape: "M8 4v5m0 3v.1" },
+  uncertain: { word: "uncertain", tone: "amber", shape: "M8 4v5m0 3v.1" },
   waiting: { word: "waiting", tone: "violet", shape: CLOCK },
   returned: { word: "returned", tone: "green", shape: TICK, quiet: true },
 };
