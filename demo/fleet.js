@@ -1,4 +1,5 @@
-// npm run demo:fleet: a master and simulated minions that run made-up highstates, and the page that shows them.
+// npm run demo:fleet [-- --open]: a master and simulated minions that run made-up highstates, and the page that shows them.
+import { spawn } from "node:child_process";
 import { setTimeout as sleep } from "node:timers/promises";
 import { createSite } from "../harness/site.js";
 import { stateResults } from "../harness/state-results.js";
@@ -46,6 +47,11 @@ try {
 
   console.log("\n$ brine-fleet serve");
   const [url] = await site.start("brine-fleet", ["serve"]).waitForOutput(/http:\S+(?=\n)/);
+  // Where there is no xdg-open, the printed address has to do.
+  if (process.argv.includes("--open"))
+    spawn("xdg-open", [url], { stdio: "ignore", detached: true })
+      .on("error", () => {})
+      .unref();
   say(`Open ${url} in a browser. A highstate runs every ${ROUND_PAUSE_MS / 1000} s. Ctrl-C ends the demo.`);
   for (rounds = 1; rounds <= ROUNDS; rounds++) {
     await site.publish({ tgt: rounds % 2 ? "[cw]*" : "web*", fun: "state.apply" });

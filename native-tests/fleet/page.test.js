@@ -18,7 +18,7 @@ function statusOf(url, options) {
 }
 
 t.test("brine-fleet serve", async (t) => {
-  const site = await createSite(t, { brine: { publish: { hold_seconds: 1 } } });
+  const site = await createSite(t);
   site.write("pillar/top.sls", "base: {'*': [db]}");
   site.write("pillar/db.sls", `password: ${SECRET}`);
   await site.startBrine();
@@ -70,14 +70,18 @@ t.test("brine-fleet serve", async (t) => {
       return { id, grains, functions: { "state.apply": apply } };
     });
     await site.createSimulated("absent");
-    await site.publish({ fun: "state.apply", arg: [{ __kwarg__: true, note: ARGUMENT }] });
+    const arg = [{ __kwarg__: true, note: ARGUMENT }];
+    const { jid } = await site.publish({ cmd: "brine_publish", deliver_within_ms: 3_600_000, fun: "state.apply", arg });
 
     await region("Recent jobs").getByRole("button").press("Enter");
-    for (const text of [/bad\s*failed/, /good\s*returned/, /slow\s*running/, /absent\s*(did not run|no return)/]) {
+    for (const text of [/bad\s*failed/, /good\s*returned/, /slow\s*running/, /absent\s*waiting/]) {
       await sees(region("Job").getByRole("button"), text);
     }
     release[0](stateResults([{ id: "motd" }]));
     await sees(region("Job").getByRole("button"), /slow\s*returned/);
+    await site.run("brine-run", ["jobs.cancel", jid]);
+    await sees(region("Job").getByRole("button"), /absent\s*did not run/);
+    await sees(region("Job"), `brine --retry ${jid}`);
     await sees(page.locator("header"), "master ready");
 
     await page.keyboard.press("Escape");
@@ -103,6 +107,14 @@ t.test("brine-fleet serve", async (t) => {
     await page.getByRole("button", { name: "104 all" }).click();
     for (const key of ["End", "ArrowLeft", "Enter"]) await page.locator("canvas").press(key);
     await sees(region("Minion").getByRole("heading"), "web99");
+
+    await report(good, [{ id: "motd" }]);
+    await page.getByRole("searchbox").fill("good");
+    await sees(page.getByRole("row"), /good.*passed since: motd/);
+    await page.getByRole("searchbox").fill("");
+    await site.publish({ cmd: "brine_publish", deliver_within_ms: 3_600_000, tgt: "web*" });
+    await region("Recent jobs").getByRole("button", { name: "test.ping" }).click();
+    await sees(region("waiting"), /100 waiting\s*web1web2.*and 52 more/);
 
     t.strictSame(errors, []);
     t.strictSame(

@@ -1,9 +1,13 @@
 // What counts as which kind of run, and what is kept of it.
+import pino from "pino";
 import t from "tap";
 import { MinionRecords } from "../../dist/fleet/minion-records.js";
+import { Outcomes } from "../../dist/fleet/outcomes.js";
 import { jobEntry, RecentJobs } from "../../dist/fleet/recent-jobs.js";
 import { stateCalls } from "../../dist/fleet/state-calls.js";
 import { summarize } from "../../dist/fleet/state-summary.js";
+import { FleetStore } from "../../dist/fleet/store.js";
+import { Metrics } from "../../dist/observability/metrics.js";
 import { inTimeSlices } from "../../dist/util/time-slices.js";
 import { pack, unpack } from "../../dist/wire/codec.js";
 import { Fields } from "../../dist/wire/fields.js";
@@ -113,7 +117,25 @@ t.test("the space for a run, a minion and the jobs is bounded", async (t) => {
   );
 
   const jobs = new RecentJobs();
+  jobs.isOpen = (jid) => jid === "waits";
+  jobs.apply(["job", { jid: "waits", at: 0 }, ["a"]]);
   for (let jid = 0; jid < 500; jid++) jobs.apply(["job", { jid: `${jid}`, at: Date.now() }, jid === 0 ? ["a"] : []]);
   t.equal(jobs.newestFirst().length, 200);
   t.ok(jobs.get("0"), "a job that is still running stays");
+  t.ok(jobs.get("waits"), "and so does one that waits for a minion, however old");
+});
+
+t.test("what arrives while the history is being read is not lost to it", async (t) => {
+  const cachedir = t.testdir({ brine: {} });
+  const log = pino({ enabled: false });
+  const before = new FleetStore(cachedir, log);
+  before.add(["software", "a", { version: "old" }]);
+  before.add(["job", { jid: "1", at: Date.now() }, ["a"]]);
+  await before.save();
+
+  const fleet = new FleetStore(cachedir, log);
+  const outcomes = new Outcomes({ log, metrics: new Metrics(), keys: { acceptedIds: new Set(["a"]) }, fleet });
+  outcomes.noteReturn("1", "a", Fields.parse(pack({ fun: "test.version", return: "new" })));
+  await fleet.loaded();
+  t.strictSame([fleet.jobs.get("1").outcomes.get("a"), fleet.minions.get("a").version], ["returned", "new"]);
 });

@@ -3,7 +3,7 @@ import type { Filter, FleetTable, MinionRow } from "../../../fleet/report.js";
 import { countConditions, duration, FILTERS, headline, span, stateLabel, statusOf } from "../../../fleet/report.js";
 import { visible } from "../../../util/visible-text.js";
 import { Grid } from "./grid.js";
-import { Badge, Chips, count, type Mark } from "./marks.js";
+import { Badge, Chips, count, type Mark, When } from "./marks.js";
 
 const WORST_FIRST = ["failed", "down", "drift", "stale", "running", "none", "ok"] as const;
 const ROWS_AT_ONCE = 50;
@@ -44,7 +44,12 @@ export function FleetView({ table, search, selected, onOpen, onSearch }: Props) 
   const found = useMemo(() => entries.filter(({ text }) => text.includes(search)), [entries, search]);
   const counts = useMemo(() => countConditions({ ...table, minions: found.map(({ row }) => row) }), [table, found]);
   const shown = useMemo(() => found.filter(({ row }) => FILTERS[filter](row, table)), [table, found, filter]);
-  const worstFirst = useMemo(() => WORST_FIRST.flatMap((worst) => shown.filter(({ mark }) => mark === worst)), [shown]);
+  const worstFirst = useMemo(() => {
+    const recoveredFirst = [true, false].flatMap((wanted) =>
+      shown.filter(({ row }) => hasRecovered(row, table) === wanted),
+    );
+    return WORST_FIRST.flatMap((worst) => recoveredFirst.filter(({ mark }) => mark === worst));
+  }, [table, shown]);
 
   if (entries.length === 0)
     return <section class="card">No minion's key is accepted yet. brine-key -A accepts them.</section>;
@@ -59,7 +64,7 @@ export function FleetView({ table, search, selected, onOpen, onSearch }: Props) 
         <Grid cells={shown} selected={selected} onOpen={onOpen} />
         <CommonFailures rows={worstFirst.map(({ row }) => row)} onSearch={onSearch} />
       </section>
-      {shown.length > 0 && <MinionTable entries={worstFirst} now={table.now} onOpen={onOpen} />}
+      {shown.length > 0 && <MinionTable entries={worstFirst} table={table} onOpen={onOpen} />}
     </>
   );
 }
@@ -84,20 +89,29 @@ function CommonFailures({ rows, onSearch }: { rows: MinionRow[] } & Pick<Props, 
   );
 }
 
-function note({ highstate, drift, running }: MinionRow, now: number): string {
+/** Whether a highstate failed lately, and a later one has passed. */
+function hasRecovered({ earlierFailure }: MinionRow, { now, staleMs }: FleetTable): boolean {
+  return earlierFailure !== undefined && now - earlierFailure.at <= staleMs;
+}
+
+function note(row: MinionRow, table: FleetTable): string {
+  const [{ highstate, drift, running, earlierFailure }, { now }] = [row, table];
   if (highstate?.ok === false) return headline(highstate);
   if (running) return `running ${running.fun} for ${span(now - running.at)}`;
   if (drift) return `${drift.ok ? "would change" : "would fail"}: ${headline(drift)}`;
+  if (earlierFailure && hasRecovered(row, table)) {
+    return `failed ${span(now - earlierFailure.at)} ago, passed since: ${headline(earlierFailure)}`;
+  }
   return highstate?.changed ? `changed: ${headline(highstate)}` : "";
 }
 
 function MinionTable({
   entries,
-  now,
+  table,
   onOpen,
-}: { entries: { mark: Mark; row: MinionRow }[]; now: number } & Pick<Props, "onOpen">) {
+}: { entries: { mark: Mark; row: MinionRow }[] } & Pick<Props, "table" | "onOpen">) {
   const [limit, setLimit] = useState(ROWS_AT_ONCE);
-  const ago = (at: number | undefined) => (at === undefined ? "never" : `${span(now - at)} ago`);
+  const ago = (at: number | undefined) => (at === undefined ? "never" : <When at={at} now={table.now} />);
   return (
     <section class="card scrolls">
       <table aria-label="Minions, the worst first">
@@ -127,7 +141,9 @@ function MinionTable({
               <td>{row.highstate?.total ? duration(row.highstate.durationMs) : ""}</td>
               <td>{row.highstate?.changed || ""}</td>
               <td>{row.highstate?.failed || ""}</td>
-              <td class="wide">{visible(note(row, now))}</td>
+              <td class="wide" title={visible(note(row, table))}>
+                {visible(note(row, table))}
+              </td>
             </tr>
           ))}
         </tbody>

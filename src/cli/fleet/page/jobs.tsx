@@ -3,10 +3,11 @@ import { type JobDetail, type JobRow, span, type TargetState } from "../../../fl
 import { visible } from "../../../util/visible-text.js";
 import { usePolled } from "./api.js";
 import { byId } from "./fleet.js";
-import { Grid } from "./grid.js";
+import { type Cell, Grid, MAX_TILES } from "./grid.js";
 import { Badge, Chips, count, MARKS } from "./marks.js";
 
 const STATES: TargetState[] = ["returned", "failed", "running", "waiting", "did-not-run", "uncertain"];
+const WORST_FIRST: TargetState[] = ["failed", "did-not-run", "uncertain", "waiting", "running"];
 
 export function JobList({ selected, onOpen }: { selected: string | undefined; onOpen(jid: string): void }) {
   const { data: jobs } = usePolled<JobRow[]>("jobs");
@@ -81,13 +82,59 @@ export function JobView({ jid, search, selected, onOpen, onClose }: Props) {
         {job && (
           <>
             <p class="muted">
-              Sent by {visible(job.user)} at {new Date(job.at).toLocaleString()}. For its results:{" "}
-              <code>brine-run jobs.lookup_jid {job.jid}</code>
+              Sent by {visible(job.user)} at {new Date(job.at).toLocaleString()}
             </p>
             <Grid cells={shown} selected={selected} onOpen={onOpen} />
+            <NextSteps jid={visible(job.jid)} cells={cells} />
           </>
         )}
       </section>
+      {shown.length > MAX_TILES &&
+        WORST_FIRST.map((state) => {
+          const some = shown.filter(({ mark }) => mark === state);
+          return some.length > 0 && <Named key={state} {...{ state, cells: some, onOpen }} />;
+        })}
     </>
+  );
+}
+
+function NextSteps({ jid, cells }: { jid: string; cells: Cell[] }) {
+  const has = (state: TargetState) => cells.some(({ mark }) => mark === state);
+  const steps = {
+    Results: `brine-run jobs.lookup_jid ${jid}`,
+    "Why no return": (has("did-not-run") || has("uncertain")) && `brine-run jobs.delivery ${jid}`,
+    "Run where it did not": has("did-not-run") && `brine --retry ${jid}`,
+  };
+  return (
+    <dl>
+      {Object.entries(steps).map(
+        ([name, command]) =>
+          command && [
+            <dt key="name">{name}</dt>,
+            <dd key="command">
+              <code>{command}</code>
+            </dd>,
+          ],
+      )}
+    </dl>
+  );
+}
+
+/** The cells of a dense grid have no names, and these are the targets that someone has to look at. */
+function Named({ state, cells, onOpen }: { state: TargetState; cells: Cell[] } & Pick<Props, "onOpen">) {
+  return (
+    <section class="card" aria-label={MARKS[state].word}>
+      <h3>
+        <Badge mark={state} word={`${count(cells.length)} ${MARKS[state].word}`} />
+      </h3>
+      <p class="names">
+        {cells.slice(0, MAX_TILES).map(({ id }) => (
+          <button key={id} type="button" class="link" onClick={() => onOpen(id)}>
+            {visible(id)}
+          </button>
+        ))}
+        {cells.length > MAX_TILES && <span class="muted">and {count(cells.length - MAX_TILES)} more</span>}
+      </p>
+    </section>
   );
 }

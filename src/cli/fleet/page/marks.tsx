@@ -1,5 +1,5 @@
 // Each state has a colour, a shape and a word, so that no one of them has to be enough.
-import type { Status, TargetState } from "../../../fleet/report.js";
+import { type Status, span, type TargetState } from "../../../fleet/report.js";
 
 export type Mark = Status | TargetState;
 
@@ -38,6 +38,10 @@ export function Badge({ mark, word = MARKS[mark].word }: { mark: Mark; word?: st
       <Icon mark={mark} /> {word}
     </span>
   );
+}
+
+export function When({ at, now }: { at: number; now: number }) {
+  return <time title={new Date(at).toLocaleString()}>{span(now - at)} ago</time>;
 }
 
 /** The same picture as `Icon`, with a gap to its neighbours, to repeat on a canvas. */

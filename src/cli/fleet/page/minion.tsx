@@ -13,7 +13,7 @@ import {
 import { visible } from "../../../util/visible-text.js";
 import { usePolled } from "./api.js";
 import { markOf } from "./fleet.js";
-import { Badge } from "./marks.js";
+import { Badge, When } from "./marks.js";
 
 interface Props {
   id: string;
@@ -44,10 +44,6 @@ export function MinionPanel({ id, onOpenJob, onClose }: Props) {
       )}
     </section>
   );
-}
-
-function When({ at, now }: { at: number; now: number }) {
-  return <time title={new Date(at).toLocaleString()}>{span(now - at)} ago</time>;
 }
 
 function Facts({ row, table }: { row: MinionRow; table: FleetTable }) {

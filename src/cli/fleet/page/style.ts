@@ -62,6 +62,7 @@ aside { position: sticky; top: 16px; max-height: calc(100vh - 32px); overflow-y:
 .caption { white-space: nowrap; overflow: hidden } .caption b { color: var(--text) }
 .dense { position: relative } .dense canvas { display: block; cursor: pointer; max-width: 100% }
 .dense i { position: absolute; pointer-events: none; outline: 2px solid var(--text); border-radius: 2px }
+.names { display: flex; flex-wrap: wrap; gap: 4px 14px; overflow-wrap: anywhere }
 .failures { display: flex; flex-wrap: wrap; gap: 6px; align-items: baseline }
 .failures button { max-width: 300px; padding: 2px 8px; font-size: 13px } .failures b { color: var(--red) }
 
