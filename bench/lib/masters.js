@@ -45,7 +45,6 @@ export async function contenders({ profileDir }) {
       title: `Salt ${NEWEST}`,
       launch: (site) => site.startStock(NEWEST, { wait: false }),
       runClient: (site, args) => site.runStock(NEWEST, "salt", args),
-      hasAllWorkers: () => true,
     },
     brine: {
       title: "Brine",

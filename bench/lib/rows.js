@@ -15,7 +15,8 @@ const CLIENT_RUNS = 3;
 const LARGE_FILE = { megabytes: 50, minions: 4 };
 /** A pillar costs a stock master many times what a return does, so these rows ask for fewer than the others. */
 const PILLARS = { warmUp: 20, measured: 150, atOnce: 50 };
-const TREE = { warmUp: 5, pillars: 20, highstates: 10, atOnce: 10 };
+const TREE = { pillars: { warmUp: 10, measured: 20 }, highstates: { warmUp: 5, measured: 10 }, atOnce: 10 };
+const PILLAR_REQUEST = [pack({ cmd: "_pillar" })];
 const PILLAR_CACHES = "Compiled templates, parsed YAML";
 const TREE_CACHES = `${PILLAR_CACHES}, gpg's results`;
 
@@ -45,19 +46,21 @@ async function smallFileRow(trial, files, rounds) {
 }
 
 /** A third of the minions warm the master up. The others are measured, so their own files are new to it. */
-async function treeRow(trial, requests, operations) {
+async function treeRow(trial, requests, { warmUp, measured }) {
   const fleet = await trial.signedInFleet();
-  const replay = (first, count) => fleet.call("replay", { requests, first, count, atOnce: TREE.atOnce });
+  const replay = (requests, first, count) => fleet.call("replay", { requests, first, count, atOnce: TREE.atOnce });
   const first = Math.floor(fleet.size / 3);
-  await replay(0, Math.min(TREE.warmUp, first || 1));
-  await trial.warmWorkers(() => replay(0, first || 1));
+  await replay(requests, 0, Math.min(warmUp, first || 1));
+  await trial.warmWorkers(() => replay(PILLAR_REQUEST, 0, first || 1));
   await fleet.call("takeAnswers");
-  const count = Math.min(operations, fleet.size - first);
-  const result = await cpuPerOperation(trial, () => repeat(Math.ceil(operations / count), () => replay(first, count)));
+  const count = Math.min(measured, fleet.size - first);
+  const result = await cpuPerOperation(trial, () =>
+    repeat(Math.ceil(measured / count), () => replay(requests, first, count)),
+  );
   return { ...result, answers: new Map(await fleet.call("takeAnswers")) };
 }
 
-const treePillarRow = (trial) => treeRow(trial, [pack({ cmd: "_pillar" })], TREE.pillars);
+const treePillarRow = (trial) => treeRow(trial, PILLAR_REQUEST, TREE.pillars);
 const highstateRow = (trial) => treeRow(trial, trial.tree.highstate, TREE.highstates);
 
 async function pillarRow(trial, form) {

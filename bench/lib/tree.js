@@ -8,9 +8,10 @@ import { grainsOf, ID_PREFIX, writeSmallFiles } from "./content.js";
 import { writeSampleTree } from "./sample-tree.js";
 
 const MAX_MINIONS = 120;
+const SEE_LAYOUT = "docs/benchmarks.md gives a tree's layout";
 /** The options that say how a tree is rendered. The others in its `master` file could point at a real master's data. */
 const TREE_OPTIONS =
-  /^(ext_pillar|pillar_(?!roots$)|jinja_|gpg_|decrypt_pillar|renderer|file_ignore_|master_tops$|nodegroups$|hash_type$|allow_undefined$|(module|runner|utils)_dirs$|extension_modules$)/;
+  /^(ext_pillar|pillar_|jinja_|gpg_|decrypt_pillar|renderer|file_ignore_|master_tops$|top_file_merging_strategy$|env_order$|default_top$|nodegroups$|hash_type$|allow_undefined$|(module|runner|utils)_dirs$|extension_modules$)/;
 
 function readMapping(path) {
   if (!existsSync(path)) return undefined;
@@ -28,14 +29,35 @@ function withPathsFrom(dir, { extension_modules = [], ...options }) {
   return { ...options, gpg_keydir: resolve(dir, options.gpg_keydir ?? "gpgkeys") };
 }
 
-/** Commits the folders into a new repository, and leaves them as they are. */
-async function repositoryOf(...folders) {
+/** The folders of each environment, from the option or else the usual one. */
+function rootsIn(dir, written, usual) {
+  const environments = Object.entries(written ?? { base: [usual] });
+  const roots = environments.map(([name, folders]) => [name, [folders].flat().map((folder) => resolve(dir, folder))]);
+  const folders = roots.flatMap(([, folders]) => folders);
+  const missing = folders.find((folder) => !existsSync(folder));
+  if (missing) throw new Error(`${missing} does not exist; ${SEE_LAYOUT}`);
+  if (folders.some((folder) => existsSync(join(folder, "top.sls")))) return Object.fromEntries(roots);
+  throw new Error(`there is no top.sls in ${folders.join(" or ")}; ${SEE_LAYOUT}`);
+}
+
+const branchOf = (environment) => (environment === "base" ? "master" : environment);
+
+/** Commits each environment as a branch of a new repository, and leaves the folders as they are. */
+async function repositoryOf(roots) {
   const repository = tempDir();
   const identity = ["-c", "user.name=Bench", "-c", "user.email=bench@example.invalid"];
   const git = (cwd, ...args) => runOrThrow("git", [...identity, "-C", cwd, `--git-dir=${repository}`, ...args]);
   await git(repository, "init", "--quiet", "--bare", "--initial-branch=master");
-  for (const folder of folders) await git(folder, "--work-tree=.", "add", "--force", "--ignore-removal", ".");
-  await git(folders[0], "--work-tree=.", "commit", "--quiet", "--no-verify", "--no-gpg-sign", "--message=The tree");
+  for (const [environment, folders] of Object.entries(roots)) {
+    await git(repository, "read-tree", "--empty");
+    // Salt takes a file from the first folder that has it.
+    for (const folder of folders.toReversed()) {
+      await git(folder, "--work-tree=.", "add", "--force", "--ignore-removal", ".");
+    }
+    const tree = (await git(repository, "write-tree")).stdout.trim();
+    const commit = (await git(repository, "commit-tree", "--no-gpg-sign", "-m", "The tree", tree)).stdout.trim();
+    await git(repository, "update-ref", `refs/heads/${branchOf(environment)}`, commit);
+  }
   return `file://${repository}`;
 }
 
@@ -43,13 +65,12 @@ async function repositoryOf(...folders) {
 export async function openTree(given) {
   const dir = given === undefined ? tempDir() : resolve(given);
   if (given === undefined) await writeSampleTree(dir);
-  const [states, pillar] = [join(dir, "salt"), join(dir, "pillar")];
-  const missing = [states, pillar].find((folder) => !existsSync(join(folder, "top.sls")));
-  if (missing) throw new Error(`${join(missing, "top.sls")} does not exist; docs/benchmarks.md gives a tree's layout`);
+  const { file_roots, pillar_roots, ...rest } = readMapping(join(dir, "master")) ?? {};
+  const [states, pillar] = [rootsIn(dir, file_roots, "salt"), rootsIn(dir, pillar_roots, "pillar")];
 
   const named = Object.entries(readMapping(join(dir, "minions.yaml")) ?? {}).map(([id, grains]) => [id, grains ?? {}]);
   const madeUp = Array.from({ length: MAX_MINIONS }, (_, number) => [ID_PREFIX + number, grainsOf(number)]);
-  const written = Object.entries(readMapping(join(dir, "master")) ?? {});
+  const written = Object.entries(rest);
   const options = withPathsFrom(dir, Object.fromEntries(written.filter(([name]) => TREE_OPTIONS.test(name))));
 
   const extra = tempDir();
@@ -59,19 +80,18 @@ export async function openTree(given) {
       writeFileSync(join(extra, path), content);
     },
   });
-  const withPillar = { ...options, pillar_roots: { base: [pillar] } };
-  const gitfs_remotes = [await repositoryOf(states, join(extra, "files"))];
+  const withPillar = { ...options, pillar_roots: pillar };
+  const gitfs_remotes = [await repositoryOf({ ...states, base: [join(extra, "files"), ...(states.base ?? [])] })];
+  const pillarRemote = await repositoryOf(pillar);
+  const git = Object.keys(pillar).map((environment) => `${branchOf(environment)} ${pillarRemote}`);
   return {
     minions: named.length > 0 ? named.slice(0, MAX_MINIONS) : madeUp,
     leftOut: written.map(([name]) => name).filter((name) => !TREE_OPTIONS.test(name)),
     smallFiles,
     setups: {
-      roots: { ...withPillar, file_roots: { base: [states] } },
+      roots: { ...withPillar, file_roots: states },
       gitfs: { ...withPillar, fileserver_backend: ["gitfs"], gitfs_remotes },
-      git_pillar: {
-        ...options,
-        ext_pillar: [{ git: [`master ${await repositoryOf(pillar)}`] }, ...(options.ext_pillar ?? [])],
-      },
+      git_pillar: { ...options, ext_pillar: [{ git }, ...(options.ext_pillar ?? [])] },
     },
   };
 }

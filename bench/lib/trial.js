@@ -64,12 +64,12 @@ export class Trial {
     return this.#pinger;
   }
 
-  /** Brine starts its workers as the load asks for them, and no row should count that. */
+  /** Brine starts its workers and fills their caches as the load asks for it. A stock master does neither. */
   async warmWorkers(work) {
+    const { hasAllWorkers } = this.contender;
+    if (!hasAllWorkers) return;
     const giveUpAt = performance.now() + MAX_WARM_UP_MS;
-    if (await this.contender.hasAllWorkers(this.site)) return;
-    do await work();
-    while (!(await this.contender.hasAllWorkers(this.site)) && performance.now() < giveUpAt);
+    while (!(await hasAllWorkers(this.site)) && performance.now() < giveUpAt) await work();
     await settle(this.site.master);
     await work();
   }

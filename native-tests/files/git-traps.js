@@ -3,12 +3,12 @@ import { createHash } from "node:crypto";
 import { gunzipSync } from "node:zlib";
 import { createSite, eventually, runOrThrow } from "../support/index.js";
 
+const IDENTITY = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"];
 const sha256 = (text) => createHash("sha256").update(text).digest("hex");
 
-export async function checkGitReplies(t, release, fileserver_backend) {
-  const site = await createSite(t, { worker_threads: 1 });
-  const identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"];
-  const git = (folder, ...args) => runOrThrow("git", ["-C", folder, ...identity, ...args]);
+export async function checkGitReplies(t, release, fileserver_backend, options = {}) {
+  const site = await createSite(t, { worker_threads: 1, ...options });
+  const git = (folder, ...args) => runOrThrow("git", ["-C", folder, ...IDENTITY, ...args]);
   const origin = (...args) => git(site.path("origin"), ...args);
   const commit = async (files) => {
     for (const [path, content] of Object.entries(files)) site.write(`origin/${path}`, content);
@@ -101,4 +101,23 @@ export async function checkGitReplies(t, release, fileserver_backend) {
     t.strictSame(await ask("_file_list", { fsbackend: ["-gitfs"] }), ["both", "c", "local"]);
     t.strictSame(await ask("_file_list", { prefix: "a" }, db1), ["a"]);
   });
+}
+
+export async function checkNothingKeptOnNewerSalt(t, release) {
+  const site = await createSite(t, { worker_threads: 1 });
+  site.write("origin/a", "first");
+  const git = (...args) => runOrThrow("git", ["-C", site.path("origin"), ...IDENTITY, ...args]);
+  await git("init", "--quiet", "--initial-branch=master");
+  await git("add", ".");
+  await git("commit", "--quiet", "-m", "Start");
+  site.configure({ fileserver_backend: ["gitfs"], gitfs_remotes: [`file://${site.path("origin")}`] });
+  site.write("newer/sitecustomize.py", "import salt.version\nsalt.version.__saltstack_version__.minor = 999");
+  await site.startBrine({ salt: release, env: { PYTHONPATH: site.path("newer") } });
+  const [minion] = await site.startCrowd(1, { subscribe: false });
+  const hash = async () => `${(await minion.ask({ cmd: "_file_hash", saltenv: "base", path: "a" })).hsum}`;
+  const calls = () => site.metric("brine_worker_calls_total", { call: "files" });
+  t.equal(await hash(), sha256("first"));
+  const before = await calls();
+  for (let round = 0; round < 20; round++) await hash();
+  t.equal((await calls()) - before, 20, "Salt is asked each time");
 }

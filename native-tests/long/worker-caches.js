@@ -2,8 +2,8 @@
 // Usage: node native-tests/long/worker-caches.js [seed] [trees]
 import fc from "fast-check";
 import t from "tap";
-import { RELEASES } from "../../harness/salt-releases.js";
-import { checkGitReplies } from "../files/git-traps.js";
+import { NEWEST, RELEASES } from "../../harness/salt-releases.js";
+import { checkGitReplies, checkNothingKeptOnNewerSalt } from "../files/git-traps.js";
 import { checkPillarCaches } from "../pillar/cache-traps.js";
 import { compareWorkers, trees } from "../pillar/worker-trees.js";
 import { tempDir } from "../support/index.js";
@@ -19,3 +19,8 @@ for (const [index, release] of RELEASES.entries()) {
   t.test(`pillar caches on Salt ${release}`, (t) => checkPillarCaches(t, release));
   t.test(`gitfs on Salt ${release}`, (t) => checkGitReplies(t, release, ["roots", "gitfs"]));
 }
+
+t.test("gitfs through the git command", (t) =>
+  checkGitReplies(t, NEWEST, ["roots", "gitfs"], { gitfs_provider: "gitcli" }),
+);
+t.test("gitfs on a release that is newer than those tested", (t) => checkNothingKeptOnNewerSalt(t, NEWEST));

@@ -17,12 +17,14 @@ def name():
     return "web"
 `,
   "modules/modules/extra.py": `
-import itertools, salt.utils.yamlloader
+import itertools, re, salt.utils.yamlloader
 from salt.utils.decorators.jinja import jinja_filter
 def install():
     counter = itertools.count()
     jinja_filter("title")(lambda text: next(counter))
     salt.utils.yamlloader.SaltYamlSafeLoader.add_constructor("!next", lambda loader, node: next(counter))
+def imply():
+    salt.utils.yamlloader.SaltYamlSafeLoader.add_implicit_resolver("!next", re.compile("[$]next"), ["$"])
 `,
 };
 
@@ -147,5 +149,12 @@ export async function checkPillarCaches(t, release) {
         text,
       );
     }
+    await pillarsFrom("value: $next");
+    await pillarsFrom("{% do salt['extra.imply']() %}{}");
+    differ(
+      t,
+      (await pillarsFrom("value: $next")).map(({ value }) => value),
+      "a tag that the site's resolver implies",
+    );
   });
 }

@@ -14,7 +14,7 @@ _RENDERER = path_in_salt("renderers", "gpg.py")
 _PRIVATE_KEYS = "private-keys-v1.d"
 _DECIDING_FILES = (
     *("pubring.kbx", "pubring.gpg", "public-keys.d/pubring.db", "public-keys.d/pubring.db-wal"),
-    *("gpg.conf", "gpg-agent.conf", "common.conf", _PRIVATE_KEYS),
+    *("secring.gpg", "gpg.conf", "gpg-agent.conf", "common.conf", _PRIVATE_KEYS),
 )
 # Other keys have a passphrase or are on a card, and can be taken away with no sign on disk.
 _KEY_IN_THE_CLEAR = re.compile(rb"\((11:)?private-key")

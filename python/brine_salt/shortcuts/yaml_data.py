@@ -19,7 +19,10 @@ from brine_salt.cache import MIB, Cache
 from brine_salt.shortcuts.loaders import path_in_salt
 
 _QUICKEST_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_LOADERS = (yaml.SafeLoader, _QUICKEST_LOADER, salt.utils.yamlloader.SaltYamlSafeLoader)
+_SALTS_LOADER = salt.utils.yamlloader.SaltYamlSafeLoader
+_LOADERS = (yaml.SafeLoader, _QUICKEST_LOADER, _SALTS_LOADER)
+_OWN_MODULES = ("yaml.constructor", "salt.utils.yamlloader")
+_DEFAULT_TAGS = {f"tag:yaml.org,2002:{kind}" for kind in ("str", "seq", "map")}
 _RENDERER = path_in_salt("renderers", "yaml.py")
 _FILES = (io.TextIOWrapper, io.BufferedReader)
 
@@ -32,6 +35,8 @@ def remember_yaml() -> None:
 
 
 def _parse_once(reader: Hashable, text: str | bytes, parse: Callable[[], Any]) -> Any:
+    if _runs_sites_code(reader if reader in _LOADERS else _SALTS_LOADER):
+        return parse()
     known = _parsed.get((reader, text))
     if known is not None:
         return pickle.loads(known)
@@ -49,6 +54,18 @@ def _has_tags(text: str | bytes) -> bool:
     """A site can give a tag any meaning, such as a look-up of a secret."""
     may_have = "!" in text if isinstance(text, str) else b"!" in text
     return may_have and any(getattr(event, "tag", None) for event in yaml.parse(text, _QUICKEST_LOADER))
+
+
+def _runs_sites_code(loader: Any) -> bool:
+    """Even for a text without tags. An implicit resolver can make `${name}` a look-up, for one."""
+    constructors = loader.yaml_constructors.items()
+    sites = {tag for tag, construct in constructors if getattr(construct, "__module__", None) not in _OWN_MODULES}
+    prefixes = tuple(prefix or "" for prefix in loader.yaml_multi_constructors)
+    if not sites and not prefixes:
+        return False
+    implied = {tag for resolvers in loader.yaml_implicit_resolvers.values() for tag, _ in resolvers}
+    implied |= _DEFAULT_TAGS | set(loader.yaml_path_resolvers.values())
+    return any(tag in sites or tag.startswith(prefixes) for tag in implied)
 
 
 def _remember_documents() -> None:
