@@ -27,7 +27,7 @@ function* histories(Record) {
 /** A copy of the record in which one part of the rule is always true. */
 async function recordWithout(t, check, replacement) {
   const folder = tempDir(t);
-  for (const name of ["record.js", "model.js"])
+  for (const name of ["record.js", "model.js", "minions.js", "writes.js"])
     cpSync(join(PROJECT_DIR, "dist/jobs/delivery", name), join(folder, name));
   const rule = readFileSync(join(PROJECT_DIR, "dist/jobs/delivery/rule.js"), "utf8");
   t.equal(rule.split(check).length, 2, "the check is there to be removed");
@@ -47,13 +47,27 @@ t.test("through cuts, restarts, rotations and crashes no job runs twice, and 'di
   for (const [what, count] of Object.entries(totals)) t.ok(count > RUNS, `the histories have ${what}: ${count}`);
 });
 
+t.test("a job that went to a link under a wrong name may have reached any absent target", async (t) => {
+  const record = new DeliveryRecord();
+  const subscribe = (name, id) => record.apply({ type: "subscribe", links: [{ name, id, isAccepted: true }] });
+  subscribe("m/1", "web1");
+  const job = { ref: "j", jid: "j", deadline: 9, minions: ["web1", "web2"], resources: [], relays: [], waits: false };
+  record.apply({ type: "job", job });
+  record.apply({ type: "broadcast", ref: "j", at: 1, key: "aes" });
+  record.apply({ type: "unsubscribe", links: [{ name: "m/1", wasMisnamed: true }], at: 2 });
+  subscribe("m/2", "web2");
+  t.strictSame(record.owed(["web2"], 3), []);
+  const { verdicts } = record.apply({ type: "give-up", refs: ["j"], written: "no-return", proxied: [] });
+  t.match(verdicts.at(-1), { ids: ["web2"], verdict: { state: "uncertain", reason: "nameless-subscriber" } });
+});
+
 for (const [name, check, replacement, expected] of [
   ["the token check", "minion.processes !== write.processes", "false", /^ran twice/],
   ["the deadline", "at < job.deadline", "true", /^after the deadline/],
   ["the window of 50 jobs", "minion.jobs - write.jobs >= REPEAT_WINDOW", "false", /^ran twice/],
   ["the check for resources", "minion.runsRepeats ||", "", /^ran twice/],
   ["the check for an older key", "write.firstKey !== minion.key", "true", /^(ran twice|false "did not run")/],
-  ["the check for nameless subscribers", "if (job.reachedNameless)", "if (false)", /^false "did not run"/],
+  ["the check for nameless subscribers", "job.reachedNameless ||", "", /^ran twice/],
 ]) {
   t.test(`the same histories fail without ${name}`, async (t) => {
     let found;

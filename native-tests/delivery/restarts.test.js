@@ -1,5 +1,6 @@
 // The delivery record across restarts, crashes and faults of its disk, and the jobs that wait in it.
 import { appendFileSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { userInfo } from "node:os";
 import t from "tap";
 import { Journal } from "../../dist/jobs/delivery/journal.js";
 import { eventually, newKeyPair, run, runOrThrow, tempDir } from "../support/index.js";
@@ -65,6 +66,16 @@ t.test("one SIGKILL of the master", async (t) => {
   });
   t.strictSame(rig.bus.matching(/probe/), [], "a probe fires no event");
 
+  await here.disconnect();
+  await site.master.stop();
+  // As a stock master does at its start. The minion may have restarted under that master, unseen.
+  rmSync(site.path(`cache/.${userInfo().username}_key`));
+  await site.startBrine();
+  await here.connect();
+  t.equal(here.timesWritten(ordinary), 2, "nothing is sent again after another master has run");
+  t.match(await rig.states(ordinary), { here: "uncertain: unrecorded" });
+  t.strictSame(await rig.states(second), { laptop: "sent" }, "but jobs that wait go on");
+
   await site.master.stop();
   const path = site.path("cache/brine/deliveries");
   writeFileSync(path, readFileSync(path, "utf8").replace('"subscribe"', '"subscriBe"'));
@@ -107,6 +118,17 @@ t.test("jobs that wait", async (t) => {
   await off.connect();
   await eventually(() => off.timesWritten(jid) > 0);
   t.equal(off.timesWritten(cancelled), 0);
+});
+
+t.test("jobs that wait reach a minion in order, also if the publisher's queue has no room for them all", async (t) => {
+  const rig = await startRig(t, { brine: { publish: { queue_length: 1 } } });
+  const laptop = await rig.minion("laptop", { isAway: true });
+  const jids = [await rig.wait("laptop"), await rig.wait("laptop"), await rig.wait("laptop")];
+  await laptop.connect({ sync: false });
+  const written = () => laptop.jobs.map(({ jid }) => jid).filter((jid) => jids.includes(jid));
+  await eventually(() => written().length >= jids.length);
+  t.strictSame(written(), jids);
+  t.ok(await rig.site.metric("brine_publications_total", { outcome: "queue-full" }));
 });
 
 t.test("faults of the record's disk", { skip: !canMount && "this kernel allows no private mounts" }, async (t) => {
@@ -172,7 +194,7 @@ t.test("faults of the record's disk", { skip: !canMount && "this kernel allows n
 
 t.test("the journal says what it may lack", async (t) => {
   const cachedir = tempDir(t);
-  const open = () => new Journal({ cachedir, sock_dir: cachedir });
+  const open = (key = "key", boot = "boot") => new Journal({ cachedir, sock_dir: cachedir }, key, boot);
   const change = { type: "lapse", before: 1 };
   t.equal(open().read(), undefined);
   const journal = open();
@@ -181,7 +203,7 @@ t.test("the journal says what it may lack", async (t) => {
   appendFileSync(journal.path, "cut sho");
   t.strictSame(open().read(), { snapshot: [], changes: [change], mayLack: "nothing" }, "a SIGKILL loses nothing");
 
-  const afterBoot = () => new Journal({ cachedir, sock_dir: cachedir }, "another boot").read().mayLack;
+  const afterBoot = () => open("key", "another boot").read().mayLack;
   t.equal(afterBoot(), "unflushed", "a power cut may");
   journal.rewrite([]);
   journal.close();

@@ -172,7 +172,6 @@ export class World {
     if (minion.connection && this.#chance(0.3)) minion.connection = undefined;
     this.#cut(minion);
     Object.assign(minion, { token: this.#next(), jids: [], buffer: [], unsentReturns: [], isPaused: false });
-    minion.isFirstLife = minion.isFirstLife === undefined && this.#chance(0.5);
     minion.key = this.#signIn(minion, isFirst ? undefined : minion.token);
     if (this.#chance(0.7)) this.#connect(minion);
   }
@@ -186,8 +185,8 @@ export class World {
   #connect(minion) {
     if (minion.connection) return void this.#catchUp([minion.id]);
     if (this.#chance(0.5)) minion.key = this.#signIn(minion, minion.token);
-    // Such a minion may have given its name in its first life.
-    const id = minion.kind === "nameless" && !minion.isFirstLife ? undefined : minion.id;
+    // As with libzmq 4.3.4 behind NAT: such a minion gives its name on some connections.
+    const id = minion.kind === "nameless" && this.#chance(0.6) ? undefined : minion.id;
     minion.connection = { name: `master/${this.#next()}`, id, buffer: minion.buffer, lastWritten: 0 };
     this.#connections.add(minion.connection);
     this.#probes.delete(minion.id);

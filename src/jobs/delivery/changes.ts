@@ -106,6 +106,8 @@ export type Change =
 export interface ClosedLink {
   readonly name: string;
   readonly lastWritten?: number;
+  /** Its name was inferred, and it may have been any minion's. */
+  readonly wasMisnamed?: boolean | undefined;
 }
 
 export interface SignIn {

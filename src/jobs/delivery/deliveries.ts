@@ -85,7 +85,9 @@ export class Deliveries {
     publisher.requireAdmission();
     publisher.on("subscribed", (subscribers) => this.#admissions.receive(subscribers));
     publisher.on("departed", (departures) => {
-      const links = departures.map(({ subscriber, lastWritten }) => ({ name: linkName(log, subscriber), lastWritten }));
+      const links = departures.map(({ subscriber, lastWritten, reason }) => {
+        return { name: linkName(log, subscriber), lastWritten, wasMisnamed: reason === "misnamed" || undefined };
+      });
       void log.commit({ type: "unsubscribe", links, at: Date.now() });
     });
     returnStore.on("return", (jid, id, load, isStored) => this.#noteReturn(jid, id, load, isStored));

@@ -14,12 +14,21 @@ const MIN_REWRITE_BYTES = 8 * 1024 * 1024;
 /** The arguments of finished jobs are not kept for longer. */
 const MAX_REWRITE_AGE_MS = 600_000;
 
-type Line = { format: number; boot: string } | { saved: Saved } | { change: Change } | { closed: true };
+interface Origin {
+  boot: string;
+  /** A fingerprint of the master's access key, which Brine keeps and a stock master replaces at each start. */
+  accessKey: string;
+}
+
+type Line = ({ format: number } & Origin) | { saved: Saved } | { change: Change } | { closed: true };
 
 export interface JournalContents {
   snapshot: Saved[];
   changes: Change[];
-  /** What it may lack: changes that were not flushed, after a power cut or a full disk, or any, if it is damaged. */
+  /**
+   * What it may lack: anything if it is damaged, and what is never flushed, such as sign-ins, after a power cut, a full
+   * disk or another master's run.
+   */
   mayLack: "nothing" | "unflushed" | "anything";
 }
 
@@ -36,14 +45,18 @@ export class Journal {
   readonly #outdatedPath: string;
   /** For a read-only disk. `sock_dir` is usually on another. */
   readonly #markPath: string;
-  readonly #boot: string;
+  readonly #origin: Origin;
   #descriptor: number | undefined;
   #snapshotBytes = 0;
   #bytes = 0;
   #rewrittenAt = 0;
 
-  constructor({ cachedir, sock_dir }: { cachedir: string; sock_dir: string }, boot = readOrEmpty(BOOT_ID).trim()) {
-    this.#boot = boot;
+  constructor(
+    { cachedir, sock_dir }: { cachedir: string; sock_dir: string },
+    accessKey: string,
+    boot = readOrEmpty(BOOT_ID).trim(),
+  ) {
+    this.#origin = { boot, accessKey };
     this.path = join(cachedir, "brine", "deliveries");
     this.#outdatedPath = `${this.path}.outdated`;
     this.#markPath = join(sock_dir, "brine_deliveries.outdated");
@@ -60,8 +73,8 @@ export class Journal {
     const snapshot = lines.flatMap((line) => (line && "saved" in line ? [line.saved] : []));
     const changes = lines.flatMap((line) => (line && "change" in line ? [line.change] : []));
     if (!hasHeader || lines.includes(undefined)) return { snapshot, changes, mayLack: "anything" };
-    const isWhole = header.boot === this.#boot || "closed" in (lines.at(-1) ?? {});
-    const isOutdated = !current || fs.existsSync(this.#markPath);
+    const isWhole = header.boot === this.#origin.boot || "closed" in (lines.at(-1) ?? {});
+    const isOutdated = !current || fs.existsSync(this.#markPath) || header.accessKey !== this.#origin.accessKey;
     return { snapshot, changes, mayLack: isWhole && !isOutdated ? "nothing" : "unflushed" };
   }
 
@@ -75,7 +88,7 @@ export class Journal {
 
   /** Replaces the file. If that fails, the old one stays in use if it can. */
   rewrite(snapshot: Iterable<Saved>): boolean {
-    const lines: Line[] = [{ format: STATE_FORMAT, boot: this.#boot }, ...[...snapshot].map((saved) => ({ saved }))];
+    const lines: Line[] = [{ format: STATE_FORMAT, ...this.#origin }, ...[...snapshot].map((saved) => ({ saved }))];
     const bytes = Buffer.concat(lines.map((line) => Buffer.from(encode(line))));
     try {
       // Not its parent: a folder that was moved away must find its place free.

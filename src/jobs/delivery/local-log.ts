@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { EventEmitter } from "node:events";
+import type { AccessKeys } from "../../auth/access-keys.js";
 import type { LocalSecrets } from "../../auth/local-secrets.js";
 import type { MinionKeys } from "../../keys/minion-keys.js";
 import { catchUpOnKeys } from "../../keys/upkeep.js";
@@ -18,6 +19,7 @@ const UPKEEP_MS = 1000;
 interface Parts extends PublicationParts {
   keys: MinionKeys;
   secrets: LocalSecrets;
+  accessKeys: Pick<AccessKeys, "rootKey">;
 }
 
 /** The delivery record of a lone master. Each write is in the journal before its first byte leaves. */
@@ -31,12 +33,14 @@ export class LocalLog extends EventEmitter<LogEvents> implements DeliveryLog {
   /** Jobs that were accepted while the journal failed. No later start can know them. */
   #unkept = new WeakSet<Job>();
   readonly #inQueue = new Set<Job>();
+  /** Minions for which a late write found no room in the publisher's queue. */
+  readonly #putOff = new Set<string>();
   readonly #parts: Parts;
 
   constructor(parts: Parts) {
     super();
     this.#parts = parts;
-    this.#journal = new Journal(parts.config.salt);
+    this.#journal = new Journal(parts.config.salt, fingerprint(parts.accessKeys.rootKey));
   }
 
   get fault(): string | undefined {
@@ -103,7 +107,8 @@ export class LocalLog extends EventEmitter<LogEvents> implements DeliveryLog {
     const missed = () => {
       const open = subscribers.filter(({ closed }) => !closed);
       if (open.length > 0) this.#commit({ type: "subscribe", links: open.map(describe) }, false);
-      const publications = this.#owed(new Set(open.flatMap(({ id }) => id ?? [])));
+      const owed = this.record.owed(new Set(open.flatMap(({ id }) => id ?? [])), Date.now());
+      const publications = owed.map(([job, ids]) => this.#lateWrite(job, ids));
       if (publications.length > 0) secrets.hurryRotation();
       return publications;
     };
@@ -111,7 +116,12 @@ export class LocalLog extends EventEmitter<LogEvents> implements DeliveryLog {
   }
 
   catchUp(ids: readonly string[]): void {
-    for (const publication of this.#owed(ids)) void this.#submit(publication);
+    for (const [job, owed] of this.record.owed(ids, Date.now())) {
+      void this.#submit(this.#lateWrite(job, owed)).then((delivery) => {
+        const hadNoRoom = !delivery.sent && (delivery.reason === "queue-full" || delivery.reason === "expired");
+        if (hadNoRoom) for (const id of owed) this.#putOff.add(id);
+      });
+    }
   }
 
   probe(ping: OutgoingJob, ids: readonly string[]): void {
@@ -129,17 +139,15 @@ export class LocalLog extends EventEmitter<LogEvents> implements DeliveryLog {
     return job.hasLeft || isKept ? undefined : delivery;
   }
 
-  #owed(ids: Iterable<string>): Publication[] {
-    return this.record.owed(ids, Date.now()).map(([job, ids]) => {
-      const to: Subscriber[] = [];
-      const beforeWrite = (sealing: Sealing) => {
-        const outcome = this.#commit({ type: "write", ref: job.ref, ids, ...sealing }, job.waits);
-        to.length = 0;
-        for (const each of this.#subscribersOf(outcome ? [...outcome.late, ...outcome.again] : [])) to.push(each);
-        return to.length > 0;
-      };
-      return { ...this.#publication(outgoing(job, ids), beforeWrite), to };
-    });
+  #lateWrite(job: Job, ids: readonly string[]): Publication {
+    const to: Subscriber[] = [];
+    const beforeWrite = (sealing: Sealing) => {
+      const outcome = this.#commit({ type: "write", ref: job.ref, ids, ...sealing }, job.waits);
+      to.length = 0;
+      for (const each of this.#subscribersOf(outcome ? [...outcome.late, ...outcome.again] : [])) to.push(each);
+      return to.length > 0;
+    };
+    return { ...this.#publication(outgoing(job, ids), beforeWrite), to };
   }
 
   #publication(job: OutgoingJob, beforeWrite: (sealing: Sealing) => boolean): Publication {
@@ -199,6 +207,8 @@ export class LocalLog extends EventEmitter<LogEvents> implements DeliveryLog {
   }
 
   #upkeep(): void {
+    this.catchUp([...this.#putOff]);
+    this.#putOff.clear();
     this.#keep([], false);
     const hadFault = this.fault !== undefined;
     if (!this.#journal.needsRewrite || !this.#journal.rewrite(this.record.snapshot()) || !hadFault) return;

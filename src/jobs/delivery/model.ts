@@ -40,6 +40,8 @@ export interface Write extends Pick<MinionHistory, "processes" | "signIns" | "jo
   /** Set while there was one write, to one link. */
   link: string | undefined;
   sequence: number | undefined;
+  /** It had no link of its own, but another's may have stood in for it. */
+  isIndirect: boolean;
 }
 
 interface Progress {

@@ -1,12 +1,10 @@
 import type { Change, ClosedLink, GiveUp, Link, NewJob, Sealing, SignIn } from "./changes.js";
+import { Minions } from "./minions.js";
 import type { Job, Minion, Recipient, Saved } from "./model.js";
-import { newJob, newMinion, recipientOf, restoreRecipient, saveJob, saveMinion, silentIds } from "./model.js";
-import { isInTime, isOwed, mayWrite, verdictOnUnwritten, verdictOnWritten, wasUnreadable } from "./rule.js";
+import { newJob, recipientOf, restoreRecipient, saveJob, silentIds } from "./model.js";
+import { isInTime, isOwed, mayHaveStandIn, mayWrite, verdictOn } from "./rule.js";
 import type { TargetState, Verdict } from "./states.js";
-
-/** Each `salt-call` brings a token of its own. Forgetting the minion's only prevents a repeat. */
-const TOKENS_KEPT = 8;
-const MINIONS_PER_PART = 1000;
+import { noteKeyGiven, noteLinkClosed, noteLinkOpened, noteRunning, noteStrayWrite, noteWrite } from "./writes.js";
 
 /** What a change calls for. */
 export class Outcome {
@@ -28,11 +26,7 @@ export class Outcome {
 export class DeliveryRecord {
   readonly #jobs = new Map<string, Job>();
   readonly #jobsByJid = new Map<string, Job[]>();
-  readonly #minions = new Map<string, Minion>();
-  readonly #links = new Map<string, Minion>();
-  readonly #namelessLinks = new Set<string>();
-  /** When each minion that has just dropped was last seen, earliest first. */
-  readonly #expected = new Map<string, number>();
+  readonly #minions = new Minions();
 
   constructor(snapshot: Iterable<Saved> = []) {
     for (const part of snapshot) this.restore(part);
@@ -44,15 +38,15 @@ export class DeliveryRecord {
   }
 
   get minions(): ReadonlyMap<string, Minion> {
-    return this.#minions;
+    return this.#minions.byId;
   }
 
   get expected(): ReadonlyMap<string, number> {
-    return this.#expected;
+    return this.#minions.expected;
   }
 
   get hasNamelessLinks(): boolean {
-    return this.#namelessLinks.size > 0;
+    return this.#minions.hasNamelessLinks;
   }
 
   /** Whether a return from this target is awaited. */
@@ -78,7 +72,7 @@ export class DeliveryRecord {
   owed(ids: Iterable<string>, at: number): [Job, ids: string[]][] {
     const owed = new Map<Job, string[]>();
     for (const id of ids) {
-      for (const recipient of this.#minions.get(id)?.recipients ?? []) {
+      for (const recipient of this.minions.get(id)?.recipients ?? []) {
         if (mayWrite(recipient, at) && !owed.get(recipient.job)?.push(id)) owed.set(recipient.job, [id]);
       }
     }
@@ -87,34 +81,23 @@ export class DeliveryRecord {
   }
 
   needsProbe(id: string): boolean {
-    const minion = this.#minions.get(id);
+    const minion = this.minions.get(id);
     if (!minion || minion.isProven) return false;
     for (const recipient of minion.recipients) if (recipient.job.waits && isOwed(recipient)) return true;
     return false;
   }
 
   *snapshot(): Generator<Saved> {
-    const minions = [...this.#minions.values()];
-    for (let from = 0; from < minions.length; from += MINIONS_PER_PART) {
-      yield { minions: minions.slice(from, from + MINIONS_PER_PART).map(saveMinion) };
-    }
-    const named = [...this.#links].map(([name, { id }]): [string, string] => [name, id]);
-    const nameless = [...this.#namelessLinks].map((name): [string, null] => [name, null]);
-    yield { links: [...named, ...nameless], expected: [...this.#expected] };
+    yield* this.#minions.snapshot();
     for (const job of this.#jobs.values()) yield saveJob(job);
   }
 
   /** Takes the parts of a snapshot, in their order. */
   restore(part: Saved): void {
-    if ("minions" in part) {
-      for (const history of part.minions) this.#minions.set(history.id, newMinion(history.id, history));
-    } else if ("links" in part) {
-      for (const [name, id] of part.links) this.#addLink(name, id ?? undefined);
-      for (const [id, since] of part.expected) this.#expected.set(id, since);
-    } else {
+    if ("job" in part) {
       const job = this.#add(newJob(part.job));
-      for (const saved of part.recipients) restoreRecipient(job, saved, (id) => this.#minion(id));
-    }
+      for (const saved of part.recipients) restoreRecipient(job, saved, (id) => this.#minions.getOrAdd(id));
+    } else this.#minions.restore(part);
   }
 
   apply(change: Change): Outcome {
@@ -142,17 +125,17 @@ export class DeliveryRecord {
         this.#signIn(change, outcome);
         break;
       case "probe":
-        for (const minion of this.#known(change.ids)) minion.jobs++;
+        for (const minion of this.#minions.known(change.ids)) minion.jobs++;
         break;
       case "prove":
-        for (const minion of this.#known(change.ids)) minion.isProven = minion.links.size > 0;
+        for (const minion of this.#minions.known(change.ids)) minion.isProven = minion.links.size > 0;
         for (const id of change.ids) outcome.toReview.push(id);
         break;
       case "return":
         for (const job of this.jobsOf(change.jid)) for (const id of change.ids) this.#return(job, id, outcome);
         break;
       case "running":
-        for (const job of this.jobsOf(change.jid)) this.#noteRunning(job.recipients.get(change.id));
+        for (const job of this.jobsOf(change.jid)) noteRunning(job.recipients.get(change.id));
         break;
       case "shorten":
         for (const job of this.jobsOf(change.jid)) {
@@ -163,16 +146,18 @@ export class DeliveryRecord {
         for (const ref of change.refs) this.#giveUp(this.#jobs.get(ref), change, outcome);
         break;
       case "revoke":
-        for (const minion of this.#known(change.ids)) this.#revoke(minion, change.proxied.includes(minion.id), outcome);
+        for (const minion of this.#minions.known(change.ids))
+          this.#revoke(minion, change.proxied.includes(minion.id), outcome);
         break;
       case "expect":
-        for (const id of change.ids) this.#expect(id, change.at);
+        for (const id of change.ids) this.#minions.expect(id, change.at);
         break;
       case "lapse":
-        for (const [id, since] of this.#expected) if (since < change.before) this.#expected.delete(id);
+        this.#minions.lapse(change.before);
         break;
       case "restart":
-        this.#restart(change.at, change.key, outcome);
+        this.#disconnect("", change.at, outcome);
+        this.#minions.noteRestart(change.at, change.key);
         break;
       case "distrust":
         this.#distrust(change.evenFlushed, outcome);
@@ -183,12 +168,12 @@ export class DeliveryRecord {
 
   #accept({ minions, relays, keyDigests = [], ...facts }: NewJob, outcome: Outcome): void {
     if (this.#jobs.has(facts.ref)) return;
-    for (const [id, digest] of keyDigests) this.#bind(this.#minion(id), digest, outcome);
+    for (const [id, digest] of keyDigests) this.#bind(this.#minions.getOrAdd(id), digest, outcome);
     const job = this.#add(newJob({ ...facts, hasLeft: facts.waits, reachedAnyone: false, reachedNameless: false }));
-    for (const id of minions) recipientOf(job, this.#minion(id)).isSilent = true;
-    for (const id of relays) recipientOf(job, this.#minion(id)).isRelay = true;
+    for (const id of minions) recipientOf(job, this.#minions.getOrAdd(id)).isSilent = true;
+    for (const id of relays) recipientOf(job, this.#minions.getOrAdd(id)).isRelay = true;
     for (const [resource, manager] of facts.resources) {
-      const recipient = recipientOf(job, this.#minion(manager));
+      const recipient = recipientOf(job, this.#minions.getOrAdd(manager));
       recipient.resources = (recipient.resources ?? new Set()).add(resource);
     }
     if (!job.waits) return;
@@ -205,22 +190,22 @@ export class DeliveryRecord {
     outcome.toWrite = job;
     job.hasLeft = true;
     job.deadline = Math.min(job.deadline, job.holdUntil ?? job.deadline);
-    job.reachedNameless = this.#namelessLinks.size > 0;
-    job.reachedAnyone = job.reachedNameless || this.#links.size > 0;
+    job.reachedNameless = this.#minions.hasNamelessLinks;
+    job.reachedAnyone = this.#minions.hasLinks;
     if (job.mayMatchAny) {
-      for (const minion of this.#minions.values()) if (minion.links.size > 0) minion.jobs++;
+      for (const minion of this.minions.values())
+        if (minion.links.size > 0 || mayHaveStandIn(job, minion)) minion.jobs++;
     }
-    const hasStandIns = job.reachedNameless || (job.relayed && job.reachedAnyone);
     for (const recipient of job.recipients.values()) {
       const { minion, givenUp } = recipient;
-      if (minion.links.size > 0) {
+      const isLinked = minion.links.size > 0;
+      if (isLinked || mayHaveStandIn(job, minion)) {
         if (!job.mayMatchAny) minion.jobs++;
-        noteWrite(recipient, change);
-      } else if (!givenUp && (minion.route === "shared" ? job.reachedAnyone : !minion.route && hasStandIns)) {
+        if (isLinked) noteWrite(recipient, change);
         // It may have had the job by another's link, so one on its own link would be a repeat.
-        if (!recipient.isRelay) noteWrite(recipient, { ...change, exact: false });
+        else if (!givenUp && (job.reachedNameless || !recipient.isRelay)) noteWrite(recipient, { key: change.key });
       }
-      if (givenUp) this.#settle(recipient, { reason: givenUp, written: "no-return", isProxied: false }, true, outcome);
+      if (givenUp) this.#conclude(recipient, verdictOn(recipient, { reason: givenUp, goesOn: true }), outcome);
     }
     this.#closeIfSettled(job, outcome);
   }
@@ -239,59 +224,38 @@ export class DeliveryRecord {
   }
 
   #subscribe({ name, id, isAccepted = false, runsRepeats = false }: Link, outcome: Outcome): void {
-    const minion = this.#addLink(name, id);
+    const minion = this.#minions.addLink(name, id);
     if (!minion) return;
     minion.isAccepted ||= isAccepted;
     minion.route = "own";
     minion.runsRepeats = runsRepeats;
-    this.#expected.delete(minion.id);
-    for (const recipient of minion.recipients) doubt(recipient);
-    noteLinksChanged(minion, outcome);
+    noteLinkOpened(minion);
+    if (minion.recipients.size > 0) outcome.toReview.push(minion.id);
   }
 
-  #unsubscribe({ name, lastWritten = Number.POSITIVE_INFINITY }: ClosedLink, at: number, outcome: Outcome): void {
-    this.#namelessLinks.delete(name);
-    const minion = this.#links.get(name);
+  #unsubscribe({ name, lastWritten = Infinity, wasMisnamed }: ClosedLink, at: number, outcome: Outcome): void {
+    const minion = this.#minions.removeLink(name, at);
     if (!minion) return;
-    this.#links.delete(name);
-    minion.links.delete(name);
-    for (const recipient of minion.recipients) {
-      const { write } = recipient;
-      if (write?.link === name) {
-        write.link = undefined;
-        if ((write.sequence ?? 0) > lastWritten) recipient.write = undefined;
-      }
-      if (minion.links.size === 0) doubt(recipient);
+    noteLinkClosed(minion, name, lastWritten);
+    if (minion.recipients.size > 0) outcome.toReview.push(minion.id);
+    // A job that waits needs an answered probe, which a link under a wrong name cannot bring.
+    for (const job of wasMisnamed ? this.#jobs.values() : []) {
+      if (!job.hasLeft || job.waits) continue;
+      job.reachedNameless = true;
+      for (const recipient of job.recipients.values()) noteStrayWrite(recipient);
     }
-    noteLinksChanged(minion, outcome);
-    if (minion.isAccepted) this.#expect(minion.id, at);
-    else this.#forgetIfIdle(minion);
   }
 
   #disconnect(prefix: string, at: number, outcome: Outcome): void {
-    for (const name of [...this.#links.keys(), ...this.#namelessLinks]) {
-      if (name.startsWith(prefix)) this.#unsubscribe({ name }, at, outcome);
-    }
+    for (const name of this.#minions.linksOf(prefix)) this.#unsubscribe({ name }, at, outcome);
   }
 
-  #signIn({ id, at, keyDigest, token, key, runsRepeats }: SignIn, outcome: Outcome): void {
-    const minion = this.#minion(id);
-    this.#bind(minion, keyDigest, outcome);
-    for (const recipient of minion.recipients) {
-      if (!recipient.write || recipient.write.lastKey === key) continue;
-      if (wasUnreadable(minion, recipient.write, key) && !recipient.isRunning) recipient.write = undefined;
-      else if (!recipient.isRunning) doubt(recipient);
-      minion.isProven = false;
-    }
-    if (token === undefined || !minion.tokens.includes(token)) minion.processes++;
-    if (token !== undefined)
-      minion.tokens = [...minion.tokens.filter((each) => each !== token), token].slice(-TOKENS_KEPT);
-    minion.signIns++;
-    minion.runsRepeats = runsRepeats;
-    minion.hasJustSignedIn = true;
-    minion.key = key;
-    this.#expect(id, at);
-    if (minion.recipients.size > 0) outcome.toReview.push(id);
+  #signIn(signIn: SignIn, outcome: Outcome): void {
+    const minion = this.#minions.getOrAdd(signIn.id);
+    this.#bind(minion, signIn.keyDigest, outcome);
+    noteKeyGiven(minion, signIn.key);
+    this.#minions.noteSignIn(minion, signIn);
+    if (minion.recipients.size > 0) outcome.toReview.push(minion.id);
   }
 
   #return(job: Job, id: string, outcome: Outcome): void {
@@ -305,18 +269,11 @@ export class DeliveryRecord {
       minion.isAccepted = true;
     }
     // It has the job, so its other targets must not be taken for never written.
-    if (recipient.resources) this.#noteRunning(recipient);
+    if (recipient.resources) noteRunning(recipient);
     if (!recipient.isSilent && !recipient.resources?.size && (recipient.write || !recipient.isRelay)) {
       this.#remove(recipient);
     }
     if (job.hasLeft) this.#closeIfSettled(job, outcome);
-  }
-
-  #noteRunning(recipient: Recipient | undefined): void {
-    if (!recipient) return;
-    if (!recipient.write) noteWrite(recipient, { key: "" });
-    recipient.isRunning = true;
-    recipient.mayHaveMissed = false;
   }
 
   #giveUp(job: Job | undefined, { ids, reason, written, proxied }: GiveUp, outcome: Outcome): void {
@@ -330,7 +287,8 @@ export class DeliveryRecord {
     const goesOn = chosen.length < job.recipients.size || (named !== undefined && chosen.length === 0);
     for (const recipient of chosen) {
       const isProxied = proxiedIds.has(recipient.minion.id);
-      if (job.hasLeft || !goesOn) this.#settle(recipient, { reason, written, isProxied }, goesOn, outcome);
+      const verdict = verdictOn(recipient, { reason, written, isProxied, goesOn });
+      if (job.hasLeft || !goesOn) this.#conclude(recipient, verdict, outcome);
       else if (!isProxied) recipient.givenUp = reason ?? "not-connected";
     }
     if (!goesOn) this.#closeIfSettled(job, outcome);
@@ -339,42 +297,23 @@ export class DeliveryRecord {
   /** A job is for the machine that had the key, not for the next one with its id. */
   #bind(minion: Minion, keyDigest: string, outcome: Outcome): void {
     if (minion.keyDigest !== undefined && minion.keyDigest !== keyDigest) this.#revoke(minion, false, outcome);
-    this.#minions.set(minion.id, minion);
-    minion.isAccepted = true;
-    minion.keyDigest = keyDigest;
+    this.#minions.accept(minion, keyDigest);
   }
 
   #revoke(minion: Minion, isProxied: boolean, outcome: Outcome): void {
     for (const recipient of minion.recipients) {
       const { job } = recipient;
       if (job.hasLeft) {
-        this.#settle(
-          recipient,
-          { reason: "key-removed", written: "no-return", isProxied },
-          job.recipients.size > 1,
-          outcome,
-        );
+        const goesOn = job.recipients.size > 1;
+        this.#conclude(recipient, verdictOn(recipient, { reason: "key-removed", isProxied, goesOn }), outcome);
         this.#closeIfSettled(job, outcome);
       } else recipient.givenUp = "key-removed";
     }
-    forgetSignIns(minion);
-    minion.isAccepted = false;
-    minion.keyDigest = undefined;
-    if (minion.links.size === 0) minion.route = undefined;
-    this.#expected.delete(minion.id);
-    this.#forgetIfIdle(minion);
-  }
-
-  #restart(at: number, key: string, outcome: Outcome): void {
-    this.#disconnect("", at, outcome);
-    // Nobody could subscribe while the master was down.
-    for (const id of this.#expected.keys()) this.#expected.set(id, at);
-    // Another program may have given out the present key meanwhile.
-    for (const minion of this.#minions.values()) if (minion.key !== key) minion.key = undefined;
+    this.#minions.revoke(minion);
   }
 
   #distrust(evenFlushed: boolean, outcome: Outcome): void {
-    for (const minion of this.#minions.values()) forgetSignIns(minion);
+    this.#minions.distrust();
     for (const job of this.#jobs.values()) {
       if (job.waits && !evenFlushed) continue;
       for (const recipient of job.recipients.values()) {
@@ -382,21 +321,6 @@ export class DeliveryRecord {
       }
       this.#closeIfSettled(job, outcome);
     }
-  }
-
-  #settle(
-    recipient: Recipient,
-    { reason, written = "no-return", isProxied }: Pick<GiveUp, "reason" | "written"> & { isProxied: boolean },
-    goesOn: boolean,
-    outcome: Outcome,
-  ): void {
-    const { write, minion } = recipient;
-    // Not on a link of its own, so what stood in for it is the better reason.
-    const wasOwn = write && (minion.route === "own" || recipient.isRunning);
-    const verdict = wasOwn
-      ? verdictOnWritten(recipient, write, written)
-      : verdictOnUnwritten(recipient, { reason, isProxied: isProxied || write !== undefined, goesOn });
-    this.#conclude(recipient, verdict, outcome);
   }
 
   #conclude(recipient: Recipient, verdict: Verdict, { verdicts }: Outcome): void {
@@ -419,7 +343,7 @@ export class DeliveryRecord {
     const { job, minion } = recipient;
     job.recipients.delete(minion.id);
     minion.recipients.delete(recipient);
-    if (!minion.isAccepted) this.#forgetIfIdle(minion);
+    this.#minions.forgetIfIdle(minion);
   }
 
   #closeIfSettled(job: Job, outcome: Outcome): void {
@@ -429,65 +353,4 @@ export class DeliveryRecord {
     else this.#jobsByJid.delete(job.jid);
     outcome.closed.push(job);
   }
-
-  #addLink(name: string, id: string | undefined): Minion | undefined {
-    if (id === undefined) return void this.#namelessLinks.add(name);
-    const minion = this.#minion(id);
-    minion.links.add(name);
-    this.#links.set(name, minion);
-    return minion;
-  }
-
-  #expect(id: string, at: number): void {
-    this.#expected.delete(id);
-    if (!this.#minions.get(id)?.links.size) this.#expected.set(id, at);
-  }
-
-  #minion(id: string): Minion {
-    let minion = this.#minions.get(id);
-    if (!minion) {
-      minion = newMinion(id);
-      this.#minions.set(id, minion);
-    }
-    return minion;
-  }
-
-  #known(ids: readonly string[]): Minion[] {
-    return ids.flatMap((id) => this.#minions.get(id) ?? []);
-  }
-
-  /** Anyone can claim any name, so only accepted ones are remembered. */
-  #forgetIfIdle(minion: Minion): void {
-    if (minion.links.size === 0 && minion.recipients.size === 0) this.#minions.delete(minion.id);
-  }
-}
-
-function noteWrite(recipient: Recipient, { key, exact, sequence }: Omit<Sealing, "at">): void {
-  const { write, minion } = recipient;
-  recipient.mayHaveMissed = false;
-  if (write) {
-    recipient.write = { ...write, firstKey: exact ? write.firstKey : undefined, lastKey: key, link: undefined };
-  } else {
-    const { processes, signIns, jobs, links } = minion;
-    const link = links.size === 1 ? links.values().next().value : undefined;
-    recipient.write = { processes, signIns, jobs, firstKey: exact ? key : undefined, lastKey: key, link, sequence };
-  }
-}
-
-function doubt(recipient: Recipient): void {
-  recipient.mayHaveMissed = true;
-  recipient.isRunning = false;
-}
-
-function noteLinksChanged(minion: Minion, outcome: Outcome): void {
-  minion.isProven = false;
-  minion.hasJustSignedIn = false;
-  if (minion.recipients.size > 0) outcome.toReview.push(minion.id);
-}
-
-function forgetSignIns(minion: Minion): void {
-  minion.tokens = [];
-  minion.processes++;
-  minion.key = undefined;
-  minion.isProven = false;
 }

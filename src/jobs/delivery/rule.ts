@@ -40,22 +40,36 @@ export function wasUnreadable(minion: Minion, write: Write, newKey: string): boo
   return keysAreKnown && write.firstKey !== minion.key && write.lastKey !== newKey;
 }
 
-export function verdictOnWritten(recipient: Recipient, write: Write, otherwise: UncertainReason): Verdict {
+/** Whether a broadcast may have reached a minion that has no link. One that once gave its name can come back without. */
+export function mayHaveStandIn(job: Job, { route }: Minion): boolean {
+  return job.reachedNameless || (job.reachedAnyone && (route === "shared" || (!route && job.relayed)));
+}
+
+interface Circumstances {
+  reason: DidNotRunReason | undefined;
+  /** What to say of one that was written to, if nothing more is known. */
+  written?: UncertainReason | undefined;
+  isProxied?: boolean;
+  /** The job stays open for others. */
+  goesOn: boolean;
+}
+
+export function verdictOn(recipient: Recipient, circumstances: Circumstances): Verdict {
+  const { write, isRunning } = recipient;
+  if (!write) return verdictOnUnwritten(recipient, circumstances);
+  if (!write.isIndirect || isRunning) return verdictOnWritten(recipient, write, circumstances.written ?? "no-return");
+  return { state: "uncertain", reason: recipient.job.reachedNameless ? "nameless-subscriber" : "relayed" };
+}
+
+function verdictOnWritten(recipient: Recipient, write: Write, otherwise: UncertainReason): Verdict {
   if (recipient.isRunning) return { state: "uncertain", reason: "no-return" };
   if (!recipient.mayHaveMissed) return { state: "uncertain", reason: otherwise };
   const reason = recipient.minion.links.size === 0 ? undefined : whyNoRepeat(recipient, write);
   return { state: "uncertain", reason: reason ?? "disconnected" };
 }
 
-interface Circumstances {
-  reason: DidNotRunReason | undefined;
-  isProxied: boolean;
-  /** The job stays open for others. */
-  goesOn: boolean;
-}
-
 /** "Did not run" must be true, so it is not said of an id that another's connection may stand for. */
-export function verdictOnUnwritten({ job, minion }: Recipient, { reason, isProxied, goesOn }: Circumstances): Verdict {
+function verdictOnUnwritten({ job, minion }: Recipient, { reason, isProxied, goesOn }: Circumstances): Verdict {
   if (job.reachedNameless) return { state: "uncertain", reason: "nameless-subscriber" };
   const mayBeRelayed = job.relayed || isProxied || minion.route === "shared";
   if (mayBeRelayed && (job.reachedAnyone || goesOn)) return { state: "uncertain", reason: "relayed" };

@@ -41,6 +41,7 @@ export const CLOSE_REASONS = [
   "pub-hwm",
   "backlog-bytes",
   "protocol",
+  "misnamed",
   "dropped",
   "daemon-ended",
 ] as const;

@@ -18,7 +18,8 @@ interface Parts extends Omit<Runtime, "refusals"> {
 export function reportPublishHealth(parts: Parts): void {
   const { config, log, publisher, keys, presence, addStatus } = parts;
 
-  const graceMs = Math.min(ABSENCE.mostMs, config.brine.publish.hold_seconds * 1000 * ABSENCE.holds);
+  // Even where no job waits for it, a minion needs its time to subscribe.
+  const graceMs = Math.min(ABSENCE.mostMs, config.brine.publish.hold_seconds * 1000 * ABSENCE.holds || Infinity);
   const reports = new SubscriberReports({
     roster: publisher.roster,
     log,

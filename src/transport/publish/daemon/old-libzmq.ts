@@ -7,7 +7,7 @@ const RETURN_MS = 65_000;
 const MAX_NAMES = 100_000;
 
 interface Closable {
-  close(reason: "dropped"): void;
+  close(reason: "misnamed"): void;
 }
 
 /** `name` is undefined once two subscribers could be meant. */
@@ -55,7 +55,7 @@ export class OldLibzmq<Peer extends Closable> {
   disprove(name: string): boolean {
     const peer = this.#inferred.get(name);
     this.#inferred.delete(name);
-    peer?.close("dropped");
+    peer?.close("misnamed");
     return peer !== undefined;
   }
 
