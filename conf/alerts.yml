@@ -24,7 +24,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} could not deliver jobs ({{ $labels.outcome }})"
-          description: The log has their job ids. Only an uncertain job may have run.
+          description: The log has their job ids, and "brine-run jobs.delivery JID" shows which minions did not run each.
 
       # Where minions are often off, such as laptops, leave out reason="not-connected".
       - alert: BrineJobsDidNotRun

@@ -54,6 +54,7 @@ const ENDINGS: Record<Unsubscription["reason"], string> = {
   "pub-hwm": "was closed for falling behind (pub_hwm)",
   "backlog-bytes": "was closed for falling behind (brine.publish.backlog_bytes)",
   protocol: "was closed for breaking the protocol",
+  misnamed: "was closed since it may have been another minion's",
   dropped: "was closed by this master",
   "daemon-ended": "ended with the publish daemon",
 };

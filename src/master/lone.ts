@@ -1,3 +1,4 @@
+import type { AccessKeys } from "../auth/access-keys.js";
 import type { KnownMinions } from "../auth/known-minions.js";
 import { LocalSecrets } from "../auth/local-secrets.js";
 import { REPLACING_KEY } from "../auth/secrets.js";
@@ -10,6 +11,7 @@ import type { Role } from "./role.js";
 interface Parts extends PublicationParts {
   keys: MinionKeys;
   known: KnownMinions;
+  accessKeys: AccessKeys;
   onRotation(): void;
 }
 
