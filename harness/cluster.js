@@ -5,26 +5,31 @@ import { join } from "node:path";
 import { eventually } from "./eventually.js";
 import { newKeyPair } from "./key-pairs.js";
 import { freePort } from "./ports.js";
+import { runOrThrow } from "./processes.js";
 import { startProxy } from "./proxy.js";
 import { PROJECT_DIR } from "./salt-releases.js";
 import { createSite } from "./site.js";
 
-export const NATS_LOGIN = { user: "brine", password: "only-for-loopback" };
+/** NATS would take the start of this password for a number, if it were not quoted. */
+export const NATS_LOGIN = { user: "brine", password: "12e4-only-for-loopback" };
 /** Debian keeps both programs here, which is not on every user's PATH. */
 export const PATH_WITH_SBIN = `${process.env.PATH}:/usr/sbin`;
+
+/** Set it to test with another release than the one on the PATH. */
+const NATS_SERVER = process.env.BRINE_TEST_NATS ?? "nats-server";
 
 const shipped = (name) => readFileSync(join(PROJECT_DIR, "conf/cluster", name), "utf8");
 const memberHost = (number) => `127.0.0.1${number}`;
 
 class NatsServer {
-  constructor(site, number, port) {
-    Object.assign(this, { site, number, port, storeDir: site.path(`nats${number}/store`) });
+  constructor(site, number, port, route) {
+    Object.assign(this, { site, number, port, route, storeDir: site.path(`nats${number}/store`) });
   }
 
   async start() {
-    const env = { PATH: PATH_WITH_SBIN, NATS_PASSWORD: NATS_LOGIN.password };
-    const args = ["-c", this.site.path(`nats${this.number}/nats.conf`)];
-    this.program = this.site.spawn("nats-server", args, { name: `nats${this.number}`, env });
+    const env = { PATH: PATH_WITH_SBIN };
+    const args = ["-c", this.site.path(`nats/nats-${this.number}.conf`)];
+    this.program = this.site.spawn(NATS_SERVER, args, { name: `nats${this.number}`, env });
     await this.program.waitForOutput(/Server is ready/);
   }
 }
@@ -37,21 +42,25 @@ class Cluster {
     Object.assign(this, { t, front, masterKey, options });
   }
 
-  /** One server, or three. `extra` is added to each one's config. */
-  async startNats(count, extra = "") {
-    const routePorts = [await freePort(), await freePort(), await freePort()];
+  /** One server, or three. `extra` is added to each one's config, and `edit` may change what they have in common. */
+  async startNats(count, extra = "", edit = (common) => common) {
+    const { front } = this;
+    const routes = [await freePort(), await freePort(), await freePort()].map((port) => `127.0.0.1:${port}`);
+    const env = { PATH: PATH_WITH_SBIN, NATS_PASSWORD: NATS_LOGIN.password };
+    const isOld = /v2\.9\./.test((await runOrThrow(NATS_SERVER, ["-v"], { env })).stdout);
+    const common = edit(shipped("nats-common.conf").replace(/^ *sync_interval.*/m, isOld ? "" : "$&"));
     for (let number = 1; number <= count; number++) {
-      const server = new NatsServer(this.front, number, await freePort());
-      const onLoopback = (text) =>
-        text
-          .replace(/192\.0\.2\.1\d:4222/, `127.0.0.1:${server.port}`)
-          .replace(/192\.0\.2\.1(\d):6222/g, (_, its) => `127.0.0.1:${routePorts[its - 1]}`)
-          .replace("/var/lib/nats", server.storeDir);
-      const own = onLoopback(shipped(`nats-${number}.conf`));
-      this.front.write(`nats${number}/nats.conf`, (count > 1 ? own : own.replace(/^cluster \{[\s\S]*/m, "")) + extra);
-      this.front.write(`nats${number}/nats-common.conf`, onLoopback(shipped("nats-common.conf")));
+      const server = new NatsServer(front, number, await freePort(), routes[number - 1]);
+      const own = shipped(`nats-${number}.conf`)
+        .replace(/192\.0\.2\.1\d:4222/, `127.0.0.1:${server.port}`)
+        .replace(/192\.0\.2\.1\d:6222/, server.route)
+        .replace("include nats-common.conf", `include nats-common-${number}.conf`);
+      front.write(`nats/nats-${number}.conf`, (count > 1 ? own : own.replace(/^cluster \{[\s\S]*/m, "")) + extra);
+      front.write(`nats/nats-common-${number}.conf`, common.replace("/var/lib/nats", server.storeDir));
       this.nats.push(server);
     }
+    const script = join(PROJECT_DIR, "conf/cluster/make-nats-secrets");
+    await runOrThrow("sh", [script, ...(count > 1 ? routes : [])], { env, cwd: front.path("nats") });
     await Promise.all(this.nats.map((server) => server.start()));
   }
 

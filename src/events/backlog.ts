@@ -30,6 +30,8 @@ interface Sender {
 interface Entry {
   readonly sender: Sender;
   readonly spooled: Spooled;
+  /** Called once: when the service has acted on the event, or when this backlog no longer answers for it. */
+  readonly onDone?: (() => void) | undefined;
 }
 
 /** An event that is out of the queue, and counts until it is settled or put back. */
@@ -84,7 +86,11 @@ export class Backlog {
   }
 
   /** False if there is no room for it, which the caller reports with `noteLoss`. */
-  add(name: string, bytes: Buffer, { wasAdmitted = false } = {}): boolean {
+  add(
+    name: string,
+    bytes: Buffer,
+    { wasAdmitted, onDone }: { wasAdmitted?: boolean; onDone?: () => void } = {},
+  ): boolean {
     const { spool, maxBytes } = this.#parts;
     const sender = this.#senders.get(name) ?? { name, overflow: new Fifo(), queued: 0, bytes: 0 };
     const cost = bytes.length + ENTRY_OVERHEAD_BYTES;
@@ -95,7 +101,7 @@ export class Backlog {
     sender.bytes += cost;
     this.#bytes += cost;
     this.#size++;
-    sender.overflow.push({ sender, spooled });
+    sender.overflow.push({ sender, spooled, onDone });
     this.#advance(sender);
     return true;
   }
@@ -107,6 +113,7 @@ export class Backlog {
       const bytes = this.#parts.spool.read(entry.spooled);
       if (bytes) return { sender: entry.sender.name, bytes, entry };
       this.settle({ entry });
+      entry.onDone?.();
       this.noteLoss("disk");
     }
     return undefined;
@@ -124,6 +131,7 @@ export class Backlog {
   *drain(): Generator<Taken> {
     for (let taken = this.take(); taken; taken = this.take()) {
       this.settle(taken);
+      taken.entry.onDone?.();
       yield taken;
     }
   }

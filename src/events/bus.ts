@@ -7,7 +7,7 @@ type EventData = Map<Packable, Packable> | { readonly [key: string]: Packable | 
 
 /**
  * A cluster passes `shared` events on as they are. `remote` ones came from another member, and `handled` ones from
- * the leader, whose services have them.
+ * the leader.
  */
 export type EventScope = "shared" | "local" | "remote" | "handled";
 
@@ -40,8 +40,12 @@ export class EventBus extends EventEmitter<{ event: [event: BusEvent, scope: Eve
     return data.length > this.#maxEventBytes;
   }
 
+  trimmed(event: BusEvent): BusEvent {
+    return this.trims(event.data) ? { ...event, data: trimEvent(event.data, this.#maxEventBytes) } : event;
+  }
+
   passTrimmed(event: BusEvent, scope: EventScope): void {
-    this.pass(this.trims(event.data) ? { ...event, data: trimEvent(event.data, this.#maxEventBytes) } : event, scope);
+    this.pass(this.trimmed(event), scope);
   }
 
   /** For an event that was fired elsewhere. */

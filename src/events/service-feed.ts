@@ -19,7 +19,7 @@ export class EventFeed {
   #socket: Socket | undefined;
   #unconfirmed: Taken[] = [];
   #wantsMore = false;
-  #acting = 0;
+  #acting: Taken["entry"][] = [];
   /** Runner and wheel reactions, which go on beside the reading. */
   #unfinished = 0;
   #isHeld = false;
@@ -76,18 +76,23 @@ export class EventFeed {
     return isAwaited ? performance.now() - this.#lastActivityAt : 0;
   }
 
-  add(sender: string, event: Buffer): void {
+  /** Gives whether `onDone` will be called. */
+  add(sender: string, event: Buffer, onDone?: () => void): boolean {
     if (this.#unreadSince !== undefined && performance.now() - this.#unreadSince > NO_READER_AFTER_MS) {
       for (const _ of this.backlog.drain());
-      return;
+      return false;
     }
-    if (!this.backlog.add(sender, event)) {
-      if (this.#isReader) this.backlog.noteLoss("full", { sender });
-    } else if (this.#wantsMore && !this.#isSendDue) {
+    const isAwaited = this.#isReader;
+    if (!this.backlog.add(sender, event, { onDone: isAwaited ? onDone : undefined })) {
+      if (isAwaited) this.backlog.noteLoss("full", { sender });
+      return false;
+    }
+    if (this.#wantsMore && !this.#isSendDue) {
       // The events of one turn of the loop leave in one write.
       this.#isSendDue = true;
       setImmediate(() => this.send());
     }
+    return isAwaited;
   }
 
   /** Events are kept for a reader for as long as it is down. */
@@ -113,8 +118,8 @@ export class EventFeed {
     this.#socket.destroy();
     this.#socket = undefined;
     this.backlog.putBack(this.#unconfirmed.splice(0));
-    this.backlog.noteLoss("interrupted", { count: Math.max(this.#unfinished, this.#acting) });
-    [this.#unfinished, this.#acting, this.#wantsMore, this.#hasHalted] = [0, 0, false, false];
+    this.backlog.noteLoss("interrupted", { count: Math.max(this.#unfinished, this.#endActing()) });
+    [this.#unfinished, this.#wantsMore, this.#hasHalted] = [0, false, false];
     this.noteRunning(true);
     this.#onChange();
   }
@@ -144,6 +149,13 @@ export class EventFeed {
     return this.#alwaysReads || this.#hasRead;
   }
 
+  /** Gives the number of events that the service was acting on. */
+  #endActing(): number {
+    const entries = this.#acting.splice(0);
+    for (const { onDone } of entries) onDone?.();
+    return entries.length;
+  }
+
   #receive(codes: Buffer): void {
     this.#lastActivityAt = performance.now();
     for (const code of codes) {
@@ -151,14 +163,13 @@ export class EventFeed {
       else if (code === Code.finished) this.#unfinished--;
       else if (code === Code.next) this.#wantsMore = true;
       else if (code === Code.halted) this.#hasHalted = true;
-      else if (code === Code.done) this.#acting = 0;
-      else if (code === Code.failed) {
-        this.backlog.noteLoss("interrupted", { count: this.#acting });
-        this.#acting = 0;
-      } else if (code === Code.taken) {
+      else if (code === Code.done) this.#endActing();
+      else if (code === Code.failed) this.backlog.noteLoss("interrupted", { count: this.#endActing() });
+      else if (code === Code.taken) {
         const taken = this.#unconfirmed.shift();
-        if (taken) this.backlog.settle(taken);
-        this.#acting++;
+        if (!taken) continue;
+        this.backlog.settle(taken);
+        this.#acting.push(taken.entry);
       }
     }
     if (this.#isRetired && this.#hasHalted) this.backlog.putBack(this.#unconfirmed.splice(0));

@@ -74,10 +74,18 @@ export class EventFeeds {
     this.#server.on("error", (error) => this.#parts.log.warn({ err: error }, "the event feed could not accept"));
   }
 
-  add(event: BusEvent): void {
-    if (this.#feeds.size === 0) return;
+  get hasReaders(): boolean {
+    return this.#feeds.size > 0;
+  }
+
+  /** Calls `onDone` once no service has the event left to act on. */
+  add(event: BusEvent, onDone?: () => void): void {
+    if (this.#feeds.size === 0) return void onDone?.();
     const [sender, bytes] = [senderOf(event), Buffer.concat([Buffer.from(event.tag + TAG_END), event.data])];
-    for (const feed of this.#feeds.values()) feed.add(sender, bytes);
+    let left = 1;
+    const countDown = onDone && (() => --left === 0 && onDone());
+    for (const feed of this.#feeds.values()) if (feed.add(sender, bytes, countDown)) left++;
+    countDown?.();
   }
 
   noteState(service: string, state: string): void {

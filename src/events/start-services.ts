@@ -7,17 +7,24 @@ import type { Launch, RunnerReport } from "../workers/python-process.js";
 import { ReactorErrors } from "../workers/reactor-errors.js";
 import { Services, wantedServices } from "../workers/services.js";
 import { backlogParts } from "./backlog.js";
-import type { EventBus } from "./bus.js";
+import type { BusEvent } from "./frames.js";
 import { EVENT_RETURN, EventFeeds, REACTOR, readerNames } from "./service-feeds.js";
 import type { EventSockets } from "./sockets.js";
 
 const LEADERSHIP_REVIEW_MS = 1000;
 
+/** Where a role puts the events that this master's reactor, engines and event_return are to act on. */
+export interface ServiceEvents {
+  /** Whether the config names any of those. */
+  exist(): boolean;
+  isStopping(): boolean;
+  add(event: BusEvent, onDone?: () => void): void;
+}
+
 interface Parts extends Runtime, Required<Pick<Launch, "gitFetches">> {
   eventSockets: Pick<EventSockets, "on">;
-  bus: EventBus;
   leadership: Leadership;
-  role: { readonly refusalReason: string | undefined };
+  role: { readonly refusalReason: string | undefined; feedServices(services: ServiceEvents): void };
   runners: { note(report: RunnerReport): void; addSource(source: { onStopping(): void; isBusy(): boolean }): void };
   /** Runs first in a stop, while both ports still serve. It must not reject. */
   beforeStop(prepare: () => Promise<void>): void;
@@ -45,15 +52,17 @@ export async function startServices(parts: Parts, salt: SaltInstall): Promise<Se
     feeds.stop();
   });
   await feeds.start();
-  parts.bus.on("event", (event, scope) => {
-    if (leadership.held && scope !== "handled") feeds.add(event);
-  });
 
   let isStopping = false;
+  parts.role.feedServices({
+    exist: () => feeds.hasReaders,
+    isStopping: () => isStopping,
+    add: (event, onDone) => feeds.add(event, onDone),
+  });
   let finishing: string[] = [];
   const follow = (): void => {
     if (isStopping) return;
-    // No other member has the events that came while this one was the leader, so it finishes them.
+    // No other member acts on the events that this one took while it was the leader, so it finishes them.
     const left = leadership.held || parts.role.refusalReason ? [] : feeds.withWork;
     if (left.length === 0 || finishing.length === 0) finishing = left;
     void services.run([...wantedServices(current, leadership.held), ...finishing]);

@@ -9,14 +9,14 @@ import type { SaltDelegate } from "../workers/delegate.js";
 import { Backends, type FileRoots, serveRoots } from "./backends.js";
 import { FILE_CALLS, type FileCommand } from "./file-server.js";
 import { masterOptions } from "./master-options.js";
-import { PushQuota } from "./push-quota.js";
-import { PUSH_REFUSALS, receiveChunk } from "./pushed-files.js";
+import { PUSH_REFUSALS, type PushedFiles } from "./pushed-files.js";
 
 const NO_FIELDS = Fields.parse(pack({})) as Fields;
 
 interface Parts extends Runtime {
   delegate: SaltDelegate;
   bus: Pick<EventBus, "fire">;
+  pushedFiles: Pick<PushedFiles, "receive">;
 }
 
 /** The file server, `cp.push`, and the other calls of a minion's state compiler. */
@@ -36,7 +36,6 @@ export function fileCommands(parts: Parts, roots: FileRoots) {
       run: async () => parts.bus.fire("salt/fileserver/roots/update", await roots.run("changes")),
     });
   }
-  const quota = new PushQuota(config);
   const listed = config.raw.get("fileserver_backend");
   const backends =
     delegate.files && new Backends(Array.isArray(listed) ? listed.map(pyStr) : [], delegate.files, roots);
@@ -56,7 +55,7 @@ export function fileCommands(parts: Parts, roots: FileRoots) {
     },
     _master_tops: async ({ id, load }) => (delegate.tops ? new Raw(await delegate.tops(id, pack(load.toMap()))) : {}),
     async _file_recv({ id, load }) {
-      const refusal = await receiveChunk(config, quota, id, load);
+      const refusal = await parts.pushedFiles.receive(id, load);
       if (refusal) refusals.refused(`push-${refusal}`, `refused a pushed file: ${PUSH_REFUSALS[refusal]}`, { id });
       return refusal === undefined;
     },

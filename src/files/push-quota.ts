@@ -39,6 +39,12 @@ export class PushQuota {
     return true;
   }
 
+  /** For growth that another member of the cluster has allowed. */
+  charge(folder: string, bytes: number): void {
+    const usage = this.#usages.get(folder);
+    if (usage) usage.bytes += bytes;
+  }
+
   #fits(usage: Usage, bytes: number): boolean {
     const total = usage.bytes + bytes;
     return bytes === 0 || (total <= this.#maxBytes && fitsDisk(total, freeBytesOf(statfsSync(this.#cachedir)) - bytes));

@@ -51,6 +51,7 @@ export class Syndics {
     this.#parts = parts;
     this.#folder = join(parts.config.salt.cachedir, "syndics");
 
+    if (parts.config.salt.order_masters) this.#followOtherMembers();
     if (parts.config.raw.get("syndic_mode") === "cluster") this.#nameMinionsUnderJid();
   }
 
@@ -77,10 +78,23 @@ export class Syndics {
   }
 
   relayEvent(id: string, tag: string, data: Fields): void {
-    const { bus, jobCache } = this.#parts;
+    const { bus } = this.#parts;
     if (!isWholeTag(tag) || tag.includes("salt/reactors/manage")) return;
     bus.fire(`syndic/${id}/${tag}`, data.toMap(), "shared", id);
     if (syndicMayFire(tag) && !this.#namesOwnMinion(id, data.text("id"))) bus.fire(tag, data.toMap(), "shared", id);
+    this.#noteMinions(id, data);
+  }
+
+  /** In a cluster, a syndic tells only one member which minions it expects. */
+  #followOtherMembers(): void {
+    this.#parts.bus.on("event", ({ tag, data, sender }, scope) => {
+      if ((scope !== "remote" && scope !== "handled") || !sender || !tag.startsWith(`syndic/${sender}/`)) return;
+      if (syndicIds(this.#parts.config).includes(sender)) this.#noteMinions(sender, Fields.parse(data) as Fields);
+    });
+  }
+
+  #noteMinions(id: string, data: Fields): void {
+    const { jobCache } = this.#parts;
     const [jid, listed] = [data.text("jid"), data.value("minions")];
     const minions = Array.isArray(listed) ? listed.filter((minion) => typeof minion === "string") : [];
     if (jid === undefined || !isValidJid(jid) || minions.length === 0) return;

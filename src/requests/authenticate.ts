@@ -91,6 +91,14 @@ export function authenticate(
   return { cmd, load, key, idIsProven: Boolean(needsToken), crypticle: opened.crypticle, nonce };
 }
 
+/** The command of an encrypted request, if it opens. Nothing is checked, noted or refused. */
+export function peekCommand(parts: AuthenticationParts, envelope: Fields, version: number): string | undefined {
+  const key = version >= 3 ? parts.keys.accepted(envelope.text("id") ?? "") : undefined;
+  if (version >= 3 && !key) return undefined;
+  const opened = open(envelope.bytes("load"), key ? parts.secrets.sessionsOf(key) : [parts.secrets.shared]);
+  return opened && Fields.parseRequest(opened.plain, parts.config.brine.limits.nesting)?.text("cmd");
+}
+
 function open(
   blob: Buffer | undefined,
   keys: readonly Crypticle[],

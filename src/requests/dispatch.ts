@@ -16,7 +16,7 @@ import { Fields } from "../wire/fields.js";
 import { MsgpackError } from "../wire/scan.js";
 import type { SaltDialect } from "../workers/dialect.js";
 import { Accounts, isOneMinion } from "./accounts.js";
-import { type Authenticated, type AuthenticationParts, authenticate, NOT_A_MAP } from "./authenticate.js";
+import { type Authenticated, type AuthenticationParts, authenticate, NOT_A_MAP, peekCommand } from "./authenticate.js";
 import { CLEAR_COMMANDS, type Handlers, MINION_COMMANDS, type MinionPolicy, type SharedChange } from "./commands.js";
 import { FairScheduler } from "./fair-scheduler.js";
 import { largeRequestGate, looksEncrypted } from "./large-requests.js";
@@ -36,10 +36,10 @@ const PILLAR_FAILED = { _errors: ["The master could not compile this pillar. Ple
 
 /** What requests wait for in a cluster. A lone master answers `undefined` to both, which costs no promise. */
 export interface ClusterGate {
-  /** Resolves when this member knows the cluster's keys, or the peer has gone. */
-  awaitSync(peer: Requester): Promise<void> | undefined;
+  /** Resolves when this member knows the cluster's keys, or the peer has gone. Until then, the outbox may do. */
+  awaitSync(peer: Requester, isForOutbox?: () => boolean): Promise<void> | undefined;
   /** Resolves when the other members can know of the change that minion `id`'s request made. */
-  awaitShared(change: SharedChange, id: string, reply: Packable): Promise<unknown> | undefined;
+  awaitShared(change: SharedChange, id: string, reply: Packable, peer: Requester): Promise<unknown> | undefined;
 }
 
 interface Parts extends AuthenticationParts, Pick<Runtime, "log" | "metrics"> {
@@ -127,7 +127,8 @@ export class Dispatcher implements RequestHandler {
     const account = this.#accounts.of(peer, bytes);
     if (!clearLoad) {
       const run = () => this.#runEncrypted(envelope, version, peer, account);
-      return this.#schedule(account, bytes, () => this.#whenSynced(peer, account, run));
+      const command = () => peekCommand(this.#parts, envelope, version);
+      return this.#schedule(account, bytes, () => this.#whenSynced(peer, account, run, command));
     }
     const cmd = clearLoad.text("cmd") ?? "";
     const run = () => this.#runClear(cmd, { load: clearLoad, version, peer });
@@ -148,10 +149,10 @@ export class Dispatcher implements RequestHandler {
   }
 
   /** A member that is not synced may have outdated keys, so it must not accept or refuse a minion yet. */
-  #whenSynced(peer: Requester, account: string, run: () => Answer): Answer {
-    const waiting = this.#parts.role.awaitSync(peer);
+  #whenSynced(peer: Requester, account: string, run: () => Answer, command?: () => string | undefined): Answer {
+    const waiting = this.#parts.role.awaitSync(peer, () => MINION_COMMANDS.get(command?.() ?? "")?.outbox === true);
     if (!waiting) return run();
-    const again = () => this.#whenSynced(peer, account, run);
+    const again = () => this.#whenSynced(peer, account, run, command);
     return waiting.then(() => (peer.closed ? plain(BAD_LOAD) : this.#scheduler.run(account, 0, again)));
   }
 
@@ -163,7 +164,7 @@ export class Dispatcher implements RequestHandler {
       return plain({});
     }
     const startedAt = performance.now();
-    const result = this.#whenShared(CLEAR_COMMANDS.get(cmd)?.shares, id ?? "", command(request));
+    const result = this.#whenShared(CLEAR_COMMANDS.get(cmd)?.shares, id ?? "", request.peer, command(request));
     return andThen(result, (reply) => this.#timed(cmd, startedAt, [pack(reply)]));
   }
 
@@ -185,7 +186,7 @@ export class Dispatcher implements RequestHandler {
     if (account === openedBy) return run();
     // Now that the sender is known, the request queues under its own account. The key may be removed meanwhile.
     const ifAccepted = () => (key && this.#parts.keys.accepted(key.id) !== key ? plain(BAD_LOAD) : run());
-    return this.#schedule(account, bytes, () => this.#whenSynced(peer, account, ifAccepted));
+    return this.#schedule(account, bytes, () => this.#whenSynced(peer, account, ifAccepted, () => cmd));
   }
 
   #runCommand(
@@ -204,7 +205,7 @@ export class Dispatcher implements RequestHandler {
     };
     const sealFairly = (reply: Packable) =>
       isLarge(reply) ? this.#scheduler.run(account, 0, () => seal(reply)) : seal(reply);
-    const run = () => andThen(this.#whenShared(policy.shares, id, command({ id, load, peer, each })), sealFairly);
+    const run = () => andThen(this.#whenShared(policy.shares, id, peer, command({ id, load, peer, each })), sealFairly);
     return orElse(run, (error) => {
       if (error instanceof MsgpackError) this.#unreadable(error, peer);
       else this.#logFailure(cmd, { err: error, cmd, id: key?.id }, "a minion's request failed");
@@ -214,9 +215,17 @@ export class Dispatcher implements RequestHandler {
   }
 
   /** Holds a reply back until the cluster has what its request changed. */
-  #whenShared(change: SharedChange | undefined, id: string, result: MaybeAsync<Packable>): MaybeAsync<Packable> {
+  #whenShared(
+    change: SharedChange | undefined,
+    id: string,
+    peer: Requester,
+    result: MaybeAsync<Packable>,
+  ): MaybeAsync<Packable> {
     if (!change) return result;
-    return andThen(result, (reply) => this.#parts.role.awaitShared(change, id, reply)?.then(() => reply) ?? reply);
+    return andThen(
+      result,
+      (reply) => this.#parts.role.awaitShared(change, id, reply, peer)?.then(() => reply) ?? reply,
+    );
   }
 
   async #sealPillar(pillar: Packable, request: Authenticated, envelope: Fields): Promise<ReplyParts> {

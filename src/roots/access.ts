@@ -11,7 +11,8 @@ import { Reader, ReaderError } from "./reader.js";
 
 /** A job that crosses more mounts than this gets a reader that may touch all, and not one more for each. */
 const MAX_MOUNTS_APART = 3;
-/** `check` reads every file, which takes as long as it takes while the mount answers. */
+const READS_ALL: JobName[] = ["tryAll", "tryDigests"];
+/** Those read every file, which takes as long as it takes while the mount answers. */
 const TRY_ALL_SECONDS = 3600;
 
 type Layout = ReturnType<typeof layoutOf>;
@@ -96,7 +97,10 @@ export class RootAccess {
       mounts.push(mount);
       try {
         const reader = this.#reader(mounts, name === "largePillar");
-        return (await reader.run({ name, args }, name === "tryAll" ? TRY_ALL_SECONDS : undefined)) as JobResult<N>;
+        return (await reader.run(
+          { name, args },
+          READS_ALL.includes(name) ? TRY_ALL_SECONDS : undefined,
+        )) as JobResult<N>;
       } catch (next) {
         const points = mounts.map(({ point }) => point).join(" or ");
         error =

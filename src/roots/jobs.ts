@@ -1,5 +1,7 @@
 import { join } from "node:path";
 import { findChanges } from "../files/changes.js";
+import { Hashes } from "../files/contents.js";
+import { RootError } from "../files/disk/failures.js";
 import { liesIn } from "../files/disk/mounts.js";
 import { ANY_ENVIRONMENT, expandRoots, fixedPart, requireRoot, tryReading } from "../files/disk/presence.js";
 import type { RootDisk } from "../files/disk/root-disk.js";
@@ -12,12 +14,15 @@ import { PillarCompiler } from "../pillar/compiler.js";
 import { type Environments, PillarRoots } from "../pillar/roots.js";
 import type { PillarSettings } from "../pillar/settings.js";
 import type { PillarOutcome, PillarRequest } from "../pillar/types.js";
-import { inTimeSlices } from "../util/time-slices.js";
+import { inTimeSlices, TimeSlice } from "../util/time-slices.js";
 import { type Packable, PooledRaw, pack } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
 
 /** A pillar whose files come to more than this is compiled apart, so that parsing holds up no other request. */
 const SMALL_PILLAR_BYTES = 64 * 1024;
+
+/** What two checkouts of one commit differ in. */
+const BY_PRODUCT = /(?:^|\/)(?:\.git|\.hg|\.svn|__pycache__)(?:\/|$)/;
 
 export interface RootSettings {
   cachedir: string;
@@ -52,10 +57,12 @@ export class RootJobs {
   readonly #largePillars: PillarCompiler;
   readonly #pillarRules: ListRules;
   readonly #pillarListings: ListingCache;
+  readonly #hashes: Hashes;
 
   constructor(settings: RootSettings, disk: RootDisk) {
     this.#settings = settings;
     this.#disk = disk;
+    this.#hashes = new Hashes(disk, "sha256");
     this.#fileRoots = new Roots(settings.files, disk);
     this.server = new FileServer(settings.files, this.#fileRoots);
     this.#smallPillars = new PillarCompiler(settings.pillar, disk, SMALL_PILLAR_BYTES);
@@ -116,13 +123,51 @@ export class RootJobs {
 
   /** Tries every file in a root. Returns whether the root exists. */
   async tryAll({ option, path }: ConfiguredRoot): Promise<boolean> {
-    const folders = this.tryRoot(path);
-    const fixed = fixedPart(path);
-    const environments = path.includes(ANY_ENVIRONMENT) ? this.#disk.names(fixed) : [];
-    const rest = path.slice(fixed.length + 1).split("/");
-    if (rest[0] === ANY_ENVIRONMENT) folders.push(...environments.map((env) => join(fixed, env, ...rest.slice(1))));
-    await inTimeSlices(this.#tryFiles(option === "file_roots" ? this.#fileRoots : this.#pillarRules, folders));
+    const folders = [...this.tryRoot(path), ...this.#dynamicFolders(path).values()];
+    await inTimeSlices(this.#tryFiles(this.#rulesOf(option), folders));
     return folders.length > 0;
+  }
+
+  /** A digest of each file that counts, as `<environment>:<path>`. Only changed files are read again. */
+  async tryDigests(option: ConfiguredRoot["option"]): Promise<[name: string, digest: string][]> {
+    const { roots } = option === "file_roots" ? this.#settings.files : this.#settings.pillar;
+    const digests = new Map<string, string>();
+    const slice = new TimeSlice();
+    for (const [env, root] of [...roots].flatMap(([env, list]) => list.map((root) => [env, root] as const))) {
+      const fixed = this.tryRoot(root).map((folder) => [env, folder] as const);
+      for (const [name, folder] of [...fixed, ...this.#dynamicFolders(root)]) {
+        for (const file of (await inTimeSlices(Listing.scan(this.#rulesOf(option), [folder]))).files()) {
+          // As for a minion, the first root that has the file wins.
+          if (BY_PRODUCT.test(file) || digests.has(`${name}:${file}`)) continue;
+          digests.set(`${name}:${file}`, await this.#digest(folder, file));
+          if (slice.isOver) await slice.next();
+        }
+      }
+    }
+    return [...digests];
+  }
+
+  async #digest(folder: string, relativePath: string): Promise<string> {
+    try {
+      const path = join(folder, relativePath);
+      const stats = this.#disk.stat(path);
+      return stats?.isFile() ? await this.#hashes.of({ path, relativePath, stats }) : "no file";
+    } catch (error) {
+      if (error instanceof RootError) return "unreadable";
+      throw error;
+    }
+  }
+
+  /** By environment, the folders that a root with `__env__` stands for. */
+  #dynamicFolders(root: string): Map<string, string> {
+    const fixed = fixedPart(root);
+    const [first, ...rest] = root.slice(fixed.length + 1).split("/");
+    const environments = first === ANY_ENVIRONMENT ? this.#disk.names(fixed) : [];
+    return new Map(environments.map((env) => [env, join(fixed, env, ...rest)]));
+  }
+
+  #rulesOf(option: ConfiguredRoot["option"]): ListRules {
+    return option === "file_roots" ? this.#fileRoots : this.#pillarRules;
   }
 
   *#tryFiles(rules: ListRules, folders: string[]): Generator<void> {

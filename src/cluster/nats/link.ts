@@ -14,6 +14,10 @@ import { isIntact, placeStream, subjectsOf } from "./layout.js";
 import type { AppendOptions, Store, Stored, StreamKind, StreamPlace } from "./store.js";
 
 const TIMEOUT_MS = 2000;
+/** Keys and the pieces of a checkpoint are not cut to fit. */
+const MIN_PAYLOAD_BYTES = 128 * 1024;
+/** Beside an entry, a message has headers, or the JSON of a fetch. */
+const ENVELOPE_BYTES = 1024;
 /** A server that has gone silent is left after three seconds. */
 const PINGS = { pingInterval: 1000, maxPingOut: 2 };
 
@@ -63,6 +67,7 @@ export class Link implements Store {
   connected = true;
   reconnects = 0;
   readonly closed: Promise<string>;
+  #maxPayload = MIN_PAYLOAD_BYTES;
   readonly #nats: NatsConnection;
   readonly #manager: JetStreamManager;
   readonly #writer: JetStreamClient;
@@ -82,11 +87,22 @@ export class Link implements Store {
       if (!(cause instanceof AuthorizationError)) throw cause;
       throw new BrineError("CLUSTER_LOGIN_REFUSED", "NATS refused this master's credentials");
     });
+    const maxPayload = nats.info?.max_payload ?? MIN_PAYLOAD_BYTES;
+    if (maxPayload < MIN_PAYLOAD_BYTES) {
+      await nats.close();
+      throw new Error(`its max_payload is ${maxPayload} bytes, and Brine needs 128KB or more`);
+    }
     return new Link(nats, await jetstreamManager(nats, { checkAPI: false, timeout: TIMEOUT_MS }), parts);
   }
 
   get server(): string | undefined {
     return this.connected ? this.#nats.getServer() : undefined;
+  }
+
+  /** A fetch returns the entry as base64. */
+  get maxEntryBytes(): number {
+    this.#maxPayload = this.#nats.info?.max_payload ?? this.#maxPayload;
+    return Math.floor((this.#maxPayload - ENVELOPE_BYTES) * 0.75);
   }
 
   open(kind: StreamKind): Promise<StreamPlace> {

@@ -1,17 +1,21 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import type { BusEvent } from "../../events/frames.js";
+import type { ServiceEvents } from "../../events/start-services.js";
 import type { Presence } from "../../fleet/presence.js";
+import { type Attempt, attempting } from "../../observability/log.js";
 import type { Runtime } from "../../observability/runtime.js";
 import type { Leadership } from "../../util/leadership.js";
 import type { PeerMember, PeerMembers } from "../membership/peers.js";
 import type { StreamPlace } from "../nats/store.js";
 import type { NatsSession } from "../nats/stream.js";
-import { Feed } from "./feed.js";
+import type { Drift, DriftItem } from "./drift.js";
+import { Feed, type ParcelSource, type Source } from "./feed.js";
+import { Handover } from "./handover.js";
+import { type Outbox, type Parcel, STALE_MS } from "./outbox.js";
 import { contentBytes, type Fact, isFact, type Replicator, subjectOf, type Update } from "./replicator.js";
 import type { State } from "./state.js";
 
 const PRESENCE_MS = 200;
-/** An update that was in transit when the leader changed arrives within this. */
-const LEADER_CHANGE_MS = 500;
 const COPY_STEP = { facts: 200, bytes: 4 * 1024 * 1024 };
 const COPY_RETRY_MS = 5000;
 const COPY_FLUSH_MS = 30_000;
@@ -19,8 +23,9 @@ const COPY_FLUSH_MS = 30_000;
 const EVERYONE = "*";
 
 type Item =
-  // `onDuty`, a name of format 1, says that the sender was the leader.
-  | (Update & { onDuty: boolean })
+  // Brine 0.1 wrote its updates as items.
+  | Update
+  | DriftItem
   | { kind: "presence"; whole: boolean; came: string[]; went: string[] }
   | { kind: "want"; from: string }
   | { kind: "copy"; for: string; fact: Fact }
@@ -30,6 +35,10 @@ interface Parts extends NatsSession, Pick<Runtime, "config" | "metrics"> {
   presence: Presence;
   leadership: Leadership;
   replicator: Replicator;
+  outbox: Outbox<Update>;
+  drift: Pick<Drift, "receive">;
+  services(): ServiceEvents | undefined;
+  name: string;
   state: State;
   boot: string;
   members(): PeerMembers;
@@ -44,16 +53,29 @@ export class Exchange {
   readonly #presenceOf = new Map<string, Set<string>>();
   #sentPresence = new Set<string>();
   #presenceDue: "none" | "some" | "whole" = "whole";
+  readonly #handover: Handover;
+  readonly #tryApply: Attempt;
   readonly #parts: Parts;
 
   constructor(parts: Parts, place: StreamPlace) {
     this.#parts = parts;
+    this.#handover = new Handover(parts);
+    this.#tryApply = attempting(parts.log, "could not take in what another member sent");
     this.feed = new Feed<Item>(place, {
       ...parts,
       state: parts.state.stream,
-      receive: (item, from) => this.#receive(item, from),
-      missedSome: () => this.#wantCopy(),
+      handover: this.#handover,
+      receive: (item, from) => this.#tryApply(() => this.#receive(item, from)),
+      receiveParcel: (parcel, from) => this.#receiveParcel(parcel, from),
+      missedSome: () => {
+        this.#handover.forget();
+        this.#wantCopy();
+      },
     });
+  }
+
+  get fault(): string | undefined {
+    return this.feed.fault;
   }
 
   start({ founded }: { founded: boolean }): void {
@@ -85,9 +107,9 @@ export class Exchange {
     });
   }
 
-  send(update: Update): void {
-    if (isFact(update)) this.#wanting?.changed.add(subjectOf(update));
-    this.feed.send({ ...update, onDuty: this.#parts.leadership.held }, contentBytes(update));
+  /** A copy that is on its way may be older than this. */
+  noteChange(update: Update): void {
+    if (this.#wanting && isFact(update)) this.#wanting.changed.add(subjectOf(update));
   }
 
   /** Members that took this one for dead have dropped its list of minions. */
@@ -97,6 +119,8 @@ export class Exchange {
 
   /** Asks a member for the data if that is due. If no member has it, this member goes on with its own. */
   review(peers: readonly PeerMember[]): void {
+    this.feed.noteMembersKnown();
+    this.#handover.review();
     const wanting = this.#wanting;
     const { cursor, place } = this.feed.stream;
     if (!wanting || cursor < place.lastSeq || peers.some(({ boot }) => boot === wanting.donor)) return;
@@ -116,8 +140,8 @@ export class Exchange {
     this.#wanting = undefined;
   }
 
-  #receive(item: Item, from: { boot: string; live: boolean }): void {
-    const { boot, replicator, leadership } = this.#parts;
+  #receive(item: Item, from: Source): void {
+    const { boot, replicator, drift } = this.#parts;
     if (item.kind === "presence") {
       if (from.live) this.#notePresence(from.boot, item);
     } else if (item.kind === "want") {
@@ -127,12 +151,34 @@ export class Exchange {
       if (wanted || item.for === EVERYONE) replicator.apply(item.fact, false);
     } else if (item.kind === "copied") {
       if (item.for === boot && from.boot === this.#wanting?.donor) this.#gotData();
+    } else if (item.kind === "digests" || item.kind === "manifest") {
+      if (from.live) drift.receive(item, from.boot, boot);
     } else {
-      if (isFact(item)) this.#wanting?.changed.add(subjectOf(item));
-      // A member that lost the leadership while it was cut off has already reacted to these itself.
-      const isStale = item.onDuty && leadership.heldForMs > LEADER_CHANGE_MS;
-      replicator.apply(item, from.live && !isStale, item.onDuty);
+      this.noteChange(item);
+      replicator.apply(item, from.live);
     }
+  }
+
+  #receiveParcel(parcel: Parcel, from: ParcelSource): void {
+    const { boot, outbox, replicator, codec } = this.#parts;
+    const isOwn = parcel.writer === outbox.writer;
+    const isRecent = from.live || from.boot === boot;
+    // With no services anywhere nobody takes events, and a reactor that is added later must not find them.
+    const isForServices = this.#handover.hasServices && (isRecent || from.hasServices);
+    if (isOwn && !isForServices) return;
+    const events: BusEvent[] = [];
+    const take = (update: Update): void => {
+      if (!replicator.admits(update, parcel.isStale === true)) return;
+      const event = isForServices && replicator.eventOf(update);
+      if (event) events.push(event);
+      if (isOwn) return;
+      this.noteChange(update);
+      replicator.apply(update, from.live && !parcel.isStale, parcel.fromLeader);
+    };
+    for (const update of codec.fromBytes<Update[]>(parcel.updates)) this.#tryApply(() => take(update));
+    if (events.length === 0) return;
+    const isStale = parcel.isStale === true || (!isRecent && Date.now() - parcel.at > STALE_MS);
+    this.#handover.add({ seq: from.seq, events, bytes: parcel.updates.length, isStale });
   }
 
   async #giveCopy(to: string): Promise<void> {

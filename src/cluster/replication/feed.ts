@@ -1,19 +1,26 @@
-import { type Attempt, attempting, type ThrottledLog, throttled } from "../../observability/log.js";
+import { attempting, type ThrottledLog, throttled } from "../../observability/log.js";
 import type { Runtime } from "../../observability/runtime.js";
 import { StateFile } from "../../os/state-file.js";
 import { Condition } from "../../util/condition.js";
 import type { PeerMembers } from "../membership/peers.js";
-import { Channel } from "../nats/channel.js";
-import type { StreamPlace } from "../nats/store.js";
+import { Channel, type Origin } from "../nats/channel.js";
+import { describeFailure, type StreamPlace } from "../nats/store.js";
 import type { NatsSession, Stream } from "../nats/stream.js";
+import type { Handover, Reactions } from "./handover.js";
+import type { Outbox, Parcel } from "./outbox.js";
 
 const BATCH = { items: 500, bytes: 384 * 1024 };
-const MAX_WAITING_BYTES = 256 * 1024 * 1024;
 /** Roughly what an item takes beside its content. */
 const ITEM_BYTES = 128;
+/** A busy member pauses between batches, since one large batch costs every member less than many small ones. */
+const PAUSE = { fromUpdates: 5, msPerUpdate: 4, maxMs: 80 };
 const WRITE_TIMEOUT_MS = 2000;
 const RETRY_MS = 200;
+/** A member whose writes have waited for this long is out of sync. */
+const STUCK_MS = 10_000;
 const SAVE_MS = 1000;
+/** How far the saved cursor may stay behind for the sake of events that still await their reaction. */
+const MAX_UNSAVED_MARKS = 60;
 const WRITERS_REMEMBERED = 256;
 
 interface Batch<Item> {
@@ -21,54 +28,78 @@ interface Batch<Item> {
   to: string[];
   state: number;
   items: Item[];
+  /** Brine 0.1 wrote neither of these, and had its updates among the items. */
+  parcels?: Parcel[];
+  reactions?: Reactions | undefined;
+}
+
+export interface Source {
+  boot: string;
+  live: boolean;
+}
+
+export interface ParcelSource extends Source {
+  seq: number;
+  /** Whether the writer runs a reactor or the like when it leads. */
+  hasServices: boolean;
 }
 
 interface Mark {
   streamId: string;
   cursor: number;
-  received: [boot: string, number: number][];
+  /** The last batch of each boot, and the last parcel of each outbox. */
+  received: [writer: string, number: number][];
 }
 
-interface FeedHost<Item> extends NatsSession, Pick<Runtime, "config" | "metrics"> {
+interface FeedHost<Item> extends NatsSession, Pick<Runtime, "config"> {
   boot: string;
   state: Pick<Stream<unknown>, "cursor" | "known" | "reach">;
+  outbox: Omit<Outbox<never>, "add">;
+  handover: Handover;
   members(): PeerMembers;
-  receive(item: Item, from: { boot: string; live: boolean }): void;
+  receive(item: Item, from: Source): void;
+  /** Also for this member's own. */
+  receiveParcel(parcel: Parcel, from: ParcelSource): void;
   /** Some of the feed has aged out before this member read it. */
   missedSome(): void;
 }
 
-export const dropCounter = (metrics: Runtime["metrics"]) =>
-  metrics.counter("brine_cluster_drops_total", "Returns and events that other members missed.");
-
-/** The stream of all that members share, apart from jobs and keys. A member that was away resumes at its cursor. */
+/**
+ * The stream of all that members share, apart from jobs and keys. A batch carries parcels from the outbox, and items
+ * that matter only to this session. A member that was away resumes at its cursor.
+ */
 export class Feed<Item> {
   readonly stream: Stream<unknown>;
   readonly #channel: Channel<Batch<Item>>;
   readonly #changes: Condition;
   readonly #file: StateFile<Mark>;
-  readonly #tryReceive: Attempt;
-  readonly #warn: ThrottledLog;
+  readonly #logError: ThrottledLog;
   #waiting: { item: Item; bytes: number }[] = [];
-  #waitingBytes = 0;
   #queued = 0;
   #stored = 0;
-  /** Callers that wait for the same unsent batch share one promise. */
-  #flush: { upTo: number; done: Promise<boolean> } | undefined;
+  #isWriting = false;
+  #knowsMembers = false;
+  #failure: { since: number; reason: string } | undefined;
   readonly #host: FeedHost<Item>;
 
   constructor(place: StreamPlace, host: FeedHost<Item>) {
     this.#host = host;
     this.#changes = new Condition(host.ended);
     this.#file = new StateFile(host.config.salt.cachedir, "cluster-feed");
-    this.#warn = throttled(host.log, "error");
-    this.#tryReceive = attempting(host.log, "could not take in what another member sent");
+    this.#logError = throttled(host.log, "error");
     this.#channel = new Channel(host, place, {
-      receive: (batch, { boot }) => this.#receive(batch, boot),
+      receive: (batch, origin) => this.#receive(batch, origin),
       gap: () => host.missedSome(),
-      skip: host.boot,
     });
     this.stream = this.#channel.stream;
+  }
+
+  /** Why the other members have long been without what this one has to share, if they have. */
+  get fault(): string | undefined {
+    const [failure, { outbox }] = [this.#failure, this.#host];
+    const waitedMs = Math.max(outbox.waitedMs, failure ? performance.now() - failure.since : 0);
+    if (waitedMs < STUCK_MS) return undefined;
+    return failure ? `NATS does not take this member's returns and events (${failure.reason})` : "sharing the outbox";
   }
 
   /** False if this member cannot resume where it stopped. */
@@ -77,93 +108,122 @@ export class Feed<Item> {
     const { id, firstSeq, lastSeq } = stream.place;
     const found = this.#file.read();
     const mark = typeof found !== "string" && found.streamId === id && found.cursor <= lastSeq ? found : undefined;
-    for (const [boot, number] of mark?.received ?? []) received.set(boot, number);
+    for (const [writer, number] of mark?.received ?? []) received.set(writer, number);
     const oldest = Math.max(0, firstSeq - 1);
     stream.follow(Math.max(oldest, mark?.cursor ?? 0));
+    this.#host.outbox.onParcel = this.#host.handover.onDue = () => this.#changes.notify();
     void this.#write();
     return mark !== undefined && mark.cursor >= oldest;
   }
 
+  /** Writing begins only now: a batch names the members that are to fire its events. */
+  noteMembersKnown(): void {
+    if (this.#knowsMembers) return;
+    this.#knowsMembers = true;
+    this.#changes.notify();
+  }
+
   /** Saves the cursor from now on, but only while `hasData`: otherwise a restart would not ask for what is missing. */
   async keepMark(hasData: () => boolean): Promise<void> {
-    const attempt = attempting(this.#host.log, "could not note how far the cluster's feed has been read");
-    for (let saved = -1; !this.#host.ended.aborted; ) {
+    const { log, ended, handover } = this.#host;
+    const attempt = attempting(log, "could not note how far the cluster's feed has been read");
+    const unsaved: Mark[] = [];
+    for (let noted = -1; !ended.aborted; ) {
       await this.#changes.pause(SAVE_MS);
       const { safeCursor: cursor, received, stream } = this.#channel;
-      if (!hasData() || cursor === saved) continue;
-      attempt(() => {
-        this.#file.write({ streamId: stream.place.id, cursor, received: [...received].slice(-WRITERS_REMEMBERED) });
-        saved = cursor;
-      });
+      if (!hasData()) continue;
+      if (cursor !== noted) {
+        unsaved.push({ streamId: stream.place.id, cursor, received: [...received].slice(-WRITERS_REMEMBERED) });
+      }
+      noted = cursor;
+      // After a restart this member may lead, and must then come across those events again.
+      const last = unsaved.findLastIndex((mark) => mark.cursor < handover.oldestSeq);
+      const mark = unsaved.splice(0, Math.max(last + 1, unsaved.length - MAX_UNSAVED_MARKS)).at(-1);
+      if (mark) attempt(() => this.#file.write(mark));
     }
   }
 
+  /** Callers wait for `flushed` before they send much more. */
   send(item: Item, contentBytes = 0): void {
-    const bytes = contentBytes + ITEM_BYTES;
-    if (this.#waiting.length > 0 && this.#waitingBytes + bytes > MAX_WAITING_BYTES) {
-      const facts = { waitingBytes: this.#waitingBytes };
-      this.#warn("full", facts, "NATS is too slow; other members miss returns and events");
-      dropCounter(this.#host.metrics).inc();
-      return;
-    }
     this.#queued += 1;
-    this.#waitingBytes += bytes;
-    if (this.#waiting.push({ item, bytes }) === 1) setImmediate(() => this.#changes.notify());
+    if (this.#waiting.push({ item, bytes: contentBytes + ITEM_BYTES }) === 1)
+      setImmediate(() => this.#changes.notify());
   }
 
-  /** Resolves with whether NATS had stored all that was sent so far in time. */
+  /** Resolves with whether NATS had stored all that was sent or in the outbox so far in time. */
   flushed(timeoutMs: number): Promise<boolean> {
-    if (this.#stored === this.#queued) return Promise.resolve(true);
-    if (this.#flush && this.#flush.upTo > this.#queued - this.#waiting.length) {
-      this.#flush.upTo = this.#queued;
-      return this.#flush.done;
-    }
-    const flush = { upTo: this.#queued, done: Promise.resolve(false) };
-    flush.done = this.#changes
-      .until(() => this.#stored >= flush.upTo, timeoutMs)
-      .finally(() => {
-        if (this.#flush === flush) this.#flush = undefined;
-      });
-    this.#flush = flush;
-    return flush.done;
+    const { outbox, handover } = this.#host;
+    const [items, parcels] = [this.#queued, outbox.begun];
+    const hasTold = () => !handover.hasServices || (!handover.isDue && !this.#isWriting);
+    return this.#changes.until(() => this.#stored >= items && outbox.ended >= parcels && hasTold(), timeoutMs);
   }
 
   async #write(): Promise<void> {
-    const host = this.#host;
-    const { ended } = this.#host;
-    for (let number = 1; (await this.#changes.until(() => this.#waiting.length > 0)) && !ended.aborted; number++) {
-      const batch = {
-        to: host.members().all.map(({ boot }) => boot),
-        state: host.state.cursor,
-        items: this.#takeBatch(),
-      };
-      const attempt = () => this.#channel.send(host.boot, number, batch, WRITE_TIMEOUT_MS).then(() => true);
-      while (!(await attempt().catch(() => false))) {
-        await this.#changes.pause(RETRY_MS);
-        if (ended.aborted) return;
-      }
-      this.#stored += batch.items.length;
+    const { ended, outbox, handover, boot, state, members } = this.#host;
+    const isDue = () => this.#knowsMembers && (this.#waiting.length > 0 || !outbox.isEmpty || handover.isDue);
+    for (let number = 1; (await this.#changes.until(isDue)) && !ended.aborted; number++) {
+      this.#isWriting = true;
+      const taken = await this.#untilDone(() => outbox.peek(BATCH.bytes));
+      if (!taken) return;
+      const { parcels, shared } = taken;
+      const [to, items] = [members().all.map((peer) => peer.boot), this.#takeItems()];
+      const batch = { to, state: state.cursor, items, parcels, reactions: handover.report(parcels.length > 0) };
+      if (!(await this.#untilDone(() => this.#channel.send(boot, number, batch, WRITE_TIMEOUT_MS).then(() => true))))
+        return;
+      shared();
+      this.#stored += items.length;
+      this.#isWriting = false;
       this.#changes.notify();
+      const updates = parcels.reduce((sum, { count }) => sum + count, 0);
+      if (updates < PAUSE.fromUpdates) continue;
+      await this.#changes.until(() => outbox.isBackedUp, Math.min(PAUSE.maxMs, updates * PAUSE.msPerUpdate));
     }
   }
 
-  #takeBatch(): Item[] {
+  /** `undefined` if the session ended first. A failure shows in the log, and in `fault` if it lasts. */
+  async #untilDone<T>(work: () => T | Promise<T>): Promise<T | undefined> {
+    const { ended, store } = this.#host;
+    while (!ended.aborted) {
+      try {
+        const result = await work();
+        this.#failure = undefined;
+        return result;
+      } catch (error) {
+        const reason = describeFailure(error);
+        this.#failure = { since: this.#failure?.since ?? performance.now(), reason };
+        // A lost connection has a line of its own.
+        if (store.connected) this.#logError("write", { reason }, "could not share returns and events; trying again");
+        await this.#changes.pause(RETRY_MS);
+      }
+    }
+    return undefined;
+  }
+
+  #takeItems(): Item[] {
     let [count, bytes] = [0, 0];
     for (const next of this.#waiting) {
       if (count === BATCH.items || bytes >= BATCH.bytes) break;
       count += 1;
       bytes += next.bytes;
     }
-    this.#waitingBytes -= bytes;
     return this.#waiting.splice(0, count).map(({ item }) => item);
   }
 
-  async #receive({ to, state, items }: Batch<Item>, boot: string): Promise<void> {
+  async #receive({ to, state, items, parcels = [], reactions }: Batch<Item>, { boot, seq }: Origin): Promise<void> {
     const host = this.#host;
-    // An old batch may name a state that NATS has since lost, so it waits only for entries that are known to exist.
-    await host.state.reach(to.includes(host.boot) ? state : Math.min(state, host.state.known));
-    if (this.#host.ended.aborted) return;
     const from = { boot, live: to.includes(host.boot) };
-    for (const item of items) this.#tryReceive(() => host.receive(item, from));
+    // An old batch may name a state that NATS has since lost, so it waits only for entries that are known to exist.
+    await host.state.reach(from.live ? state : Math.min(state, host.state.known));
+    if (host.ended.aborted) return;
+    if (boot !== host.boot) for (const item of items) host.receive(item, from);
+    const { received } = this.#channel;
+    for (const parcel of parcels) {
+      // A member that was killed sends again what it had not yet struck from its outbox.
+      if (parcel.number <= (received.get(parcel.writer) ?? 0)) continue;
+      received.delete(parcel.writer);
+      received.set(parcel.writer, parcel.number);
+      host.receiveParcel(parcel, { ...from, seq, hasServices: reactions !== undefined });
+    }
+    host.handover.receive(reactions, boot);
   }
 }

@@ -1,18 +1,25 @@
+import { mkdirSync } from "node:fs";
 import { join } from "node:path";
 import type { KnownMinions } from "../../auth/known-minions.js";
 import type { EventBus } from "../../events/bus.js";
+import type { BusEvent } from "../../events/frames.js";
+import type { PushedChunk, PushedFiles } from "../../files/pushed-files.js";
 import { type MinionEntry, subjectOfEntry } from "../../fleet/minion-records.js";
 import type { FleetStore } from "../../fleet/store.js";
 import type { JobCache } from "../../jobs/cache.js";
+import { isProbe } from "../../jobs/delivery/probes.js";
 import type { JobRecord } from "../../jobs/publication.js";
 import type { ReturnStore } from "../../jobs/return-store.js";
 import type { MinionKeys } from "../../keys/minion-keys.js";
 import type { MinionDataCache, MinionDataChange } from "../../minion-data/cache.js";
+import { attempting } from "../../observability/log.js";
 import type { Runtime } from "../../observability/runtime.js";
+import { StateFile } from "../../os/state-file.js";
+import { type RunnerRecord, readRunnerRecord, saveRunnerRecord } from "./runner-records.js";
 import { type FileChange, SharedFolder } from "./shared-folder.js";
 
-/** Salt's log-in tokens, and the record of which minion published which job. */
-type Folder = "tokens" | "publish_auth";
+/** Salt's log-in tokens, its record of which minion published which job, and its list of syndics. */
+type Folder = "tokens" | "publish_auth" | "syndics";
 
 /** An update that stays valid until it is replaced, so that a new member needs a copy of it. */
 export type Fact =
@@ -21,13 +28,16 @@ export type Fact =
   | { kind: "pin"; id: string; digest: string }
   | { kind: "file"; folder: Folder; change: FileChange };
 
+/** What `isUnchecked` came from a minion while the member was out of sync, and might not know of its removal. */
 export type Update =
   | Fact
-  | { kind: "event"; tag: string; data: Buffer; sender?: string | undefined }
+  | { kind: "event"; tag: string; data: Buffer; sender?: string | undefined; isUnchecked?: boolean }
   | { kind: "job"; job: JobRecord }
   /** A line of a job's delivery file, for the members that were away when it was decided. */
   | { kind: "outcome"; jid: string; line: string }
-  | { kind: "return"; jid: string; id: string; event: Buffer };
+  | { kind: "return"; jid: string; id: string; event: Buffer; isUnchecked?: boolean }
+  | { kind: "runner"; record: RunnerRecord }
+  | { kind: "push"; chunk: PushedChunk };
 
 export interface ReplicatorParts extends Pick<Runtime, "config" | "log"> {
   bus: EventBus;
@@ -37,6 +47,8 @@ export interface ReplicatorParts extends Pick<Runtime, "config" | "log"> {
   fleet: FleetStore;
   jobCache: JobCache;
   returnStore: Pick<ReturnStore, "acceptShared">;
+  pushedFiles: PushedFiles;
+  managerOf(id: string): string | undefined;
 }
 
 /** Turns what happens on this master into updates for the other members, and their updates into changes here. */
@@ -49,21 +61,56 @@ export class Replicator {
     const { config, log, send } = parts;
     const share = (folder: Folder) =>
       new SharedFolder(join(config.salt.cachedir, folder), log, (change) => send({ kind: "file", folder, change }));
-    this.folders = { tokens: share("tokens"), publish_auth: share("publish_auth") };
+    this.folders = { tokens: share("tokens"), publish_auth: share("publish_auth"), syndics: share("syndics") };
   }
 
   start(signal: AbortSignal): void {
-    const { bus, data, known, send } = this.#parts;
+    const { config, log, bus, data, known, jobCache, pushedFiles, send } = this.#parts;
+    const attempt = attempting(log, "could not share a runner's job record", "warn");
     bus.on("event", (event, scope) => {
-      if (scope === "shared") send({ kind: "event", ...event });
+      if (scope !== "shared") return;
+      // First, so that whoever hears of the end can look the job up.
+      const record = attempt(() => readRunnerRecord(jobCache, event));
+      if (record) send({ kind: "runner", record });
+      send({ kind: "event", ...event });
     });
+    pushedFiles.on("stored", (chunk) => send({ kind: "push", chunk }));
     data.onChange((change) => {
       // Each member forgets a minion by itself when the key goes.
       if (change.kind !== "forget") send({ kind: "data", change });
     });
     known.on("pinned", ({ id, digest }) => send({ kind: "pin", id, digest }));
     this.#parts.fleet.on("observed", (entry) => send({ kind: "fleet", entry }));
+    // Not private as the other two are: every user of stock `salt` reads it.
+    mkdirSync(join(config.salt.cachedir, "syndics"), { recursive: true });
     for (const folder of Object.values(this.folders)) folder.watch(signal);
+    this.#bringSyndics();
+  }
+
+  /** Adds the syndics that this master knew before it shared them. Only once, or it would undo a removal. */
+  #bringSyndics(): void {
+    const { config, send } = this.#parts;
+    const done = new StateFile<true>(config.salt.cachedir, "cluster-syndics");
+    if (done.read() !== "missing") return;
+    for (const change of this.folders.syndics.all()) send({ kind: "file", folder: "syndics", change });
+    done.write(true);
+  }
+
+  /** Of what has waited in an outbox for very long, the facts may well have been replaced since. */
+  admits(update: Update, isStale: boolean): boolean {
+    if (update.kind !== "return" && update.kind !== "event")
+      return !isStale || !isFact(update) || update.kind === "pin";
+    if (!update.isUnchecked) return true;
+    const sender = update.kind === "event" ? update.sender : (this.#parts.managerOf(update.id) ?? update.id);
+    return sender === undefined || this.#parts.keys.acceptedIds.has(sender);
+  }
+
+  /** What the reactor is to see of an update. */
+  eventOf(update: Update): BusEvent | undefined {
+    if (update.kind === "event") return update;
+    if (update.kind !== "return" || isProbe(update.jid)) return undefined;
+    const { jid, id, event: data } = update;
+    return this.#parts.bus.trimmed({ tag: `salt/job/${jid}/ret/${id}`, data, sender: this.#parts.managerOf(id) ?? id });
   }
 
   /** What this member saw of its minions while it had no session has reached no other. */
@@ -85,6 +132,10 @@ export class Replicator {
       jobCache.saveJob(jid, record, minions);
     } else if (update.kind === "outcome") {
       jobCache.appendDelivery(update.jid, update.line);
+    } else if (update.kind === "runner") {
+      saveRunnerRecord(jobCache, update.record);
+    } else if (update.kind === "push") {
+      this.#parts.pushedFiles.acceptShared(update.chunk);
     } else if (update.kind === "data") {
       if (keys.accepted(update.change.id)) data.apply(detached(update.change));
     } else if (update.kind === "fleet") {
@@ -105,7 +156,9 @@ export class Replicator {
       for (const change of data.describe(id)) yield { kind: "data", change };
       for (const entry of this.#parts.fleet.minions.describe(id)) yield { kind: "fleet", entry };
     }
-    for (const change of this.folders.tokens.all()) yield { kind: "file", folder: "tokens", change };
+    for (const folder of ["tokens", "syndics"] as const) {
+      for (const change of this.folders[folder].all()) yield { kind: "file", folder, change };
+    }
   }
 }
 
@@ -131,6 +184,8 @@ export function contentBytes(update: Update): number {
   if (update.kind === "event") return update.data.length;
   if (update.kind === "return") return update.event.length;
   if (update.kind === "outcome") return update.line.length;
+  if (update.kind === "push") return update.chunk.data.length;
+  if (update.kind === "runner") return update.record.load.length + update.record.result.returnMsgpack.length;
   if (update.kind === "job") return update.job.record.length + update.job.minions.length * 32;
   if (update.kind === "fleet") return JSON.stringify(update.entry).length;
   const parts: unknown[] = update.kind === "pin" ? [] : Object.values(update.change);

@@ -48,6 +48,12 @@ export const clusterSettings = {
   replicas: optional(count(3, 1, 5)),
   /** How much of the last day's returns and events NATS keeps for members that were away, when the stream is made. */
   history_bytes: count(512 * MIB, MIB),
+  /** How much a member keeps on disk while NATS does not take it. Past this, returns wait unacknowledged. */
+  outbox_bytes: count(512 * MIB, MIB),
+  /** How long members' roots or config may differ before that is reported. 0 turns the comparison off. */
+  deploy_seconds: seconds(300),
+  /** Globs for what members need not agree on: options, and files as `<environment>:<path>`. */
+  may_differ: texts(),
   /** How long a load balancer needs to notice that a member is not ready. A member that leaves waits this long. */
   balancer_seconds: seconds(2),
 };
