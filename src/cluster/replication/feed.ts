@@ -192,7 +192,8 @@ export class Feed<Item> {
         const reason = describeFailure(error);
         this.#failure = { since: this.#failure?.since ?? performance.now(), reason };
         // A lost connection has a line of its own.
-        if (store.connected) this.#logError("write", { reason }, "could not share returns and events; trying again");
+        if (store.connected)
+          this.#logError(reason.replace(/\d+/g, ""), { reason }, "could not share returns and events; trying again");
         await this.#changes.pause(RETRY_MS);
       }
     }
