@@ -128,7 +128,14 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "Other members missed returns and events from {{ $labels.instance }}"
-          description: NATS takes them too slowly. This member's job cache has the returns.
+          description: Its outbox overflowed, or a file of it was damaged. This member's job cache has the returns.
+
+      - alert: BrineClusterEventsInDoubt
+        expr: increase(brine_cluster_events_in_doubt_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Events may have had no reaction"
+          description: "The leader was lost while it had them. The log of {{ $labels.instance }} has their tags."
 
       - alert: BrineReturnsFailing
         expr: >-

@@ -3,6 +3,7 @@ import { hostname } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Algorithms } from "../auth/algorithms.js";
 import { SessionFiles } from "../auth/session-files.js";
+import type { ServiceEvents } from "../events/start-services.js";
 import type { Presence } from "../fleet/presence.js";
 import { newJid } from "../jobs/jid.js";
 import { type JobSender, type PublicationParts, publicationOf } from "../jobs/publication.js";
@@ -24,9 +25,12 @@ import { Joiner } from "./joiner.js";
 import { connectionOptions, Link } from "./nats/link.js";
 import { msgpack } from "./nats/messages.js";
 import { Vault } from "./nats/vault.js";
+import { Drift } from "./replication/drift.js";
 import { Exchange } from "./replication/exchange.js";
 import { KeyDisk } from "./replication/key-disk.js";
-import { Replicator, type ReplicatorParts, type Update } from "./replication/replicator.js";
+import type { RootDigests } from "./replication/manifests.js";
+import { Outbox } from "./replication/outbox.js";
+import { contentBytes, Replicator, type ReplicatorParts, type Update } from "./replication/replicator.js";
 import { ClusterSecrets } from "./replication/secrets.js";
 import { SerialMark } from "./replication/serial-mark.js";
 import type { MemberParts, SessionHost } from "./session.js";
@@ -49,9 +53,12 @@ export class Member implements JobSender, ClusterGate {
   readonly secrets: ClusterSecrets;
   readonly delivery: ClusterLog;
   readonly #joiner: Joiner;
-  readonly #parts: MemberHost & MemberParts & { drain: DrainCoordinator; replicator: Replicator };
+  readonly #parts: MemberHost &
+    MemberParts & { drain: DrainCoordinator; replicator: Replicator; outbox: Outbox<Update>; drift: Drift };
+  readonly #send: (update: Update) => void;
+  #services: ServiceEvents | undefined;
   #stopping = false;
-  #nextCheck: Promise<unknown> | undefined;
+  readonly #nextChecks: Partial<Record<"sync" | "room", Promise<unknown>>> = {};
 
   constructor(host: MemberHost) {
     const { config, keys, known, masterKey, algorithms, log } = host;
@@ -64,7 +71,19 @@ export class Member implements JobSender, ClusterGate {
     const rotation = () => joiner.session?.rotation;
     const secrets = new ClusterSecrets({ vault, known, cipher: algorithms.cipher, rotation });
     const whyWaiting = () => joiner.unreadyReason ?? this.holdReason ?? "jobs came faster than NATS took them";
-    const send = (update: Update) => joiner.session?.exchange.send(update);
+    const isOutOfSync = () => joiner.unreadyReason !== undefined;
+    const outbox = new Outbox<Update>({ ...host, isOutOfSync });
+    const send = (update: Update): void => {
+      if ((update.kind === "return" || update.kind === "event") && isOutOfSync()) update.isUnchecked = true;
+      joiner.session?.exchange.noteChange(update);
+      outbox.add(update, contentBytes(update));
+    };
+    this.#send = send;
+    const drift = new Drift({
+      ...{ ...host, name },
+      send: (item, bytes) => isOutOfSync() || joiner.session?.exchange.feed.send(item, bytes),
+      isPresent: (boot) => joiner.session?.journal.members.has(boot) === true,
+    });
     const jobs = new ClusterLog({
       ...{ ...host, clock, secrets, whyWaiting },
       publicationOf: (job, nextSerial) => publicationOf(host, job, secrets, nextSerial),
@@ -80,11 +99,13 @@ export class Member implements JobSender, ClusterGate {
     const serials = new SerialMark(new StateFile(cachedir, "cluster-serial"), parts);
     const replicator = new Replicator({ ...host, send });
     const openExchange: MemberParts["openExchange"] = (session, feed) =>
-      new Exchange({ ...host, ...session, replicator }, feed);
+      new Exchange({ ...host, ...session, name, replicator, outbox, drift, services: () => this.#services }, feed);
     this.#parts = {
       ...parts,
       serials,
       replicator,
+      outbox,
+      drift,
       openExchange,
       newBoot,
       drain: new DrainCoordinator({ ...parts, joiner }),
@@ -128,14 +149,25 @@ export class Member implements JobSender, ClusterGate {
   }
 
   shareReturn(jid: string, id: string, event: Buffer): void {
-    this.#joiner.session?.exchange.send({ kind: "return", jid, id, event });
+    this.#send({ kind: "return", jid, id, event });
   }
 
-  awaitSync(peer: Requester): Promise<void> | undefined {
-    return this.#joiner.unreadyReason === undefined ? undefined : this.#waitForSync(peer);
+  feedServices(services: ServiceEvents): void {
+    this.#services = services;
   }
 
-  awaitShared(change: SharedChange, id: string, reply: Packable): Promise<unknown> | undefined {
+  watchDrift(roots: RootDigests): void {
+    this.#parts.drift.start(roots);
+  }
+
+  awaitSync(peer: Requester, isForOutbox?: () => boolean): Promise<void> | undefined {
+    const { outbox, keys } = this.#parts;
+    if (this.#joiner.unreadyReason === undefined && outbox.hasRoom) return undefined;
+    if (isForOutbox?.() && !keys.fault) return outbox.hasRoom ? undefined : this.#waitFor(peer, "room");
+    return this.#joiner.unreadyReason === undefined ? undefined : this.#waitFor(peer, "sync");
+  }
+
+  awaitShared(change: SharedChange, id: string, reply: Packable, peer: Requester): Promise<unknown> | undefined {
     if (change === "removed-key") return this.keysInForce([id]);
     if (change === "new-key") {
       return Promise.all([this.#joiner.session?.keys.sent([id], SHARE_MS), this.delivery.signInRecorded(id)]);
@@ -146,7 +178,8 @@ export class Member implements JobSender, ClusterGate {
       // Salt 3008 adds a suffix to the name of the file.
       for (const name of [token, `${token}.p`]) this.#parts.replicator.folders.tokens.check(name);
     }
-    return this.#joiner.session?.exchange.feed.flushed(SHARE_MS);
+    // Any reply would pass for an acknowledgement. Without one, the minion asks again.
+    return this.#parts.outbox.secured()?.then((isSafe) => isSafe || peer.close("unavailable"));
   }
 
   async keysInForce(ids: string[]): Promise<void> {
@@ -175,19 +208,18 @@ export class Member implements JobSender, ClusterGate {
     await this.#joiner.session?.leave();
     this.#parts.serials.save();
     this.#joiner.closed.abort();
+    await this.#parts.outbox.close();
     await sleep(0);
   }
 
   /** Thousands of requests may wait, so they share one check of the state for each change. */
-  async #waitForSync(peer: Requester): Promise<void> {
+  async #waitFor(peer: Requester, what: "sync" | "room"): Promise<void> {
     const { changes, closed } = this.#joiner;
-    const isSynced = () => this.#joiner.unreadyReason === undefined;
-    while (!isSynced() && !peer.closed && !closed.signal.aborted) {
-      this.#nextCheck ??= changes.until(isSynced, RECHECK_MS).finally(() => {
-        this.#nextCheck = undefined;
-      });
-      await this.#nextCheck;
+    const isMet = () => (what === "room" ? this.#parts.outbox.hasRoom : this.#joiner.unreadyReason === undefined);
+    while (!isMet() && !peer.closed && !closed.signal.aborted) {
+      this.#nextChecks[what] ??= changes.until(isMet, RECHECK_MS).finally(() => delete this.#nextChecks[what]);
+      await this.#nextChecks[what];
     }
-    if (!isSynced()) peer.close("unavailable");
+    if (!isMet()) peer.close("unavailable");
   }
 }

@@ -160,7 +160,7 @@ export class ClusterSession {
     if (!goal || (exchange.feed.stream.cursor < goal.seq && this.connection.clock.now() >= goal.dueAt)) {
       return `behind the cluster's feed by ${exchange.feed.stream.known - exchange.feed.stream.cursor} entries`;
     }
-    return exchange.hasData ? this.keys.fault : "copying the minion data from another member";
+    return exchange.hasData ? (this.keys.fault ?? exchange.fault) : "copying the minion data from another member";
   }
 
   get holdReason(): string | undefined {

@@ -72,6 +72,13 @@ export class JobCacheReader {
     return isStorableId(id) ? readReturn(`${this.folderOf(jid)}/${returnFolderName(id)}`) : undefined;
   }
 
+  /** A job's load and one of its returns as they are on disk, for a copy. */
+  storedBytes(jid: string, id: string): Record<"load" | "returnMsgpack" | "outMsgpack", Buffer | undefined> {
+    const read = (...path: string[]) => unlessMissing(() => readFileSync([this.folderOf(jid), ...path].join("/")));
+    const folder = returnFolderName(id);
+    return { load: read(LOAD_FILE), returnMsgpack: read(folder, RETURN_FILE), outMsgpack: read(folder, OUT_FILE) };
+  }
+
   /** Every job, in the order of the jids. The loads lack `Minions`. */
   list(): { jid: string; load: Dict }[] {
     this.requirePresent();

@@ -6,6 +6,7 @@ import { DecryptionFailures } from "../auth/decryption-failures.js";
 import { KnownMinions } from "../auth/known-minions.js";
 import { EventBus } from "../events/bus.js";
 import { EventSockets } from "../events/sockets.js";
+import { PushedFiles } from "../files/pushed-files.js";
 import { Outcomes } from "../fleet/outcomes.js";
 import { Presence } from "../fleet/presence.js";
 import { Sightings } from "../fleet/sightings.js";
@@ -73,6 +74,7 @@ export async function createCore(runtime: Runtime, salt: SaltInstall | undefined
     startedAt: Date.now(),
     decryptionFailures: new DecryptionFailures({ ...runtime, bus, presence }),
     returnStore: new ReturnStore({ bus, jobCache, quota, managerOf, outcomes }),
+    pushedFiles: new PushedFiles(config),
     publisherAcl: new PublisherAcl(config, permissions),
     accessKeys: new AccessKeys(runtime, userKeys),
     runners: new RunningRunners({ ...runtime, bus, jobCache }),

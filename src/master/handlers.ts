@@ -59,6 +59,7 @@ export async function startHandlers(core: Core & Lifecycle, control: Control): P
   const pillar = new PillarService(parts, roots.access);
 
   jobCounters(parts.metrics);
+  parts.role.watchDrift(roots.access);
   maintainMinionData(parts);
   maintainJobCache(parts);
   maintainFleet(parts);

@@ -2,6 +2,8 @@ import type { AccessKeys } from "../auth/access-keys.js";
 import type { KnownMinions } from "../auth/known-minions.js";
 import { LocalSecrets } from "../auth/local-secrets.js";
 import { REPLACING_KEY } from "../auth/secrets.js";
+import type { EventBus } from "../events/bus.js";
+import type { ServiceEvents } from "../events/start-services.js";
 import { LocalLog } from "../jobs/delivery/local-log.js";
 import { newJid } from "../jobs/jid.js";
 import type { PublicationParts } from "../jobs/publication.js";
@@ -9,6 +11,7 @@ import type { MinionKeys } from "../keys/minion-keys.js";
 import type { Role } from "./role.js";
 
 interface Parts extends PublicationParts {
+  bus: EventBus;
   keys: MinionKeys;
   known: KnownMinions;
   accessKeys: AccessKeys;
@@ -40,6 +43,10 @@ export class Lone implements Role {
     return newJid(this.#parts.config.salt.unique_jid);
   }
 
+  feedServices(services: ServiceEvents): void {
+    this.#parts.bus.on("event", (event) => services.add(event));
+  }
+
   async drain(_force: boolean, failReadiness: () => void): Promise<void> {
     failReadiness();
   }
@@ -52,6 +59,7 @@ export class Lone implements Role {
   awaitSync(): undefined {}
   awaitShared(): undefined {}
   shareReturn(): void {}
+  watchDrift(): void {}
   resume(): void {}
   async start(): Promise<void> {}
   async keysInForce(): Promise<void> {}

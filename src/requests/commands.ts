@@ -27,6 +27,8 @@ export interface MinionPolicy {
    */
   onFailure?: "retry" | "pillar-errors";
   shares?: SharedChange;
+  /** A member that is out of sync takes it all the same, for its outbox. */
+  outbox?: true;
 }
 
 const clear = {
@@ -55,7 +57,7 @@ const FILE_READ: MinionPolicy = { protocol2: "nothing", onFailure: "retry" };
 /** Only an accepted minion may call these. Each queues in the scheduler, and waits until this member is synced. */
 const encrypted = {
   // jobs/returns.ts, jobs/syndics.ts
-  _return: { protocol2: "id", shares: "data" },
+  _return: { protocol2: "id", shares: "data", outbox: true },
   _syndic_return: { protocol2: "id", shares: "data" },
   // jobs/peer-commands.ts
   minion_pub: { protocol2: "token" },
@@ -64,7 +66,7 @@ const encrypted = {
   // auth/salt-calls.ts
   minion_runner: { protocol2: "token" },
   // events/commands.ts
-  _minion_event: { protocol2: "token", shares: "data" },
+  _minion_event: { protocol2: "token", shares: "data", outbox: true },
   // keys/upkeep.ts
   revoke_auth: { protocol2: "token", shares: "removed-key" },
   // pillar/service.ts
@@ -88,7 +90,7 @@ const encrypted = {
   _serve_file: FILE_READ,
   _master_opts: FILE_READ,
   _master_tops: { protocol2: "token", onFailure: "retry" },
-  _file_recv: { protocol2: "token" },
+  _file_recv: { protocol2: "token", shares: "data" },
 } satisfies Record<string, MinionPolicy>;
 
 export const CLEAR_COMMANDS: ReadonlyMap<string, ClearPolicy> = new Map(Object.entries(clear));

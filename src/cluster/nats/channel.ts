@@ -1,8 +1,10 @@
 import type { Stored, StreamPlace } from "./store.js";
 import { type NatsSession, Stream } from "./stream.js";
 
-/** Fits NATS's default limit of 1 MiB, also when a fetch returns it as base64. */
-const PIECE_BYTES = 512 * 1024;
+/** Larger entries would hold up other writers. */
+const MAX_ENTRY_BYTES = 512 * 1024;
+/** A piece's own fields, and its seal. */
+const PIECE_OVERHEAD_BYTES = 512;
 /** After this long, the writer of an unfinished message is taken to be gone. */
 const UNFINISHED_MS = 300_000;
 
@@ -15,6 +17,7 @@ interface Piece {
 
 interface Unfinished {
   number: number;
+  count: number;
   pieces: Buffer[];
   firstSeq: number;
   grownAt: number;
@@ -31,8 +34,6 @@ interface ChannelReader<T> {
   receive(message: T, origin: Origin): void | Promise<void>;
   gap?(): void;
   verifies?: boolean;
-  /** The boot whose messages need not be read. */
-  skip?: string;
 }
 
 /**
@@ -40,7 +41,7 @@ interface ChannelReader<T> {
  * so neither a retry nor a replay by a client without the master key has any effect.
  */
 export class Channel<T> {
-  readonly stream: Stream<Piece | "skipped">;
+  readonly stream: Stream<Piece>;
   /** By boot, the last message received; the most recent writer comes last. */
   readonly received = new Map<string, number>();
   readonly #unfinished = new Map<string, Unfinished>();
@@ -50,13 +51,12 @@ export class Channel<T> {
   constructor(connection: NatsSession, place: StreamPlace, reader: ChannelReader<T>) {
     this.#connection = connection;
     this.#reader = reader;
-    this.stream = new Stream<Piece | "skipped">(connection, place, {
+    this.stream = new Stream<Piece>(connection, place, {
       open: ({ topic, blob }) => {
-        if (topic === reader.skip) return "skipped";
         const plain = connection.vault.open(blob, `${place.id}/${topic}`);
         return plain && connection.codec.fromBytes<Piece>(plain);
       },
-      apply: (piece, stored) => (piece === "skipped" ? undefined : this.#take(piece, stored)),
+      apply: (piece, stored) => this.#take(piece, stored),
       gap: () => reader.gap?.(),
       verifies: reader.verifies,
     });
@@ -70,11 +70,15 @@ export class Channel<T> {
 
   /** After a failure, the same message may be sent again under the same number. */
   async send(boot: string, number: number, message: T, timeoutMs: number): Promise<void> {
-    const { codec, vault } = this.#connection;
+    const { codec, vault, store } = this.#connection;
     const whole = codec.toBytes(message);
-    const count = Math.ceil(whole.length / PIECE_BYTES);
+    const count = Math.ceil(
+      whole.length / (Math.min(MAX_ENTRY_BYTES, store.maxEntryBytes ?? Infinity) - PIECE_OVERHEAD_BYTES),
+    );
+    // The next try may go to a server with another limit. With the same count, it then makes the same cuts.
+    const size = Math.ceil(whole.length / count);
     for (let index = 0; index < count; index++) {
-      const bytes = whole.subarray(index * PIECE_BYTES, (index + 1) * PIECE_BYTES);
+      const bytes = whole.subarray(index * size, (index + 1) * size);
       const piece = codec.toBytes({ number, index, count, bytes } satisfies Piece);
       await this.stream.append(boot, vault.seal(piece, `${this.stream.place.id}/${boot}`), {
         timeoutMs,
@@ -86,11 +90,12 @@ export class Channel<T> {
     const now = this.#connection.clock.now();
     for (const [its, { grownAt }] of this.#unfinished) if (now - grownAt > UNFINISHED_MS) this.#unfinished.delete(its);
     if (number <= (this.received.get(boot) ?? 0)) return;
-    if (index === 0 && number > (this.#unfinished.get(boot)?.number ?? 0)) {
-      this.#unfinished.set(boot, { number, pieces: [], firstSeq: seq, grownAt: now });
+    const begun = this.#unfinished.get(boot);
+    if (index === 0 && (!begun || number > begun.number || (number === begun.number && count !== begun.count))) {
+      this.#unfinished.set(boot, { number, count, pieces: [], firstSeq: seq, grownAt: now });
     }
     const message = this.#unfinished.get(boot);
-    if (message?.number !== number || message.pieces.length !== index) return;
+    if (message?.number !== number || message.count !== count || message.pieces.length !== index) return;
     message.grownAt = now;
     if (message.pieces.push(bytes) < count) return;
     this.#unfinished.delete(boot);

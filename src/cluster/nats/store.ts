@@ -29,6 +29,8 @@ export interface Store {
   readonly connected: boolean;
   /** How often the connection was made anew. NATS may have lost entries meanwhile. */
   readonly reconnects: number;
+  /** The largest blob that the server takes, and can also give back. */
+  readonly maxEntryBytes?: number;
   /** The server in use. */
   readonly server: string | undefined;
   /** Resolves, with the reason, once the connection is closed for good. */

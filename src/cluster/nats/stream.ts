@@ -1,4 +1,4 @@
-import type { Logger } from "../../observability/log.js";
+import { type Logger, type ThrottledLog, throttled } from "../../observability/log.js";
 import type { Clock } from "../../util/clock.js";
 import { Condition } from "../../util/condition.js";
 import { TimeSlice } from "../../util/time-slices.js";
@@ -58,6 +58,7 @@ export class Stream<T> {
   /** The store's `reconnects` when `last` was known to be there. */
   #verifiedAt: number;
   readonly #slice: TimeSlice;
+  readonly #warn: ThrottledLog;
   readonly #connection: NatsSession;
   readonly #reader: StreamReader<T>;
 
@@ -68,6 +69,7 @@ export class Stream<T> {
   ) {
     this.#connection = connection;
     this.#reader = reader;
+    this.#warn = throttled(connection.log);
     this.#verifiedAt = connection.store.reconnects;
     this.changes = new Condition(connection.ended, connection.clock);
     this.#slice = new TimeSlice(SLICE_MS, connection.clock);
@@ -108,7 +110,7 @@ export class Stream<T> {
       this.expect(seq);
       return seq;
     } catch (error) {
-      this.lastFailure = describeFailure(error);
+      this.#noteFailure(error, options.after !== undefined);
       this.#mayHaveMore ||= options.after !== undefined;
       this.changes.notify();
       throw error;
@@ -174,7 +176,7 @@ export class Stream<T> {
       const end = found.indexOf(undefined);
       return (end < 0 ? found : found.slice(0, end)) as Stored[];
     } catch (error) {
-      this.lastFailure = describeFailure(error);
+      this.#noteFailure(error);
       return undefined;
     }
   }
@@ -202,9 +204,16 @@ export class Stream<T> {
       if (isSame && (await store.isIntact(place, this.cursor))) this.#verifiedAt = reconnects;
       else abandon(`NATS has lost entries of ${place.name}`);
     } catch (error) {
-      this.lastFailure = describeFailure(error);
+      this.#noteFailure(error);
       await this.changes.pause(RETRY_MS);
     }
+  }
+
+  /** Callers try again. A lost connection has a line of its own, and losing a race for an entry is no fault. */
+  #noteFailure(error: unknown, isExpected = false): void {
+    this.lastFailure = describeFailure(error);
+    if (isExpected || !this.#connection.store.connected) return;
+    this.#warn("failure", { stream: this.place.name, reason: this.lastFailure }, "NATS failed a request");
   }
 
   #dropPush({ seq, blob }: Stored): void {
