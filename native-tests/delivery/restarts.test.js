@@ -120,16 +120,23 @@ t.test("jobs that wait", async (t) => {
   t.equal(off.timesWritten(cancelled), 0);
 });
 
-t.test("jobs that wait reach a minion in order, also if the publisher's queue has no room for them all", async (t) => {
-  const rig = await startRig(t, { brine: { publish: { queue_length: 1 } } });
-  const laptop = await rig.minion("laptop", { isAway: true });
-  const jids = [await rig.wait("laptop"), await rig.wait("laptop"), await rig.wait("laptop")];
-  await laptop.connect({ sync: false });
-  const written = () => laptop.jobs.map(({ jid }) => jid).filter((jid) => jids.includes(jid));
-  await eventually(() => written().length >= jids.length);
-  t.strictSame(written(), jids);
-  t.ok(await rig.site.metric("brine_publications_total", { outcome: "queue-full" }));
-});
+t.test(
+  "past queue_length, the oldest ordinary job is given up, and jobs that wait still arrive in order",
+  async (t) => {
+    const rig = await startRig(t, { brine: { publish: { queue_length: 1 } } });
+    const laptop = await rig.minion("laptop", { isAway: true });
+    const jids = [await rig.wait("laptop"), await rig.wait("laptop"), await rig.wait("laptop")];
+    const [older, newer] = [await rig.publish("laptop"), await rig.publish("laptop")];
+    t.match((await rig.bus.waitFor(`salt/job/${older}/delivery`)).data, { state: "did-not-run", reason: "overflow" });
+    t.strictSame(await rig.states(newer), { laptop: "waiting" });
+
+    await laptop.connect({ sync: false });
+    const written = () => laptop.jobs.map(({ jid }) => jid).filter((jid) => jids.includes(jid));
+    await eventually(() => written().length >= jids.length);
+    t.strictSame(written(), jids);
+    t.ok(await rig.site.metric("brine_publications_total", { outcome: "queue-full" }));
+  },
+);
 
 t.test("faults of the record's disk", { skip: !canMount && "this kernel allows no private mounts" }, async (t) => {
   const mount = 'mount -t tmpfs -o size=1m tmpfs "$0" && echo mounted && exec sleep 600';

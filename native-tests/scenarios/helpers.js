@@ -1,4 +1,4 @@
-import { Subscriber } from "zeromq";
+import { NamedSubscriber } from "../../dist/transport/named-subscriber.js";
 import { WITH_FAULTS } from "../publish/rig.js";
 import { eventually, signal } from "../support/index.js";
 
@@ -36,15 +36,15 @@ export function complaints(master) {
     .filter((msg) => msg !== "made a new master key pair");
 }
 
-/** Counts what leaves the publish port. A minion would hide a repeat, since it remembers recent job ids. */
-export function countPublications(site) {
-  const counts = { jobs: 0, beacons: 0 };
-  const socket = new Subscriber({ linger: 0, reconnectInterval: 50 });
+/** Counts the beacons of the publish port. It has a name, or the master would take it for any absent minion. */
+export function countBeacons(site) {
+  const counts = { beacons: 0 };
+  const socket = new NamedSubscriber("counter", { linger: 0, reconnectInterval: 50 });
   socket.subscribe();
   socket.connect(`tcp://127.0.0.1:${site.ports.publish}`);
   site.onClose(() => socket.close());
   void (async () => {
-    for await (const [frame] of socket) counts[frame.subarray(0, 12).includes("brine") ? "beacons" : "jobs"] += 1;
+    for await (const [frame] of socket) if (frame.subarray(0, 12).includes("brine")) counts.beacons += 1;
   })();
   return counts;
 }

@@ -3,7 +3,7 @@ import t from "tap";
 import { WATCH_THEIR_LINK } from "../../harness/real-minion.js";
 import { pinged } from "../health/helpers.js";
 import { createSite, eventually, isAlive, RELEASES, signal, withoutSalt } from "../support/index.js";
-import { complaints, countPublications } from "./helpers.js";
+import { complaints, countBeacons } from "./helpers.js";
 
 /** 3008 logs this now and then about its own event bus, whatever the master does. */
 const INTERNAL_BUS_NOISE = /.*Task was destroyed but it is pending!\n.*PubServer\._drain_loop.*/g;
@@ -12,7 +12,7 @@ t.test("real minions of all four releases", { skip: withoutSalt }, async (t) => 
   const publish = { beacon_seconds: 0.2, hold_seconds: 60, expire_seconds: 90 };
   const site = await createSite(t, { minimum_auth_version: 2, timeout: 30, brine: { publish } });
   await site.startBrine();
-  const published = countPublications(site);
+  const published = countBeacons(site);
   const minions = await Promise.all(RELEASES.map((release) => site.startMinion(`m${release}`, { release })));
   const ids = minions.map(({ id }) => id).sort();
   const allSubscribed = () => eventually(async () => (await site.metric("brine_subscribers")) === ids.length + 1);
@@ -38,7 +38,6 @@ t.test("real minions of all four releases", { skip: withoutSalt }, async (t) => 
 
   for (const [name, fault] of Object.entries({ SIGSTOP: "frozen", SIGKILL: "exited" })) {
     await t.test(`run a job exactly once when the publish daemon gets ${name}`, async (t) => {
-      const before = published.jobs;
       const [daemon] = site.master.descendants(/publish-daemon/);
       const bus = await site.listen();
       signal(daemon, name);
@@ -48,7 +47,9 @@ t.test("real minions of all four releases", { skip: withoutSalt }, async (t) => 
 
       t.equal(readFileSync(site.path(name), "utf8"), "ran\n".repeat(ids.length));
       t.equal(bus.matching(new RegExp(`^salt/job/${jid}/(ret|undelivered)`)).length, ids.length, "one return each");
-      t.equal(published.jobs - before, bus.matching(/^salt\/job\/\d+\/new$/).length, "each job left once");
+      // A minion would hide a repeat. Those that replace their socket may be written on both.
+      const repeats = bus.matching(`salt/job/${jid}/delivery`).filter(({ data }) => data.reason !== "late");
+      t.same(repeats.flatMap(({ data }) => data.ids).filter(mustNotSignIn), [], "and no second write");
       t.ok(site.master.log.some((record) => record.fault === fault && record.daemonPid === daemon));
       t.notOk(isAlive(daemon));
       t.equal(await site.metric("brine_watchdog_restarts_total", { reason: fault }), 1);
