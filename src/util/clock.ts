@@ -1,3 +1,5 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
+
 /** Time as a part that can be handed in, so that a simulation need not wait for it. */
 export interface Clock {
   /** Milliseconds that only rise. */
@@ -6,6 +8,8 @@ export interface Clock {
   wall(): number;
   /** Calls `run` once after `ms`, and returns a function that cancels this. */
   after(ms: number, run: () => void): () => void;
+  /** Lets the event loop take a turn. */
+  nextTurn(signal?: AbortSignal): Promise<void>;
 }
 
 /** Node fires a longer timer at once. */
@@ -18,6 +22,7 @@ export const systemClock: Clock = {
     const timer = setTimeout(run, Math.min(ms, MAX_TIMER_MS));
     return () => clearTimeout(timer);
   },
+  nextTurn: (signal) => nextTurn(undefined, { signal }),
 };
 
 /** Calls `run` every `ms` until `ended` is aborted. */

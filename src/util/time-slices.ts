@@ -1,4 +1,3 @@
-import { setImmediate as nextTurn } from "node:timers/promises";
 import { type Clock, systemClock } from "./clock.js";
 
 const SLICE_MS = 3;
@@ -21,7 +20,7 @@ export class TimeSlice {
 
   /** Lets the event loop take a turn, and starts a new slice. */
   async next(signal?: AbortSignal): Promise<void> {
-    await nextTurn(undefined, { signal });
+    await this.#clock.nextTurn(signal);
     this.#end = this.#clock.now() + this.#lengthMs;
   }
 }
