@@ -19,6 +19,7 @@ import type { Leadership } from "../util/leadership.js";
 import { type Packable, pack } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
 import { ClusterLog } from "./delivery/log.js";
+import { dropLoneRecord } from "./delivery/lone-record.js";
 import { DrainCoordinator } from "./drain-coordinator.js";
 import { reportClusterHealth } from "./health.js";
 import { Joiner } from "./joiner.js";
@@ -93,7 +94,7 @@ export class Member implements JobSender, ClusterGate {
       },
       shareOutcome: (jid, line) => send({ kind: "outcome", jid, line }),
     });
-    this.delivery = jobs;
+    this.delivery = jobs.once("opened", () => dropLoneRecord(host));
     host.presence.subscribedElsewhere = jobs.subscribedElsewhere;
     const parts = { ...host, name, clock, vault, codec: msgpack, secrets, jobs, keyDisk: new KeyDisk(keys) };
     const serials = new SerialMark(new StateFile(cachedir, "cluster-serial"), parts);

@@ -123,6 +123,7 @@ export class ClusterSession {
         const isNews = origin.seq > places.journal.lastSeq && jobs.replica.isKnown;
         if (isNews) serials.note(places.journal, this.journal.stream.last as Stored);
       },
+      receiveOlderBeat: () => jobs.receiveOlderBeat(),
       loseBatch: () => jobs.lost(),
       review: () => this.#review(),
     });
@@ -173,7 +174,7 @@ export class ClusterSession {
     const { number, exchange } = this;
     const health = { inStep: !this.unreadyReason, ready: checks.readiness().ok, hasData: exchange.hasData };
     const delivery = { out: drain.out, subscribers: publisher.subscriberCount, holds: [], key: this.rotation.report };
-    return { name, number, left: this.#left, dutySince: this.claim.since, ...health, ...delivery };
+    return { name, number, left: this.#left, dutySince: this.claim.since, keepsRecord: true, ...health, ...delivery };
   }
 
   async start(): Promise<void> {
@@ -271,6 +272,8 @@ export class ClusterSession {
         const intact = await store.isIntact(place, seq).catch(() => true);
         if (!intact) abandon(`the NATS stream ${place.name} is gone, or has lost entries`);
       }
+      if (ended.aborted || !store.connected) continue;
+      if (!(await this.state.hasLastEntry().catch(() => true))) abandon(`NATS has lost entries of ${state.place.name}`);
     }
   }
 }

@@ -5,5 +5,7 @@ export const CHECKS = {
   jobs: "jobs leave in one order and never twice",
   converge: "members converge",
   didNotRun: "did not run is true",
+  retry: "a job is retried once",
+  expiry: "a job waits expire_seconds only once",
   noError: "no member fails",
 };

@@ -1,8 +1,11 @@
 // Minions behind a balancer, the jobs that they are sent, and what must hold of those.
 import { CHECKS } from "./checks.js";
+import { EXPIRE_MS } from "./host.js";
 
 const DEADLINE_MS = 600_000;
 const RECONNECT_MS = 300;
+/** The members' clocks run at slightly different rates. */
+const DRIFT_MS = 1000;
 
 /** Like a real one, it drops a job that it has had in this process, and one whose serial does not rise. */
 class Minion {
@@ -72,6 +75,8 @@ export class Fleet {
   /** By member, the jobs that it broadcast. */
   #broadcasts = new Map();
   #didNotRun = [];
+  #acceptedAt = new Map();
+  #isRetried = false;
   #world;
 
   constructor(world) {
@@ -86,9 +91,16 @@ export class Fleet {
     const minions = this.minions.map(({ id }) => id);
     const job = { ref: jid, jid, load: "", acceptedAt, deadline: acceptedAt + DEADLINE_MS, waits, minions };
     this.#jids.push(jid);
+    this.#acceptedAt.set(jid, this.#world.timeline.now);
     this.#world.note(host.name, "accepts", { jid, waits });
     const failure = await host.jobs.send({ ...job, relays: [], resources: [] });
-    if (failure && failure.reason !== "uncertain" && waits) this.#didNotRun.push(...minions.map((id) => [jid, id]));
+    if (failure && failure.reason !== "uncertain") this.#didNotRun.push(...minions.map((id) => [jid, id]));
+  }
+
+  async retry(host) {
+    if (!host.isRunning || !(await host.jobs.claimRetry([["x", "an old job"]]))) return;
+    if (this.#isRetried && !this.#world.hasLostData) this.#world.fail(CHECKS.retry, `${host.name} retried it too`);
+    this.#isRetried = true;
   }
 
   giveUp(host) {
@@ -113,6 +125,10 @@ export class Fleet {
 
   noteLeft(host, jid, isBroadcast) {
     if (!isBroadcast) return;
+    const waitedMs = this.#world.timeline.now - this.#acceptedAt.get(jid);
+    if (waitedMs > EXPIRE_MS + DRIFT_MS && !this.#world.hasSetClock) {
+      this.#world.fail(CHECKS.expiry, `${host.name} broadcast job ${jid} after ${Math.round(waitedMs)} ms`);
+    }
     const own = this.#broadcasts.get(host) ?? [];
     if (own.includes(jid)) this.#world.fail(CHECKS.jobs, `${host.name} broadcast job ${jid} twice`);
     for (const other of this.#broadcasts.values()) {

@@ -10,12 +10,13 @@ import { Connection } from "./nats.js";
 import { Port } from "./port.js";
 import { Process } from "./time.js";
 
+export const EXPIRE_MS = 4000;
 const CONFIG = {
   salt: { rotate_aes_key: true, publish_session: 86_400 },
   brine: {
     keys: { rotation_gap_seconds: 2 },
     cluster: { balancer_seconds: 0.5 },
-    publish: { queue_length: 100, backlog_bytes: 1e6, expire_seconds: 10 },
+    publish: { queue_length: 100, backlog_bytes: 1e6, expire_seconds: EXPIRE_MS / 1000 },
   },
 };
 
@@ -83,7 +84,7 @@ class Keys extends EventEmitter {
   read = (id) => this.records.get(id) ?? {};
   accepted = (id) => (this.acceptedIds.has(id) ? this.read(id).key : undefined);
   isVanishing = () => false;
-  setAside() {}
+  setAside = (_id, pem) => this.#host.world.noteSetAside(pem);
 
   write(id, _from, record) {
     const before = this.read(id).key;
@@ -126,7 +127,7 @@ export class Host {
   start() {
     const { world, name, keys } = this;
     const clock = new Process(world.timeline, this);
-    const note = (facts, message) => world.note(name, message, facts);
+    const note = (facts, message) => (message ? world.note(name, message, facts) : world.note(name, facts));
     const log = { info: note, warn: note, error: note };
     const connect = async () => {
       if (this.isCutOff) throw new Error("no server answers");

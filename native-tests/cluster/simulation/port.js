@@ -2,6 +2,8 @@
 export class Port {
   #subscribers = new Set();
   #connections = 0;
+  #stalledUntil = 0;
+  #queue = [];
   #host;
   #process;
 
@@ -44,9 +46,13 @@ export class Port {
     for (const subscriber of subscribers) subscriber.admittedAfter = 0;
   }
 
+  stall(ms) {
+    this.#stalledUntil = Math.max(this.#stalledUntil, this.#process.now() + ms);
+  }
+
   submit({ seal, beforeWrite, to }) {
     return new Promise((resolve) => {
-      this.#process.after(2, () => {
+      this.#queue.push(() => {
         const message = seal();
         if (!beforeWrite()) return resolve({ sent: false, reason: "withdrawn" });
         this.#host.world.fleet.noteLeft(this.#host, message.jid, to === undefined);
@@ -54,6 +60,7 @@ export class Port {
         for (const each of receivers) if (this.#subscribers.has(each)) each.minion.receive(message);
         resolve({ sent: true });
       });
+      this.#process.after(2 + Math.max(0, this.#stalledUntil - this.#process.now()), () => this.#queue.shift()());
     });
   }
 }

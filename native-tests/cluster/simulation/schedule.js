@@ -24,6 +24,8 @@ function seeded(seed) {
 const EVENTS = [
   [5, "publishes a job", (world, host) => world.fleet.publish(host)],
   [1, "gives a job up", (world, host) => world.fleet.giveUp(host)],
+  [1, "retries a job", (world, host) => world.fleet.retry(host)],
+  [0.5, "has its publish port stalled", (_world, host, ms) => host.port.stall(ms)],
   [2, "sees a minion drop", (world, _host, ms) => world.pick(world.fleet.minions).drop(ms / 2)],
   [1, "sees a minion restart", (world, _host, ms) => world.pick(world.fleet.minions).restart(ms / 4)],
   [3, "accepts a key", (world, host) => world.accept(host, world.pick(IDS))],
@@ -67,6 +69,7 @@ const EVENTS = [
     1,
     "has its clock set",
     (world, host) => {
+      world.hasSetClock = true;
       host.wallOffset += world.pick([-1, 1]) * world.pick([2000, 3_600_000, 172_800_000]);
     },
   ],
@@ -88,13 +91,14 @@ const EVENTS = [
     },
   ],
 ];
-const TOTAL_WEIGHT = EVENTS.reduce((sum, [weight]) => sum + weight, 0);
+const WEIGHTED_EVENTS = EVENTS.flatMap((event) => Array(event[0] * 10).fill(event));
 
 class World {
   timeline = new Timeline();
   /** By its text, each key that was accepted, and how far its deletion has got. */
   #keys = new Map();
   hasLostData = false;
+  hasSetClock = false;
   #faultsOpen = 0;
   #failure;
   #trace;
@@ -143,8 +147,15 @@ class World {
     // Of two keys for one id, only one can stay.
     const rivals = [...this.#keys.values()].filter((key) => key.id === id && !key.isGone);
     for (const rival of rivals) rival.hasRival = true;
-    this.#keys.set(pem, { id, hasRival: rivals.length > 0 });
+    const hasForerunner = [...this.#keys.values()].some((key) => key.id === id);
+    this.#keys.set(pem, { id, hasRival: rivals.length > 0, hasForerunner });
     host.keys.write(id, undefined, { key: { state: "accepted", pem } });
+  }
+
+  /** A member that had not yet seen the removal of an id's last key cannot overrule it, but must keep a copy. */
+  noteSetAside(pem) {
+    const key = this.#keys.get(pem);
+    key.hasRival ||= key.hasForerunner;
   }
 
   /** As `brine-key` does it, which reports whether the cluster has the change. */
@@ -163,8 +174,7 @@ class World {
     for (const host of this.hosts) this.later(this.random() * 500, () => host.start());
     await this.#calm();
     for (let step = 0; step < STEPS; step++) {
-      let draw = this.random() * TOTAL_WEIGHT;
-      const [, what, happen] = EVENTS.find(([weight]) => (draw -= weight) < 0);
+      const [, what, happen] = this.pick(WEIGHTED_EVENTS);
       const host = this.pick(this.hosts);
       this.note(host.name, `>> ${what}`);
       void happen(this, host, this.random() * 8000);

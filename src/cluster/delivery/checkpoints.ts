@@ -20,6 +20,7 @@ export interface Checkpoint {
   resetAt: number;
   /** The boots that may have links. */
   owners: string[];
+  retried: [jid: string, ids: string[]][];
   parts: Saved[];
 }
 

@@ -31,7 +31,7 @@ export interface Batch {
 export function sizeOf(entry: Entry): number {
   const ITEM_BYTES = 100;
   if (entry.type === "job") return entry.job.load.length + entry.job.minions.length * 32 + ITEM_BYTES;
-  return ITEM_BYTES * ("links" in entry ? entry.links.length : 1);
+  return ITEM_BYTES * ("links" in entry ? entry.links.length : "tries" in entry ? entry.tries.length : 1);
 }
 
 /**

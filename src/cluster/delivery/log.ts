@@ -1,22 +1,22 @@
 import { EventEmitter } from "node:events";
-import type { Change, Link, NewJob } from "../../jobs/delivery/changes.js";
+import type { Change, ClosedLink, Link, NewJob } from "../../jobs/delivery/changes.js";
 import { type DeliveryLog, fingerprint, type LogEvents, outgoing } from "../../jobs/delivery/log.js";
 import type { DeliveryRecord, Outcome } from "../../jobs/delivery/record.js";
 import type { JobRecord, OutgoingJob, Undelivered } from "../../jobs/publication.js";
-import { type Attempt, attempting, type ThrottledLog, throttled } from "../../observability/log.js";
-import type { Runtime } from "../../observability/runtime.js";
+import { type Attempt, attempting } from "../../observability/log.js";
 import type { Subscriber } from "../../transport/publish/port.js";
 import type { Crypticle } from "../../wire/crypticle.js";
 import type { BeatOrigin } from "../membership/journal.js";
 import type { Checkpoint } from "./checkpoints.js";
 import { type Batch, type Entry, onOwnClock } from "./entries.js";
+import { JobQueue, type QueueParts } from "./job-queue.js";
+import { type LinkNews, OwnLinks } from "./links.js";
 import { PortWriter, type WriterParts } from "./port-writer.js";
 import { type Fate, Proposals } from "./proposals.js";
 import { Replica } from "./replica.js";
 
 /** How long a caller waits for the journal. */
 const COMMIT_MS = 4000;
-const LINKS_PER_BEAT = 2000;
 /** Sign-ins and subscriptions that come this close together share a beat. Jobs do not wait. */
 const GATHER_MS = 20;
 /** The record must have these, however late, and is none the worse for having them twice. */
@@ -42,13 +42,12 @@ export interface LogSession {
   noteJob(): void;
 }
 
-export interface LogParts extends WriterParts, Pick<Runtime, "log" | "metrics"> {
+export interface LogParts extends WriterParts, QueueParts {
   secrets: { readonly shared: Crypticle };
   keys: { readonly acceptedIds: ReadonlySet<string> };
   /** Runs before a job is proposed. */
   prepareJob(record: JobRecord): void;
   shareOutcome(jid: string, line: string): void;
-  whyWaiting(): string;
 }
 
 /** The delivery record of a member. Every change goes through the journal, and is applied when it is read from there. */
@@ -56,19 +55,14 @@ export class ClusterLog extends EventEmitter<LogEvents> implements DeliveryLog {
   replica = this.#newReplica("unknown");
   owner = "";
   readonly lags = true;
-  /** The jobs that were accepted here and have not left. */
-  waiting = 0;
-  #waitingBytes = 0;
   #session: LogSession | undefined;
   #journalId: string | undefined;
   readonly #proposals: Proposals;
   readonly #writer: PortWriter;
-  /** Every open connection that may get jobs, and of those the ones that the record is yet to be told of. */
-  readonly #subscribers = new Map<number, { subscriber: Subscriber; describe(subscriber: Subscriber): Link }>();
-  readonly #unrecorded = new Set<number>();
-  readonly #toCatchUp = new Set<string>();
+  readonly #links: OwnLinks;
+  readonly #queue: JobQueue;
   /** What the beat in flight carries beside proposals, and the notes that it lets through. */
-  #flight: { batch: Batch; connections: number[]; ids: string[]; notes: Note[] } | undefined;
+  #flight: { batch: Batch; news?: LinkNews; notes: Note[] } | undefined;
   #notes: Note[] = [];
   readonly #signIns = new Map<string, Promise<Fate>>();
   readonly #pings = new WeakMap<Entry, OutgoingJob>();
@@ -77,7 +71,8 @@ export class ClusterLog extends EventEmitter<LogEvents> implements DeliveryLog {
   #gathering = false;
   /** Of the entry that is being applied. */
   #reading = { own: false, live: false };
-  readonly #warn: ThrottledLog;
+  /** The owner whose links are about to be recorded again. */
+  #renewing: string | undefined;
   readonly #tryListeners: Attempt;
   readonly #parts: LogParts;
 
@@ -85,13 +80,19 @@ export class ClusterLog extends EventEmitter<LogEvents> implements DeliveryLog {
     super();
     this.#parts = parts;
     this.#proposals = new Proposals(parts.clock);
-    this.#writer = new PortWriter(parts, () => this.#recordAllAgain());
-    this.#warn = throttled(parts.log, "error");
+    this.#writer = new PortWriter(parts, () => void this.#renewLinks());
+    this.#links = new OwnLinks(this.#writer);
+    this.#queue = new JobQueue(parts, (entry, timeoutMs) => this.propose(entry, timeoutMs));
     this.#tryListeners = attempting(parts.log, "could not follow a change of the delivery record");
   }
 
   get record(): DeliveryRecord {
     return this.replica.record;
+  }
+
+  /** The jobs that were accepted here and have not left. */
+  get waiting(): number {
+    return this.#queue.length;
   }
 
   get fault(): string | undefined {
@@ -103,7 +104,7 @@ export class ClusterLog extends EventEmitter<LogEvents> implements DeliveryLog {
 
   async commit(change: Change): Promise<boolean> {
     if (change.type === "unsubscribe") {
-      this.#noteClosed(change.links.map(({ name }) => name));
+      this.#takeOffRecord(this.#links.noteClosed(change.links));
       return true;
     }
     const fate = this.propose(change as Entry, REPEATABLE.has(change.type) ? undefined : COMMIT_MS);
@@ -141,44 +142,18 @@ export class ClusterLog extends EventEmitter<LogEvents> implements DeliveryLog {
     else this.#isOpened = false;
   }
 
-  async send(job: NewJob, record: JobRecord): Promise<Undelivered | undefined> {
-    const { config, clock, whyWaiting } = this.#parts;
-    const { queue_length, backlog_bytes, expire_seconds } = config.brine.publish;
-    const bytes = Buffer.byteLength(job.load, "base64");
+  send(job: NewJob, record: JobRecord): Promise<Undelivered | undefined> {
     this.#parts.prepareJob(record);
-    const isTooLarge = this.waiting > 0 && this.#waitingBytes + bytes > backlog_bytes;
-    if (isTooLarge || this.waiting >= queue_length) {
-      const limit = `brine.publish.${isTooLarge ? "backlog_bytes" : "queue_length"}`;
-      return this.#fail(job, "queue-full", `${this.waiting} publications already wait (${limit}): ${whyWaiting()}`);
-    }
-    const timeoutMs = Math.min(expire_seconds * 1000, job.deadline - clock.wall());
-    const entries: Entry[] = [
-      { type: "job", job },
-      ...(job.waits ? [] : [{ type: "broadcast", ref: job.ref } as const]),
-    ];
-    this.waiting += 1;
-    this.#waitingBytes += bytes;
-    const fates = await Promise.all(entries.map((entry) => this.propose(entry, timeoutMs)));
-    this.waiting -= 1;
-    this.#waitingBytes -= bytes;
-    if (fates.every((fate) => fate === "applied")) return undefined;
-    if (!fates.includes("dropped"))
-      return this.#fail(job, "uncertain", "NATS did not confirm it, and minions may have it");
-    if (this.#isReleased) return this.#fail(job, "stopping", "the master stopped before it could send it");
-    return this.#fail(job, "expired", `waited ${Math.round(timeoutMs / 1000)} s: ${whyWaiting()}`);
+    return this.#queue.send(job);
   }
 
   admit(subscribers: readonly Subscriber[], describe: (subscriber: Subscriber) => Link): void {
-    for (const subscriber of subscribers) {
-      this.#subscribers.set(subscriber.connection, { subscriber, describe });
-      this.#unrecorded.add(subscriber.connection);
-    }
+    for (const subscriber of subscribers) this.#links.add(subscriber, describe);
     this.offer();
   }
 
   catchUp(ids: readonly string[]): void {
-    for (const [, owed] of this.record.owed(ids, this.#parts.clock.wall()))
-      for (const id of owed) this.#toCatchUp.add(id);
+    for (const [, owed] of this.record.owed(ids, this.#parts.clock.wall())) this.#links.catchUp(owed);
     this.offer();
   }
 
@@ -214,6 +189,7 @@ export class ClusterLog extends EventEmitter<LogEvents> implements DeliveryLog {
 
   refuseWaiting(): void {
     this.#isReleased = true;
+    this.#queue.isStopping = true;
     this.#proposals.giveUpAll(({ type }) => type === "job" || type === "broadcast");
   }
 
@@ -236,7 +212,7 @@ export class ClusterLog extends EventEmitter<LogEvents> implements DeliveryLog {
     this.#proposals.forgetFlight(({ type }) => REPEATABLE.has(type));
     this.#proposals.giveUpAll(({ type }) => type === "saved" || type === "prove");
     this.#endFlight(false);
-    this.#dropLinks();
+    this.#links.noteDropped();
   }
 
   /** Called after each beat that is read. */
@@ -274,8 +250,7 @@ export class ClusterLog extends EventEmitter<LogEvents> implements DeliveryLog {
     if (!session?.mayCommit || !(this.#hasWork(session) || this.#notes.length > 0)) return undefined;
     const [entries, writtenAt] = [[] as Entry[], clock.wall()];
     const batch = { entries, after: session.cursor, writtenAt, key: fingerprint(secrets.shared) };
-    const flight = { batch, connections: [] as number[], ids: [] as string[], notes: this.#notes.splice(0) };
-    this.#flight = flight;
+    this.#flight = { batch, notes: this.#notes.splice(0) };
     if (!this.replica.isKnown) {
       entries.push({ type: "reset" });
       return batch;
@@ -284,22 +259,13 @@ export class ClusterLog extends EventEmitter<LogEvents> implements DeliveryLog {
     for (const owner of this.#goneOwners(session)) entries.push({ type: "disconnect", owner, at: writtenAt });
     if (!this.#takesLinks(session)) return batch;
 
-    const links: Link[] = [];
-    for (const connection of this.#unrecorded) {
-      if (links.length === LINKS_PER_BEAT) break;
-      this.#unrecorded.delete(connection);
-      const { subscriber, describe } = this.#subscribers.get(connection) ?? {};
-      if (!subscriber || !describe || subscriber.closed) continue;
-      flight.connections.push(connection);
-      links.push(describe(subscriber));
-    }
-    flight.ids = [...new Set([...this.#toCatchUp, ...links.flatMap(({ id }) => id ?? [])])];
-    this.#toCatchUp.clear();
+    this.#flight.news = this.#links.take();
+    const { links, ids } = this.#flight.news;
     const overdue = [...this.record.jobs.values()]
       .filter(({ deadline }) => deadline <= writtenAt)
       .map(({ ref }) => ref);
     if (links.length > 0) entries.push({ type: "subscribe", links });
-    if (flight.ids.length > 0) entries.push({ type: "catch-up", ids: flight.ids, overdue });
+    if (ids.length > 0) entries.push({ type: "catch-up", ids, overdue });
     return batch;
   }
 
@@ -313,7 +279,10 @@ export class ClusterLog extends EventEmitter<LogEvents> implements DeliveryLog {
     const session = this.#session as LogSession;
     const [own, live] = [boot === session.boot, seq > session.joinedAt];
     this.#writer.position = seq;
-    if (!this.replica.accepts(batch)) return own ? this.lost() : undefined;
+    if (!this.replica.accepts(batch)) {
+      if (own) this.lost();
+      return;
+    }
     const proposals = own ? this.#proposals.landed() : [];
     if (own) this.#endFlight(true);
     // The clocks agree if the beat's age explains their difference.
@@ -324,13 +293,19 @@ export class ClusterLog extends EventEmitter<LogEvents> implements DeliveryLog {
       this.#reading = { own, live };
       const isApplied = this.replica.apply(onOwnClock(entry, skewMs), batch, origin);
       if (entry.type === "reset") this.#isOpened = false;
-      if (entry.type === "reset" || (entry.type === "disconnect" && entry.owner === this.owner)) this.#dropLinks();
+      if (entry.type === "reset" || (entry.type === "disconnect" && entry.owner === this.owner))
+        this.#links.noteDropped();
       const proposal = proposals[index];
       const ping = proposal && this.#pings.get(proposal.entry);
       if (ping && entry.type === "probe")
         this.#writer.write(() => ping, Number.POSITIVE_INFINITY, this.#linksOf(entry.ids));
       proposal?.settle(isApplied ? "applied" : "refused");
     }
+  }
+
+  receiveOlderBeat(): void {
+    this.#reading = { own: false, live: false };
+    this.replica.noteOlderMember();
   }
 
   #newReplica(from: Checkpoint | "nothing" | "unknown"): Replica {
@@ -347,12 +322,10 @@ export class ClusterLog extends EventEmitter<LogEvents> implements DeliveryLog {
   #write(change: Change, { toWrite: job, late, again }: Outcome, own: boolean): void {
     const writer = this.#writer;
     if (change.type === "unsubscribe") for (const { name } of change.links) writer.remove(name);
-    if (change.type === "subscribe" && own) this.#addLinks(change.links.map(({ name }) => name));
+    if (change.type === "subscribe" && own) this.#takeOffRecord(this.#links.noteRecorded(change.links));
     if (!job) return;
     this.#session?.noteJob();
-    // `hold_seconds` may leave no time for latecomers, which is no reason to keep the job from the others.
-    if (change.type === "broadcast")
-      writer.broadcast(outgoing(job), Math.max(job.deadline, job.acceptedAt + COMMIT_MS));
+    if (change.type === "broadcast") writer.broadcast(outgoing(job), job);
     else writer.write(() => outgoing(job, [...late, ...again]), job.deadline, this.#linksOf([...late, ...again]));
   }
 
@@ -360,35 +333,14 @@ export class ClusterLog extends EventEmitter<LogEvents> implements DeliveryLog {
     return ids.flatMap((id) => [...(this.record.minions.get(id)?.links ?? [])]);
   }
 
-  #addLinks(names: readonly string[]): void {
-    const [open, closed] = [[] as [string, Subscriber][], [] as string[]];
-    for (const name of names) {
-      const subscriber = this.#subscribers.get(connectionOf(name))?.subscriber;
-      this.#unrecorded.delete(connectionOf(name));
-      if (subscriber) open.push([name, subscriber]);
-      else closed.push(name);
-    }
-    this.#writer.add(open);
-    this.#takeOffRecord(closed);
-  }
-
-  #noteClosed(names: readonly string[]): void {
-    for (const connection of names.map(connectionOf)) {
-      this.#subscribers.delete(connection);
-      this.#unrecorded.delete(connection);
-    }
-    this.#takeOffRecord(names.filter((name) => this.#writer.has(name)));
-  }
-
-  #takeOffRecord(names: readonly string[]): void {
-    const links = names.map((name) => ({ name }));
+  #takeOffRecord(links: ClosedLink[]): void {
     if (links.length > 0) void this.propose({ type: "unsubscribe", links, at: this.#parts.clock.wall() }, undefined);
   }
 
   #hasWork(session: LogSession): boolean {
     if (!session.mayCommit) return false;
     if (!this.replica.isKnown || this.#goneOwners(session).length > 0) return true;
-    const hasLinks = this.#unrecorded.size + this.#toCatchUp.size > 0 && this.#takesLinks(session);
+    const hasLinks = this.#links.hasNews && this.#takesLinks(session);
     return hasLinks || this.#proposals.hasWork(this.waiting > 0 && session.mayWrite && !session.holdsJobs);
   }
 
@@ -402,36 +354,21 @@ export class ClusterLog extends EventEmitter<LogEvents> implements DeliveryLog {
   }
 
   #endFlight(wasStored: boolean): void {
-    const { connections = [], ids = [], notes = [] } = this.#flight ?? {};
+    const { news, notes = [] } = this.#flight ?? {};
     this.#flight = undefined;
     if (wasStored) for (const note of notes) this.replica.change(note);
     else {
-      for (const connection of connections) if (this.#subscribers.has(connection)) this.#unrecorded.add(connection);
-      for (const id of ids) this.#toCatchUp.add(id);
+      if (news) this.#links.putBack(news);
       this.#notes = [...notes, ...this.#notes];
     }
   }
 
-  #dropLinks(): void {
-    this.#writer.removeAll();
-    for (const connection of this.#subscribers.keys()) this.#unrecorded.add(connection);
-  }
-
   /** To the record this is a reconnect, after which it sends again what it safely can. */
-  #recordAllAgain(): void {
-    if (!this.#isReleased) void this.commit({ type: "disconnect", owner: this.owner, at: this.#parts.clock.wall() });
+  async #renewLinks(): Promise<void> {
+    const { owner } = this;
+    if (this.#isReleased || this.#renewing === owner) return;
+    this.#renewing = owner;
+    await this.propose({ type: "disconnect", owner, at: this.#parts.clock.wall() }, undefined);
+    if (this.#renewing === owner) this.#renewing = undefined;
   }
-
-  #fail({ jid }: NewJob, reason: string, detail: string): Undelivered {
-    this.#warn(reason, { publication: jid, reason, detail }, "a publication was not delivered");
-    this.#parts.metrics
-      .counter("brine_publications_total", "Publications, sent or why not.", ["outcome"])
-      .labels(reason)
-      .inc();
-    return { reason, detail };
-  }
-}
-
-function connectionOf(name: string): number {
-  return Number(name.slice(name.indexOf("/") + 1));
 }

@@ -7,6 +7,8 @@ import type { Clock } from "../../util/clock.js";
 /** A serial is a place in the journal times this, plus a count. So it rises also for a minion that changes members. */
 const SERIALS_PER_ENTRY = 2 ** 20;
 const MAX_SUBMITTED = 32;
+/** `hold_seconds` may leave no time for latecomers, which is no reason to keep a job from the others. */
+const LEAST_BROADCAST_MS = 4000;
 
 export interface WriterParts {
   config: Config;
@@ -70,15 +72,21 @@ export class PortWriter {
     this.#serial = 0;
   }
 
-  broadcast(job: OutgoingJob, deadline: number): void {
+  /**
+   * The wait for the journal and the wait for the port share one `expire_seconds`. After that the minions here count
+   * as having missed the job, and the record decides whether they still get it.
+   */
+  broadcast(job: OutgoingJob, { acceptedAt, deadline }: { acceptedAt: number; deadline: number }): void {
     for (const stray of this.#strays) if (stray.closed) this.#strays.delete(stray);
-    this.#submit(job, deadline, this.#strays.size > 0 ? [...this.#recorded.values()] : undefined);
+    const expiresAt = acceptedAt + this.#parts.config.brine.publish.expire_seconds * 1000;
+    const times = { deadline: Math.max(deadline, acceptedAt + LEAST_BROADCAST_MS), expiresAt };
+    this.#submit(job, times, this.#strays.size > 0 ? [...this.#recorded.values()] : undefined);
   }
 
   /** Writes to those of `links` that are here. */
   write(job: () => OutgoingJob, deadline: number, links: readonly string[]): void {
     const to = links.flatMap((name) => this.#recorded.get(name) ?? []);
-    if (to.length > 0) this.#submit(job(), deadline, to);
+    if (to.length > 0) this.#submit(job(), { deadline, expiresAt: deadline }, to);
   }
 
   /** Resolves when every write so far has left the port, or failed. */
@@ -86,20 +94,29 @@ export class PortWriter {
     await this.#inOrder(() => Promise.all(this.#submitted));
   }
 
-  #submit(job: OutgoingJob, deadline: number, to: Subscriber[] | undefined): void {
+  #submit(
+    job: OutgoingJob,
+    { deadline, expiresAt }: { deadline: number; expiresAt: number },
+    to: Subscriber[] | undefined,
+  ): void {
     const { config, clock, publisher, publicationOf } = this.#parts;
+    const isInTime = (): boolean => {
+      const now = clock.wall();
+      if (now >= expiresAt && now < deadline) this.#onFailure();
+      return now < Math.min(expiresAt, deadline);
+    };
     let wasHandedOver = false;
     // A second hand-over follows the death of the daemon, and with it of every connection that the write was for.
     const beforeWrite = (): boolean => {
       const isFirst = !wasHandedOver;
       wasHandedOver = true;
-      return isFirst && clock.wall() < deadline;
+      return isFirst && isInTime();
     };
     void this.#inOrder(async () => {
       // The journal can bring more at once than the port's queue takes.
       if (this.#submitted.size >= Math.min(MAX_SUBMITTED, config.brine.publish.queue_length))
         await Promise.race(this.#submitted);
-      if (clock.wall() >= deadline) return;
+      if (!isInTime()) return;
       const publication = { ...publicationOf(job, () => this.#nextSerial()), beforeWrite, ...(to && { to }) };
       const done: Promise<unknown> = publisher.submit(publication).then((delivery) => {
         this.#submitted.delete(done);

@@ -8,7 +8,7 @@ import { type Batch, type Entry, sizeOf } from "./entries.js";
 const REPLAY_BYTES = { least: 1024 * 1024, most: 24 * 1024 * 1024 };
 /** Reading an entry takes about as long as this many bytes do. */
 const ENTRY_BYTES = 4096;
-/** A retry that is older than the latest ones has reached the job cache of every member. */
+/** Of the minions that were retried. The job cache has them too, unless its member was away or another died. */
 const RETRIES_KEPT = 200_000;
 
 /**
@@ -25,12 +25,15 @@ export class Replica {
   saved: Pick<Checkpoint, "at" | "slot"> | undefined;
   #resetAt: number;
   #bytesSinceSaved = 0;
-  #retried: LRUCache<string, true> | undefined;
+  /** By jid. */
+  readonly #retried = new LRUCache<string, string[]>({ maxSize: RETRIES_KEPT, sizeCalculation: (ids) => ids.length });
+  #isDistrusted = false;
   readonly #onApplied: (change: Change, outcome: Outcome) => void;
 
   constructor(from: Checkpoint | "nothing" | "unknown", onApplied: (change: Change, outcome: Outcome) => void) {
     const checkpoint = typeof from === "string" ? undefined : from;
     for (const part of checkpoint?.parts ?? []) this.record.restore(part);
+    for (const [jid, ids] of checkpoint?.retried ?? []) this.#retried.set(jid, ids);
     this.owners = new Set(checkpoint?.owners);
     this.isKnown = from !== "unknown";
     this.saved = checkpoint && { at: checkpoint.at, slot: checkpoint.slot };
@@ -49,15 +52,17 @@ export class Replica {
     return (seq - this.saved.at) * ENTRY_BYTES + this.#bytesSinceSaved > limit;
   }
 
-  checkpoint(): Pick<Checkpoint, "slot" | "resetAt" | "owners" | "parts"> {
+  checkpoint(): Pick<Checkpoint, "slot" | "resetAt" | "owners" | "retried" | "parts"> {
     const slot = this.saved?.slot === 0 ? 1 : 0;
-    return { slot, resetAt: this.#resetAt, owners: [...this.owners], parts: [...this.record.snapshot()] };
+    const retried = [...this.#retried.entries()].reverse();
+    return { slot, resetAt: this.#resetAt, owners: [...this.owners], retried, parts: [...this.record.snapshot()] };
   }
 
   /** False for a claim that an earlier one has beaten. Writes are stamped 0, as their author has checked the time. */
   apply(entry: Entry, { key }: Batch, origin: { boot: string; seq: number }): boolean {
     this.#bytesSinceSaved += sizeOf(entry);
-    if (entry.type === "retry") return this.#claimRetry(entry.tries.map((each) => JSON.stringify(each)));
+    this.#isDistrusted = false;
+    if (entry.type === "retry") return this.#claimRetry(entry.tries);
     if (entry.type === "subscribe") this.owners.add(origin.boot);
     if (entry.type === "disconnect") this.owners.delete(entry.owner);
 
@@ -83,11 +88,24 @@ export class Replica {
     this.#onApplied(change, this.record.apply(change));
   }
 
-  #claimRetry(tries: string[]): boolean {
-    this.#retried ??= new LRUCache({ maxSize: RETRIES_KEPT, sizeCalculation: () => 1 });
-    const retried = this.#retried;
-    if (tries.some((each) => retried.has(each))) return false;
-    for (const each of tries) retried.set(each, true);
+  /** A member of Brine 0.1 sends jobs and takes sign-ins without a word to the record. */
+  noteOlderMember(): void {
+    if (!this.#isDistrusted) this.change({ type: "distrust", evenFlushed: false });
+    this.#isDistrusted = true;
+  }
+
+  #claimRetry(tries: readonly (readonly [id: string, jid: string])[]): boolean {
+    const claimed = new Map<string, Set<string>>();
+    for (const [id, jid] of tries) {
+      const ids = claimed.get(jid) ?? new Set(this.#retried.peek(jid));
+      if (ids.has(id)) return false;
+      claimed.set(jid, ids.add(id));
+    }
+    for (const [jid, ids] of claimed) {
+      // The cache measures an entry only when it is new.
+      this.#retried.delete(jid);
+      this.#retried.set(jid, [...ids]);
+    }
     return true;
   }
 }

@@ -44,7 +44,7 @@ export class DeliverySession implements LogSession {
 
   /** A member of Brine 0.1 would send jobs, and take sign-ins, that the record never hears of. */
   get olderMember(): string | undefined {
-    return this.#parts.journal.members.all.find(({ report }) => !report.key)?.report.name;
+    return this.#parts.journal.members.all.find(({ report }) => !report.keepsRecord)?.report.name;
   }
 
   get mayCommit(): boolean {

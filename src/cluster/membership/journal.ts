@@ -49,6 +49,8 @@ interface JournalHost<Batch> extends NatsSession {
   /** What the next beat carries. Not called again until that is received or lost. */
   takeBatch(): Batch | undefined;
   receiveBatch(batch: Batch, origin: BeatOrigin): void;
+  /** A member of Brine 0.1 was running at this place in the journal. */
+  receiveOlderBeat(): void;
   /** The batch that was taken last is not in the journal, and never will be. */
   loseBatch(): void;
   /** After every beat that is read. */
@@ -163,6 +165,7 @@ export class Journal<Batch> {
 
   async #receive(beat: Beat<Batch>, { boot, number, seq }: Origin): Promise<void> {
     const host = this.#host;
+    if (!beat.report.keepsRecord) host.receiveOlderBeat();
     if (seq <= this.stream.place.lastSeq) {
       // It is from before this member joined, and says nothing of who is alive.
       if (beat.batch) host.receiveBatch(beat.batch, { boot, seq, ageMs: Number.POSITIVE_INFINITY });

@@ -22,8 +22,9 @@ export interface MemberState {
   hasData: boolean;
   /** Always empty. A member of Brine 0.1 fails on a beat without it. */
   holds: never[];
-  /** Missing from a member that runs Brine 0.1, which also keeps no delivery record. */
+  /** Both are missing from a member that runs Brine 0.1. */
   key?: KeyReport;
+  keepsRecord?: true;
 }
 
 export interface PeerMember {

@@ -151,7 +151,8 @@ export class SharedKeys {
     const key = changedSince(entry?.keyAt) || isCopy ? here.key : shared.key;
     const wasHere = entry && acceptedPem(shared) !== undefined && entry.keyAt <= mark.cursor;
     if (mark.isCopy && wasHere && pem === undefined) overruled.writtenBack.push(id);
-    const isUnexplained = knowsNothing || (isCopy && !changedSince(entry?.keyAt));
+    // Unless the cluster has revoked this very key, it may have been accepted here while the member was away.
+    const isUnexplained = knowsNothing || (changedSince(entry?.keyAt) ? entry?.revoked?.pem !== pem : isCopy);
     if (pem !== undefined && !sameKey(here.key, shared.key) && isUnexplained) {
       this.#parts.keyDisk.setAside(id, pem);
       overruled.setAside.push(id);
@@ -170,7 +171,13 @@ export class SharedKeys {
       const isRevived =
         entry?.brought && acceptedPem(here) !== shared.key?.pem && this.#mark.wasRevoked(id, shared.key?.pem);
       // The folders are newer than this member's own entry, and than a revoked key that a founder brought back.
-      const merged = merge(isOwn || isRevived ? shared : (this.#base.get(id) ?? NOTHING), here, shared);
+      const base = isOwn || isRevived ? shared : (this.#base.get(id) ?? NOTHING);
+      const merged = merge(base, here, shared);
+      const pem = acceptedPem(here);
+      if (pem !== undefined && pem !== acceptedPem(base) && pem !== merged.key?.pem) {
+        this.#parts.keyDisk.setAside(id, pem);
+        this.#parts.log.warn({ id }, "set aside a key that was accepted here while another member changed that id");
+      }
       this.#parts.keyDisk.write(id, here, merged);
       this.#base.set(id, shared);
       this.#mark.note(id, acceptedPem(merged));

@@ -1,7 +1,7 @@
 import { EventEmitter } from "node:events";
 import pLimit from "p-limit";
 import { fromBytes, toBytes } from "../nats/messages.js";
-import type { Stored, StreamPlace } from "../nats/store.js";
+import { markOf, type Stored, type StreamPlace } from "../nats/store.js";
 import { type NatsSession, Stream } from "../nats/stream.js";
 import type { KeyRecord } from "./key-record.js";
 
@@ -96,6 +96,13 @@ export class State extends EventEmitter<{ key: [Numbered<KeyEntry>]; secret: [] 
     const writers = this.#writers;
     if (writers.length === WRITERS_KEPT && writers.every(([, last]) => last > seq)) return true;
     return writers.length === 0 || writers.some(([writer, last]) => writer === boot && last >= seq);
+  }
+
+  /** False if NATS has lost the last entry read here and put another in its place. Rejects if it cannot tell. */
+  async hasLastEntry(): Promise<boolean> {
+    const { last, place } = this.stream;
+    const found = last && (await this.#connection.store.fetch(place, last.seq));
+    return !last || found?.seq !== last.seq || markOf(found) === markOf(last);
   }
 
   /**
