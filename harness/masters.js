@@ -30,8 +30,19 @@ export class BrineMaster extends Program {
   #site;
 
   /** `wrapper` is a command to run the master under, such as `["prlimit", "--nofile=256"]`. */
-  constructor(site, { salt, env, args = [], node = process.execPath, nodeArgs = [], wrapper = [], ...options }) {
-    const [, script] = brineProgram("brine-master");
+  constructor(
+    site,
+    {
+      salt,
+      env,
+      script = brineProgram("brine-master")[1],
+      args = [],
+      node = process.execPath,
+      nodeArgs = [],
+      wrapper = [],
+      ...options
+    },
+  ) {
     const [command, ...rest] = [...wrapper, node, ...nodeArgs, script, "-c", site.configDir, ...args];
     super(command, rest, { name: "brine-master", env: { ...saltEnvironment(salt), ...env }, ...options });
     this.#site = site;

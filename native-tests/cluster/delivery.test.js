@@ -1,7 +1,9 @@
 // The delivery record in a cluster. Each minion sends its requests to one member, and subscribes where the test says.
+import { existsSync } from "node:fs";
 import { jetstreamManager } from "@nats-io/jetstream";
 import t from "tap";
-import { Rig } from "../delivery/rig.js";
+import { NATS_LOGIN } from "../../harness/cluster.js";
+import { Rig, startRig } from "../delivery/rig.js";
 import { eventually } from "../support/index.js";
 import { keylessClient, smallCluster, startAll, withoutNats } from "./helpers.js";
 
@@ -111,3 +113,19 @@ t.test("delivery in a cluster", { skip: withoutNats }, async (t) => {
     t.equal((await streams.info("brine-journal")).config.max_age, 0);
   });
 });
+
+t.test(
+  "a lone master that joins a cluster names the jobs that waited, and ends them",
+  { skip: withoutNats },
+  async (t) => {
+    const [cluster, rig] = await Promise.all([smallCluster(t, 0), startRig(t)]);
+    await rig.minion("laptop", { isAway: true });
+    const jid = await rig.wait("laptop");
+    const record = rig.site.path("cache/brine/deliveries");
+    t.ok(existsSync(record));
+    rig.site.configure({ brine: { cluster: { nats: [`nats://127.0.0.1:${cluster.nats[0].port}`], ...NATS_LOGIN } } });
+    await rig.restart();
+    t.match(await rig.site.master.waitForLog(/will not be sent/), { jids: [jid] });
+    t.notOk(existsSync(record));
+  },
+);

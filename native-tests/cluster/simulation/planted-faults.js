@@ -8,7 +8,7 @@ export const PLANTED_FAULTS = {
   "trusts-empty-nats": [CHECKS.kept, "replication/key-mark.js", "!found && state.secret && hasKeys", "state.secret"],
   "misses-restarts": [CHECKS.jobs, "delivery/replica.js", '!== "barrier"', '!== "barrier" && entry.type !== "sign-in"'],
   "keeps-dead-links": [CHECKS.converge, "delivery/log.js", "!session.isPresent(owner)", "false"],
-  "admits-early": [CHECKS.didNotRun, "delivery/port-writer.js", "await Promise.all(this.#submitted);", ""],
+  "denies-in-flight": [CHECKS.didNotRun, "delivery/proposals.js", "this.#inFlight.has(proposal)", "false"],
   "retries-twice": [CHECKS.retry, "delivery/replica.js", "ids.has(id)", "false"],
   "waits-twice": [CHECKS.expiry, "delivery/port-writer.js", "Math.min(expiresAt, deadline)", "deadline"],
 };
