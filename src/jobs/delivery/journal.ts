@@ -118,6 +118,10 @@ export class Journal {
     this.#release();
   }
 
+  remove(): void {
+    for (const path of [this.path, this.#outdatedPath, this.#markPath]) fs.rmSync(path, { force: true });
+  }
+
   #append(text: string, flush: boolean): boolean {
     const descriptor = this.#descriptor;
     if (descriptor === undefined) return false;
