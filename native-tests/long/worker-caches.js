@@ -10,6 +10,8 @@ import { tempDir } from "../support/index.js";
 
 const [seed = 1, numRuns = 400] = process.argv.slice(2).map(Number);
 
+t.setTimeout(0);
+
 for (const [index, release] of RELEASES.entries()) {
   t.test(`random trees on Salt ${release}`, async (t) => {
     const samples = fc.sample(trees, { seed: seed * RELEASES.length + index, numRuns });
