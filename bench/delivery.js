@@ -5,22 +5,21 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { Option, program } from "commander";
 import { BrineClient } from "../dist/index.js";
 import { eventually } from "../harness/eventually.js";
-import { startProxiedFleet } from "../harness/proxied-fleet.js";
+import { SALTS_OWN_TIMERS, startProxiedFleet } from "../harness/proxied-fleet.js";
 import { benchSite, contenders } from "./lib/masters.js";
 import { Checklist, count, figure, markdownTable, positiveNumber, progress } from "./lib/report.js";
 
 const CALLER_WAITS_SECONDS = 30;
+const PING_SECONDS = 2;
 const LONGEST_CUT_MS = 3000;
 const BETWEEN_CUTS_MS = { least: 5000, most: 25_000 };
 const LEAST_SHARE_RUN = 0.999;
-/** The harness shortens these, and so would hide most of what a cut costs. */
-const SALTS_OWN_TIMERS = { recon_default: undefined, recon_max: undefined, recon_randomize: undefined };
 
 const options = program
   .name("npm run bench:delivery --")
   .description("Sends jobs to real minions while their publish links are cut at random, and prints Markdown.")
   .option("--jobs <count>", "jobs for each master, each for one minion", count, 1000)
-  .option("--rate <count>", "jobs started each second", positiveNumber, 15)
+  .option("--rate <count>", "jobs started each second; each costs its minion about 0.1 s of CPU", positiveNumber, 8)
   .option("--seed <count>", "picks the cuts, which are the same for both masters", count, 1)
   .addOption(new Option("--master <name>", "run only this one").choices(["stock", "brine"]))
   .parse()
@@ -43,11 +42,19 @@ async function cutAtRandom({ id, link }, ended) {
   }
 }
 
-/** Resolves with what the caller was told: `returned`, `did-not-run` or `uncertain`, or undefined if nothing. */
+/** Resolves with what the caller was told: a `state` of `returned`, `did-not-run` or `uncertain`, if anything. */
 async function call(client, target, fun, args, timeoutSeconds = CALLER_WAITS_SECONDS) {
   const job = await client.publish({ target, fun, args, timeoutSeconds });
-  for await (const _ of job) return "returned";
-  return job.unanswered[0]?.state;
+  for await (const _ of job) return { state: "returned" };
+  return job.unanswered[0] ?? {};
+}
+
+/** A stock master loses the ping of a minion that has yet to reconnect, so it is sent until it is answered. */
+async function untilAnswering(client, { id, minion }) {
+  const answers = async () => (await call(client, id, "test.ping", [], PING_SECONDS)).state === "returned";
+  await eventually(answers).catch((cause) => {
+    throw new Error(`${id} does not answer. Its log ends:\n${minion.output.slice(-4000)}`, { cause });
+  });
 }
 
 async function trial({ title, launch }) {
@@ -57,8 +64,7 @@ async function trial({ title, launch }) {
     await (await launch(site)).ready();
     const fleet = await startProxiedFleet(site, { config: SALTS_OWN_TIMERS });
     const client = new BrineClient({ configDir: site.configDir });
-    const answers = async ({ id }) => (await call(client, id, "test.ping", [], 2)) === "returned";
-    const allAnswer = () => Promise.all(fleet.map((member) => eventually(() => answers(member))));
+    const allAnswer = () => Promise.all(fleet.map((member) => untilAnswering(client, member)));
     await allAnswer();
 
     progress(`${title}: sending ${figure(options.jobs)} jobs`);
@@ -76,13 +82,16 @@ async function trial({ title, launch }) {
 
     const runs = told.map(() => 0);
     for (const number of readFileSync(path, "utf8").match(/\d+/g) ?? []) runs[number]++;
-    const jobsThat = (holds) => runs.filter((times, number) => holds(times, told[number])).length;
+    const jobsThat = (holds) => runs.filter((times, number) => holds(times, told[number].state)).length;
+    const lost = told.flatMap(({ id, state, reason }, number) => (runs[number] ? [] : `${id}, ${state}, ${reason}`));
+    for (const kind of new Set(lost))
+      progress(`${title}: ${lost.filter((each) => each === kind).length} lost: ${kind}`);
     return {
       title,
       cuts,
       ran: jobsThat((times) => times > 0),
       doubled: jobsThat((times) => times > 1),
-      lost: jobsThat((times) => times === 0),
+      lost: lost.length,
       reported: jobsThat((times, state) => times === 0 && ["did-not-run", "uncertain"].includes(state)),
       certain: jobsThat((times, state) => times === 0 && state === "did-not-run"),
       misreported: jobsThat((times, state) => times > 0 && state === "did-not-run"),

@@ -3,6 +3,9 @@ import { join } from "node:path";
 import { startProxy } from "./proxy.js";
 import { RELEASES } from "./salt-releases.js";
 
+/** The harness shortens these, and so would hide most of what a cut costs. */
+export const SALTS_OWN_TIMERS = { recon_default: undefined, recon_max: undefined, recon_randomize: undefined };
+
 /**
  * A real minion of each release, each with a proxy on its publish link, for a site whose master is running.
  * Jobs find the minion's id in `$MINION`. `start` may be called again after the minion has ended.

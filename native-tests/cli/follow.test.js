@@ -1,5 +1,5 @@
 import t from "tap";
-import { brineProgram, createSite, eventually } from "../support/index.js";
+import { brineProgram, createSite, eventually, signal } from "../support/index.js";
 
 const site = await createSite(t, { timeout: 100, sudo_acl: true, publisher_acl: { ada: ["test.ping"] } });
 await site.startBrine();
@@ -67,4 +67,15 @@ t.test("a batch counts the minions whose turn has not come, whoever drives it", 
     await terminal.closed;
     t.same([terminal.exit.code, terminal.stdout.match(/through/g).length], [0, 3], args[0]);
   }
+});
+
+t.test("a batch for the master outlives a terminal that hangs up during the ping", async (t) => {
+  await site.startSimulated("slow", { functions: { "test.ping": wait } });
+  const bus = await site.listen();
+  const terminal = onTerminal("--async", "-b", "1", "*", "test.echo", "on");
+  await eventually(() => gates.has("slow"));
+  signal(terminal.pid, "SIGKILL");
+  await terminal.exited;
+  await letThrough("slow");
+  t.match((await bus.waitFor(/^salt\/batch\/\d+\/complete$/)).data, { completed: 4 });
 });

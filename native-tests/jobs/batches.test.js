@@ -181,6 +181,16 @@ t.test("a batch is followed across a crash, cancelled, and retried as a batch", 
   );
 });
 
+t.test("a batch whose master died as it halted still names those that it left out", async (t) => {
+  const jid = "20300101000000000007";
+  const halted = { halted: true, halted_reason: "max-failures", all_minions: ["m2", "m3"], pending: ["m2", "m3"] };
+  site.write(statePath(jid), encode({ jid, fun: "test.true", user: "root", driver: "master", ...halted }));
+  site.write("cache/batch_active.p", encode([jid]));
+  await site.restartBrine({ signal: "SIGKILL" });
+  await eventually(() => listed().length === 0);
+  t.match(await site.run("brine", ["--retry", jid, "--out=txt"]), { code: 0, stdout: "m2: True\nm3: True\n" });
+});
+
 t.test("--max-failures counts failed and silent minions, across a restart", async (t) => {
   const site = await createSite(t, { gather_job_timeout: 0.5, brine: { publish: { hold_seconds: 1 } } });
   await site.startBrine();
@@ -203,6 +213,7 @@ t.test("--max-failures counts failed and silent minions, across a restart", asyn
   const { data } = await bus.waitFor(`salt/batch/${jid}/halted`);
   t.match(data, { reason: "max-failures", completed: 2, failed: 2, abandoned_pending: ["m4", "m5"] });
   t.same(timesRun(jid, fleet), [1, 1, 1, 0, 0]);
+  t.equal(await site.metric("brine_job_targets_missed_total", { state: "did-not-run", reason: "halted" }), 2);
   t.match((await site.run("brine-run", ["jobs.delivery", jid, "--out=json"])).json, {
     m1: { state: "returned" },
     m3: { state: "uncertain" },

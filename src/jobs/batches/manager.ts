@@ -235,6 +235,8 @@ export class BatchManager {
     const stored = this.#running.has(jid) ? undefined : files.state(jid);
     const state = stored && decodeState(jid, stored);
     if (!state || isOver(state)) {
+      // Still listed, so the master died before it had recorded the end.
+      if (state && stored.get("driver") === "master" && files.listed().includes(jid)) this.#recordUnsent(state);
       files.setListed(jid, this.#running.has(jid));
       return;
     }
@@ -327,8 +329,8 @@ export class BatchManager {
 
   #finish(state: BatchState): void {
     const { jid, haltedReason: reason, pending, failed } = state;
-    this.#attempt("take a batch off the index", jid, () => this.#files.setListed(jid, false));
     if (state.stored.get("driver") === "master") this.#recordUnsent(state);
+    this.#attempt("take a batch off the index", jid, () => this.#files.setListed(jid, false));
     this.#announce(reason === undefined ? "complete" : "halted", state);
     if (reason === undefined && failed.size === 0) return;
     const facts = { jid, reason, notSent: pending.length, silent: [...failed.keys()].slice(0, 10) };
@@ -347,7 +349,7 @@ export class BatchManager {
       [pending, reasonOfHalt(halted)],
       [down, "down"],
     ] as const) {
-      if (ids.length > 0) deliveries.reports.append(state.jid, { ids, state: "did-not-run", reason });
+      if (ids.length > 0) deliveries.reports.noteUnsent({ jid: state.jid, quiet: false }, ids, reason);
     }
   }
 
