@@ -75,6 +75,16 @@ t.test("each silent minion did not run or is uncertain, and a retry goes to the 
   await subscribed(2);
 });
 
+t.test("one that is sent the ping before a batch, and stays silent, did not run the batch", async (t) => {
+  const mute = await site.startSimulated("mute", { functions: { ...options.functions, "test.ping": never } });
+  const result = await brine("-b", "1", "-t", "1", "mute", "test.echo", "batched");
+  t.match(result.stderr, /^brine: mute: did not run: /m);
+  t.notOk(mute.jobs.some(({ fun }) => fun === "test.echo"));
+  await mute.stop();
+  await site.run("brine-key", ["-yd", "mute", "--rotate-aes-key=False"]);
+  await subscribed(2);
+});
+
 t.test("a job waits for a minion until it connects, or is cancelled", async (t) => {
   await cut();
   const script = `import { BrineClient } from "./dist/index.js";

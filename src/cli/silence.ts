@@ -36,30 +36,35 @@ type Silence = Diagnosis & { state?: Unanswered["state"] };
 const STATE_WORDS = { "did-not-run": "did not run", uncertain: "uncertain" };
 
 /** One entry for each id, in their order, even when the master cannot be asked. */
-export async function askWhy(config: Config, job: Job, ids = job.silent): Promise<Silence[]> {
+export async function askWhy(config: Config, job: Job, ids = job.silent): Promise<Diagnosis[]> {
   const here = await askMaster<Diagnosis[]>(config, "why", { ids }).catch((error) => {
     const detail = cannotTell(error);
     return ids.map((id) => ({ id, reason: "unknown", detail }));
   });
   const { undelivered } = job;
   const missing = new Set(job.missing);
-  const verdicts = new Map(job.unanswered.map((verdict) => [verdict.id, verdict]));
   return here.map((diagnosis) => {
     const { id } = diagnosis;
-    const verdict = verdicts.get(id);
-    if (!verdict) return diagnosis;
-    const { state } = verdict;
     if (undelivered && !missing.has(id)) {
       const fate = undelivered.reason === "uncertain" ? "may not have left the master" : "never left the master";
-      return { id, state, reason: "undelivered", detail: `job undelivered: it ${fate} (${undelivered.detail})` };
+      return { id, reason: "undelivered", detail: `job undelivered: it ${fate} (${undelivered.detail})` };
     }
     const syndic = job.syndics.syndicOf(id);
-    if (syndic !== undefined) {
-      return { id, state, reason: "below-syndic", detail: `it is below the syndic ${syndic}, whose master knows more` };
-    }
+    if (syndic === undefined) return diagnosis;
+    return { id, reason: "below-syndic", detail: `it is below the syndic ${syndic}, whose master knows more` };
+  });
+}
+
+/** As `askWhy`, for the user's own job: it also says whether the job may have run. */
+export async function askWhatBecameOf(config: Config, job: Job, ids = job.silent): Promise<Silence[]> {
+  const verdicts = new Map(job.unanswered.map((verdict) => [verdict.id, verdict]));
+  return (await askWhy(config, job, ids)).map((diagnosis) => {
+    const verdict = verdicts.get(diagnosis.id);
+    if (!verdict) return diagnosis;
+    const { state } = verdict;
+    if (["undelivered", "below-syndic", verdict.reason].includes(diagnosis.reason)) return { ...diagnosis, state };
     if (NOT_THE_MINIONS_DOING.has(verdict.reason)) return verdict;
-    const detail = diagnosis.reason === verdict.reason ? diagnosis.detail : `${verdict.detail}; ${diagnosis.detail}`;
-    return { ...diagnosis, state, detail };
+    return { ...diagnosis, state, detail: `${verdict.detail}; ${diagnosis.detail}` };
   });
 }
 
@@ -95,10 +100,13 @@ export function reportSyndics(job: Job): boolean {
   return failures.length > 0;
 }
 
-/** Says who did not answer a job that is over, and why. True if anyone did not. */
-export async function reportSilence(config: Config, job: Job): Promise<boolean> {
+/**
+ * Says who did not answer a question that is over, and why. True if anyone did not. `state` is what that means for the
+ * job that the question comes before.
+ */
+export async function reportSilence(config: Config, job: Job, state?: Silence["state"]): Promise<boolean> {
   const { silent } = job;
-  if (silent.length > 0) printReasons(await askWhy(config, job, silent));
+  if (silent.length > 0) printReasons((await askWhy(config, job, silent)).map((each) => ({ ...each, state })));
   return reportSyndics(job) || silent.length > 0;
 }
 

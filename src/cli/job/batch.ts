@@ -8,7 +8,7 @@ import { dict, type Value } from "../../python-compat/value.js";
 import { Condition } from "../../util/condition.js";
 import { visible } from "../../util/visible-text.js";
 import { EXIT, Exit, usageError, warn } from "../exit.js";
-import { askWhy, printReasons, reportSyndics } from "../silence.js";
+import { askWhatBecameOf, printReasons, reportSyndics } from "../silence.js";
 import { type Invocation, NO_RETURN } from "./invocation.js";
 
 /** Gives a number of minions, for a fleet of a given size. */
@@ -99,7 +99,7 @@ async function fillSlots(
     invocation.anySilent = true;
     halted = job.undelivered !== undefined;
     const whyHalted = fail(busy.size, `no answer from ${[...busy].join(", ")}`);
-    printReasons(await askWhy(invocation.session.config, job, [...busy]));
+    printReasons(await askWhatBecameOf(invocation.session.config, job, [...busy]));
     reportSyndics(job);
     if (job.undelivered) throw new Exit(EXIT.failed, "ERROR: The master could not deliver the job");
     for (const id of busy) {

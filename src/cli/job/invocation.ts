@@ -79,7 +79,9 @@ export class Invocation {
     const job = await this.session.publishAndFollow({ tgt, tgtType, delimiter, timeoutSeconds, fun, arg });
     const answers = [];
     for await (const answer of job) answers.push(answer);
-    if (await (await import("../silence.js")).reportSilence(this.session.config, job)) this.anySilent = true;
+    const { reportSilence } = await import("../silence.js");
+    // Whatever became of the question, the job goes only to those that answered it.
+    if (await reportSilence(this.session.config, job, "did-not-run")) this.anySilent = true;
     return { job, answers };
   }
 

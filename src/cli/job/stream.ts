@@ -52,8 +52,8 @@ const noResponse = (jid: string | undefined) =>
   `salt-run jobs.lookup_jid ${jid}`;
 
 async function reportSilent(invocation: Invocation, job: Job, tally: Tally, showsEach: boolean): Promise<void> {
-  const { askWhy, printReasons } = await import("../silence.js");
-  const reasons = await askWhy(invocation.session.config, job);
+  const { askWhatBecameOf, printReasons } = await import("../silence.js");
+  const reasons = await askWhatBecameOf(invocation.session.config, job);
   for (const { id, offline } of reasons) {
     (offline ? tally.notConnected : tally.notResponding).push(id);
     const text = offline ? "Minion did not return. [Not connected]" : noResponse(job.jid);
