@@ -35,7 +35,7 @@ async function startStuck(t, site, id, address) {
 }
 
 t.test("standard error says why each minion is silent, and standard output keeps Salt's line", async (t) => {
-  const site = await createSite(t, IMPATIENT);
+  const site = await createSite(t, { ...IMPATIENT, brine: { publish: { hold_seconds: 0.2 } } });
   await site.startBrine();
   await signInOnce(site, "pending", { accept: false });
   await signInOnce(site, "rejected", { accept: false });
@@ -97,7 +97,11 @@ t.test("standard error says why each minion is silent, and standard output keeps
 
   for (let number = 10; number < 40; number++) await site.createSimulated(`rack${number}`);
   const { stderr } = await site.run("brine", ["rack*", "test.ping"]);
-  t.match(stderr, /^brine: 30 minions \(rack10, .* and 20 more\), not-seen: .*\nERROR: [^\n]*\n$/, "many are grouped");
+  t.match(
+    stderr,
+    /^brine: 30 minions \(rack10, .* and 20 more\), did not run: not-seen: .*\nERROR: [^\n]*\n$/,
+    "many are grouped",
+  );
 
   await site.run("brine-run", ["manage.down", "removekeys=True", "tgt=rack1?"]);
   t.strictSame(
