@@ -7,7 +7,7 @@ import type { JobCache } from "../cache.js";
 import type { JobFacts } from "./changes.js";
 import type { DeliveryLog } from "./log.js";
 import type { Outcome } from "./record.js";
-import type { TargetState, Verdict } from "./states.js";
+import type { DidNotRunReason, TargetState, Verdict } from "./states.js";
 import { type CaughtUpReason, DID_NOT_RUN_REASONS, explain, UNCERTAIN_REASONS } from "./states.js";
 import { encodeLine, type StoredLine, updateState } from "./stored.js";
 
@@ -67,9 +67,10 @@ export class Reports {
     this.#announceCatchUp(toWrite.jid, again, "again");
   }
 
-  /** For a job that was turned away before it came into the record. */
-  noteUnsent({ jid, quiet }: JobFacts, ids: readonly string[]): void {
-    const verdict = { state: "did-not-run", reason: "not-sent" } as const;
+  /** For targets that never came into the record: the job was turned away, or their turn in a batch did not come. */
+  noteUnsent(job: Pick<JobFacts, "jid" | "quiet">, ids: readonly string[], reason: DidNotRunReason = "not-sent"): void {
+    const { jid, quiet } = job;
+    const verdict = { state: "did-not-run", reason } as const;
     this.#store(jid, ids, verdict);
     if (!quiet) this.#announce(jid, ids, verdict);
   }
