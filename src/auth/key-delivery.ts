@@ -1,4 +1,4 @@
-import { createHash, type KeyObject, webcrypto } from "node:crypto";
+import { createHash } from "node:crypto";
 import type { MasterKey } from "../keys/master-key.js";
 import type { AcceptedKey, MinionKeys } from "../keys/minion-keys.js";
 import type { Refusals } from "../observability/refusals.js";
@@ -6,7 +6,8 @@ import { isKeyExchange, type KeyExchange, type Oaep } from "../wire/algorithms.j
 import type { Crypticle } from "../wire/crypticle.js";
 import type { Fields } from "../wire/fields.js";
 import { answerOffer, type KeyStrings, offerHolds } from "../wire/key-exchange.js";
-import { decryptOaep, encryptOaep, isQuickKey, signX931 } from "../wire/rsa.js";
+import { wrapKeys } from "../wire/off-thread.js";
+import { signX931 } from "../wire/rsa.js";
 import type { Agreement } from "./algorithms.js";
 import type { DecryptionFailures } from "./decryption-failures.js";
 import type { Secrets } from "./secrets.js";
@@ -34,6 +35,19 @@ export interface DeliveryParts {
 
 type KeyFields = Record<string, Buffer | undefined>;
 
+/** The keys that one sign-in is given. */
+interface Grant {
+  readonly key: AcceptedKey;
+  readonly shared: Crypticle;
+  readonly strings: KeyStrings;
+}
+
+export interface Delivery {
+  readonly fields: KeyFields;
+  /** False once the minion's key has been removed or the shared key replaced. */
+  isCurrent(): boolean;
+}
+
 /** Why a minion cannot be given keys, however often it asks. */
 export class IncompatibleMinion extends Error {
   constructor(
@@ -48,22 +62,23 @@ export class IncompatibleMinion extends Error {
 export class KeyDelivery {
   readonly #parts: DeliveryParts;
   readonly #keySignatures = new WeakMap<Crypticle, Buffer>();
-  #poolKey: Promise<webcrypto.CryptoKey> | undefined;
 
   constructor(parts: DeliveryParts) {
     this.#parts = parts;
   }
 
-  /** The reply's fields, or `undefined` if the minion's key is no longer accepted. Throws `IncompatibleMinion`. */
-  fieldsFor(recipient: Recipient): Promise<KeyFields | undefined> {
-    const { encryption } = recipient;
-    return isKeyExchange(encryption) ? this.#exchange(recipient, encryption) : this.#encrypt(recipient, encryption);
+  /** `undefined` if the minion's key is no longer accepted. Throws `IncompatibleMinion`. */
+  async deliver(recipient: Recipient): Promise<Delivery | undefined> {
+    const { id, pem, encryption } = recipient;
+    const key = this.#parts.keys.accepted(id);
+    if (key?.pem !== pem) return undefined;
+    return isKeyExchange(encryption)
+      ? this.#exchange(recipient, key, encryption)
+      : this.#encrypt(recipient, key, encryption);
   }
 
-  async #exchange(recipient: Recipient, encryption: KeyExchange): Promise<KeyFields | undefined> {
+  async #exchange(recipient: Recipient, key: AcceptedKey, encryption: KeyExchange): Promise<Delivery> {
     const { id, pem, nonce, load, signing } = recipient;
-    const key = this.#acceptedKey(recipient);
-    if (!key) return undefined;
     const handshake = { encryption, signing, id, nonce, minionPem: pem };
     const offer = {
       minion_ephemeral: load.bytes("minion_ephemeral") ?? Buffer.alloc(0),
@@ -72,37 +87,47 @@ export class KeyDelivery {
     if (!key.publicKey || !offerHolds(handshake, offer, key.publicKey)) {
       throw new IncompatibleMinion("proof", "its key exchange is not signed with its accepted key");
     }
-    return answerOffer(handshake, offer, this.#parts.masterKey, (await this.#grant(key, recipient, undefined)).strings);
+    const grant = this.#grant(key);
+    const fields = await answerOffer(handshake, offer, this.#parts.masterKey, grant.strings);
+    return this.#record(recipient, grant, undefined, fields);
   }
 
-  async #encrypt(recipient: Recipient, padding: Oaep): Promise<KeyFields | undefined> {
-    const token = await this.#openToken(recipient, padding);
-    const key = this.#acceptedKey(recipient);
-    if (!key) return undefined;
-    const encrypt = (secret: Buffer | string): Buffer => {
-      try {
-        return encryptOaep(key.publicKey as KeyObject, Buffer.from(secret), padding);
-      } catch {
-        throw new IncompatibleMinion("algorithm", `its key is no RSA key, or too short for ${padding}`);
-      }
-    };
-    const { strings, shared } = await this.#grant(key, recipient, token);
-    const sig = this.#signatureOf(shared);
-    return { aes: encrypt(strings.shared), session: encrypt(strings.session), sig, token: token && encrypt(token) };
+  async #encrypt(recipient: Recipient, key: AcceptedKey, padding: Oaep): Promise<Delivery> {
+    const unfit = () => new IncompatibleMinion("algorithm", `its key is no RSA key, or too short for ${padding}`);
+    if (!key.publicKey) throw unfit();
+    const grant = this.#grant(key);
+    const keys = { master: this.#parts.masterKey.privateKey, minion: key.publicKey };
+    const sealedToken = recipient.load.bytes("token");
+    const { token, wrapped } = await wrapKeys(keys, padding, sealedToken, [
+      grant.strings.shared,
+      grant.strings.session,
+    ]);
+    if (sealedToken && !token) this.#noteForeignToken(recipient);
+    if (!wrapped) throw unfit();
+    const [aes, session, echo] = wrapped;
+    return this.#record(recipient, grant, token, { aes, session, sig: this.#signatureOf(grant.shared), token: echo });
   }
 
-  #acceptedKey({ id, pem }: Recipient): AcceptedKey | undefined {
-    const key = this.#parts.keys.accepted(id);
-    return key?.pem === pem ? key : undefined;
-  }
-
-  async #grant(key: AcceptedKey, { peer }: Recipient, token: Buffer | undefined) {
-    const { secrets, decryptionFailures, deliveries } = this.#parts;
+  /** Before any wait, so that a removal of the minion meanwhile finds it among the holders, and drops its session. */
+  #grant(key: AcceptedKey): Grant {
+    const { secrets } = this.#parts;
     const session = secrets.grant(key).keyString;
-    const { shared } = secrets;
+    return { key, shared: secrets.shared, strings: { shared: secrets.shared.keyString, session } };
+  }
+
+  async #record(
+    { peer }: Recipient,
+    { key, shared }: Grant,
+    token: Buffer | undefined,
+    fields: KeyFields,
+  ): Promise<Delivery> {
+    const { keys, secrets, decryptionFailures, deliveries } = this.#parts;
+    const isCurrent = () => keys.accepted(key.id) === key && secrets.shared === shared;
+    // Keys that are outdated already never leave, so they must not go on record.
+    if (!isCurrent()) return { fields: {}, isCurrent: () => false };
     if (!peer.closed) decryptionFailures.noteGrant(key.id, shared.keyString, peer.address);
     await deliveries.noteSignIn(key, token, shared);
-    return { shared, strings: { shared: shared.keyString, session } satisfies KeyStrings };
+    return { fields, isCurrent };
   }
 
   #signatureOf(shared: Crypticle): Buffer {
@@ -116,27 +141,12 @@ export class KeyDelivery {
   }
 
   /** A token made for another master's key is left out of the reply: a minion that can verify the new key goes on. */
-  async #openToken({ id, load, peer }: Recipient, padding: Oaep): Promise<Buffer | undefined> {
-    const token = load.bytes("token");
-    if (!token) return undefined;
-    const { masterKey, refusals, decryptionFailures } = this.#parts;
-    const { privateKey } = masterKey;
-    try {
-      // WebCrypto decrypts on the thread pool, but knows no SHA-224. A master admits only one other padding.
-      if (isQuickKey(privateKey) || padding === "OAEP-SHA224") return decryptOaep(privateKey, token, padding);
-      this.#poolKey ??= importForDecryption(privateKey, padding);
-      return Buffer.from(await webcrypto.subtle.decrypt("RSA-OAEP", await this.#poolKey, token));
-    } catch {
-      const facts = { id, address: peer.address };
-      refusals.refused("foreign-token", "a sign-in does not decrypt: the minion knows another master key", facts);
-      decryptionFailures.noteFailure(id, "token", peer.address);
-      return undefined;
-    }
+  #noteForeignToken({ id, peer: { address } }: Recipient): void {
+    const { refusals, decryptionFailures } = this.#parts;
+    refusals.refused("foreign-token", "a sign-in does not decrypt: the minion knows another master key", {
+      id,
+      address,
+    });
+    decryptionFailures.noteFailure(id, "token", address);
   }
-}
-
-function importForDecryption(privateKey: KeyObject, padding: Oaep): Promise<webcrypto.CryptoKey> {
-  const der = privateKey.export({ type: "pkcs8", format: "der" });
-  const hash = padding.replace("OAEP-SHA", "SHA-");
-  return webcrypto.subtle.importKey("pkcs8", der, { name: "RSA-OAEP", hash }, false, ["decrypt"]);
 }

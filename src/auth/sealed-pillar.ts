@@ -3,8 +3,8 @@ import { isKeyExchange } from "../wire/algorithms.js";
 import { pack, Raw } from "../wire/codec.js";
 import { Crypticle, newKeyString } from "../wire/crypticle.js";
 import type { Fields } from "../wire/fields.js";
+import { signOffThread } from "../wire/off-thread.js";
 import { encryptOaep } from "../wire/rsa.js";
-import { signCheaply } from "../wire/signatures.js";
 import type { Algorithms } from "./algorithms.js";
 
 interface PillarRequest {
@@ -33,6 +33,6 @@ export async function sealPillar(
   const secret = Buffer.from(keyString);
   const key = isKeyExchange(encryption) ? crypticle.encrypt(secret) : encryptOaep(publicKey, secret, encryption);
   const data = pack({ key, pillar: new Raw(pillar), nonce });
-  const sig = await signCheaply(masterKey.privateKey, data, signing);
+  const sig = await signOffThread(masterKey.privateKey, data, signing);
   return pack({ key, pillar: new Crypticle(keyString).seal(pack({ data, sig })) });
 }

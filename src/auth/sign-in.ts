@@ -6,7 +6,7 @@ import type { Runtime } from "../observability/runtime.js";
 import { BAD_LOAD, type ClearRequest } from "../transport/request/request.js";
 import { TimeSlice } from "../util/time-slices.js";
 import { type Packable, pack } from "../wire/codec.js";
-import { signCheaply } from "../wire/signatures.js";
+import { signOffThread } from "../wire/off-thread.js";
 import { type AdmissionParts, admit, type Outcome } from "./admission.js";
 import type { Agreement, Algorithms } from "./algorithms.js";
 import { Autosign } from "./autosign.js";
@@ -36,7 +36,11 @@ interface SignIn extends ClearRequest, Agreement {
   nonce: Buffer;
 }
 
-type Body = Record<string, Packable | undefined>;
+interface Verdict {
+  readonly body: Record<string, Packable | undefined>;
+  /** Only for a body with keys. */
+  isCurrent?(): boolean;
+}
 
 interface Parts extends Runtime, AdmissionParts, Omit<DeliveryParts, "refusals"> {
   algorithms: Algorithms;
@@ -128,8 +132,8 @@ export class SignInService {
     const { load, id, pem, peer } = signIn;
     const grains = load.fields("autosign_grains");
     let outcome = admit({ id, pem, grains, address: peer.address }, { config, keys, presence, refusals, autosign });
-    const body: Body = outcome === "accept" ? await this.#acceptance(signIn) : { ret: RET_OF[outcome] };
-    if (outcome === "accept" && body.ret === false) outcome = "invalid";
+    let verdict: Verdict = outcome === "accept" ? await this.#acceptance(signIn) : { body: { ret: RET_OF[outcome] } };
+    if (outcome === "accept" && verdict.body.ret === false) outcome = "invalid";
     this.#results.labels(outcome).inc();
     if (outcome === "pend") parts.deliveries.notePending(id);
     if (outcome !== "invalid" && config.salt.auth_events) {
@@ -142,29 +146,33 @@ export class SignInService {
         autosign_grains: withGrains && grains ? load.raw("autosign_grains") : undefined,
       });
     }
-    body.nonce = load.raw("nonce");
-    const signed = pack(body);
-    const sig = await signCheaply(parts.masterKey.privateKey, signed, signIn.signing);
-    return { enc: "clear", load: signed, sig };
+    for (; !peer.closed; verdict = await this.#acceptance(signIn)) {
+      const signed = pack(Object.assign(verdict.body, { nonce: load.raw("nonce") }));
+      const sig = await signOffThread(parts.masterKey.privateKey, signed, signIn.signing);
+      // The minion's key may have been removed, or the shared key replaced, while the threads worked.
+      if (verdict.isCurrent?.() ?? true) return { enc: "clear", load: signed, sig };
+    }
+    return BAD_LOAD;
   }
 
-  async #acceptance(signIn: SignIn): Promise<Body> {
+  async #acceptance(signIn: SignIn): Promise<Verdict> {
     const { masterKey, config } = this.#parts;
     try {
-      const keyFields = await this.#delivery.fieldsFor(signIn);
+      const delivery = await this.#delivery.deliver(signIn);
       // The key has been removed or replaced meanwhile. The next try learns which.
-      if (!keyFields) return { ret: true };
-      return {
+      if (!delivery) return { body: { ret: true } };
+      const body = {
         enc: "pub",
         pub_key: masterKey.publicPem,
         publish_port: config.salt.publish_port,
-        ...keyFields,
+        ...delivery.fields,
         pub_sig: await masterKey.publicPemSignature(signIn.signing),
       };
+      return { body, isCurrent: delivery.isCurrent };
     } catch (error) {
       if (!(error instanceof IncompatibleMinion)) throw error;
       this.#refuseIncompatible(signIn, error);
-      return { ret: false };
+      return { body: { ret: false } };
     }
   }
 

@@ -78,8 +78,8 @@ function borrowBuffer(bytes: number): Buffer {
   return spare && spare.length >= bytes ? spare : Buffer.allocUnsafeSlow(bytes);
 }
 
-function giveBack(buffer: Buffer): void {
-  if (spareBuffers.length < MAX_SPARE_BUFFERS) spareBuffers.push(buffer);
+function giveBack(memory: ArrayBufferLike): void {
+  if (spareBuffers.length < MAX_SPARE_BUFFERS) spareBuffers.push(Buffer.from(memory));
 }
 
 /** The reply to `_serve_file`. Empty data with a `dest` marks the end of the file. `gzipLevel` is 0 for none. */
@@ -101,12 +101,13 @@ export function serveChunk(
   const reply = isLarge ? borrowBuffer(dataAt + wanted) : Buffer.allocUnsafe(dataAt + wanted);
   const room = reply.subarray(dataAt, dataAt + wanted);
   const finish = (length: number): Reply => {
-    const release = isLarge ? () => giveBack(reply) : undefined;
-    if (gzipLevel !== 0 && length > 0) return compress(room.subarray(0, length), dest, gzipLevel).finally(release);
+    if (gzipLevel !== 0 && length > 0) {
+      return compress(room.subarray(0, length), dest, gzipLevel).finally(() => isLarge && giveBack(reply.buffer));
+    }
     head.copy(reply);
     strHeader(length).copy(reply, head.length);
     const bytes = reply.subarray(0, dataAt + length);
-    return release ? new PooledRaw(bytes, release) : new Raw(bytes);
+    return isLarge ? new PooledRaw(bytes, giveBack) : new Raw(bytes);
   };
   return isLarge ? disk.readLarge(file.path, room, offset).then(finish) : finish(disk.read(file.path, room, offset));
 }

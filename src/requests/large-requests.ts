@@ -1,6 +1,10 @@
 import type { Requester } from "../transport/request/connection.js";
+import { pack } from "../wire/codec.js";
+import type { Crypticle } from "../wire/crypticle.js";
+import { Fields } from "../wire/fields.js";
+import { openOffThread } from "../wire/off-thread.js";
 import type { SaltDialect } from "../workers/dialect.js";
-import type { AuthenticationParts } from "./authenticate.js";
+import type { AuthenticationParts, Opener } from "./authenticate.js";
 
 type Parts = Pick<AuthenticationParts, "secrets" | "keys" | "presence"> & { dialect: SaltDialect };
 
@@ -43,4 +47,21 @@ export function largeRequestGate({ secrets, keys, presence, dialect }: Parts) {
     searchAllowedAt = performance.now() + (performance.now() - startedAt) * SEARCH_REST_FACTOR;
     return false;
   };
+}
+
+/**
+ * Decrypts a large request on a thread, which takes its memory. Gives a copy of the envelope without the load, and an
+ * opener that succeeds only if the key is still among those that the sender may use.
+ */
+export async function openLarge(envelope: Fields, keys: readonly Crypticle[]): Promise<{ rest: Fields; open: Opener }> {
+  const blob = envelope.bytes("load");
+  envelope.delete("load");
+  const rest = Fields.parse(pack(envelope.toMap())) as Fields;
+  const used = blob && keys.find((key) => key.recognises(blob));
+  const plain = used && (await openOffThread(used, blob));
+  const open: Opener = (current) => {
+    const crypticle = current.find(({ keyString }) => keyString === used?.keyString);
+    return plain && crypticle && { plain, crypticle };
+  };
+  return { rest, open };
 }

@@ -9,15 +9,16 @@ export class Raw {
 
 /** Bytes in a reusable buffer. Only the consumer that has copied them releases it; if none does, it is collected. */
 export class PooledRaw extends Raw {
-  #giveBack: (() => void) | undefined;
+  #giveBack: ((memory: ArrayBufferLike) => void) | undefined;
 
-  constructor(bytes: Buffer, giveBack: () => void) {
+  constructor(bytes: Buffer, giveBack: (memory: ArrayBufferLike) => void) {
     super(bytes);
     this.#giveBack = giveBack;
   }
 
-  release(): void {
-    this.#giveBack?.();
+  /** Memory that has been to another thread comes back as a new object. */
+  release(memory = this.bytes.buffer): void {
+    this.#giveBack?.(memory);
     this.#giveBack = undefined;
   }
 }

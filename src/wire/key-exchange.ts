@@ -2,7 +2,8 @@
 import crypto, { createHash, createPublicKey, type KeyObject } from "node:crypto";
 import { hashOf, type KeyExchange, type SigningAlgorithm } from "./algorithms.js";
 import { decryptGcm, encryptGcm } from "./crypticle.js";
-import { signCheaply, signSync, verify } from "./signatures.js";
+import { signOffThread } from "./off-thread.js";
+import { signSync, verify } from "./signatures.js";
 
 /** Node has these from 24.7, and the typings are those of Node 20. */
 const kem = crypto as unknown as {
@@ -115,7 +116,7 @@ export async function answerOffer(
   const wrap = (keyString: string): Buffer => Buffer.concat(encryptGcm(key, [Buffer.from(keyString)], context));
   const [aes_wrap, session_wrap] = [wrap(shared), wrap(session)];
   const signed = signedAnswer(handshake, master_ephemeral, [aes_wrap, session_wrap]);
-  const master_ephemeral_sig = await signCheaply(master.privateKey, signed, handshake.signing);
+  const master_ephemeral_sig = await signOffThread(master.privateKey, signed, handshake.signing);
   return { master_ephemeral, master_ephemeral_sig, aes_wrap, session_wrap };
 }
 

@@ -14,11 +14,6 @@ export function decryptOaep(privateKey: KeyObject, ciphertext: Buffer, algorithm
   return privateDecrypt(padded(privateKey, algorithm), ciphertext);
 }
 
-/** With a key of Salt's default size, a trip through the thread pool costs nearly half as much as the operation. */
-export function isQuickKey(privateKey: KeyObject): boolean {
-  return (privateKey.asymmetricKeyDetails?.modulusLength ?? 0) <= 2048;
-}
-
 /** X9.31 with no digest, as Salt uses it. Node's own X9.31 padding throws, so the block is built here. */
 export function signX931(privateKey: KeyObject, message: Buffer): Buffer {
   const modulus = modulusOf(privateKey);

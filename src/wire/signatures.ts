@@ -1,7 +1,7 @@
 import crypto, { constants, type KeyObject } from "node:crypto";
 import { promisify } from "node:util";
 import { hashOf, keyTypeOf, SIGNING_KEY_TYPES, type SigningAlgorithm } from "./algorithms.js";
-import { isQuickKey, signX931, verifyX931 } from "./rsa.js";
+import { signX931, verifyX931 } from "./rsa.js";
 
 const TOKEN_MESSAGE = Buffer.from("salt");
 const signInPool = promisify(crypto.sign);
@@ -18,11 +18,6 @@ export function sign(privateKey: KeyObject, message: Buffer, algorithm: SigningA
 
 export function signSync(privateKey: KeyObject, message: Buffer, algorithm: SigningAlgorithm): Buffer {
   return crypto.sign(hashOf(algorithm), message, padded(privateKey, algorithm));
-}
-
-/** As `sign`, for a caller that spreads its work over turns of the loop. */
-export async function signCheaply(key: KeyObject, message: Buffer, algorithm: SigningAlgorithm): Promise<Buffer> {
-  return (isQuickKey(key) ? signSync : sign)(key, message, algorithm);
 }
 
 export function verify(publicKey: KeyObject, message: Buffer, signature: Buffer, algorithm: SigningAlgorithm): boolean {
