@@ -25,6 +25,7 @@ const options = program
   .description("Checks Brine with a large fleet of simulated minions, and prints Markdown.")
   .option("--minions <count>", "simulated minions; CPU per return is compared with a tenth as many", count, 10_000)
   .option("--sign-in-seconds <count>", "how long a minion waits for its sign-in, as auth_timeout", count, 5)
+  .option("--storm-only", "stop after the sign-ins")
   .option("--profile <dir>", "write CPU profiles of Brine there; it slows Brine down")
   .parse()
   .opts();
@@ -34,13 +35,10 @@ const all = figure(options.minions);
 async function startSite(size) {
   const site = await benchSite();
   writePillar(site, "plain");
-  await site.startBrine(brineOptions({ profileDir: options.profile }));
   progress(`making ${figure(size)} minions`);
-  return {
-    site,
-    fleet: await Fleet.create(site, size, { signInTimeoutMs: options.signInSeconds * 1000 }),
-    pinger: await Pinger.connect(site),
-  };
+  const fleet = await Fleet.createLean([site], size, { signInTimeoutMs: options.signInSeconds * 1000 });
+  await site.startBrine(brineOptions({ profileDir: options.profile }));
+  return { site, fleet, pinger: await Pinger.connect(site) };
 }
 
 /** Both fleets send the same number of returns, before and during the measurement, so the master is equally warm. */
@@ -139,15 +137,13 @@ async function probeReadiness(site) {
   return { ready: status === 200, ms: performance.now() - startedAt };
 }
 
-const smallCpuMs = await smallFleetCpuMs();
-const large = await startSite(options.minions);
-const { site, fleet } = large;
-try {
+async function checkAll(large) {
+  const { site, fleet } = large;
   const stopProbing = sampleEvery(250, () => probeReadiness(site));
   const stopWeighing = sampleEvery(1000, () => memoryMiB(site.master));
   await checkSignInStorm(large);
   await fleet.subscribe();
-  await fleet.call("pillar", { form: "plain" });
+  await fleet.call("pillar", { atOnce: 50 });
   await checkClient(large);
   const largeCpuMs = await cpuPerReturnMs(large, 2);
   checks.add(
@@ -177,8 +173,14 @@ try {
   );
   const errors = await fleet.call("errors");
   checks.add("No minion meets a fault", errors.length === 0, `${errors.length} faults ${errors[0] ?? ""}`.trim());
-  await site.master.stop();
+}
+
+const smallCpuMs = options.stormOnly ? undefined : await smallFleetCpuMs();
+const large = await startSite(options.minions);
+try {
+  await (options.stormOnly ? checkSignInStorm : checkAll)(large);
+  await large.site.master.stop();
 } finally {
   checks.print();
-  await site.close({ showOutput: Boolean(process.exitCode) });
+  await large.site.close({ showOutput: Boolean(process.exitCode) });
 }

@@ -6,16 +6,19 @@ import { socketsOnPort } from "../../dist/os/socket-table.js";
 import { eventually } from "../../harness/eventually.js";
 import { primesFor } from "./key-supply.js";
 
-/** A minion takes four descriptors, and this keeps a process under the common limit of 16,384. */
-const MINIONS_PER_PROCESS = 2500;
+/** A full minion takes four descriptors and a lean one two, and this keeps a process under the common limit of 16,384. */
+const FULL = { program: "generator.js", minionsPerProcess: 2500 };
+const LEAN = { program: "lean-generator.js", minionsPerProcess: 8000 };
+/** Lean minions share these. Brine keeps nothing by key, only by id, so that saves it no work. */
+const LEAN_KEYS = 45;
 const COMMAND_TIMEOUT_MS = 900_000;
 
 class Generator {
   #calls = new Map();
   #lastCall = 0;
 
-  constructor() {
-    this.child = fork(new URL("generator.js", import.meta.url), { serialization: "advanced", execArgv: [] });
+  constructor(program) {
+    this.child = fork(new URL(program, import.meta.url), { serialization: "advanced", execArgv: [] });
     this.child.on("message", ({ call, result, error }) => this.#calls.get(call)?.(error, result));
     this.child.on("exit", (code, signal) => {
       for (const settle of this.#calls.values()) settle(new Error(`a generator ended with ${signal ?? code}`));
@@ -37,7 +40,7 @@ class Generator {
   }
 }
 
-/** Simulated minions, each with its own key and its own two connections, spread over processes. */
+/** Simulated minions, each with its own two connections, spread over processes. */
 export class Fleet {
   #site;
   #generators;
@@ -47,34 +50,48 @@ export class Fleet {
    * `options` are those of `Minion`. `identities` holds `[id, grains]` for each, in place of made-up ones.
    */
   static async create(site, size, options = {}, identities = undefined) {
-    const fleet = new Fleet(site, size);
-    const masterKey = createPublicKey(readFileSync(join(site.pkiDir, "master.pem")));
-    mkdirSync(join(site.pkiDir, "minions"), { recursive: true });
-    const common = {
-      primes: await primesFor(size),
-      pkiDir: site.pkiDir,
-      identities,
-      masterPem: masterKey.export({ type: "spki", format: "pem" }),
+    const common = { primes: await primesFor(size), pkiDir: site.pkiDir, identities };
+    return new Fleet(site, size, FULL).#populate([site], {
+      ...common,
       options: { port: site.ports.request, ...options },
-    };
-    const firstOf = (index) => Math.floor((size * index) / fleet.#generators.length);
-    const shareOf = (index) => ({ first: firstOf(index), count: firstOf(index + 1) - firstOf(index) });
-    await Promise.all(fleet.#generators.map((one, index) => one.call("create", { ...common, ...shareOf(index) })));
-    return fleet;
+    });
   }
 
-  constructor(site, size) {
+  /** As `create`, with the minions of lean-minion.js. They are spread over `sites`, the members of one cluster. */
+  static async createLean(sites, size, options = {}) {
+    return new Fleet(sites[0], size, LEAN).#populate(sites, {
+      primes: await primesFor(LEAN_KEYS),
+      keyCount: LEAN_KEYS,
+      pkiDirs: sites.map(({ pkiDir }) => pkiDir),
+      hosts: sites.map(({ host }) => host),
+      options: { ports: sites[0].ports, ...options },
+    });
+  }
+
+  constructor(site, size, { program, minionsPerProcess }) {
     this.size = size;
     this.#site = site;
-    this.#generators = Array.from({ length: Math.ceil(size / MINIONS_PER_PROCESS) }, () => new Generator());
+    this.#generators = Array.from({ length: Math.ceil(size / minionsPerProcess) }, () => new Generator(program));
     site.onClose(() => this.close());
+  }
+
+  async #populate(sites, common) {
+    const masterKey = createPublicKey(readFileSync(join(this.#site.pkiDir, "master.pem")));
+    const masterPem = masterKey.export({ type: "spki", format: "pem" });
+    for (const { pkiDir } of sites) mkdirSync(join(pkiDir, "minions"), { recursive: true });
+    const firstOf = (index) => Math.floor((this.size * index) / this.#generators.length);
+    const shareOf = (index) => ({ first: firstOf(index), count: firstOf(index + 1) - firstOf(index) });
+    await Promise.all(
+      this.#generators.map((one, index) => one.call("create", { ...common, masterPem, ...shareOf(index) })),
+    );
+    return this;
   }
 
   get pids() {
     return this.#generators.map(({ child }) => child.pid);
   }
 
-  /** Calls one of generator.js's commands in every process, and joins the results. */
+  /** Calls one of the generator's commands in every process, and joins the results. */
   async call(command, args = {}) {
     return (await Promise.all(this.#generators.map((generator) => generator.call(command, args)))).flat();
   }

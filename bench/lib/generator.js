@@ -10,38 +10,14 @@ import { toPlain } from "../../dist/python-compat/value.js";
 import { pack, unpack } from "../../dist/wire/codec.js";
 import { Fields } from "../../dist/wire/fields.js";
 import { expectedPillar, grainsOf, ID_PREFIX, REPORT_FUNCTION, reportOf } from "./content.js";
+import { minions, onError, onJob, onReturned, serve, timeEach } from "./generator-process.js";
 import { privateKeyAt } from "./key-supply.js";
 import { replay } from "./replay.js";
 
 const context = new Context({ maxSockets: 60_000, blocky: false });
-const minions = [];
-const errors = [];
-/** For each jid: when each minion received it, and how long each return took to be acknowledged. */
-const jobs = new Map();
 /** What the master has answered to replayed requests, as digests. */
 const answers = new Map();
 const functions = new Map([[REPORT_FUNCTION, ({ minion }) => reportOf(minion.id)]]);
-
-function jobRecord(jid) {
-  if (!jobs.has(jid)) jobs.set(jid, { receivedAt: new Map(), latenciesMs: [] });
-  return jobs.get(jid);
-}
-
-/** Does `work` for some minions, `atOnce` at a time, and gives the time that each took. */
-async function timeEach(work, { share = 1, first = 0, count, atOnce = minions.length } = {}) {
-  const queue = [...minions.slice(first, first + (count ?? Math.ceil(minions.length * share))).entries()].reverse();
-  const latenciesMs = [];
-  const takeFromQueue = async () => {
-    while (queue.length > 0) {
-      const [index, minion] = queue.pop();
-      const startedAt = performance.now();
-      await work(minion, index);
-      latenciesMs.push(performance.now() - startedAt);
-    }
-  };
-  await Promise.all(Array.from({ length: atOnce }, takeFromQueue));
-  return latenciesMs;
-}
 
 async function fetchFile(minion, { path, sha256 }) {
   const where = { path, saltenv: "base" };
@@ -63,19 +39,15 @@ const commands = {
       const [id, grains] = identities?.[number] ?? [ID_PREFIX + number, grainsOf(number)];
       const keys = new MinionIdentity(privateKeyAt(primes, number));
       writeFileSync(join(pkiDir, "minions", id), keys.publicPem);
-      const onReturned = (job) => {
-        const { receivedAt, latenciesMs } = jobRecord(job.get("jid"));
-        latenciesMs.push(performance.now() - receivedAt.get(id));
-      };
       minions.push(
         new Minion({
           ...{ id, keys, masterKey, context, host: "127.0.0.1", watchConnection: false, ...options },
           grains: unpack(pack(grains)),
           functions,
           onSignIn: ({ state }) => assert.match(state, /accepted|unanswered/, `${id} is ${state}`),
-          onJob: (job) => jobRecord(job.get("jid")).receivedAt.set(id, performance.now()),
-          onReturned,
-          onError: (error) => errors.push(`${id}: ${error.message}`),
+          onJob: (job) => onJob(id, job.get("jid")),
+          onReturned: (job) => onReturned(id, job.get("jid")),
+          onError: (error) => onError(id, error),
         }),
       );
     }
@@ -102,6 +74,12 @@ const commands = {
   fetch: ({ files, ...options }) =>
     timeEach((minion, index) => fetchFile(minion, files[index % files.length]), options),
 
+  /** As the output of a command that `salt-call` ran. */
+  returnText({ bytes }) {
+    const load = { cmd: "_return", jid: "req", fun: "cmd.run", return: Buffer.alloc(bytes, "output\n"), retcode: 0 };
+    return timeEach((minion) => minion.request(load));
+  },
+
   replay({ requests, ...options }) {
     const loads = requests.map((request) => unpack(Buffer.from(request)));
     return timeEach((minion) => replay(minion, loads, answers), options);
@@ -113,24 +91,7 @@ const commands = {
     return taken;
   },
 
-  unacknowledged: ({ jid }) => jobRecord(jid).receivedAt.size - jobRecord(jid).latenciesMs.length,
-
-  takeLatencies({ jid }) {
-    const { latenciesMs } = jobRecord(jid);
-    jobs.delete(jid);
-    return latenciesMs;
-  },
-
   signIns: () => minions.map((minion) => minion.session.signIns),
-
-  errors: () => errors,
 };
 
-process.on("disconnect", () => process.kill(process.pid, "SIGKILL"));
-process.on("message", async ({ call, command, args }) => {
-  try {
-    process.send({ call, result: await commands[command](args) });
-  } catch (error) {
-    process.send({ call, error });
-  }
-});
+serve(commands);
