@@ -30,6 +30,14 @@ export interface Authenticated {
   readonly nonce: Buffer;
 }
 
+export interface Opened {
+  readonly plain: Buffer;
+  readonly crypticle: Crypticle;
+}
+
+/** Decrypts a request's load with the one of these keys that sealed it. */
+export type Opener = (keys: readonly Crypticle[]) => Opened | undefined;
+
 export const NOT_A_MAP = "payload and load must be a dict";
 
 /** The one check of who sent an encrypted request. A string is the reply that turns it away. */
@@ -38,6 +46,7 @@ export function authenticate(
   envelope: Fields,
   version: number,
   peer: Requester,
+  open: Opener = (keys) => openWithAny(envelope.bytes("load"), keys),
 ): Authenticated | string {
   const outerId = version >= 3 ? (envelope.text("id") ?? "") : undefined;
   const refuse = (reason: string, why: string, id = outerId): string => {
@@ -47,7 +56,7 @@ export function authenticate(
   const outerKey = outerId === undefined ? undefined : parts.keys.accepted(outerId);
   if (outerId !== undefined && !outerKey) return refuse("not-accepted", "the id has no accepted key");
 
-  const opened = open(envelope.bytes("load"), outerKey ? parts.secrets.sessionsOf(outerKey) : [parts.secrets.shared]);
+  const opened = open(keysFor(parts, envelope, version));
   if (!opened) {
     // Every minion gets here when a key has been replaced, so it is logged only if it goes on.
     parts.refusals.count("stale-key");
@@ -93,16 +102,22 @@ export function authenticate(
 
 /** The command of an encrypted request, if it opens. Nothing is checked, noted or refused. */
 export function peekCommand(parts: AuthenticationParts, envelope: Fields, version: number): string | undefined {
-  const key = version >= 3 ? parts.keys.accepted(envelope.text("id") ?? "") : undefined;
-  if (version >= 3 && !key) return undefined;
-  const opened = open(envelope.bytes("load"), key ? parts.secrets.sessionsOf(key) : [parts.secrets.shared]);
+  const opened = openWithAny(envelope.bytes("load"), keysFor(parts, envelope, version));
   return opened && Fields.parseRequest(opened.plain, parts.config.brine.limits.nesting)?.text("cmd");
 }
 
-function open(
-  blob: Buffer | undefined,
-  keys: readonly Crypticle[],
-): { plain: Buffer; crypticle: Crypticle } | undefined {
+/** The keys that a request with this envelope may be sealed with just now. */
+export function keysFor(
+  { keys, secrets }: AuthenticationParts,
+  envelope: Fields,
+  version: number,
+): readonly Crypticle[] {
+  if (version < 3) return [secrets.shared];
+  const key = keys.accepted(envelope.text("id") ?? "");
+  return key ? secrets.sessionsOf(key) : [];
+}
+
+function openWithAny(blob: Buffer | undefined, keys: readonly Crypticle[]): Opened | undefined {
   for (const crypticle of keys) {
     const plain = blob && crypticle.open(blob);
     if (plain) return { plain, crypticle };

@@ -13,13 +13,22 @@ import { BAD_LOAD, type ClearRequest, type Handler, type MinionRequest } from ".
 import { type Packable, PooledRaw, pack, Raw, strHeader } from "../wire/codec.js";
 import { totalLength } from "../wire/crypticle.js";
 import { Fields } from "../wire/fields.js";
+import { sealOffThread, THREAD_CIPHER_BYTES } from "../wire/off-thread.js";
 import { MsgpackError } from "../wire/scan.js";
 import type { SaltDialect } from "../workers/dialect.js";
 import { Accounts, isOneMinion } from "./accounts.js";
-import { type Authenticated, type AuthenticationParts, authenticate, NOT_A_MAP, peekCommand } from "./authenticate.js";
+import {
+  type Authenticated,
+  type AuthenticationParts,
+  authenticate,
+  keysFor,
+  NOT_A_MAP,
+  type Opener,
+  peekCommand,
+} from "./authenticate.js";
 import { CLEAR_COMMANDS, type Handlers, MINION_COMMANDS, type MinionPolicy, type SharedChange } from "./commands.js";
 import { FairScheduler } from "./fair-scheduler.js";
-import { largeRequestGate, looksEncrypted } from "./large-requests.js";
+import { largeRequestGate, looksEncrypted, openLarge } from "./large-requests.js";
 import { type NoteUnknownCommand, reportUnknownCommands } from "./unknown-commands.js";
 
 /** Earlier protocols have no nonces and no signed replies, and no supported minion speaks them. */
@@ -53,6 +62,15 @@ interface Parts extends AuthenticationParts, Pick<Runtime, "log" | "metrics"> {
 type MaybeAsync<T> = T | Promise<T>;
 type Answer = MaybeAsync<ReplyParts>;
 
+interface Encrypted {
+  envelope: Fields;
+  version: number;
+  peer: Requester;
+  /** Who pays until the sender is known. */
+  account: string;
+  bytes: number;
+}
+
 /**
  * Gives each request exactly one reply. The stages, in order: `#route` opens the envelope, `#schedule` and
  * `#whenSynced` make the request wait, `#runClear` or `#runEncrypted` finds the handler, and `#runCommand` seals the reply.
@@ -63,6 +81,8 @@ export class Dispatcher implements RequestHandler {
   readonly #minionHandlers: Map<string, Handler<MinionRequest>>;
   readonly #scheduler = new FairScheduler();
   readonly #accounts = new Accounts();
+  /** By account, the size of the requests that a thread is decrypting. */
+  readonly #openingBytes = new Map<string, number>();
   readonly #noteUnknown: NoteUnknownCommand;
   readonly #logFailure: ThrottledLog;
   readonly #latency: Histogram;
@@ -126,7 +146,8 @@ export class Dispatcher implements RequestHandler {
     const bytes = body.length;
     const account = this.#accounts.of(peer, bytes);
     if (!clearLoad) {
-      const run = () => this.#runEncrypted(envelope, version, peer, account);
+      const request = { envelope, version, peer, account, bytes };
+      const run = () => (bytes < THREAD_CIPHER_BYTES ? this.#runEncrypted(request) : this.#runLarge(request));
       const command = () => peekCommand(this.#parts, envelope, version);
       return this.#schedule(account, bytes, () => this.#whenSynced(peer, account, run, command));
     }
@@ -140,7 +161,7 @@ export class Dispatcher implements RequestHandler {
   /** Waiting requests hold memory, of which one minion must leave some for the large requests of others. */
   #schedule(account: string, bytes: number, run: () => Answer): Answer {
     const { config, refusals } = this.#parts;
-    const waiting = this.#scheduler.waitingBytes(account);
+    const waiting = this.#scheduler.waitingBytes(account) + (this.#openingBytes.get(account) ?? 0);
     if (waiting === 0 || waiting + bytes <= config.brine.limits.buffered_bytes / 2 || !isOneMinion(account)) {
       return this.#scheduler.run(account, bytes, run);
     }
@@ -168,12 +189,26 @@ export class Dispatcher implements RequestHandler {
     return andThen(result, (reply) => this.#timed(cmd, startedAt, [pack(reply)]));
   }
 
-  #runEncrypted(envelope: Fields, version: number, peer: Requester, openedBy: string): Answer {
-    const request = authenticate(this.#parts, envelope, version, peer);
+  async #runLarge(request: Encrypted): Promise<ReplyParts> {
+    const { envelope, version, peer, account, bytes } = request;
+    this.#noteOpening(account, bytes);
+    const opening = openLarge(envelope, keysFor(this.#parts, envelope, version));
+    const { rest, open } = await opening.finally(() => this.#noteOpening(account, -bytes));
+    const run = () => this.#runEncrypted({ ...request, envelope: rest }, open);
+    return this.#scheduler.run(account, bytes, () => this.#whenSynced(peer, account, run));
+  }
+
+  #noteOpening(account: string, bytes: number): void {
+    const total = (this.#openingBytes.get(account) ?? 0) + bytes;
+    if (total > 0) this.#openingBytes.set(account, total);
+    else this.#openingBytes.delete(account);
+  }
+
+  #runEncrypted({ envelope, version, peer, account: openedBy, bytes }: Encrypted, open?: Opener): Answer {
+    const request = authenticate(this.#parts, envelope, version, peer, open);
     if (typeof request === "string") return plain(request);
     const { cmd, key, idIsProven } = request;
     const command = this.#minionHandlers.get(cmd);
-    const bytes = envelope.byteLength;
     const account =
       key && idIsProven
         ? this.#accounts.prove(peer, key.id)
@@ -262,10 +297,13 @@ function isLarge(reply: Packable): boolean {
   return reply instanceof Raw && reply.bytes.length > QUICK_BYTES;
 }
 
-function sealed(reply: Packable, { crypticle, nonce }: Authenticated): ReplyParts {
-  const blob = crypticle.sealParts(packed(reply), nonce);
-  if (reply instanceof PooledRaw) reply.release();
-  return [strHeader(totalLength(blob)), ...blob];
+function sealed(reply: Packable, { crypticle, nonce }: Authenticated): Answer {
+  const asString = (blob: Buffer[]) => [strHeader(totalLength(blob)), ...blob];
+  const raw = reply instanceof Raw ? reply : new Raw(pack(reply));
+  if (raw.bytes.length >= THREAD_CIPHER_BYTES) return sealOffThread(crypticle, raw, nonce).then(asString);
+  const blob = crypticle.sealParts(raw.bytes, nonce);
+  if (raw instanceof PooledRaw) raw.release();
+  return asString(blob);
 }
 
 /** Like `then`, but with no promise for work that needs none, which is most of it. */
