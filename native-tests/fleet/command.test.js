@@ -62,6 +62,27 @@ t.test("brine-fleet", async (t) => {
     t.strictSame(await Promise.all(states), [1, 0, 1, 2]);
   });
 
+  await t.test(
+    "a rollout shows whose turn has not come, also after a restart, and then who was left out",
+    async (t) => {
+      const { stdout } = await site.run("brine", ["--async", "-b", "1", "-t", "300", "web*", "long.job"]);
+      const [jid] = /\d{20}/.exec(stdout);
+      const states = async () => {
+        const found = [...(await rows(site, "--history", "web*")).values()];
+        return found.map(({ history }) => history.jobs.find((job) => job.jid === jid).state).sort();
+      };
+      await eventually(() => release.length === 1);
+      t.strictSame(await states(), ["running", "waiting"]);
+      await site.restartBrine();
+      await eventually(async () => (await ids(site, "--down", "web*")).length === 0);
+      t.strictSame(await states(), ["running", "waiting"]);
+      await site.run("brine-run", ["jobs.cancel", jid]);
+      release.pop()(true);
+      await eventually(async () => (await states()).includes("returned"));
+      t.strictSame(await states(), ["did-not-run", "returned"]);
+    },
+  );
+
   await t.test("a SIGKILL and a torn line lose neither the runs nor the running job", async (t) => {
     const { jid } = await site.publish({ tgt: "web1", fun: "long.job", arg: ["secret-argument"] });
     await eventually(() => release.length === 1 && readFileSync(path, "utf8").includes(jid));
@@ -80,7 +101,7 @@ t.test("brine-fleet", async (t) => {
     });
     t.equal(await site.metric("brine_minions_highstate", { state: "stale" }), 2);
     release[0](true);
-    t.match((await rowWhen(site, "web1", (row) => !row.running)).history.jobs, [{ jid, state: "returned" }]);
+    t.match((await rowWhen(site, "web1", (row) => !row.running)).history.jobs[0], { jid, state: "returned" });
     t.notMatch(readFileSync(path, "utf8"), "secret-argument");
     t.equal(statSync(path).mode & 0o777, 0o600);
   });

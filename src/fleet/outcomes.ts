@@ -83,7 +83,9 @@ export class Outcomes {
     const { fleet } = this.#parts;
     const jid = shortened(String([load.value("fun_args")].flat()[0]));
     const outcome = load.fields("return")?.has("jid") ? "pending" : "uncertain";
-    fleet.whenLoaded(() => fleet.jobs.noteSilent(jid, [id], outcome));
+    fleet.whenLoaded(() => {
+      if (fleet.jobs.get(jid)?.outcomes.get(id) !== "waiting") fleet.jobs.noteSilent(jid, [id], outcome);
+    });
   }
 
   /** The only source of a version where `minion_data_cache` is off. */

@@ -11,28 +11,31 @@ const MAX_NAMED_TARGETS = 3;
 const MAX_RUN_MS = 6 * 3600_000;
 const MAX_PING_MS = 30_000;
 
-/** `pending` until the minion returns, or is known not to be running the job. */
+/** `pending` until the minion returns, or is known not to be running the job. In a batch, `waiting` until its turn. */
 export type SilentOutcome = "pending" | "uncertain" | "did-not-run";
-export type Outcome = SilentOutcome | "returned" | "failed";
+export type Outcome = SilentOutcome | "waiting" | "returned" | "failed";
 
-export type JobEntry =
-  [kind: "job", header: JobHeader, targets: string[]] | [kind: "outcome", jid: string, outcome: Outcome, ids: string[]];
+type NewJob = [kind: "job", header: JobHeader, targets: string[]];
+export type JobEntry = NewJob | [kind: "outcome", jid: string, outcome: Outcome, ids: string[]];
 
 export interface RecentJob {
   readonly header: JobHeader;
   readonly outcomes: Map<string, Outcome>;
+  /** How many are `pending` or `waiting`. */
   pending: number;
   /** When it was last sent to a minion, or a minion last said that it still runs it. */
   activeAt: number;
 }
 
+const isUnsettled = (outcome: Outcome | undefined) => outcome === "pending" || outcome === "waiting";
+
 export function mayBeRunning({ header: { fun }, pending, activeAt }: RecentJob, now: number): boolean {
   return pending > 0 && now - activeAt < (fun === "test.ping" ? MAX_PING_MS : MAX_RUN_MS);
 }
 
-/** The entry for a job's `new` event. It takes none of the arguments. */
-export function jobEntry(event: Fields, at: number): JobEntry | undefined {
-  const [jid, fun = null, minions] = [event.text("jid"), event.value("fun"), event.value("minions")];
+/** The entry for the `new` event of a job or a batch. It takes none of the arguments. */
+export function jobEntry(event: Fields, at: number, minions = event.value("minions")): NewJob | undefined {
+  const [jid, fun = null] = [event.text("jid"), event.value("fun")];
   if (jid === undefined || fun === "saltutil.find_job" || !Array.isArray(minions)) return undefined;
   const names = shortened([fun].flat().map(pyStr).join(","));
   const header = { jid, fun: names, at, user: shortened(event.text("user") ?? ""), target: targetText(event) };
@@ -104,7 +107,7 @@ export class RecentJobs {
     const into = job ?? { header, outcomes: new Map(), pending: 0, activeAt: 0 };
     into.activeAt = Math.max(into.activeAt, header.at);
     this.#jobs.set(header.jid, into);
-    for (const id of targets) if (!job?.outcomes.has(id)) this.#set(into, id, "pending");
+    for (const id of targets) if ((job?.outcomes.get(id) ?? "waiting") === "waiting") this.#set(into, id, "pending");
     while (this.#jobs.size > MAX_JOBS || (this.#targets > MAX_TARGETS && this.#jobs.size > 1)) this.#dropOne();
   }
 
@@ -119,7 +122,7 @@ export class RecentJobs {
   #set(job: RecentJob, id: string, outcome: Outcome): void {
     const before = job.outcomes.get(id);
     job.outcomes.set(id, outcome);
-    job.pending += Number(outcome === "pending") - Number(before === "pending");
+    job.pending += Number(isUnsettled(outcome)) - Number(isUnsettled(before));
     if (before === undefined) this.#targets++;
   }
 
@@ -137,6 +140,7 @@ export class RecentJobs {
 function outcomeEntries({ header, outcomes }: RecentJob, ids: string[]): JobEntry[] {
   const groups: Record<Outcome, string[]> = {
     pending: [],
+    waiting: [],
     returned: [],
     failed: [],
     uncertain: [],

@@ -5,8 +5,10 @@ import { readdirSync, readFileSync } from "node:fs";
 import { createServer, type IncomingMessage } from "node:http";
 import type { AddressInfo } from "node:net";
 import { hostname } from "node:os";
+import { gzipSync } from "node:zlib";
 import type { Config } from "../../config/config.js";
 import { askMaster } from "../../control/client.js";
+import type { FleetTable, JobDetail } from "../../fleet/report.js";
 import { BrineError, errorCode, errorMessage } from "../../util/errors.js";
 import type { Health } from "./page/api.js";
 import { STYLE } from "./page/style.js";
@@ -78,12 +80,27 @@ async function askHealth(config: Config): Promise<Health> {
   return { host: hostname(), phase, version, uptime_seconds, ready, checks, members };
 }
 
+/** Lists are sorted here, since for a large fleet that would stall the page. */
+const byId = new Intl.Collator("en", { numeric: true }).compare;
+
+async function askFleet(config: Config): Promise<FleetTable> {
+  const table = await askMaster<FleetTable>(config, "fleet", { detail: "brief" });
+  table.minions.sort((a, b) => byId(a.id, b.id));
+  return table;
+}
+
+async function askJob(config: Config, jid: string): Promise<JobDetail | null> {
+  const job = await askMaster<JobDetail | null>(config, "fleet-job", { jid });
+  job?.targets.sort(([a], [b]) => byId(a, b));
+  return job;
+}
+
 function ask(config: Config, path: string, query: URLSearchParams): Promise<unknown> | undefined {
   const id = query.get("id") ?? "";
-  if (path === "api/fleet") return askMaster(config, "fleet", { detail: "brief" });
+  if (path === "api/fleet") return askFleet(config);
   if (path === "api/minion") return askMaster(config, "fleet", { tgt: [id], tgtType: "list", detail: "history" });
   if (path === "api/jobs") return askMaster(config, "fleet-jobs");
-  if (path === "api/job") return askMaster(config, "fleet-job", { jid: id });
+  if (path === "api/job") return askJob(config, id);
   return path === "api/health" ? askHealth(config) : undefined;
 }
 
@@ -111,7 +128,11 @@ export async function servePage(config: Config, port: number): Promise<string> {
 
   const server = createServer({ requestTimeout: REQUEST_TIMEOUT_MS }, async (request, response) => {
     const { status, type, body } = await answer(request).catch((error) => refusal(503, errorMessage(error)));
-    response.writeHead(status, { ...HEADERS, "content-type": `${type}; charset=utf-8` }).end(body);
+    // A large fleet is megabytes at each refresh, often through an SSH tunnel.
+    const isPacked = /\bgzip\b/.test(String(request.headers["accept-encoding"]));
+    if (isPacked) response.setHeader("content-encoding", "gzip");
+    response.writeHead(status, { ...HEADERS, "content-type": `${type}; charset=utf-8` });
+    response.end(isPacked ? gzipSync(body, { level: 1 }) : body);
   });
   server.maxConnections = MAX_CONNECTIONS;
   await once(server.listen(port, "127.0.0.1"), "listening").catch((cause) => {

@@ -9,8 +9,6 @@ const WORST_FIRST = ["failed", "down", "drift", "stale", "running", "none", "ok"
 const ROWS_AT_ONCE = 50;
 const COMMONEST_FAILURES = 5;
 
-export const byId = new Intl.Collator("en", { numeric: true }).compare;
-
 interface Props {
   table: FleetTable;
   search: string;
@@ -33,12 +31,10 @@ export function FleetView({ table, search, selected, onOpen, onSearch }: Props) 
   const [filter, setFilter] = useState<Filter>("all");
   const entries = useMemo(
     () =>
-      table.minions
-        .toSorted((a, b) => byId(a.id, b.id))
-        .map((row) => {
-          const words = [row.id, row.address, row.version, row.os, row.running?.fun, ...failures(row)];
-          return { id: row.id, mark: markOf(row, table), row, text: words.join("\n").toLowerCase() };
-        }),
+      table.minions.map((row) => {
+        const words = [row.id, row.address, row.version, row.os, row.running?.fun, ...failures(row)];
+        return { id: row.id, mark: markOf(row, table), row, text: words.join("\n").toLowerCase() };
+      }),
     [table],
   );
   const found = useMemo(() => entries.filter(({ text }) => text.includes(search)), [entries, search]);
@@ -61,8 +57,8 @@ export function FleetView({ table, search, selected, onOpen, onSearch }: Props) 
         onChoose={setFilter}
       />
       <section class="card" aria-label="Fleet">
+        <CommonFailures rows={shown.map(({ row }) => row)} onSearch={onSearch} />
         <Grid cells={shown} selected={selected} onOpen={onOpen} />
-        <CommonFailures rows={worstFirst.map(({ row }) => row)} onSearch={onSearch} />
       </section>
       {shown.length > 0 && <MinionTable entries={worstFirst} table={table} onOpen={onOpen} />}
     </>

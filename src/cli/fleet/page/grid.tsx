@@ -4,7 +4,7 @@ import { count, Icon, MARKS, type Mark, sprite } from "./marks.js";
 
 /** Up to this many minions get a tile with their name. More are cells on a canvas. */
 export const MAX_TILES = 48;
-const CELL_PX = { least: 9, most: 28 };
+const CELL_PX = { least: 7, most: 28 };
 const WANTED_HEIGHT_PX = 360;
 
 export interface Cell {

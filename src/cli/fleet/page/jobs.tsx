@@ -2,7 +2,6 @@ import { useMemo, useState } from "preact/hooks";
 import { type JobDetail, type JobRow, span, type TargetState } from "../../../fleet/report.js";
 import { visible } from "../../../util/visible-text.js";
 import { usePolled } from "./api.js";
-import { byId } from "./fleet.js";
 import { type Cell, Grid, MAX_TILES } from "./grid.js";
 import { Badge, Chips, count, MARKS } from "./marks.js";
 
@@ -57,10 +56,7 @@ interface Props {
 export function JobView({ jid, search, selected, onOpen, onClose }: Props) {
   const { data: job } = usePolled<JobDetail | null>(`job?id=${encodeURIComponent(jid)}`);
   const [filter, setFilter] = useState<TargetState | "all">("all");
-  const cells = useMemo(
-    () => (job?.targets ?? []).map(([id, mark]) => ({ id, mark })).sort((a, b) => byId(a.id, b.id)),
-    [job],
-  );
+  const cells = useMemo(() => (job?.targets ?? []).map(([id, mark]) => ({ id, mark })), [job]);
   const found = useMemo(() => cells.filter(({ id }) => id.toLowerCase().includes(search)), [cells, search]);
   const having = (state: typeof filter) => found.filter(({ mark }) => state === "all" || mark === state);
   const shown = useMemo(() => having(filter), [found, filter]);

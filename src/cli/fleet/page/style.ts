@@ -72,7 +72,7 @@ th, td { padding: 6px 8px; text-align: left; max-width: 260px } th { font-size: 
 td { border-top: 1px solid var(--rule) } td.wide { width: 100%; min-width: 160px; max-width: 0 }
 .more { margin: 0 8px 8px; text-align: center }
 
-.jobs { display: grid; margin: 0 -6px }
+.jobs { display: grid; gap: 2px; margin: 0 -6px }
 .jobs button { display: grid; gap: 4px; padding: 8px 6px; border-color: transparent }
 .jobs button:hover { background: var(--page) }
 .bar { display: flex; gap: 1px; height: 6px; border-radius: 3px; overflow: hidden }
