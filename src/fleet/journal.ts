@@ -5,7 +5,7 @@ import { parseJson, refuseNewerFormat, STATE_FORMAT, statePath } from "../os/sta
 import { errorCode } from "../util/errors.js";
 
 /** The file is rewritten when it has doubled, and grown by at least this. */
-const MIN_GROWTH_CHARS = 1024 * 1024;
+const MIN_GROWTH_CHARS = 8 * 1024 * 1024;
 const MAX_UNWRITTEN = 100_000;
 const CHUNK_CHARS = 128 * 1024;
 

@@ -115,7 +115,8 @@ export class RecentJobs {
     for (const job of [...this.#jobs.values()]) {
       const ids = [...job.outcomes.keys()];
       yield ["job", job.header, ids];
-      yield* outcomeEntries(job, ids);
+      // The first entry has made them all pending.
+      yield* outcomeEntries(job, ids).filter(([, , outcome]) => outcome !== "pending");
     }
   }
 
