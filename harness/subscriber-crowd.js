@@ -11,8 +11,9 @@ async function discardAll(socket) {
   for await (const _ of socket);
 }
 
-const options = { context, linger: 0, reconnectInterval: 1000 };
-const sockets = Array.from({ length: count }, (_, n) => new NamedSubscriber(`crowd-${process.pid}-${n}`, options));
+// The binding takes `context` out of the object that it is given, so each socket needs its own.
+const options = () => ({ context, linger: 0, reconnectInterval: 1000 });
+const sockets = Array.from({ length: count }, (_, n) => new NamedSubscriber(`crowd-${process.pid}-${n}`, options()));
 for (const socket of sockets) {
   socket.subscribe();
   socket.connect(`tcp://127.0.0.1:${port}`);

@@ -127,7 +127,7 @@ function startBatch(parts: Parts, load: Fields, batch: ListJob, settings: Dict, 
 }
 
 async function send(parts: Parts, load: Fields, order: JobOrder): Promise<Packable> {
-  const { jid, delivery, deadlineMs, dropped, gone } = await launchJob(parts, order);
+  const { jid, delivery, deadlineMs, dropped, gone, resources } = await launchJob(parts, order);
   // Stock `salt` repeats a request that is kept waiting, so it hears only of a job that was turned away at once.
   const awaits = order.waits || pyTruthy(load.value("await_delivery"));
   const failure = await (awaits ? delivery : Promise.race([delivery, nextTurn()]));
@@ -137,8 +137,7 @@ async function send(parts: Parts, load: Fields, order: JobOrder): Promise<Packab
   }
   const held = (!awaits && parts.role.holdReason !== undefined) || undefined;
   const { minions, missing } = order;
-  const resources = minions.filter((id) => parts.managerOf(id) !== undefined);
-  const managers = resources.length > 0 ? new Map(resources.map((id) => [id, parts.managerOf(id) ?? id])) : undefined;
+  const managers = resources.length > 0 ? new Map(resources) : undefined;
   const unlessEmpty = (ids: string[]) => (ids.length > 0 ? ids : undefined);
   const prospects = { deadline_ms: deadlineMs, dropped: unlessEmpty(dropped), gone: unlessEmpty(gone) };
   const fun = load.has("retry_of") ? order.fun : undefined;

@@ -65,7 +65,7 @@ export class Admissions {
   }
 
   #isUrgent({ id = "" }: Subscriber): boolean {
-    const recipients = [...(this.#parts.log.record.minions.get(id)?.recipients ?? [])];
+    const recipients = this.#parts.log.record.minions.get(id)?.recipients ?? [];
     return recipients.some(({ job }) => job.deadline - Date.now() < MARGIN_MS);
   }
 }

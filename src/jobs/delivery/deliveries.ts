@@ -45,6 +45,8 @@ export interface Prospects {
   /** Targets that are not subscribed, but were lately. */
   dropped: string[];
   gone: string[];
+  /** The resources among the targets, each with the minion that manages it. */
+  resources: JobFacts["resources"];
 }
 
 interface Parts extends ReportParts, StandInParts {
@@ -115,7 +117,7 @@ export class Deliveries {
     const { job, dropped, gone } = this.#describe(order, record.minions);
     const deadlineMs = (job.holdUntil ?? job.deadline) - job.acceptedAt;
     if (order.asksAbout !== undefined) this.#noteQuestion(order, order.asksAbout, record.minions);
-    return { deadlineMs, dropped, gone, delivery: this.#send(job, record) };
+    return { deadlineMs, dropped, gone, resources: job.resources, delivery: this.#send(job, record) };
   }
 
   /** Resolves when the sign-in is on record, which must be before the minion has its reply. */
@@ -210,13 +212,23 @@ export class Deliveries {
     const { config, keys, managerOf, publisher } = this.#parts;
     const { record } = this.#log;
     const acceptedAt = Date.now();
-    const minions = targets.filter((id) => keys.acceptedIds.has(id));
-    const resources = (minions.length === targets.length ? [] : targets).flatMap((id) => {
+    // Most targets are here, and one look-up says all that is needed of those.
+    const isHere = (id: string) => {
+      const minion = record.minions.get(id);
+      return minion?.isAccepted === true && minion.links.size > 0;
+    };
+    const notHere = targets.filter((id) => !isHere(id));
+    const keyless = new Set(notHere.filter((id) => !keys.acceptedIds.has(id)));
+    const minions = keyless.size === 0 ? targets : targets.filter((id) => !keyless.has(id));
+    const resources = [...keyless].flatMap((id) => {
       const manager = managerOf(id);
       return manager === undefined ? [] : [[id, manager] as const];
     });
-    const receivers = resources.length === 0 ? minions : [...new Set([...minions, ...resources.map(([, by]) => by)])];
-    const absent = receivers.filter((id) => !record.minions.get(id)?.links.size);
+    const managers = resources.map(([, manager]) => manager);
+    const withManagers = (ids: readonly string[]) =>
+      managers.length === 0 ? ids : [...new Set([...ids, ...managers])];
+    const receivers = withManagers(minions);
+    const absent = withManagers(notHere).filter((id) => !keyless.has(id) && !record.minions.get(id)?.links.size);
     const proxied = new Set(this.#standIns.proxied(absent));
     const syndics = this.#standIns.syndics().filter((id) => !order.waits || receivers.includes(id));
     const deltaproxies = proxied.size > 0 && !order.waits ? this.#standIns.deltaproxies() : [];
@@ -369,7 +381,7 @@ export class Deliveries {
   #revokeOutdated(): void {
     const outdated = [...this.#log.record.minions.values()].filter(({ id, isAccepted, keyDigest, recipients }) => {
       const key = this.#parts.keys.accepted(id);
-      return key ? keyDigest !== undefined && keyDigest !== shorten(key.digest) : isAccepted || recipients.size > 0;
+      return key ? keyDigest !== undefined && keyDigest !== shorten(key.digest) : isAccepted || recipients.length > 0;
     });
     this.#revoke(outdated.map(({ id }) => id));
   }

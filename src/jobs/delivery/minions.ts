@@ -115,7 +115,7 @@ export class Minions {
 
   /** Anyone can claim any name, so only accepted ones are remembered. */
   forgetIfIdle(minion: Minion): void {
-    if (!minion.isAccepted && minion.links.size === 0 && minion.recipients.size === 0) this.#byId.delete(minion.id);
+    if (!minion.isAccepted && minion.links.size === 0 && minion.recipients.length === 0) this.#byId.delete(minion.id);
   }
 
   *snapshot(): Generator<Saved> {

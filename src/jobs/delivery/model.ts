@@ -28,8 +28,8 @@ export interface MinionHistory {
 
 export interface Minion extends MinionHistory {
   readonly links: Set<string>;
-  /** Oldest first. */
-  readonly recipients: Set<Recipient>;
+  /** Oldest first. There are few, and each job to the fleet adds one to every minion, so a set would cost more. */
+  readonly recipients: Recipient[];
 }
 
 /** The minion's counters at the first write, which may be the one that ran. */
@@ -102,7 +102,7 @@ export function newMinion(id: string, history?: MinionHistory): Minion {
     isProven: false,
     ...history,
     links: new Set(),
-    recipients: new Set(),
+    recipients: [],
   };
 }
 
@@ -115,7 +115,7 @@ export function recipientOf(job: Job, minion: Minion): Recipient {
   if (!recipient) {
     recipient = { job, minion, isSilent: false, isRelay: false, write: undefined, mayHaveMissed: false };
     job.recipients.set(minion.id, recipient);
-    minion.recipients.add(recipient);
+    minion.recipients.push(recipient);
   }
   return recipient;
 }

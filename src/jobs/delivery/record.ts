@@ -230,14 +230,14 @@ export class DeliveryRecord {
     minion.route = "own";
     minion.runsRepeats = runsRepeats;
     noteLinkOpened(minion);
-    if (minion.recipients.size > 0) outcome.toReview.push(minion.id);
+    if (minion.recipients.length > 0) outcome.toReview.push(minion.id);
   }
 
   #unsubscribe({ name, lastWritten = Infinity, wasMisnamed }: ClosedLink, at: number, outcome: Outcome): void {
     const minion = this.#minions.removeLink(name, at);
     if (!minion) return;
     noteLinkClosed(minion, name, lastWritten);
-    if (minion.recipients.size > 0) outcome.toReview.push(minion.id);
+    if (minion.recipients.length > 0) outcome.toReview.push(minion.id);
     // A job that waits needs an answered probe, which a link under a wrong name cannot bring.
     for (const job of wasMisnamed ? this.#jobs.values() : []) {
       if (!job.hasLeft || job.waits) continue;
@@ -255,7 +255,7 @@ export class DeliveryRecord {
     this.#bind(minion, signIn.keyDigest, outcome);
     noteKeyGiven(minion, signIn.key);
     this.#minions.noteSignIn(minion, signIn);
-    if (minion.recipients.size > 0) outcome.toReview.push(minion.id);
+    if (minion.recipients.length > 0) outcome.toReview.push(minion.id);
   }
 
   #return(job: Job, id: string, outcome: Outcome): void {
@@ -301,7 +301,7 @@ export class DeliveryRecord {
   }
 
   #revoke(minion: Minion, isProxied: boolean, outcome: Outcome): void {
-    for (const recipient of minion.recipients) {
+    for (const recipient of [...minion.recipients]) {
       const { job } = recipient;
       if (job.hasLeft) {
         const goesOn = job.recipients.size > 1;
@@ -342,7 +342,7 @@ export class DeliveryRecord {
   #remove(recipient: Recipient): void {
     const { job, minion } = recipient;
     job.recipients.delete(minion.id);
-    minion.recipients.delete(recipient);
+    minion.recipients.splice(minion.recipients.indexOf(recipient), 1);
     this.#minions.forgetIfIdle(minion);
   }
 
