@@ -147,11 +147,26 @@ class Writer {
   }
 
   #text(text: string): void {
+    if (text.length < 32 && this.#shortAscii(text)) return;
     const length = Buffer.byteLength(text);
     if (this.#dialect === "bus" && length >= 32 && length < 0x100) this.#header(0xd9, 1, length);
     else this.#sized(length, 0xa0, 32, 0xda);
     this.#reserve(length);
     this.at += this.buffer.write(text, this.at);
+  }
+
+  /** For keys and ids, two calls into Node cost more than this loop. False, with nothing added, if it is not ASCII. */
+  #shortAscii(text: string): boolean {
+    this.#reserve(1 + text.length);
+    const { buffer, at } = this;
+    for (let index = 0; index < text.length; index++) {
+      const code = text.charCodeAt(index);
+      if (code > 0x7f) return false;
+      buffer[at + 1 + index] = code;
+    }
+    buffer[at] = 0xa0 | text.length;
+    this.at = at + 1 + text.length;
+    return true;
   }
 
   #bytes(bytes: Buffer): void {
