@@ -5,6 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { Option, program } from "commander";
 import { BrineClient } from "../dist/index.js";
 import { eventually } from "../harness/eventually.js";
+import { processTree } from "../harness/process-tree.js";
 import { SALTS_OWN_TIMERS, startProxiedFleet } from "../harness/proxied-fleet.js";
 import { benchSite, contenders } from "./lib/masters.js";
 import { Checklist, count, figure, markdownTable, positiveNumber, progress } from "./lib/report.js";
@@ -13,6 +14,8 @@ const CALLER_WAITS_SECONDS = 30;
 const PING_SECONDS = 2;
 const LONGEST_CUT_MS = 3000;
 const BETWEEN_CUTS_MS = { least: 5000, most: 25_000 };
+/** With more job processes than this the host is behind, and further jobs would bury the minions. */
+const MOST_PROCESSES = 24;
 const LEAST_SHARE_RUN = 0.999;
 
 const options = program
@@ -57,6 +60,22 @@ async function untilAnswering(client, { id, minion }) {
   });
 }
 
+/** Starts the jobs at the chosen rate, but pauses while the host is behind. Resolves with what each caller was told. */
+async function sendJobs(client, fleet, path) {
+  const isBehind = () => fleet.flatMap(({ minion }) => processTree(minion.pid)).length > fleet.length + MOST_PROCESSES;
+  const calls = [];
+  let pausedSeconds = 0;
+  for (let number = 0; number < options.jobs; number++) {
+    for (; number % fleet.length === 0 && isBehind(); pausedSeconds++) await sleep(1000);
+    const told = call(client, fleet[number % fleet.length].id, "cmd.shell", [`echo ${number} >> ${path}`]);
+    calls.push(told);
+    told.catch(() => {}); // It is thrown below.
+    await sleep(1000 / options.rate);
+  }
+  if (pausedSeconds > 0) progress(`paused for ${pausedSeconds} s in all, since the host could not keep up`);
+  return Promise.all(calls);
+}
+
 async function trial({ title, launch }) {
   const site = await benchSite({ minimum_auth_version: 2 });
   try {
@@ -71,11 +90,7 @@ async function trial({ title, launch }) {
     const path = site.write("runs", "");
     const ended = new AbortController();
     const cutting = Promise.all(fleet.map((member) => cutAtRandom(member, ended.signal)));
-    const calls = Array.from({ length: options.jobs }, async (_, number) => {
-      await sleep((number / options.rate) * 1000);
-      return call(client, fleet[number % fleet.length].id, "cmd.shell", [`echo ${number} >> ${path}`]);
-    });
-    const told = await Promise.all(calls).finally(() => ended.abort());
+    const told = await sendJobs(client, fleet, path).finally(() => ended.abort());
     const cuts = (await cutting).reduce((sum, each) => sum + each);
     // Whatever a master would still send late or again comes before this ping.
     await allAnswer();

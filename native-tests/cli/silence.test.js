@@ -99,7 +99,7 @@ t.test("standard error says why each minion is silent, and standard output keeps
   const { stderr } = await site.run("brine", ["rack*", "test.ping"]);
   t.match(
     stderr,
-    /^brine: 30 minions \(rack10, .* and 20 more\), did not run: not-seen: .*\nERROR: [^\n]*\n$/,
+    /^brine: 30 minions \(rack10, .* and 20 more\), did not run: not-seen: .*\n.*--retry \d+\nERROR: [^\n]*\n$/,
     "many are grouped",
   );
 
