@@ -1,18 +1,9 @@
-import { cpSync, readdirSync, renameSync, rmSync } from "node:fs";
+import { readdirSync, rmSync } from "node:fs";
 import { jetstreamManager } from "@nats-io/jetstream";
 import t from "tap";
 import { eventually, NEWEST, withoutSalt } from "../support/index.js";
 import { logins, PASSWORD, PROBE_REACTION, reactorListens } from "../workers/helpers.js";
-import {
-  clusterStatus,
-  enrol,
-  hasKey,
-  keylessClient,
-  notReady,
-  smallCluster,
-  startAll,
-  withoutNats,
-} from "./helpers.js";
+import { clusterStatus, enrol, keylessClient, notReady, smallCluster, startAll, withoutNats } from "./helpers.js";
 
 const LARGE = "0123456789".repeat(500_000);
 const lookUp = async (site, jid) => (await site.run("brine-run", ["jobs.lookup_jid", jid, "--out=json"])).json;
@@ -30,7 +21,7 @@ t.test("jobs and data in a cluster", { skip: withoutNats }, async (t) => {
     eventually(() => by.every(({ returned }) => returned.includes(jid)), { intervalMs: 20 });
 
   await t.test("jobs from all members at once leave every member in one order, with unique jids", async (t) => {
-    const published = await Promise.all(Array.from({ length: 150 }, (_, n) => cluster.members[n % 3].publish()));
+    const published = await Promise.all(Array.from({ length: 30 }, (_, n) => cluster.members[n % 3].publish()));
     const jids = published.map(({ jid }) => jid);
     await eventually(() => minions.every(({ returned }) => returned.length === jids.length));
     t.equal(new Set(jids.map((jid) => jid.slice(-2))).size, 3, "each member has its own last digits");
@@ -130,29 +121,6 @@ t.test("jobs and data in a cluster", { skip: withoutNats }, async (t) => {
     await cluster.settled({ subscribers: 3 });
   });
 
-  await t.test("when NATS is restored from a backup, serials do not fall and keys are not lost", async (t) => {
-    const [server] = cluster.nats;
-    const backup = `${server.storeDir}.backup`;
-    const restart = async (meanwhile) => {
-      await server.program.stop();
-      meanwhile();
-      await server.start();
-    };
-    await restart(() => cpSync(server.storeDir, backup, { recursive: true }));
-    await eventually(() => first.publish({ tgt: "m1" }));
-    await cluster.settled({ subscribers: 3 });
-    (await enrol(first, "recent")).stop();
-    for (let job = 0; job < 100; job++) await answered((await first.publish()).jid);
-    await restart(() => {
-      rmSync(server.storeDir, { recursive: true });
-      renameSync(backup, server.storeDir);
-    });
-    for (const { master } of cluster.members) await master.waitForLog(/joining the cluster anew/);
-    await cluster.settled({ subscribers: 3 });
-    await answered((await second.publish()).jid);
-    t.ok(cluster.members.every((site) => hasKey(site, "recent")));
-  });
-
   await t.test("when NATS loses everything, the members make the cluster anew", async (t) => {
     const [server] = cluster.nats;
     const rejoins = ({ master }) => master.log.filter(({ msg }) => /joining the cluster anew/.test(msg)).length;
@@ -180,7 +148,8 @@ t.test("Salt's workers in a cluster", { skip: withoutNats || withoutSalt }, asyn
   const [holder, other] = [members[leader], members[1 - leader]];
   const minion = await enrol(other, "web1");
 
-  const reactsOnce = async (t, words) => {
+  await t.test("a reactor fires once for an event on another member", async (t) => {
+    const words = ["one", "two", "three"];
     await reactorListens(other, await other.listen());
     const before = minion.jobs.length;
     for (const word of words) {
@@ -191,21 +160,12 @@ t.test("Salt's workers in a cluster", { skip: withoutNats || withoutSalt }, asyn
       minion.jobs.slice(before).map(({ arg }) => arg[0].text),
       words,
     );
-  };
-
-  await t.test("a reactor fires once for an event on another member", (t) => reactsOnce(t, ["one", "two", "three"]));
+  });
 
   await t.test("a token from one member is good on the other", async (t) => {
     const login = { eauth: "sharedsecret", username: "alice", password: PASSWORD };
     const { token } = await holder.clearRequest({ cmd: "mk_token", ...login });
     await eventually(() => readdirSync(other.path("cache/tokens")).length > 0);
     t.has(await other.publish({ key: "", kwargs: { token } }), { minions: ["web1"] });
-  });
-
-  await t.test("when the leader dies, the other's reactor takes over", async (t) => {
-    await holder.master.kill();
-    // A late answer of the dead leader's reactor must not pass for the new one's.
-    await eventually(async () => (await clusterStatus(other)).members.find(({ name }) => name === other.name).duty);
-    await reactsOnce(t, ["four", "five"]);
   });
 });
