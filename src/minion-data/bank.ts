@@ -125,11 +125,16 @@ export class Bank {
       this.#remember(id, bytes && this.#pool.document(bytes), UNKNOWN);
       return false;
     }
+    this.noteSaved(id, bytes);
+    return true;
+  }
+
+  /** Takes data that is in the files. `stamp` is theirs, if the writer took it. */
+  noteSaved(id: string, bytes: Buffer | undefined, stamp?: BankStamp): void {
     this.#unsaved.delete(id);
     this.#faults.delete(id);
     if (!bytes || !this.#keeps(bytes.length)) this.#entries.delete(id);
-    else this.#remember(id, this.#pool.document(bytes), this.#stamp(id) ?? UNKNOWN);
-    return true;
+    else this.#remember(id, this.#pool.document(bytes), stamp ?? this.#stamp(id) ?? UNKNOWN);
   }
 
   /** Reads a minion's data ahead of a search, if it would be kept. */

@@ -1,11 +1,13 @@
 import { isValidId } from "../keys/folders.js";
 import { type Logger, type ThrottledLog, throttled } from "../observability/log.js";
 import { type Dict, isDict, type Value } from "../python-compat/value.js";
+import { errorMessage } from "../util/errors.js";
 import { Bank } from "./bank.js";
 import { type Document, decodeBounded } from "./document.js";
 import { type BankName, CacheFiles, type Layout } from "./files.js";
 import { CacheUnreadable } from "./folder.js";
 import { type DeclaredResource, Resources } from "./resources.js";
+import { DataWriter, type Written } from "./writer.js";
 
 /** For a minion's grains, and for its mine, since a search holds those of all minions in memory. */
 export const MAX_MINION_DATA_BYTES = 32 * 1024 * 1024;
@@ -17,6 +19,8 @@ export type MinionDataChange =
   | { kind: "resources"; id: string; record: Buffer }
   | { kind: "forget"; id: string };
 
+export type GrainsAndPillar = Extract<MinionDataChange, { kind: "data" }>;
+
 interface Options {
   cachedir: string;
   layout: Layout;
@@ -26,6 +30,8 @@ interface Options {
 }
 
 const BANKS = ["grains", "pillar", "mine"] as const;
+/** Fewer are not worth a thread. */
+const MIN_FOR_THREAD = 3;
 
 /** What the master knows about each minion: grains, pillar, mine and resources. Reads may throw `CacheUnreadable`. */
 export class MinionDataCache {
@@ -34,11 +40,15 @@ export class MinionDataCache {
   readonly #banks: Record<BankName, Bank>;
   readonly #warn: ThrottledLog;
   readonly #listeners: ((change: MinionDataChange) => void)[] = [];
+  readonly #writer: DataWriter;
+  /** For each batch that the thread has, and by id, the changes that were made here meanwhile. */
+  readonly #overtaking = new Set<Map<string, MinionDataChange[]>>();
   #folderFault: string | undefined;
 
   constructor({ cachedir, layout, log, hasKey }: Options) {
     this.#warn = throttled(log);
     this.#files = new CacheFiles(cachedir, layout, hasKey);
+    this.#writer = new DataWriter({ cachedir, layout });
     this.resources = new Resources(cachedir, this.#files, log);
     const bank = (name: BankName) => new Bank(name, this.#files, this.#warn);
     this.#banks = { grains: bank("grains"), pillar: bank("pillar"), mine: bank("mine") };
@@ -107,6 +117,7 @@ export class MinionDataCache {
     const [files, banks, resources] = [this.#files, this.#banks, this.resources];
     const { id } = change;
     if (!isValidId(id)) throw new RangeError(`${JSON.stringify(id)} is not a minion id`);
+    for (const byId of this.#overtaking) byId.get(id)?.push(change);
     if (change.kind === "data") {
       const { grains, pillar } = change;
       const write = (latestGrains: Buffer): void => {
@@ -131,6 +142,42 @@ export class MinionDataCache {
         });
       }
       if (resources.hasAny(id)) resources.replace(id, resources.record(id, []));
+    }
+  }
+
+  /** As `apply` for each, but most files are written on a thread. Every member of a cluster writes the whole fleet's. */
+  async applyMany(changes: readonly GrainsAndPillar[]): Promise<void> {
+    const isPlain = ({ id }: GrainsAndPillar) => isValidId(id) && !id.includes(":");
+    const plain = changes.filter(isPlain);
+    const overtaking = new Map(plain.map(({ id }) => [id, [] as MinionDataChange[]]));
+    this.#overtaking.add(overtaking);
+    const results = plain.length < MIN_FOR_THREAD ? [] : await this.#writeApart(plain);
+    this.#overtaking.delete(overtaking);
+    const failed = new Set<string>();
+    for (const [index, change] of plain.entries()) {
+      const [{ id, grains, pillar }, written] = [change, results[index]];
+      if (!written || failed.has(id)) {
+        // This meets the same fault, reports it, and serves from memory.
+        failed.add(id);
+        this.apply(change);
+        continue;
+      }
+      this.#files.noteWritten(written.paths);
+      this.#banks.grains.noteSaved(id, grains, written.grains);
+      if (pillar) this.#banks.pillar.noteSaved(id, pillar, written.pillar);
+    }
+    // The thread may have written over these.
+    for (const change of [...overtaking.values()].flat()) this.apply(change);
+    for (const change of changes) if (!isPlain(change)) this.apply(change);
+  }
+
+  async #writeApart(changes: GrainsAndPillar[]): Promise<(Written | undefined)[]> {
+    try {
+      for (const bank of ["grains", "pillar"] as const) this.#files.verify(bank);
+      return await this.#writer.write(changes);
+    } catch (error) {
+      this.#warn("thread", { error: errorMessage(error) }, "cannot write the minion data cache on a thread");
+      return [];
     }
   }
 

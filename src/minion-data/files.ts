@@ -91,20 +91,31 @@ export class CacheFiles {
     return fields?.names().sort().join() === "_expires,data" ? fields.raw("data")?.bytes : bytes;
   }
 
-  /** Without `pillar`, the one on disk stays. */
-  writeData(id: string, grains: Buffer, pillar: Buffer | undefined): void {
+  /** Without `pillar`, the one on disk stays. Gives the paths that were written. */
+  writeData(id: string, grains: Buffer, pillar: Buffer | undefined): string[] {
+    const written: string[] = [];
+    const write = (path: string, content: Buffer): void => {
+      this.write(path, content);
+      written.push(path);
+    };
     for (const layout of this.#layoutsToWrite("grains", id)) {
       const path = this.#path(layout, "grains", id);
       if (layout === "per-minion") {
         const kept = pillar ?? this.#readablePillar(id);
-        this.write(path, pack({ grains: new Raw(grains), pillar: kept ? new Raw(kept) : {} }));
+        write(path, pack({ grains: new Raw(grains), pillar: kept ? new Raw(kept) : {} }));
         continue;
       }
       // With grains beside it, another minion's file of this name would pass for this one's pillar.
       if (this.#pillarOwner(id) !== id) this.#unlink(this.#path(layout, "pillar", id));
-      this.write(path, grains);
-      if (pillar) this.write(this.#path(layout, "pillar", id), pillar);
+      write(path, grains);
+      if (pillar) write(this.#path(layout, "pillar", id), pillar);
     }
+    return written;
+  }
+
+  /** For files that another thread wrote. */
+  noteWritten(paths: readonly string[]): void {
+    for (const path of paths) this.#note(path, "add");
   }
 
   writeMine(id: string, mine: Buffer): void {

@@ -1,5 +1,6 @@
 import { closeSync, fchownSync, fsyncSync, openSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
+import { threadId } from "node:worker_threads";
 import { errorCode } from "../util/errors.js";
 
 /** The scratch folder is on another mount than the file, or takes no writes. */
@@ -38,7 +39,7 @@ export function flush(path: string): void {
 
 function replace(path: string, content: string | Uint8Array, scratchDir: string, options: AtomicWriteOptions): void {
   const { mode = 0o600, owner, durable } = options;
-  const scratch = join(scratchDir, `.brine-${process.pid}.tmp`);
+  const scratch = join(scratchDir, `.brine-${process.pid}${threadId ? `-${threadId}` : ""}.tmp`);
   const descriptor = create(scratch, mode);
   try {
     try {

@@ -1,5 +1,4 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { BusEvent } from "../../events/frames.js";
 import type { ServiceEvents } from "../../events/start-services.js";
 import type { Presence } from "../../fleet/presence.js";
 import { type Attempt, attempting } from "../../observability/log.js";
@@ -159,23 +158,26 @@ export class Exchange {
     }
   }
 
-  #receiveParcel(parcel: Parcel, from: ParcelSource): void {
+  async #receiveParcel(parcel: Parcel, from: ParcelSource): Promise<void> {
     const { boot, outbox, replicator, codec } = this.#parts;
     const isOwn = parcel.writer === outbox.writer;
     const isRecent = from.live || from.boot === boot;
     // With no services anywhere nobody takes events, and a reactor that is added later must not find them.
     const isForServices = this.#handover.hasServices && (isRecent || from.hasServices);
     if (isOwn && !isForServices) return;
-    const events: BusEvent[] = [];
-    const take = (update: Update): void => {
-      if (!replicator.admits(update, parcel.isStale === true)) return;
-      const event = isForServices && replicator.eventOf(update);
-      if (event) events.push(event);
-      if (isOwn) return;
-      this.noteChange(update);
-      replicator.apply(update, from.live && !parcel.isStale, parcel.fromLeader);
-    };
-    for (const update of codec.fromBytes<Update[]>(parcel.updates)) this.#tryApply(() => take(update));
+    const all = codec.fromBytes<Update[]>(parcel.updates);
+    const updates = all.filter((update) => replicator.admits(update, parcel.isStale === true));
+    if (!isOwn) {
+      for (const update of updates) this.noteChange(update);
+      const live = from.live && !parcel.isStale;
+      // The data first, so that it is there for whoever hears of it.
+      for (const update of await replicator.applyData(updates)) {
+        this.#tryApply(() => replicator.apply(update, live, parcel.fromLeader));
+      }
+    }
+    const events = isForServices
+      ? updates.flatMap((update) => this.#tryApply(() => replicator.eventOf(update)) ?? [])
+      : [];
     if (events.length === 0) return;
     const isStale = parcel.isStale === true || (!isRecent && Date.now() - parcel.at > STALE_MS);
     this.#handover.add({ seq: from.seq, events, bytes: parcel.updates.length, isStale });

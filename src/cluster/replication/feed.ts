@@ -1,3 +1,4 @@
+import pLimit from "p-limit";
 import { attempting, type ThrottledLog, throttled } from "../../observability/log.js";
 import type { Runtime } from "../../observability/runtime.js";
 import { StateFile } from "../../os/state-file.js";
@@ -59,7 +60,7 @@ interface FeedHost<Item> extends NatsSession, Pick<Runtime, "config"> {
   members(): PeerMembers;
   receive(item: Item, from: Source): void;
   /** Also for this member's own. */
-  receiveParcel(parcel: Parcel, from: ParcelSource): void;
+  receiveParcel(parcel: Parcel, from: ParcelSource): Promise<void>;
   /** Some of the feed has aged out before this member read it. */
   missedSome(): void;
 }
@@ -78,6 +79,8 @@ export class Feed<Item> {
   #queued = 0;
   #stored = 0;
   #isWriting = false;
+  readonly #receiving = pLimit(1);
+  #wasCutShort = false;
   #knowsMembers = false;
   #failure: { since: number; reason: string } | undefined;
   readonly #host: FeedHost<Item>;
@@ -88,7 +91,7 @@ export class Feed<Item> {
     this.#file = new StateFile(host.config.salt.cachedir, "cluster-feed");
     this.#logError = throttled(host.log, "error");
     this.#channel = new Channel(host, place, {
-      receive: (batch, origin) => this.#receive(batch, origin),
+      receive: (batch, origin) => this.#receiving(() => this.#receive(batch, origin)),
       gap: () => host.missedSome(),
     });
     this.stream = this.#channel.stream;
@@ -130,12 +133,11 @@ export class Feed<Item> {
     const unsaved: Mark[] = [];
     for (let noted = -1; !ended.aborted; ) {
       await this.#changes.pause(SAVE_MS);
-      const { safeCursor: cursor, received, stream } = this.#channel;
-      if (!hasData()) continue;
-      if (cursor !== noted) {
-        unsaved.push({ streamId: stream.place.id, cursor, received: [...received].slice(-WRITERS_REMEMBERED) });
-      }
-      noted = cursor;
+      // Between two batches, since a batch counts as received from the moment that it is begun.
+      const now = await this.#receiving(() => this.#mark());
+      if (!hasData() || this.#wasCutShort) continue;
+      if (now.cursor !== noted) unsaved.push(now);
+      noted = now.cursor;
       // After a restart this member may lead, and must then come across those events again.
       const last = unsaved.findLastIndex((mark) => mark.cursor < handover.oldestSeq);
       const mark = unsaved.splice(0, Math.max(last + 1, unsaved.length - MAX_UNSAVED_MARKS)).at(-1);
@@ -156,6 +158,11 @@ export class Feed<Item> {
     const [items, parcels] = [this.#queued, outbox.begun];
     const hasTold = () => !handover.hasServices || (!handover.isDue && !this.#isWriting);
     return this.#changes.until(() => this.#stored >= items && outbox.ended >= parcels && hasTold(), timeoutMs);
+  }
+
+  #mark(): Mark {
+    const { safeCursor: cursor, received, stream } = this.#channel;
+    return { streamId: stream.place.id, cursor, received: [...received].slice(-WRITERS_REMEMBERED) };
   }
 
   async #write(): Promise<void> {
@@ -215,7 +222,8 @@ export class Feed<Item> {
     const from = { boot, live: to.includes(host.boot) };
     // An old batch may name a state that NATS has since lost, so it waits only for entries that are known to exist.
     await host.state.reach(from.live ? state : Math.min(state, host.state.known));
-    if (host.ended.aborted) return;
+    this.#wasCutShort = host.ended.aborted;
+    if (this.#wasCutShort) return;
     if (boot !== host.boot) for (const item of items) host.receive(item, from);
     const { received } = this.#channel;
     for (const parcel of parcels) {
@@ -223,7 +231,7 @@ export class Feed<Item> {
       if (parcel.number <= (received.get(parcel.writer) ?? 0)) continue;
       received.delete(parcel.writer);
       received.set(parcel.writer, parcel.number);
-      host.receiveParcel(parcel, { ...from, seq, hasServices: reactions !== undefined });
+      await host.receiveParcel(parcel, { ...from, seq, hasServices: reactions !== undefined });
     }
     host.handover.receive(reactions, boot);
   }

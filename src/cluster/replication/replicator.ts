@@ -11,7 +11,7 @@ import { isProbe } from "../../jobs/delivery/probes.js";
 import type { JobRecord } from "../../jobs/publication.js";
 import type { ReturnStore } from "../../jobs/return-store.js";
 import type { MinionKeys } from "../../keys/minion-keys.js";
-import type { MinionDataCache, MinionDataChange } from "../../minion-data/cache.js";
+import type { GrainsAndPillar, MinionDataCache, MinionDataChange } from "../../minion-data/cache.js";
 import { attempting } from "../../observability/log.js";
 import type { Runtime } from "../../observability/runtime.js";
 import { StateFile } from "../../os/state-file.js";
@@ -146,6 +146,19 @@ export class Replicator {
     } else {
       this.folders[update.folder].apply(update.change);
     }
+  }
+
+  /** Applies the grains and pillars among these all at once, and gives the other updates. */
+  async applyData(updates: Update[]): Promise<Update[]> {
+    const { data, keys, log } = this.#parts;
+    const [changes, rest] = [[] as GrainsAndPillar[], [] as Update[]];
+    for (const update of updates) {
+      if (update.kind !== "data" || update.change.kind !== "data") rest.push(update);
+      else if (keys.accepted(update.change.id)) changes.push(update.change);
+    }
+    if (changes.length > 0)
+      await data.applyMany(changes).catch((err) => log.error({ err }, "could not take in other members' minion data"));
+    return rest;
   }
 
   *facts(): Generator<Fact> {
