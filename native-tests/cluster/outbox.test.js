@@ -1,5 +1,6 @@
 import { randomBytes } from "node:crypto";
 import { cpSync, readdirSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
 import { jetstreamManager } from "@nats-io/jetstream";
 import t from "tap";
 import { eventually } from "../support/index.js";
@@ -32,7 +33,10 @@ t.test("the outbox", { skip: withoutNats }, async (t) => {
     await nats.program.kill();
     await sendReturn(web1, "early");
     t.not(filesOf(first).length, 0, "what is acknowledged before the member knows of the fault is on disk");
-    await first.master.waitForLog(/closing the minions' connections/);
+    await first.master.waitForLog(/out of step/);
+    // Longer than a member that is cut off alone keeps its minions.
+    await sleep(4000);
+    t.notMatch(first.master.output, "closing the minions' connections", "no other member could take the minions");
     await sendReturn(web1, "late");
     await web1.ask({ cmd: "_minion_event", tag: "deploy/done", data: {} });
     await first.master.kill();

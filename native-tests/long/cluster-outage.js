@@ -19,7 +19,7 @@ t.test("the returns of running jobs outlive an outage of NATS", async (t) => {
   await eventually(() => ids.every((id) => existsSync(front.path(`begun-${id}`))), { timeoutMs: 120_000 });
   await Promise.all(cluster.nats.map(({ program }) => program.kill()));
   const outage = sleep(OUTAGE_MS);
-  for (const site of members) await site.master.waitForLog(/closing the minions' connections/);
+  for (const site of members) await site.master.waitForLog(/out of step/);
   await sleep(15_000);
   front.write("go", "");
   await outage;
