@@ -14,6 +14,9 @@ const SEND_WAITING_JOBS_MS = 8000;
 const REVIEW_MS = 250;
 /** How long a member stays unsynced before it disconnects its minions. Electing a leader takes NATS up to 9 s. */
 const EVICT_AFTER_MS = { cutOff: 2000, connected: 11_000 };
+/** While no member is ready, the balancer sends minions to any. They must not stay on one that remains cut off. */
+const EVICT_AGAIN_MS = 30_000;
+const ASK_PEERS_MS = 1000;
 
 interface Parts extends Pick<Runtime, "config" | "log"> {
   name: string;
@@ -21,6 +24,8 @@ interface Parts extends Pick<Runtime, "config" | "log"> {
   clock: Clock;
   publisher: Pick<PublishPort, "subscriberCount" | "dropSubscribers">;
   leadership: Leadership;
+  /** Asks the health ports at these addresses. */
+  noPeerIsReady?(addresses: (string | undefined)[]): Promise<boolean>;
   jobs: Pick<ClusterLog, "waiting" | "release" | "resume">;
 }
 
@@ -33,7 +38,9 @@ export class DrainCoordinator {
   readonly #mutex = pLimit(1);
   #unsyncedAt: number | undefined;
   #everSynced = false;
-  #evicted = false;
+  #nextCheckAt = 0;
+  #allUnreadyAt = 0;
+  #peerAddresses: (string | undefined)[] = [];
   #listener: Pick<RequestListener, "closeWhenIdle"> | undefined;
   readonly #parts: Parts;
 
@@ -124,19 +131,29 @@ export class DrainCoordinator {
     }
     this.#unsyncedAt = undefined;
     this.#everSynced = true;
-    this.#evicted = false;
+    if (this.#nextCheckAt < Infinity) this.#nextCheckAt = 0;
+    this.#peerAddresses = this.#parts.joiner.session?.journal.members.all.map(({ report }) => report.healthAt) ?? [];
   }
 
   #reviewUnsynced(unreadyReason: string | undefined): void {
-    const { log, clock, publisher, joiner } = this.#parts;
-    const { session } = joiner;
+    const { log, clock } = this.#parts;
     if (!this.#everSynced || this.#leaving) return;
     if (this.#unsyncedAt === undefined)
       log.error({ reason: unreadyReason }, "out of step with the cluster, and not ready");
     this.#unsyncedAt ??= clock.now();
+    if (clock.now() >= this.#nextCheckAt) void this.#evictIfOfUse();
+  }
+
+  /** A 3007.17 or 3008 minion whose publish connection closes sends no return until it has signed in again. */
+  async #evictIfOfUse(): Promise<void> {
+    const { log, clock, publisher, joiner, noPeerIsReady } = this.#parts;
+    this.#nextCheckAt = Infinity;
+    if (await noPeerIsReady?.(this.#peerAddresses)) this.#allUnreadyAt = clock.now();
+    this.#nextCheckAt = clock.now() + ASK_PEERS_MS;
+    const { session } = joiner;
     const limitMs = session?.connection.store.connected ? EVICT_AFTER_MS.connected : EVICT_AFTER_MS.cutOff;
-    if (this.#evicted || clock.now() - this.#unsyncedAt < limitMs) return;
-    this.#evicted = true;
+    if (this.#leaving || clock.now() - Math.max(this.#unsyncedAt ?? Infinity, this.#allUnreadyAt) < limitMs) return;
+    this.#nextCheckAt = clock.now() + EVICT_AGAIN_MS;
     session?.claim.withdraw();
     log.warn(
       { subscribers: publisher.subscriberCount },

@@ -23,6 +23,7 @@ import { dropLoneRecord } from "./delivery/lone-record.js";
 import { DrainCoordinator } from "./drain-coordinator.js";
 import { reportClusterHealth } from "./health.js";
 import { Joiner } from "./joiner.js";
+import { healthAddress, noPeerIsReady } from "./membership/peer-health.js";
 import { connectionOptions, Link } from "./nats/link.js";
 import { msgpack } from "./nats/messages.js";
 import { Vault } from "./nats/vault.js";
@@ -101,15 +102,17 @@ export class Member implements JobSender, ClusterGate {
     const replicator = new Replicator({ ...host, send });
     const openExchange: MemberParts["openExchange"] = (session, feed) =>
       new Exchange({ ...host, ...session, name, replicator, outbox, drift, services: () => this.#services }, feed);
+    const healthAt = healthAddress(config);
     this.#parts = {
       ...parts,
+      healthAt,
       serials,
       replicator,
       outbox,
       drift,
       openExchange,
       newBoot,
-      drain: new DrainCoordinator({ ...parts, joiner }),
+      drain: new DrainCoordinator({ ...parts, joiner, noPeerIsReady: (peers) => noPeerIsReady(peers, healthAt) }),
     };
     this.secrets = secrets;
     const isLive = (other: string) => joiner.session?.journal.members.all.some(({ report }) => report.name === other);

@@ -36,6 +36,7 @@ export interface SessionHost extends Runtime {
 /** The parts of a member that outlast a session. */
 export interface MemberParts extends SessionHost {
   name: string;
+  healthAt?: string | undefined;
   clock: Clock;
   vault: NatsSession["vault"];
   codec: NatsSession["codec"];
@@ -170,11 +171,20 @@ export class ClusterSession {
 
   /** The names `inStep` and `dutySince` are those of format 1. */
   get report(): MemberState {
-    const { name, checks, drain, publisher } = this.#member;
+    const { name, healthAt, checks, drain, publisher } = this.#member;
     const { number, exchange } = this;
     const health = { inStep: !this.unreadyReason, ready: checks.readiness().ok, hasData: exchange.hasData };
     const delivery = { out: drain.out, subscribers: publisher.subscriberCount, holds: [], key: this.rotation.report };
-    return { name, number, left: this.#left, dutySince: this.claim.since, keepsRecord: true, ...health, ...delivery };
+    return {
+      name,
+      healthAt,
+      number,
+      left: this.#left,
+      dutySince: this.claim.since,
+      keepsRecord: true,
+      ...health,
+      ...delivery,
+    };
   }
 
   async start(): Promise<void> {

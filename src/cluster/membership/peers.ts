@@ -20,6 +20,8 @@ export interface MemberState {
   /** The journal entry since which it claims to be the leader, or 0. */
   dutySince: number;
   hasData: boolean;
+  /** The host and port of its health port. */
+  healthAt?: string | undefined;
   /** Always empty. A member of Brine 0.1 fails on a beat without it. */
   holds: never[];
   /** Both are missing from a member that runs Brine 0.1. */
