@@ -1,4 +1,3 @@
-import { randomUUID } from "node:crypto";
 import type { AccessKeys } from "../../auth/access-keys.js";
 import type { AcceptedKey, MinionKeys } from "../../keys/minion-keys.js";
 import { attempting } from "../../observability/log.js";
@@ -10,10 +9,11 @@ import type { Fields } from "../../wire/fields.js";
 import { type JobRecord, type JobSender, reportUndelivered, type Undelivered } from "../publication.js";
 import type { ReturnStore } from "../return-store.js";
 import { Admissions } from "./admissions.js";
-import type { Change, GiveUp, JobFacts, NewJob } from "./changes.js";
-import { excessJobs, MIN_DEADLINE_MS, refusalToWait, sizeOf } from "./limits.js";
-import { type DeliveryLog, fingerprint, linkName } from "./log.js";
+import type { Change, GiveUp, NewJob } from "./changes.js";
+import { excessJobs, refusalToWait, sizeOf } from "./limits.js";
+import { type DeliveryLog, fingerprint, linkName, shortDigest } from "./log.js";
 import { type Job, silentIds } from "./model.js";
+import { describeJob, gatherMs, type Order, type Prospects } from "./new-job.js";
 import { Probes } from "./probes.js";
 import { Questions } from "./questions.js";
 import type { Outcome } from "./record.js";
@@ -25,29 +25,6 @@ import { readDelivery } from "./stored.js";
 const REVIEW_MS = 200;
 /** Answers to a probe that come this close together share one write, and so one flush. */
 const GATHER_MS = 20;
-/** Stock `salt` says that a minion did not return after 15 s. */
-const STOCK_DEADLINE_MS = 13_000;
-/** The part of `gather_job_timeout` in which a job may still be sent after a `find_job`: 8 s of 10. */
-const SHARE_OF_GATHER = 0.8;
-
-/** A job that has been authorised, announced and put in the job cache. */
-export interface Order extends Pick<JobFacts, "jid" | "fun" | "user" | "filtered" | "mayMatchAny" | "waits" | "quiet"> {
-  load: Buffer;
-  /** The caller's own, counted from now. */
-  deadlineMs: number | undefined;
-  /** For `saltutil.find_job`, the jid that it asks about. */
-  asksAbout: string | undefined;
-}
-
-/** What a caller is told at once, so that it can decide whom to wait for. */
-export interface Prospects {
-  deadlineMs: number;
-  /** Targets that are not subscribed, but were lately. */
-  dropped: string[];
-  gone: string[];
-  /** The resources among the targets, each with the minion that manages it. */
-  resources: JobFacts["resources"];
-}
 
 interface Parts extends ReportParts, StandInParts {
   role: JobSender & { delivery: DeliveryLog };
@@ -114,7 +91,9 @@ export class Deliveries {
 
   /** `delivery` resolves when the job has left or is kept, or with the reason that it will never be sent. */
   send(order: Order, record: JobRecord): Prospects & { delivery: Promise<Undelivered | undefined> } {
-    const { job, dropped, gone } = this.#describe(order, record.minions);
+    const { config, keys, publisher, managerOf } = this.#parts;
+    const known = { config, keys, publisher, managerOf, record: this.#log.record, standIns: this.#standIns };
+    const { job, dropped, gone } = describeJob(known, order, record.minions);
     const deadlineMs = (job.holdUntil ?? job.deadline) - job.acceptedAt;
     if (order.asksAbout !== undefined) this.#noteQuestion(order, order.asksAbout, record.minions);
     return { deadlineMs, dropped, gone, resources: job.resources, delivery: this.#send(job, record) };
@@ -125,7 +104,7 @@ export class Deliveries {
     const key = fingerprint(shared);
     // A probe may have been sealed with a key that it can no longer get.
     if (this.#log.record.minions.get(id)?.key !== key) this.#probes.forget(id);
-    const facts = { id, at: Date.now(), keyDigest: shorten(digest), runsRepeats: this.#standIns.runsRepeats(id) };
+    const facts = { id, at: Date.now(), keyDigest: shortDigest(digest), runsRepeats: this.#standIns.runsRepeats(id) };
     await this.#log.commit({ type: "sign-in", ...facts, key, token: token && fingerprint(token) });
   }
 
@@ -208,55 +187,6 @@ export class Deliveries {
     );
   }
 
-  #describe({ load, deadlineMs, asksAbout, ...order }: Order, targets: readonly string[]) {
-    const { config, keys, managerOf, publisher } = this.#parts;
-    const { record } = this.#log;
-    const acceptedAt = Date.now();
-    // Most targets are here, and one look-up says all that is needed of those.
-    const isHere = (id: string) => {
-      const minion = record.minions.get(id);
-      return minion?.isAccepted === true && minion.links.size > 0;
-    };
-    const notHere = targets.filter((id) => !isHere(id));
-    const keyless = new Set(notHere.filter((id) => !keys.acceptedIds.has(id)));
-    const minions = keyless.size === 0 ? targets : targets.filter((id) => !keyless.has(id));
-    const resources = [...keyless].flatMap((id) => {
-      const manager = managerOf(id);
-      return manager === undefined ? [] : [[id, manager] as const];
-    });
-    const managers = resources.map(([, manager]) => manager);
-    const withManagers = (ids: readonly string[]) =>
-      managers.length === 0 ? ids : [...new Set([...ids, ...managers])];
-    const receivers = withManagers(minions);
-    const absent = withManagers(notHere).filter((id) => !keyless.has(id) && !record.minions.get(id)?.links.size);
-    const proxied = new Set(this.#standIns.proxied(absent));
-    const syndics = this.#standIns.syndics().filter((id) => !order.waits || receivers.includes(id));
-    const deltaproxies = proxied.size > 0 && !order.waits ? this.#standIns.deltaproxies() : [];
-
-    const holdMs = Math.min(config.brine.publish.hold_seconds * 1000, asksAbout ? this.#gatherMs : Infinity);
-    const job: NewJob = {
-      ...order,
-      ...{ ref: randomUUID(), load: load.toString("base64"), acceptedAt, minions, resources },
-      deadline: acceptedAt + (deadlineMs ?? (asksAbout ? this.#gatherMs : Math.max(holdMs, STOCK_DEADLINE_MS))),
-      holdUntil: deadlineMs === undefined ? acceptedAt + holdMs : undefined,
-      relays: order.waits ? [] : [...syndics, ...deltaproxies],
-      relayed: syndics.length > 0,
-      keyDigests: order.waits ? receivers.map((id) => [id, shorten(keys.accepted(id)?.digest ?? "")]) : undefined,
-    };
-
-    const mayHaveStandIn = (id: string) =>
-      record.hasNamelessLinks || proxied.has(id) || (job.relayed && record.minions.get(id)?.route !== "own");
-    const since = acceptedAt - config.brine.publish.absent_seconds * 1000;
-    const isExpected = (id: string) =>
-      (record.expected.get(id) ?? 0) > since || publisher.subscribersNamed(id).length > 0;
-    const withResources = (ids: string[]) => {
-      const chosen = new Set(ids);
-      return ids.length === 0 ? [] : targets.filter((id) => chosen.has(managerOf(id) ?? id));
-    };
-    const dropped = withResources(absent.filter(isExpected));
-    return { job, dropped, gone: withResources(absent.filter((id) => !isExpected(id) && !mayHaveStandIn(id))) };
-  }
-
   async #send(job: NewJob, record: JobRecord): Promise<Undelivered | undefined> {
     const { config, role, publisher } = this.#parts;
     let wasRecorded = false;
@@ -282,12 +212,8 @@ export class Deliveries {
     return failure;
   }
 
-  get #gatherMs(): number {
-    return Math.max(MIN_DEADLINE_MS, this.#parts.config.salt.gather_job_timeout * 1000 * SHARE_OF_GATHER);
-  }
-
   #noteQuestion({ jid, deadlineMs }: Order, about: string, ids: readonly string[]): void {
-    const [dueAt, isLastWord] = [Date.now() + this.#gatherMs, deadlineMs === undefined];
+    const [dueAt, isLastWord] = [Date.now() + gatherMs(this.#parts.config), deadlineMs === undefined];
     this.#questions.add(jid, { about, unanswered: new Set(ids), dueAt, isLastWord });
     const isLater = ({ holdUntil, deadline }: Job) => holdUntil !== undefined && deadline > dueAt;
     if (isLastWord && this.#log.record.jobsOf(about).some(isLater))
@@ -381,7 +307,9 @@ export class Deliveries {
   #revokeOutdated(): void {
     const outdated = [...this.#log.record.minions.values()].filter(({ id, isAccepted, keyDigest, recipients }) => {
       const key = this.#parts.keys.accepted(id);
-      return key ? keyDigest !== undefined && keyDigest !== shorten(key.digest) : isAccepted || recipients.length > 0;
+      return key
+        ? keyDigest !== undefined && keyDigest !== shortDigest(key.digest)
+        : isAccepted || recipients.length > 0;
     });
     this.#revoke(outdated.map(({ id }) => id));
   }
@@ -389,8 +317,4 @@ export class Deliveries {
   #waiting(): Job[] {
     return [...this.#log.record.jobs.values()].filter(({ waits }) => waits);
   }
-}
-
-function shorten(keyDigest: string): string {
-  return keyDigest.slice(0, 22);
 }

@@ -67,3 +67,8 @@ export function fingerprint(secret: Crypticle | Buffer | string): string {
   keyFingerprints.set(secret, known);
   return known;
 }
+
+/** Enough of a key's digest to tell it from the one that replaces it. */
+export function shortDigest(keyDigest: string): string {
+  return keyDigest.slice(0, 22);
+}
