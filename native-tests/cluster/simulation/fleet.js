@@ -60,7 +60,7 @@ class Minion {
     serials.set(key, serial);
     if (jids.has(jid)) return;
     world.note(this.id, "runs", { jid });
-    if (this.ran.has(jid)) world.fail(CHECKS.jobs, `${this.id} ran job ${jid} twice`);
+    if (this.ran.has(jid) && !world.hasUnseenRollback) world.fail(CHECKS.jobs, `${this.id} ran job ${jid} twice`);
     jids.add(jid);
     this.ran.add(jid);
     // Some jobs never return, and some members miss a return.
@@ -154,6 +154,7 @@ export class Fleet {
   }
 
   checkAtRest() {
+    if (this.#world.hasUnseenRollback) return;
     for (const [jid, id] of this.#didNotRun) {
       if (this.minions.find((each) => each.id === id).ran.has(jid))
         this.#world.fail(CHECKS.didNotRun, `${id} ran ${jid}`);

@@ -7,6 +7,7 @@ import { Timeline } from "./time.js";
 
 const STEPS = 14;
 const CALM_MS = 60_000;
+const REJOIN_MS = 6000;
 const IDS = ["a", "b", "c"];
 
 /** Mulberry32. */
@@ -88,6 +89,7 @@ const EVENTS = [
     (world, _host, ms) => {
       const restore = world.nats.backUp();
       world.later(ms / 2, () => world.loseData(restore));
+      world.rollbacks.push({ until: world.timeline.now + ms / 2 + REJOIN_MS, witnesses: world.hosts });
     },
   ],
 ];
@@ -99,6 +101,7 @@ class World {
   #keys = new Map();
   hasLostData = false;
   hasSetClock = false;
+  rollbacks = [];
   #faultsOpen = 0;
   #failure;
   #trace;
@@ -131,6 +134,11 @@ class World {
 
   fail(check, detail) {
     this.#failure ??= Object.assign(new Error(detail), { check });
+  }
+
+  /** Only a member that has read the lost entries can tell that NATS has gone back. Without one, jobs are in doubt. */
+  get hasUnseenRollback() {
+    return this.rollbacks.some(({ witnesses }) => witnesses.length === 0);
   }
 
   loseData(lose) {
@@ -195,6 +203,10 @@ class World {
   }
 
   #check = () => {
+    for (const each of this.rollbacks) {
+      if (this.timeline.now < each.until)
+        each.witnesses = each.witnesses.filter((host) => host.isRunning && !host.isCutOff);
+    }
     let leaders = 0;
     for (const host of this.hosts) if (host.isRunning && host.leadership.held) leaders += 1;
     if (leaders > 1) this.fail(CHECKS.leader, `${leaders} members lead`);

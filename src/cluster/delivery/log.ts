@@ -247,7 +247,7 @@ export class ClusterLog extends EventEmitter<LogEvents> implements DeliveryLog {
   take(): Batch | undefined {
     const { clock, secrets } = this.#parts;
     const session = this.#session;
-    if (!session?.mayCommit || !(this.#hasWork(session) || this.#notes.length > 0)) return undefined;
+    if (!session || !(this.#hasWork(session) || (session.mayCommit && this.#notes.length > 0))) return undefined;
     const [entries, writtenAt] = [[] as Entry[], clock.wall()];
     const batch = { entries, after: session.cursor, writtenAt, key: fingerprint(secrets.shared) };
     this.#flight = { batch, notes: this.#notes.splice(0) };
@@ -338,8 +338,10 @@ export class ClusterLog extends EventEmitter<LogEvents> implements DeliveryLog {
   }
 
   #hasWork(session: LogSession): boolean {
+    // A reset waits for nothing: a member that does not know of the loss must read it before it starts to act.
+    if (!this.replica.isKnown) return true;
     if (!session.mayCommit) return false;
-    if (!this.replica.isKnown || this.#goneOwners(session).length > 0) return true;
+    if (this.#goneOwners(session).length > 0) return true;
     const hasLinks = this.#links.hasNews && this.#takesLinks(session);
     return hasLinks || this.#proposals.hasWork(this.waiting > 0 && session.mayWrite && !session.holdsJobs);
   }

@@ -137,10 +137,12 @@ export class SharedKeys {
     // NATS has lost data, and these folders have seen a removal that is all that it has left, and gone on from there.
     const removed = acceptedPem(shared) ? undefined : (shared.key?.pem ?? entry?.revoked?.pem);
     if (mark.role === "founder" && pem !== undefined && pem !== removed && mark.wasRevoked(id, removed)) return shared;
+    const accepted = acceptedPem(shared);
+    if (mark.role === "founder" && !entry?.revoked) this.#brought.add(id);
+    // NATS has lost the removal of a key that it still has.
+    const isRevived = mark.wasRevoked(id, accepted) && pem !== accepted && entry?.revoked?.pem !== accepted;
+    if (mark.role === "founder" && isRevived) return shared;
     if (mark.role === "founder" && !entry?.revoked) {
-      this.#brought.add(id);
-      const accepted = acceptedPem(shared);
-      if (mark.wasRevoked(id, accepted) && pem !== accepted) return shared;
       // To have rejected one key of an id says nothing against another.
       return accepted !== undefined && here.key?.state === "rejected" && here.key.pem !== accepted ? here : NOTHING;
     }
