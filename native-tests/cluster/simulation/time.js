@@ -36,12 +36,12 @@ export class Timeline {
           while (!event.run) event = this.#events.pop();
           this.now = event.time;
           event.run();
-          Promise.resolve().then(later);
+          void Promise.resolve().then(later);
         } catch (error) {
           reject(error);
         }
       };
-      Promise.resolve().then(later);
+      void Promise.resolve().then(later);
     });
   }
 }
