@@ -1,7 +1,7 @@
 import { KEY_THREADS } from "../wire/off-thread.js";
 
 /** Enough to keep the threads busy, and few enough that a pillar's signature waits only milliseconds behind them. */
-export const CONCURRENCY = 8 * KEY_THREADS;
+export const CONCURRENCY = 16 * KEY_THREADS;
 /** Minions give up after 5 s. Once the queue is this old, the newest request is the one still worth answering. */
 const NEWEST_FIRST_AFTER_MS = 2000;
 

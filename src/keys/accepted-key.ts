@@ -6,6 +6,7 @@ import { parsePublicKey } from "./pem.js";
 /** One accepted key. A replaced key is a new object, so nothing learnt about the old one carries over. */
 export class AcceptedKey {
   #parsed: KeyObject | undefined;
+  #digest: string | undefined;
   #knownToken: Uint8Array | undefined;
 
   constructor(
@@ -20,7 +21,8 @@ export class AcceptedKey {
   }
 
   get digest(): string {
-    return createHash("sha256").update(this.pem).digest("base64url");
+    this.#digest ??= createHash("sha256").update(this.pem).digest("base64url");
+    return this.#digest;
   }
 
   /** Whether `tok` was signed with this key. It changes only with ML-DSA, and there only with the process. */

@@ -63,9 +63,9 @@ export function runTask<Name extends TaskName>(name: Name, args: Arguments<Name>
 /** Well above the slabs that Node cuts small buffers from, so memory of this size belongs to one value alone. */
 const MOVED_BYTES = 128 * 1024;
 
+const isLarge = (value: unknown): value is Uint8Array => value instanceof Uint8Array && value.length >= MOVED_BYTES;
+
 /** The memory of the large byte strings among `values`, which moves to the other thread in place of being copied. */
 export function movable(values: readonly unknown[]): ArrayBuffer[] {
-  return values.flatMap((value) =>
-    value instanceof Uint8Array && value.length >= MOVED_BYTES ? [value.buffer as ArrayBuffer] : [],
-  );
+  return values.filter(isLarge).map(({ buffer }) => buffer as ArrayBuffer);
 }
