@@ -49,7 +49,8 @@ try {
   };
   await check("fetch a file", options.file, () => fleet.call("fetch", { files }));
   for (const megabytes of options.returns ?? [10, 50]) {
-    await check("send returns", megabytes, () => repeat(2, () => fleet.call("returnText", { bytes: megabytes * 1e6 })));
+    const send = async () => fleet.call("returnText", { jid: (await ping()).jid, bytes: megabytes * 1e6 });
+    await check("send returns", megabytes, () => repeat(2, send));
   }
   await master.stop();
 } finally {

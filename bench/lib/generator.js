@@ -74,9 +74,8 @@ const commands = {
   fetch: ({ files, ...options }) =>
     timeEach((minion, index) => fetchFile(minion, files[index % files.length]), options),
 
-  /** As the output of a command that `salt-call` ran. */
-  returnText({ bytes }) {
-    const load = { cmd: "_return", jid: "req", fun: "cmd.run", return: Buffer.alloc(bytes, "output\n"), retcode: 0 };
+  returnText({ jid, bytes }) {
+    const load = { cmd: "_return", jid, fun: "cmd.run", return: Buffer.alloc(bytes, "output\n"), retcode: 0 };
     return timeEach((minion) => minion.request(load));
   },
 

@@ -1,6 +1,8 @@
 import { createHash, randomBytes } from "node:crypto";
 import { readdirSync } from "node:fs";
 import t from "tap";
+import { loadConfig } from "../../dist/config/load.js";
+import { JobCacheReader } from "../../dist/jobs/cache-reader.js";
 import { pack, unpack } from "../../dist/wire/codec.js";
 import { Fields } from "../../dist/wire/fields.js";
 import { createSite } from "../support/index.js";
@@ -43,12 +45,17 @@ t.test("a master that has its threads at work", async (t) => {
 
   await t.test("takes large returns whole, and refuses one that was altered", async (t) => {
     const bus = await site.listen();
-    const load = ({ id }) => ({ cmd: "_return", jid: "large", fun: "cmd.run", return: id.repeat(200_000) });
+    const load = ({ id }) => ({ cmd: "_return", jid: "large", fun: "cmd.run", retcode: 3, return: id.repeat(200_000) });
     await Promise.all(some.map((minion) => minion.ask(load(minion))));
     for (const minion of some) {
       const event = await bus.waitFor(`salt/job/large/ret/${minion.id}`);
       t.ok(event.data.return === load(minion).return, minion.id);
     }
+    const stored = new JobCacheReader(loadConfig(site.configDir)).returns("large");
+    t.same(
+      some.map(({ id }) => [digest(stored.get(id).get("return")), stored.get(id).get("retcode")]),
+      some.map((minion) => [digest(load(minion).return), 3]),
+    );
     const { session } = some[0];
     const envelope = session.envelope(load(some[0]));
     envelope.load[100_000] ^= 1;

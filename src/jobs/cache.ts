@@ -290,10 +290,12 @@ function writeReturn(folder: string, record: ReturnRecord, mode: number): void {
   writeWhole(folder, RETURN_FILE, record.returnMsgpack, mode);
 }
 
-function writeWhole(folder: string, name: string, content: Buffer | string, mode: number): void {
+function writeWhole(folder: string, name: string, content: Buffer | Buffer[] | string, mode: number): void {
   const temporary = `${folder}/${TEMPORARY_FILE}`;
   try {
-    writeFileSync(temporary, content, { mode });
+    const [first = "", ...rest] = Array.isArray(content) ? content : [content];
+    writeFileSync(temporary, first, { mode });
+    for (const piece of rest) appendFileSync(temporary, piece);
     renameSync(temporary, `${folder}/${name}`);
   } catch (error) {
     discard(temporary);

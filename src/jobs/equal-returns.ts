@@ -8,8 +8,8 @@ const MAX_SHARED_BYTES = 4096;
 const REMEMBERED_ANSWERS = 64;
 
 export interface ReturnRecord {
-  /** The map `{return, retcode, success}`. */
-  returnMsgpack: Buffer;
+  /** The map `{return, retcode, success}`. A large one is in pieces. */
+  returnMsgpack: Buffer | Buffer[];
   outMsgpack?: Buffer | undefined;
 }
 
@@ -74,7 +74,8 @@ export class EqualReturns {
 }
 
 function digestOf({ returnMsgpack, outMsgpack }: ReturnRecord): string | undefined {
-  if (returnMsgpack.length + (outMsgpack?.length ?? 0) > MAX_SHARED_BYTES) return undefined;
+  if (Array.isArray(returnMsgpack) || returnMsgpack.length + (outMsgpack?.length ?? 0) > MAX_SHARED_BYTES)
+    return undefined;
   // A msgpack value shows where it ends, so the two need no separator.
   const hash = createHash("sha256").update(returnMsgpack);
   return (outMsgpack ? hash.update(outMsgpack) : hash).digest("base64url");

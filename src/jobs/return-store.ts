@@ -9,6 +9,10 @@ import { isProbe } from "./delivery/probes.js";
 import { INODE_BYTES } from "./disk-share.js";
 import { WholeReturns } from "./whole-returns.js";
 
+const COPIED_BYTES = 256 * 1024;
+/** The header of a small map, and the key `return`. */
+const RECORD_HEAD_BYTES = 8;
+
 interface Parts {
   bus: EventBus;
   jobCache: JobCache;
@@ -45,7 +49,6 @@ export class ReturnStore extends EventEmitter<ReturnEvents> {
   /** `data` is the return's event before trimming. `asJob` stands in for a job that this master never saw. */
   store(jid: string, id: string, sender: string, load: Fields, data: Buffer, asJob: () => Buffer): void {
     const { jobCache, quota, bus } = this.#parts;
-    const record = { return: load.raw("return"), retcode: load.raw("retcode"), success: load.raw("success") };
     const isNewJob = jobCache.storesReturns && !jobCache.hasJob(jid);
     const outMsgpack = load.raw("out")?.bytes;
     const bytes =
@@ -53,11 +56,19 @@ export class ReturnStore extends EventEmitter<ReturnEvents> {
     const isStored =
       jobCache.storesReturns &&
       quota.admits(sender, bytes, sender !== id) &&
-      jobCache.saveReturn(jid, id, { returnMsgpack: pack(record), outMsgpack }) === "stored";
+      jobCache.saveReturn(jid, id, { returnMsgpack: packRecord(load), outMsgpack }) === "stored";
     if (isStored) {
       quota.charge(sender, bytes);
       if (!jobCache.hasJob(jid)) jobCache.saveJob(jid, asJob(), [id]);
     } else if (bus.trims(data)) this.whole.keep(jid, id, data, sender);
     this.emit("return", jid, id, load, isStored);
   }
+}
+
+/** A large value stays a piece of its own, since a copy would hold up every other minion. */
+function packRecord(load: Fields): Buffer | Buffer[] {
+  const [value, retcode, success] = [load.raw("return"), load.raw("retcode"), load.raw("success")];
+  if (!value || value.bytes.length < COPIED_BYTES) return pack({ return: value, retcode, success });
+  const around = pack({ return: null, retcode, success });
+  return [around.subarray(0, RECORD_HEAD_BYTES), value.bytes, around.subarray(RECORD_HEAD_BYTES + 1)];
 }
