@@ -14,8 +14,8 @@ const CALLER_WAITS_SECONDS = 30;
 const PING_SECONDS = 2;
 const LONGEST_CUT_MS = 3000;
 const BETWEEN_CUTS_MS = { least: 5000, most: 25_000 };
-/** With more job processes than this the host is behind, and further jobs would bury the minions. */
-const MOST_PROCESSES = 24;
+/** With more of the minions' processes than this in want of a CPU, further jobs would bury them. */
+const MOST_RUNNABLE = 12;
 const LEAST_SHARE_RUN = 0.999;
 
 const options = program
@@ -52,17 +52,24 @@ async function call(client, target, fun, args, timeoutSeconds = CALLER_WAITS_SEC
   return job.unanswered[0] ?? {};
 }
 
-/** A stock master loses the ping of a minion that has yet to reconnect, so it is sent until it is answered. */
-async function untilAnswering(client, { id, minion }) {
-  const answers = async () => (await call(client, id, "test.ping", [], PING_SECONDS)).state === "returned";
-  await eventually(answers).catch((cause) => {
-    throw new Error(`${id} does not answer. Its log ends:\n${minion.output.slice(-4000)}`, { cause });
-  });
+/** The ids of those that answer no ping. A stock master loses one for a minion that is away, so it is sent again. */
+async function deafMinions(client, fleet) {
+  const idIfDeaf = async ({ id, minion }) => {
+    try {
+      await eventually(async () => (await call(client, id, "test.ping", [], PING_SECONDS)).state === "returned");
+      return [];
+    } catch (error) {
+      progress(`${id} does not answer: ${error.message}\nIts log ends:\n${minion.output.slice(-4000)}`);
+      return [id];
+    }
+  };
+  return (await Promise.all(fleet.map(idIfDeaf))).flat();
 }
 
 /** Starts the jobs at the chosen rate, but pauses while the host is behind. Resolves with what each caller was told. */
 async function sendJobs(client, fleet, path) {
-  const isBehind = () => fleet.flatMap(({ minion }) => processTree(minion.pid)).length > fleet.length + MOST_PROCESSES;
+  const processes = () => fleet.flatMap(({ minion }) => processTree(minion.pid));
+  const isBehind = () => processes().filter(({ state }) => state === "R").length > MOST_RUNNABLE;
   const calls = [];
   let pausedSeconds = 0;
   for (let number = 0; number < options.jobs; number++) {
@@ -83,8 +90,7 @@ async function trial({ title, launch }) {
     await (await launch(site)).ready();
     const fleet = await startProxiedFleet(site, { config: SALTS_OWN_TIMERS });
     const client = new BrineClient({ configDir: site.configDir });
-    const allAnswer = () => Promise.all(fleet.map((member) => untilAnswering(client, member)));
-    await allAnswer();
+    if ((await deafMinions(client, fleet)).length > 0) throw new Error("the fleet did not start");
 
     progress(`${title}: sending ${figure(options.jobs)} jobs`);
     const path = site.write("runs", "");
@@ -93,7 +99,7 @@ async function trial({ title, launch }) {
     const told = await sendJobs(client, fleet, path).finally(() => ended.abort());
     const cuts = (await cutting).reduce((sum, each) => sum + each);
     // Whatever a master would still send late or again comes before this ping.
-    await allAnswer();
+    const deaf = await deafMinions(client, fleet);
 
     const runs = told.map(() => 0);
     for (const number of readFileSync(path, "utf8").match(/\d+/g) ?? []) runs[number]++;
@@ -104,6 +110,7 @@ async function trial({ title, launch }) {
     return {
       title,
       cuts,
+      deaf,
       ran: jobsThat((times) => times > 0),
       doubled: jobsThat((times) => times > 1),
       lost: lost.length,
@@ -130,6 +137,10 @@ console.log(`${figure(options.jobs)} jobs for real minions, under cuts of up to 
 console.log(markdownTable(header, Object.values(results).map(row)));
 
 const checks = new Checklist();
+// Salt 3007.17 can hang while it reconnects, and the jobs that it then loses say nothing about its master.
+for (const { title, deaf } of Object.values(results)) {
+  checks.add(`${title}: every minion answers at the end`, deaf.length === 0, `${deaf.join(", ") || "none"} silent`);
+}
 if (results.brine) {
   const { ran, doubled, lost, reported, misreported } = results.brine;
   checks.add("Brine runs no job twice", doubled === 0, `${doubled} doubled`);
