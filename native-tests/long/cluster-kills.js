@@ -34,7 +34,8 @@ t.test(`${kills} kills, seed ${seed}`, { timeout: 3_600_000 }, async (t) => {
   };
   const [acknowledged, jobs] = [[], []];
   const loads = [
-    keepOn(6000, async (number) => {
+    keepOn(6000, async () => {
+      const number = fleet.nextNumber();
       const job = { fun: "ledger.note", arg: [number], tgt: fleet.ids, tgt_type: "list", deadline_ms: 60_000 };
       jobs.push({ number });
       await members[number % 3].publish(job, { timeoutMs: 5000 });
@@ -75,7 +76,7 @@ t.test(`${kills} kills, seed ${seed}`, { timeout: 3_600_000 }, async (t) => {
   }
   isOver = true;
   await Promise.all(loads);
-  await fleet.settled();
+  await cluster.settled();
 
   const lacks = (site) => [
     ...keysAccepted.filter((id) => !hasKey(site, id)),
@@ -91,6 +92,10 @@ t.test(`${kills} kills, seed ${seed}`, { timeout: 3_600_000 }, async (t) => {
     [],
     `none of ${ran.length} runs was a repeat`,
   );
+  const last = await fleet.publish(members[0]);
+  await fleet.allRan(last).catch(() => {});
+  const deaf = fleet.ids.filter((id) => fleet.timesRun(last, id) !== 1);
+  t.same(deaf, [], "every minion is back", { logs: deaf.map((id) => fleet.minions.get(id).output.slice(-3000)) });
   t.ok(ran.length > kills / 4, "jobs did run");
   t.ok(acknowledged.length > kills, "returns were acknowledged");
   t.ok(keysAccepted.length > keysAtFirst + kills / 50, "keys were accepted");

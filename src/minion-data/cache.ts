@@ -30,8 +30,6 @@ interface Options {
 }
 
 const BANKS = ["grains", "pillar", "mine"] as const;
-/** Fewer are not worth a thread. */
-const MIN_FOR_THREAD = 3;
 
 /** What the master knows about each minion: grains, pillar, mine and resources. Reads may throw `CacheUnreadable`. */
 export class MinionDataCache {
@@ -151,7 +149,7 @@ export class MinionDataCache {
     const plain = changes.filter(isPlain);
     const overtaking = new Map(plain.map(({ id }) => [id, [] as MinionDataChange[]]));
     this.#overtaking.add(overtaking);
-    const results = plain.length < MIN_FOR_THREAD ? [] : await this.#writeApart(plain);
+    const results = plain.length === 0 ? [] : await this.#writeApart(plain);
     this.#overtaking.delete(overtaking);
     const failed = new Set<string>();
     for (const [index, change] of plain.entries()) {

@@ -101,8 +101,13 @@ export function authenticate(
 }
 
 /** The command of an encrypted request, if it opens. Nothing is checked, noted or refused. */
-export function peekCommand(parts: AuthenticationParts, envelope: Fields, version: number): string | undefined {
-  const opened = openWithAny(envelope.bytes("load"), keysFor(parts, envelope, version));
+export function peekCommand(
+  parts: AuthenticationParts,
+  envelope: Fields,
+  version: number,
+  open: Opener = (keys) => openWithAny(envelope.bytes("load"), keys),
+): string | undefined {
+  const opened = open(keysFor(parts, envelope, version));
   return opened && Fields.parseRequest(opened.plain, parts.config.brine.limits.nesting)?.text("cmd");
 }
 

@@ -195,7 +195,8 @@ export class Dispatcher implements RequestHandler {
     const opening = openLarge(envelope, keysFor(this.#parts, envelope, version));
     const { rest, open } = await opening.finally(() => this.#noteOpening(account, -bytes));
     const run = () => this.#runEncrypted({ ...request, envelope: rest }, open);
-    return this.#scheduler.run(account, bytes, () => this.#whenSynced(peer, account, run));
+    const command = () => peekCommand(this.#parts, rest, version, open);
+    return this.#scheduler.run(account, bytes, () => this.#whenSynced(peer, account, run, command));
   }
 
   #noteOpening(account: string, bytes: number): void {

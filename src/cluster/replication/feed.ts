@@ -13,8 +13,10 @@ import type { Outbox, Parcel } from "./outbox.js";
 const BATCH = { items: 500, bytes: 384 * 1024 };
 /** Roughly what an item takes beside its content. */
 const ITEM_BYTES = 128;
-/** A busy member pauses between batches, since one large batch costs every member less than many small ones. */
-const PAUSE = { fromUpdates: 5, msPerUpdate: 4, maxMs: 80 };
+/** One large batch costs every member less than many small ones, so a member pauses after each. */
+const PAUSE_MS = 80;
+/** If a reply or the reactor waits, the pause is only this long for each update but one of the batch before. */
+const SHORT_PAUSE_MS = 10;
 const WRITE_TIMEOUT_MS = 2000;
 const RETRY_MS = 200;
 /** A member whose writes have waited for this long is out of sync. */
@@ -181,10 +183,17 @@ export class Feed<Item> {
       this.#stored += items.length;
       this.#isWriting = false;
       this.#changes.notify();
-      const updates = parcels.reduce((sum, { count }) => sum + count, 0);
-      if (updates < PAUSE.fromUpdates) continue;
-      await this.#changes.until(() => outbox.isBackedUp, Math.min(PAUSE.maxMs, updates * PAUSE.msPerUpdate));
+      await this.#pauseAfter(parcels.reduce((sum, { count }) => sum + count, 0));
     }
+  }
+
+  async #pauseAfter(updates: number): Promise<void> {
+    const { outbox, handover } = this.#host;
+    const isFull = () => outbox.isBackedUp || this.#waiting.length > 0;
+    const leastMs = Math.min(PAUSE_MS, Math.max(0, updates - 1) * SHORT_PAUSE_MS);
+    if (leastMs > 0) await this.#changes.until(isFull, leastMs);
+    if (leastMs < PAUSE_MS)
+      await this.#changes.until(() => isFull() || outbox.isAwaited || handover.isDue, PAUSE_MS - leastMs);
   }
 
   /** `undefined` if the session ended first. A failure shows in the log, and in `fault` if it lasts. */

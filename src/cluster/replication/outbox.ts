@@ -61,7 +61,7 @@ export class Outbox<Update> {
   ended = 0;
   /** Why the disk does not take parcels, while it does not. */
   diskFault: string | undefined;
-  /** Called when a parcel is begun. */
+  /** Called when a parcel is begun, and when a reply begins to wait for one. */
   onParcel: () => void = () => {};
   readonly #entries = new Set<Entry>();
   /** Those that neither NATS nor the disk has. */
@@ -107,6 +107,11 @@ export class Outbox<Update> {
     return this.#entries.size > 1;
   }
 
+  /** Whether a reply waits for it. */
+  get isAwaited(): boolean {
+    return this.#latest?.safety !== undefined && this.#unsafe.has(this.#latest);
+  }
+
   get waitedMs(): number {
     const [oldest] = this.#entries;
     return oldest ? performance.now() - oldest.since : 0;
@@ -142,6 +147,7 @@ export class Outbox<Update> {
     if (!entry || !this.#unsafe.has(entry)) return undefined;
     entry.safety ??= new Promise((resolve) => {
       entry.settle = resolve;
+      setImmediate(this.onParcel);
     });
     return entry.safety;
   }

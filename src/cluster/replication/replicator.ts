@@ -84,7 +84,7 @@ export class Replicator {
     // Not private as the other two are: every user of stock `salt` reads it.
     mkdirSync(join(config.salt.cachedir, "syndics"), { recursive: true });
     for (const folder of Object.values(this.folders)) folder.watch(signal);
-    this.#bringSyndics();
+    attempting(log, "could not share the list of syndics", "warn")(() => this.#bringSyndics());
   }
 
   /** Adds the syndics that this master knew before it shared them. Only once, or it would undo a removal. */
