@@ -59,18 +59,27 @@ t.test("the reactor changes members", { skip: withoutNats || withoutSalt }, asyn
     t.has(await old.run("brine-master", ["resume"]), { code: 0 });
   });
 
+  await t.test("so it does on a stop", async (t) => {
+    await across([old], async () => t.has(await next.master.stop(), { code: 0 }));
+    await next.startBrine({ salt: NEWEST });
+    await cluster.settled();
+    await eventually(() => reacted().length >= fired.length);
+    t.same(reacted().sort(), fired.toSorted());
+    t.equal(await old.metric("brine_cluster_events_in_doubt_total"), 0);
+  });
+
   await t.test("after a kill none gets two, and those without are counted and logged by tag", async (t) => {
     let firedByTheKill;
-    await across([old], async () => {
-      await old.fireEvent("count/stuck", {});
+    await across([next], async () => {
+      await next.fireEvent("count/stuck", {});
       await eventually(() => reacted().includes("count/stuck"));
-      await next.master.kill();
+      await old.master.kill();
       firedByTheKill = fired.length;
     });
-    const inDoubt = old.master.log.flatMap(({ tags, member }) => (member === next.name && tags) || []);
+    const inDoubt = next.master.log.flatMap(({ tags, member }) => (member === old.name && tags) || []);
     t.equal(new Set(reacted()).size, reacted().length);
     t.ok(inDoubt.includes("count/stuck"));
-    t.equal(await old.metric("brine_cluster_events_in_doubt_total"), inDoubt.length);
+    t.equal(await next.metric("brine_cluster_events_in_doubt_total"), inDoubt.length);
     const without = fired.filter((tag) => !reacted().includes(tag));
     t.same(
       without.filter((tag) => !inDoubt.includes(tag)),

@@ -92,7 +92,7 @@ t.test("the shipped config lets no server join without the route's password", { 
       env: { NATS_PASSWORD: 'a "quoted" \\ $password' },
     });
   t.not((await makeSecrets()).code, 0, "the passwords are never overwritten");
-  await first.program.waitForOutput(/JetStream cluster new metadata leader|elected.*leader/i);
+  await first.program.waitForOutput(/metadata leader/);
 
   await third.program.kill();
   rmSync(secrets);

@@ -265,12 +265,12 @@ export class Dispatcher implements RequestHandler {
   }
 
   async #sealPillar(pillar: Packable, request: Authenticated, envelope: Fields): Promise<ReplyParts> {
-    // The key may have been removed while the pillar was compiled.
-    const stillAccepted = request.key && this.#parts.keys.accepted(request.key.id) === request.key;
-    const publicKey = stillAccepted ? request.key?.publicKey : undefined;
+    // The key may have been removed while the pillar was compiled, or while its signature waited for a thread.
+    const isAccepted = () => request.key && this.#parts.keys.accepted(request.key.id) === request.key;
+    const publicKey = isAccepted() ? request.key?.publicKey : undefined;
     const sealedPillar =
       publicKey && (await sealPillar(packed(pillar), { ...request, envelope, publicKey }, this.#parts));
-    return sealedPillar ? [sealedPillar] : plain(BAD_LOAD);
+    return sealedPillar && isAccepted() ? [sealedPillar] : plain(BAD_LOAD);
   }
 
   #unreadable(error: MsgpackError, { address }: Requester): string {

@@ -2,7 +2,6 @@
 export class Leadership {
   readonly #listeners: (() => void)[] = [];
 
-  #changedAt = performance.now();
   #current: boolean;
   #hasLapsed: (() => boolean) | undefined;
 
@@ -14,10 +13,6 @@ export class Leadership {
     return this.#current && !this.#hasLapsed?.();
   }
 
-  get heldForMs(): number {
-    return this.held ? performance.now() - this.#changedAt : 0;
-  }
-
   onChange(listener: () => void): void {
     this.#listeners.push(listener);
   }
@@ -27,7 +22,6 @@ export class Leadership {
     this.#hasLapsed = hasLapsed;
     if (held === this.#current) return;
     this.#current = held;
-    this.#changedAt = performance.now();
     for (const listener of this.#listeners) listener();
   }
 }
