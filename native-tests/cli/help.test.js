@@ -11,7 +11,7 @@ t.test("each command has a version, and help with examples, without any config",
     const [node, script] = brineProgram(name);
     const ask = (flag) => run(node, [script, flag], { env: { SALT_CONFIG_DIR: "/nonexistent" } });
     t.match(await ask("--version"), { code: 0, stdout: `${name} ${version}\n` });
-    t.match(await ask("--help"), { code: 0, stdout: `\nExamples:\n  ${name} ` });
+    t.match(await ask("--help"), { code: 0, stdout: new RegExp(`\nExamples:\n  ${name}\\s`) });
     t.match(await ask("--nonsense"), { code: 64, stderr: /unknown option '--nonsense'/ });
   }
 });
