@@ -90,15 +90,15 @@ t.test("no reply leaves unless the token is on record", async (t) => {
 });
 
 t.test("only so many sign-ins are at the threads, and only so many wait", async (t) => {
-  const queue = new SignInQueue(3);
+  const queue = new SignInQueue(CONCURRENCY + 1);
   const finishers = [];
   const work = () => new Promise((finish) => finishers.push(finish));
-  const runs = Array.from({ length: CONCURRENCY + 4 }, () => queue.run(() => false, work));
+  const runs = Array.from({ length: 2 * CONCURRENCY + 2 }, () => queue.run(() => false, work));
   t.equal(await runs.pop(), "full");
-  t.same([finishers.length, queue.length], [CONCURRENCY, 3]);
+  t.same([finishers.length, queue.length], [CONCURRENCY, CONCURRENCY + 1]);
   finishers[0]();
   await eventually(() => finishers.length > CONCURRENCY);
-  t.same([finishers.length, queue.length], [CONCURRENCY + 1, 2]);
+  t.same([finishers.length, queue.length], [CONCURRENCY + 1, CONCURRENCY]);
 });
 
 t.test("session keys of one storm expire over the second half of publish_session", async (t) => {

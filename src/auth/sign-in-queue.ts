@@ -28,7 +28,8 @@ export class SignInQueue {
 
   /** Runs the work when a slot is free, unless the minion has gone by then or there is no room to wait. */
   async run<T>(abandoned: () => boolean, work: () => Promise<T>): Promise<T | "abandoned" | "full"> {
-    if (this.#running < CONCURRENCY) this.#running += 1;
+    // A site that sets a low limit wants few sign-ins at once, however many cores it has.
+    if (this.#running < Math.min(CONCURRENCY, this.#limit)) this.#running += 1;
     else {
       this.#sweep();
       if (this.#waiting.length >= this.#limit) return "full";
