@@ -16,7 +16,16 @@ const link = await startProxy(site, site.ports.publish);
 const never = () => new Promise(() => {});
 const options = { reconnectMs: 50, functions: { "work.hang": never, "saltutil.find_job": () => new Map() } };
 const near = await site.startSimulated("near", options);
-const far = await site.startSimulated("far", { ...options, publishPort: link.port });
+/** Runs once, before `far` answers its next ping. */
+let onPing;
+async function ping() {
+  const action = onPing;
+  onPing = undefined;
+  await action?.();
+  return true;
+}
+const functions = { ...options.functions, "test.ping": ping };
+const far = await site.startSimulated("far", { ...options, functions, publishPort: link.port });
 
 const subscribed = (count) => eventually(async () => (await site.metric("brine_subscribers")) === count);
 const cut = () => link.disconnect() ?? subscribed(1);
@@ -83,6 +92,15 @@ t.test("one that is sent the ping before a batch, and stays silent, did not run 
   await mute.stop();
   await site.run("brine-key", ["-yd", "mute", "--rotate-aes-key=False"]);
   await subscribed(2);
+});
+
+t.test("a batch that halts is not sent later to a minion of its last round that was away", async (t) => {
+  // The ping is answered on port 4506, so the link can be gone before the round begins.
+  onPing = cut;
+  const result = await brine("-b", "2", "--failhard", "*", "test.retcode", "7");
+  t.match(result, { code: 7, stderr: /far: did not run: it was not connected when the batch was halted/ });
+  await restore();
+  t.same(await timesRun(7), [1, 0]);
 });
 
 t.test("a job waits for a minion until it connects, or is cancelled", async (t) => {

@@ -1,8 +1,12 @@
 // Batches that the master runs, for stock `salt --async --batch` and for `brine --async --batch`.
 import { createHash } from "node:crypto";
 import { readFileSync } from "node:fs";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { decode, encode } from "@msgpack/msgpack";
 import t from "tap";
+import { Batch } from "../../dist/jobs/batches/batch.js";
+import { decodeState, encodeState } from "../../dist/jobs/batches/state.js";
+import { dict } from "../../dist/python-compat/value.js";
 import { enrol, smallCluster, startAll, withoutNats } from "../cluster/helpers.js";
 import { withoutOtherUser } from "../health/helpers.js";
 import { createSite, eventually, NEWEST, run, runPython, saltProgram, withoutSalt } from "../support/index.js";
@@ -191,6 +195,22 @@ t.test("a batch whose master died as it halted still names those that it left ou
   t.match(await site.run("brine", ["--retry", jid, "--out=txt"]), { code: 0, stdout: "m2: True\nm3: True\n" });
 });
 
+t.test("a round that a stop cuts off is not sent after the restart, since a retry may have taken it", async (t) => {
+  const sent = [];
+  const host = {
+    ...{ canSend: () => true, permits: () => true, groupOf: (id) => id, storedReturn() {}, announce() {} },
+    save: () => true,
+    send: async (ids) => sent.push(...ids) && "stopping",
+  };
+  const stored = dict({ pending: ["m1", "m2"], last_progress: Math.floor(Date.now() / 1000) });
+  const batch = new Batch(decodeState("1", stored), host);
+  batch.step();
+  await nextTurn();
+  const restarted = new Batch(decodeState("1", encodeState(batch.state)), host);
+  restarted.step();
+  t.same([sent, restarted.state.pending, restarted.state.haltedReason], [["m1"], ["m2"], undefined]);
+});
+
 t.test("--max-failures counts failed and silent minions, across a restart", async (t) => {
   const site = await createSite(t, { gather_job_timeout: 0.5, brine: { publish: { hold_seconds: 1 } } });
   await site.startBrine();
@@ -293,4 +313,6 @@ t.test("a cluster runs a batch once, for minions of any member", { skip: without
   t.same(json, { cancelled: ["b1", "b2"] }, "another member can follow and cancel it");
   await follower.closed;
   t.match(follower, { exit: { code: 1 }, stderr: /b2: did not run/ });
+  await second.restartBrine();
+  t.match(await second.run("brine", ["--retry", paused]), { code: 1, stderr: /retry it there/ }, "but not retry it");
 });

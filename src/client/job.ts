@@ -106,6 +106,15 @@ export class Job implements AsyncIterable<JobReturn> {
     this.#changed.notify();
   }
 
+  /** Has the master give up the targets that it has not sent the job, and resolves with their ids. */
+  async withdraw(): Promise<string[]> {
+    const { targets } = this;
+    const ids = [...targets.awaited].filter((id) => this.syndics.syndicOf(id) === undefined);
+    const states = ids.length > 0 ? await this.#link.askStates?.(ids) : undefined;
+    if (states) this.#watch?.apply(states);
+    return ids.filter((id) => targets.didNotRun.has(id));
+  }
+
   async *[Symbol.asyncIterator](): AsyncGenerator<JobReturn> {
     this.#isRead = true;
     this.#changed.notify();

@@ -11,6 +11,8 @@ import { EXIT, Exit, usageError, warn } from "../exit.js";
 import { askWhatBecameOf, printReasons, reportSyndics } from "../silence.js";
 import { type Invocation, NO_RETURN } from "./invocation.js";
 
+const AWAY_AT_HALT = "it was not connected when the batch was halted";
+
 /** Gives a number of minions, for a fleet of a given size. */
 type CountFor = (minionCount: number) => number;
 type Returns = Map<string, Value>;
@@ -137,8 +139,9 @@ async function fillSlots(
     }
   } finally {
     halted = true;
-    invocation.stopWaiting();
+    const away = await invocation.abandon();
     await Promise.all(following);
+    printReasons(away.map((id) => ({ id, state: "did-not-run", reason: "halted", detail: AWAY_AT_HALT })));
     if (waiting.length > 0) warn(`minions that were not sent the job: ${waiting.length}`);
   }
   if (failure !== undefined) throw failure;

@@ -3,7 +3,8 @@ import type { JobCounts } from "../../client/job-targets.js";
 import type { JobRequest, RetryRequest, Timing } from "../../client/publish.js";
 import type { Session } from "../../client/session.js";
 import type { Dict } from "../../python-compat/value.js";
-import { EXIT, Exit, NO_ANSWER } from "../exit.js";
+import { errorMessage } from "../../util/errors.js";
+import { EXIT, Exit, NO_ANSWER, warn } from "../exit.js";
 import type { Printer } from "../printer.js";
 import { hideStatus, isInteractive } from "../status-line.js";
 import type { JobLine } from "./options.js";
@@ -69,8 +70,16 @@ export class Invocation {
     return run().finally(stop);
   }
 
-  stopWaiting(): void {
-    for (const job of this.#unfinished) job.stop();
+  /** Stops waiting. Resolves with the minions that were away, and now will not be sent their job when they come back. */
+  async abandon(): Promise<string[]> {
+    const jobs = [...this.#unfinished];
+    for (const job of jobs) job.stop();
+    const withdraw = (job: Job) =>
+      job.withdraw().catch((error) => {
+        warn(`minions that are away may still be sent job ${job.jid}: ${errorMessage(error)}`);
+        return [];
+      });
+    return (await Promise.all(jobs.map(withdraw))).flat();
   }
 
   /** Asks the same minions something harmless first, to learn which of them are up. Names those that are not. */
@@ -105,6 +114,8 @@ export class Invocation {
     const lines = ["", ...jids.map((jid) => `This job's jid is: ${jid}`), "Exiting gracefully on Ctrl-c"];
     if (this.#isSending)
       lines.push('A job was on its way to the master. "brine-run jobs.list_jobs" shows whether it arrived.');
+    if ([...this.#unfinished].some(({ targets }) => targets.waiting.size > 0))
+      lines.push("Minions that have not been sent the job may still get it, until its deadline.");
     if (jids.length > 0) lines.push("Minions that have started the job will finish it. To see what they return:\n");
     process.stderr.write(`${[...lines, ...jids.map((jid) => `brine-run jobs.lookup_jid ${jid}`)].join("\n")}\n`);
     process.exit(EXIT.failed);

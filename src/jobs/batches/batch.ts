@@ -149,9 +149,10 @@ export class Batch {
 
   #noteDelivery(ids: string[], reason: string | undefined): void {
     for (const id of ids) this.noteRunning(id);
-    if (reason === undefined || reason === "uncertain" || isOver(this.state)) return;
+    // A round that a stop has cut off is on record as not run, and may be retried. So it ends as silent, not sent again.
+    if (reason === undefined || reason === "uncertain" || reason === "stopping" || isOver(this.state)) return;
     this.#requeue(ids);
-    if (reason !== "stopping") this.halt("undelivered");
+    this.halt("undelivered");
     this.#save({ durable: true });
   }
 

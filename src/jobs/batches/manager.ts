@@ -54,6 +54,7 @@ export interface ListJob {
   ret?: Value | undefined;
   options?: Dict | undefined;
   deadlineMs?: number;
+  isRound?: true;
   /** A target that the minions must match as well. */
   condition?: ReturnType<typeof conditionOf>;
 }
@@ -168,6 +169,16 @@ export class BatchManager {
     return planBatchRetry(stored, lastFailedTries(this.#parts.deliveries, jid));
   }
 
+  /** Whether the job is a batch, by what every member of a cluster has on disk. */
+  isBatch(jid: string): boolean {
+    const load = this.#files.job(jid);
+    if (!load) return false;
+    // Stock `salt` publishes the first round as an ordinary job. Only the targets that it left out show a batch then.
+    const published = new Set(idsIn(load.get("Minions")));
+    const states = [...(this.#parts.deliveries.statesOf(jid) ?? [])];
+    return load.has("brine_batch") || states.some(([id, { state }]) => state === "did-not-run" && !published.has(id));
+  }
+
   /** True once the batch will send nothing more, also after a restart. */
   async stop(jid: string): Promise<boolean> {
     const { bus, deliveries } = this.#parts;
@@ -271,7 +282,8 @@ export class BatchManager {
       permits: (minions) => parts.permits({ ...job, minions }),
       send: (minions) => {
         const seconds = state.timeoutSeconds + state.gatherSeconds + DEADLINE_MARGIN_SECONDS;
-        return parts.send({ ...job, minions, condition: conditionOf(stored), deadlineMs: Math.ceil(seconds * 1000) });
+        const deadlineMs = Math.ceil(seconds * 1000);
+        return parts.send({ ...job, minions, condition: conditionOf(stored), deadlineMs, isRound: true });
       },
       giveUp: (ids) => void parts.deliveries.giveUp(jid, { ids, written: true }),
       askWhoRuns: (ids) => {
