@@ -48,6 +48,8 @@ export interface JobOrder {
   deadlineMs?: number | undefined;
   /** It waits on disk for minions that are absent, until the deadline. */
   waits?: boolean | undefined;
+  /** It is one round of a batch that this master runs. */
+  isRound?: true | undefined;
   /** Minions that miss it are neither announced nor counted. */
   quiet?: boolean | undefined;
 }
@@ -76,7 +78,19 @@ export async function launchJob(parts: LaunchParts, order: JobOrder) {
 
   // Stock `salt` looks for this record as soon as it has the reply.
   const kwargs = options?.size ? options : undefined;
-  const record = pack({ cmd: "publish", tgt, fun, arg, tgt_type, ret, jid, kwargs, user, to });
+  const record = pack({
+    cmd: "publish",
+    tgt,
+    fun,
+    arg,
+    tgt_type,
+    ret,
+    jid,
+    kwargs,
+    user,
+    to,
+    brine_batch: order.isRound,
+  });
   const noCache = pyTruthy(options?.get("nocache"));
   if (noCache) jobCache.markNoCache(jid);
   jobCache.saveJob(jid, record, minions);

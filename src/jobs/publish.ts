@@ -20,6 +20,7 @@ const CREDENTIALS = ["token", "password", "key", "auth_list"];
 
 const RETRY_UNRECORDED = "the retry cannot be recorded in the job cache, so a second one could run the job twice";
 const RETRY_TAKEN = "another member of the cluster has just retried this job, or NATS is too slow to rule that out";
+const BATCH_ELSEWHERE = "only the master that ran a batch knows its size and limits, so retry it there";
 const NOT_IN_BATCHES = "a batch can be neither a retry nor a job that waits";
 const UNRECORDED = "The job may be run in batches, and cannot be recorded in the job cache";
 
@@ -55,6 +56,7 @@ export async function publish(parts: Parts, request: ClearRequest): Promise<Pack
   // A lone master awaits nothing from here to the launch, so two retries of one job cannot both take the same minions.
   const retryOf = load.has("retry_of") ? (load.text("retry_of") ?? "") : undefined;
   const batchRetry = isValidJid(retryOf) ? parts.batches.planRetry(retryOf) : undefined;
+  if (isValidJid(retryOf) && !batchRetry && parts.batches.isBatch(retryOf)) return refuse(parts, load, BATCH_ELSEWHERE);
   const retry = batchRetry ?? (isValidJid(retryOf) ? planRetry(parts, retryOf) : undefined);
   if (retryOf !== undefined && !retry) return refuse(parts, load, `the job cache has no job ${clipped(retryOf)}`);
   const job = retry ? { ...caller, ...retry.job } : readJob(load, caller);
