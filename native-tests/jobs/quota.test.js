@@ -39,13 +39,15 @@ t.test("one minion's share of the master's disk", async (t) => {
     const [many, peer] = await Promise.all(["many", "peer"].map((id) => site.startSimulated(id, { subscribe: false })));
     for (let n = 0; n < 120; n++) await report(many, "req", n);
     t.ok(stored("many") > 50 && stored("many") < 100);
-    const job = { cmd: "minion_pub", tgt: "quiet", fun: "test.ping", arg: ["x".repeat(500_000)], ret: "" };
+    // Its returns repeat the arguments, which fills its own share too.
+    const target = await site.startSimulated("target");
+    const job = { cmd: "minion_pub", tgt: "target", fun: "test.ping", arg: ["x".repeat(500_000)], ret: "" };
     const replies = [];
     for (let n = 0; n < 6; n++) replies.push(await peer.ask(job));
     t.same(replies.slice(4), [{}, {}]);
     t.equal(readdirSync(site.path("cache/publish_auth")).length, 4);
-    await eventually(() => stored("quiet") === 4);
-    for (const minion of [many, peer]) minion.stop();
+    await eventually(() => stored("target") === 4);
+    for (const minion of [many, peer, target]) minion.stop();
   });
 
   await t.test("the share outlives a crash", async (t) => {
@@ -89,7 +91,7 @@ t.test("one minion's share of the master's disk", async (t) => {
   await t.test("a cache that is out of reach is an error for those who read it", async (t) => {
     const peer = await site.startSimulated("peer", { subscribe: false });
     const [jid] = readdirSync(site.path("cache/publish_auth"));
-    t.same(Object.keys(await peer.ask({ cmd: "pub_ret", jid })), ["quiet"]);
+    t.same(Object.keys(await peer.ask({ cmd: "pub_ret", jid })), ["target"]);
     site.master.freeze();
     renameSync(site.path("cache/jobs"), site.path("elsewhere"));
     symlinkSync(site.path("gone"), site.path("cache/jobs"));
