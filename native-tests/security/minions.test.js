@@ -174,10 +174,13 @@ t.test("a fleet with one minion in bad hands", async (t) => {
       await giveBack(evil, { resource_id: "db1" });
       await giveBack(evil, { jid: `${JID}/ret/db1` });
       await fireList(evil, "myapp/deployed", { id: "db1" });
+      await fire(evil, `salt/state_result/${JID}/db1/nginx`);
       await fireList(evil, `salt/job/${JID}/prog/evil/0`, { id: "behind-a-syndic", return: true });
     });
     t.strictSame(tags, []);
     t.equal(cache.returns(JID).size, 0);
+    const own = `salt/state_result/${JID}/evil/nginx`;
+    t.strictSame(await tagsOf(() => fire(evil, own)), [own]);
   });
 
   await t.test("resource_id is taken only from the minion that registered it", async (t) => {

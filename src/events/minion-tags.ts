@@ -12,7 +12,7 @@ const MASTER_ONLY = [
 const NOT_FOR_MINIONS = /^(salt\/(auth|job|presence|stats|fileserver)(\/|$)|syndic\/|\d{20}(_\d+)?$)/;
 
 /** Tags that name a minion, with the name up to the next slash. */
-const NAMES_A_MINION = /^(?:salt\/(?:minion|beacon|syndic)|(?:minion|resource)\/refresh)\/([^/]*)/;
+const NAMES_A_MINION = /^(?:salt\/(?:minion|beacon|syndic|state_result\/[^/]+)|(?:minion|resource)\/refresh)\/([^/]*)/;
 const OWN_JOB_PROGRESS = /^salt\/job\/[^/]+\/(?:prog|start|sub)\/([^/]*)/;
 
 /** Whether a minion may fire this tag. `speaksFor` says which ids are its own. */
