@@ -31,6 +31,15 @@ t.test("who did what on a master with default settings", async (t) => {
     t.notMatch(readFileSync(auditPath(site), "utf8"), SECRET);
   });
 
+  await t.test("a refused target shows no pillar value in either log", async (t) => {
+    await t.rejects(site.publish({ tgt: `I@password:two ${SECRET}`, tgt_type: "compound" }), /as word 2/);
+    await t.rejects(site.publish({ tgt: "web1 web2", tgt_type: "compound" }), /web2/, "other words are quoted");
+    await web1.ask({ cmd: "minion_pub", fun: "test.ping", arg: [], tgt: `I@a:b ${SECRET}`, tgt_type: "compound" });
+    await site.master.waitForLog(/refused a peer's job/);
+    t.equal(auditLines(site, { reason: "target" }).length, 3);
+    t.notMatch(readFileSync(auditPath(site), "utf8") + site.master.output, SECRET);
+  });
+
   await t.test("jobs of peers and of batches, runners and refusals", async (t) => {
     await web1.request({ cmd: "minion_pub", fun: "test.ping", arg: [], tgt: "web1" });
     t.match(await audited(site, { event: "job", source: "web1" }), { user: null, fun: "test.ping" });

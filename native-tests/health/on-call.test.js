@@ -32,7 +32,7 @@ t.test("a site with Salt, gitfs and a reactor", { skip: withoutSalt || without("
       { "probe/question": [site.write("probe.sls", PROBE_REACTION)] },
       { "deploy/done": [site.write("broken.sls", "{{ data.no_such_field.at_all }}")] },
     ],
-    ...logins({ bob: ["@wheel"] }),
+    ...logins({ bob: ["@wheel", "@runner"] }),
   });
   await site.startBrine({ salt: NEWEST });
   const bus = await site.listen();
@@ -93,6 +93,9 @@ t.test("a site with Salt, gitfs and a reactor", { skip: withoutSalt || without("
     t.match(await audited(site, { event: "wheel" }), { user: "bob", fun: "key.accept", target: "db2", jid: /^\d+/ });
     t.match(await audited(site, { target: "db2", action: "accepted" }), { user: "bob", source: "127.0.0.1" });
     t.match(await audited(site, { event: "runner", fun: "event.send" }), { source: "reactor" });
+    const kwarg = { tgt: `password:${PASSWORD}`, tgt_type: "pillar" };
+    await site.clearRequest({ cmd: "runner", fun: "cache.grains", kwarg, token });
+    t.equal((await audited(site, { fun: "cache.grains" })).target, "(by pillar)");
     t.notMatch(readFileSync(auditPath(site), "utf8"), new RegExp(`${PASSWORD}|${token}`));
   });
 });

@@ -109,6 +109,7 @@ def _for_audit(call: Load) -> Load:
     return {
         "caller": caller[:_MAX_FIELD_CHARACTERS],
         "target": None if target is None else str(target)[:_MAX_FIELD_CHARACTERS],
+        "targetType": str(named.get("tgt_type", "glob"))[:_MAX_FIELD_CHARACTERS],
         "arguments": repr(named)[:_MAX_ARGUMENT_CHARACTERS],
     }
 

@@ -3,6 +3,7 @@ import type { EventSockets } from "../events/sockets.js";
 import type { Actor } from "../observability/audit.js";
 import type { Runtime } from "../observability/runtime.js";
 import { pyStr } from "../python-compat/builtins.js";
+import { loggedTarget } from "../targeting/logged.js";
 import { unlessThrown } from "../util/errors.js";
 import { Fields } from "../wire/fields.js";
 import type { RunningRunners } from "./running-runners.js";
@@ -28,7 +29,8 @@ export class RunnerAudit {
       const actor = { user: source === "minion" ? null : user, source: call?.caller || source };
       this.#reported.set(jid, true);
       this.#callers.set(pid, actor);
-      const facts = { target: call?.target, jid, fun: name.join("."), arguments: () => call?.arguments ?? "" };
+      const target = call?.target && loggedTarget(call.target, call.targetType);
+      const facts = { target, jid, fun: name.join("."), arguments: () => call?.arguments ?? "" };
       audit.record({ event: kind === "wheel" ? kind : "runner", ...actor, ...facts });
     });
     eventSockets.on("written", ({ tag, data }) => {

@@ -7,3 +7,8 @@ export class MatchError extends BrineError {}
 export function quoted(text: string): string {
   return JSON.stringify(text.length > 80 ? `${text.slice(0, 80)}...` : text);
 }
+
+/** The same error, less the texts that `quoted` put into it. */
+export function withoutQuoted({ code, message }: MatchError): MatchError {
+  return new MatchError(code, message.replace(/"(?:[^"\\]|\\.)*"/g, '"***"'));
+}

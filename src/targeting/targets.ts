@@ -3,11 +3,12 @@ import type { MinionDataCache } from "../minion-data/cache.js";
 import { decodeBounded } from "../minion-data/document.js";
 import { CacheUnreadable } from "../minion-data/folder.js";
 import { hasWildcard } from "../python-compat/glob.js";
-import { MatchError } from "../python-compat/match-error.js";
+import { MatchError, withoutQuoted } from "../python-compat/match-error.js";
 import { withTimeLimit } from "../python-compat/time-limit.js";
 import type { Value } from "../python-compat/value.js";
 import type { Term } from "./compound.js";
 import { allBut, onlyAmong, type PublishedTarget, soleResourceTerm } from "./confine.js";
+import { isByPillar } from "./logged.js";
 import { requireWholeValues, withPlainValue } from "./pillar-guesses.js";
 import { listedIds, Selection } from "./selection.js";
 
@@ -75,8 +76,10 @@ export class Targets {
       if (error instanceof CacheUnreadable) refusal = new MatchError("MINION_DATA_UNREADABLE", error.message);
       // Data can be nested deeper than the stack lets a match follow.
       if (error instanceof RangeError) refusal = new MatchError("TARGET_INVALID", "the target nests too deep");
-      if (refusal instanceof MatchError) return { minions: [], missing: [], hosts: [], refusal };
-      throw error;
+      if (!(refusal instanceof MatchError)) throw error;
+      // Refusals are logged.
+      const shown = isByPillar(target, targetType) ? withoutQuoted(refusal) : refusal;
+      return { minions: [], missing: [], hosts: [], refusal: shown };
     }
   }
 

@@ -54,7 +54,7 @@ export interface RunnerReport {
   key: string;
   runner?: Runner;
   /** Kept apart, since the arguments must not be stored. */
-  audit?: { caller: string; target: string | null; arguments: string };
+  audit?: { caller: string; target: string | null; targetType: string; arguments: string };
 }
 
 type Role =
