@@ -27,6 +27,10 @@ t.test("every number may be quoted or a float, and all but a port may be empty",
   }
 });
 
+t.test("a token's lifetime in quotes reaches Salt as a number, which it adds to the time", async (t) => {
+  t.equal(load('token_expire: "3600"').raw.get("token_expire"), 3600);
+});
+
 t.test("a switch means what Salt makes of it, unless the word says otherwise", { skip: withoutSalt }, async (t) => {
   const forms = { on: ["yes", "On", "1", '"True"', "'yes'"], off: ["no", "0", "", "''", '"False"', "'no'", "'0'"] };
   const cases = ["auto_accept", "open_mode", "file_recv", "job_cache"].flatMap((name) =>

@@ -11,8 +11,6 @@ import { isDict } from "../python-compat/value.js";
 import { type CommandLine, expandHome } from "./command-line.js";
 import { EXIT, Exit, warn } from "./exit.js";
 
-const DEFAULT_TOKEN_SECONDS = 43_200;
-
 export const LOGIN_OPTIONS = {
   eauth: ["-a, --auth <system>", "sign in through external_auth, such as pam or ldap", "--eauth", "--external-auth"],
   username: ["--username <name>", "asked for when left out"],
@@ -31,8 +29,7 @@ function tokenPath(config: Config): string {
 
 function savedToken(config: Config): string | undefined {
   const path = tokenPath(config);
-  const lifetime = config.raw.get("token_expire");
-  const lifetimeMs = (typeof lifetime === "number" ? lifetime : DEFAULT_TOKEN_SECONDS) * 1000;
+  const lifetimeMs = config.salt.token_expire * 1000;
   if (!canRead(path) || statSync(path).mtimeMs + lifetimeMs < Date.now()) return undefined;
   return readFileSync(path, "utf8").trim();
 }

@@ -119,6 +119,7 @@ export const saltOptions = {
   publisher_acl: mapping(),
   publisher_acl_blacklist: mapping(),
   sudo_acl: flag(false),
+  token_expire: seconds(43_200),
   peer: mapping(),
   peer_run: mapping(),
   mine_get: mapping(),
