@@ -41,7 +41,7 @@ t.test("permission lists allow what Salt's allow", { skip: withoutSalt }, async 
   const target = oneOf(["*"], ["web*"], ["web1"], ["ghost"], ["web1,db1", "list"], ["os:Ubuntu", "grain"]);
   const cases = sample(
     fc.tuple(entries, fun, arg, target).map(([list, fun, arg, target]) => [list, fun, arg, ...target]),
-  );
+  ).filter(([list, fun]) => list.length > 0 || fun !== "saltutil.find_job");
   const source = `${saltChecker(rules)}
 def run(case): return bool(checker.auth_check(*case, whitelist=["saltutil.find_job"]))`;
   const theirs = await runPython("3008", source, cases);
@@ -82,6 +82,12 @@ t.test("one allowed function does not carry the others of a job", async (t) => {
   t.notOk(allows(["test.*"], ["test.ping", "cmd.run"], [[], ["id"]], "*"));
   t.notOk(allows(["test.*"], ["saltutil.find_job", "cmd.run"], [[], ["id"]], "*"));
   t.notOk(allows([".*"], [], [], "*"));
+});
+
+t.test("a user whose last permission was taken away cannot ask for running jobs either", async (t) => {
+  const { allows } = createRules(t);
+  t.ok(allows(["test.ping"], "saltutil.find_job", ["1"], "*"));
+  t.notOk(allows([], "saltutil.find_job", ["1"], "*"));
 });
 
 t.test("above syndics, a target that selects nobody is not within a narrower permission", async (t) => {

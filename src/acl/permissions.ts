@@ -36,9 +36,9 @@ export class Permissions {
     this.#warn = throttled(parts.log);
   }
 
-  /** Whether a user may publish the job. `saltutil.find_job` is open to all, since every client sends it. */
+  /** Whether a user may publish the job. `saltutil.find_job` comes with any permission, since every client sends it. */
   allowUser(rights: Rights, job: RequestedJob): boolean {
-    return rights === "all" || this.allow(rights, job, "saltutil.find_job");
+    return rights === "all" || (rights.length > 0 && this.allow(rights, job, "saltutil.find_job"));
   }
 
   /** Every function of the job must be allowed. Salt is content with any one of them. */
