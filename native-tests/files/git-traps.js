@@ -103,7 +103,7 @@ export async function checkGitReplies(t, release, fileserver_backend, options = 
   });
 }
 
-export async function checkNothingKeptOnNewerSalt(t, release) {
+async function siteWithOneCommit(t) {
   const site = await createSite(t, { worker_threads: 1 });
   site.write("origin/a", "first");
   const git = (...args) => runOrThrow("git", ["-C", site.path("origin"), ...IDENTITY, ...args]);
@@ -111,6 +111,28 @@ export async function checkNothingKeptOnNewerSalt(t, release) {
   await git("add", ".");
   await git("commit", "--quiet", "-m", "Start");
   site.configure({ fileserver_backend: ["gitfs"], gitfs_remotes: [`file://${site.path("origin")}`] });
+  return { site, git };
+}
+
+export async function checkChangedOptions(t, release) {
+  const { site, git } = await siteWithOneCommit(t);
+  await git("branch", "old");
+  await git("branch", "new");
+  const view = async (id) => {
+    const minion = await site.startSimulated(id, { subscribe: false });
+    const { data } = await minion.ask({ cmd: "_serve_file", saltenv: "new", path: "a", loc: 0 });
+    return [(await minion.ask({ cmd: "_file_envs" })).sort(), `${data}`];
+  };
+  site.configure({ gitfs_saltenv_blacklist: ["new"] });
+  await site.startBrine({ salt: release });
+  t.strictSame(await view("web1"), [["base", "old"], ""]);
+  site.configure({ gitfs_saltenv_blacklist: ["old"] });
+  await site.restartBrine({ salt: release });
+  t.strictSame(await view("web2"), [["base", "new"], "first"], "with no push in between");
+}
+
+export async function checkNothingKeptOnNewerSalt(t, release) {
+  const { site } = await siteWithOneCommit(t);
   site.write("newer/sitecustomize.py", "import salt.version\nsalt.version.__saltstack_version__.minor = 999");
   await site.startBrine({ salt: release, env: { PYTHONPATH: site.path("newer") } });
   const [minion] = await site.startCrowd(1, { subscribe: false });

@@ -3,7 +3,7 @@
 import fc from "fast-check";
 import t from "tap";
 import { NEWEST, RELEASES } from "../../harness/salt-releases.js";
-import { checkGitReplies, checkNothingKeptOnNewerSalt } from "../files/git-traps.js";
+import { checkChangedOptions, checkGitReplies, checkNothingKeptOnNewerSalt } from "../files/git-traps.js";
 import { checkPillarCaches } from "../pillar/cache-traps.js";
 import { compareWorkers, trees } from "../pillar/worker-trees.js";
 import { tempDir } from "../support/index.js";
@@ -20,6 +20,7 @@ for (const [index, release] of RELEASES.entries()) {
   });
   t.test(`pillar caches on Salt ${release}`, (t) => checkPillarCaches(t, release));
   t.test(`gitfs on Salt ${release}`, (t) => checkGitReplies(t, release, ["roots", "gitfs"]));
+  t.test(`changed gitfs options on Salt ${release}`, (t) => checkChangedOptions(t, release));
 }
 
 t.test("gitfs through the git command", (t) =>

@@ -26,7 +26,9 @@ Rest = Callable[[float], None]
 
 def _update_files(opts: Opts, updated: Updated, rest: Rest) -> None:
     open_fileserver(opts).init()
-    salt.daemons.masterapi.clean_fsbackend(opts)
+    # Salt looks for "git" here, which its config has renamed "gitfs". The old options' environments would stay listed.
+    short_names = [name[:-2] for name in opts["fileserver_backend"] if name.endswith("fs")]
+    salt.daemons.masterapi.clean_fsbackend({**opts, "fileserver_backend": short_names})
     updater = salt.master.FileserverUpdate(opts)
     due_at = dict.fromkeys(updater.buckets, 0.0)
     for _ in _rounds(rest, 1, opts["fileserver_interval"]):
