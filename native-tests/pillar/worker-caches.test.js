@@ -41,6 +41,23 @@ def run(program):
   t.strictSame(await runPython(NEWEST, source, [join(PROJECT_DIR, "python")]), [["a", null, "c", "d", null]]);
 });
 
+t.test("the site's own calls of PyYAML give what they would without the cache", { skip: withoutSalt }, async (t) => {
+  const source = `
+import sys, yaml
+def run(case):
+    sys.path.insert(0, case["program"])
+    load = yaml.load
+    yaml.load = lambda stream, Loader=yaml.FullLoader: load(stream, Loader)  # As before PyYAML 6.
+    from brine_salt.shortcuts.yaml_data import remember_yaml
+    remember_yaml()
+    return yaml.safe_load(case["text"]) if case["is_safe"] else yaml.load(case["text"])
+`;
+  const call = (text, is_safe) => runPython(NEWEST, source, [{ program: join(PROJECT_DIR, "python"), text, is_safe }]);
+  const json = String.raw`{"motd": "Welcome! \ud83d\ude00"}`;
+  t.strictSame(await call(json, true), [JSON.parse(json)], "a text that libyaml refuses");
+  t.strictSame(await call("a: 1", false), [{ a: 1 }], "no loader named");
+});
+
 t.test("what a worker keeps from one pillar to the next", { skip: withoutSalt }, (t) => checkPillarCaches(t, NEWEST));
 
 for (const [seed, release] of RELEASES.entries()) {

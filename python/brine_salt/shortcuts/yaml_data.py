@@ -41,7 +41,7 @@ def _parse_once(reader: Hashable, text: str | bytes, parse: Callable[[], Any]) -
     if known is not None:
         return pickle.loads(known)
     data = parse()
-    if not _has_tags(text):
+    if not _may_have_tags(text):
         try:
             frozen = pickle.dumps(data, pickle.HIGHEST_PROTOCOL)
         except (RecursionError, pickle.PicklingError):
@@ -50,10 +50,13 @@ def _parse_once(reader: Hashable, text: str | bytes, parse: Callable[[], Any]) -
     return data
 
 
-def _has_tags(text: str | bytes) -> bool:
+def _may_have_tags(text: str | bytes) -> bool:
     """A site can give a tag any meaning, such as a look-up of a secret."""
-    may_have = "!" in text if isinstance(text, str) else b"!" in text
-    return may_have and any(getattr(event, "tag", None) for event in yaml.parse(text, _QUICKEST_LOADER))
+    has_mark = "!" in text if isinstance(text, str) else b"!" in text
+    try:
+        return has_mark and any(getattr(event, "tag", None) for event in yaml.parse(text, _QUICKEST_LOADER))
+    except yaml.YAMLError:  # libyaml refuses some texts that PyYAML reads, such as JSON with an emoji.
+        return True
 
 
 def _runs_sites_code(loader: Any) -> bool:
@@ -72,7 +75,9 @@ def _remember_documents() -> None:
     """For the `yaml` renderer, and for the site's own Python."""
     load = yaml.load
 
-    def load_unless_known(stream: Any, Loader: Any) -> Any:  # noqa: N803
+    def load_unless_known(stream: Any, Loader: Any = None) -> Any:  # noqa: N803
+        if Loader is None:  # Allowed before PyYAML 6.
+            return load(stream)
         # The renderer passes a function that it makes anew for each file.
         is_renderer = getattr(getattr(Loader, "__code__", None), "co_filename", None) == _RENDERER
         if not is_renderer and Loader not in _LOADERS:
