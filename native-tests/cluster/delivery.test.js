@@ -129,3 +129,17 @@ t.test(
     t.notOk(existsSync(record));
   },
 );
+
+t.test("a job that waits is not sealed with an AES key that a removed minion has", { skip: withoutNats }, async (t) => {
+  const cluster = await smallCluster(t, 1, { brine: { keys: { rotation_gap_seconds: 600 } } });
+  const [site] = await startAll(cluster);
+  const rig = new Rig(site);
+  await rig.listen();
+  const [web1, removed] = [await rig.minion("web1"), await rig.minion("removed")];
+  await site.run("brine-key", ["-y", "-d", "removed"]);
+  const jid = await rig.wait("web1");
+  await eventually(() => web1.timesWritten(jid));
+  t.ok(await eventually(() => rig.bus.matching("key").length === 1), "the key was replaced within the gap");
+  await web1.sync();
+  t.equal(removed.timesWritten(jid), 0);
+});

@@ -71,12 +71,12 @@ class RealFleet {
   minions = new Map();
   #jobs = 0;
 
-  constructor(cluster, config) {
-    Object.assign(this, { cluster, config, front: cluster.front, members: cluster.members });
+  constructor(cluster, config, configById) {
+    Object.assign(this, { cluster, config, configById, front: cluster.front, members: cluster.members });
   }
 
   async startMinion(id, keys) {
-    const config = { module_dirs: [this.front.path("modules")], ...this.config };
+    const config = { module_dirs: [this.front.path("modules")], ...this.config, ...this.configById[id] };
     this.minions.set(id, await this.front.startMinion(id, { release: id.slice(1), keys, config }));
   }
 
@@ -137,9 +137,9 @@ class RealFleet {
 }
 
 /** One minion of each release. `config` goes to each minion, and `options` to each member. The third can be cut off. */
-export async function startRealFleet(t, { config, ...options } = {}) {
+export async function startRealFleet(t, { config, configById = {}, ...options } = {}) {
   const cluster = await createCluster(t, { minimum_auth_version: 2, ...options });
-  const fleet = new RealFleet(cluster, config);
+  const fleet = new RealFleet(cluster, config, configById);
   const path = `"${cluster.front.path("ran-")}" + __opts__["id"]`;
   const ledger = `def note(n):\n    with open(${path}, "a") as f:\n        print(n, file=f)\n    return True\n`;
   cluster.front.write("modules/modules/ledger.py", ledger);

@@ -1,5 +1,6 @@
 // What one member's copy of the delivery record makes of cases that the simulation does not reach.
 import t from "tap";
+import { upToDate } from "../../dist/cluster/delivery/entries.js";
 import { OwnLinks } from "../../dist/cluster/delivery/links.js";
 import { Replica } from "../../dist/cluster/delivery/replica.js";
 import { fromBytes, toBytes } from "../../dist/cluster/nats/messages.js";
@@ -48,4 +49,19 @@ t.test("a link that had a wrong name keeps every member from saying 'did not run
   const links = new OwnLinks({ has: () => true }).noteClosed([{ name: "m1/1", wasMisnamed: true }]);
   apply({ type: "unsubscribe", links, at: 0 }, { type: "give-up", refs: ["j"], proxied: [], written: "no-return" });
   t.strictSame(verdicts, ["web1: uncertain"]);
+});
+
+t.test("a late sign-in or removal of an old key leaves the jobs of the new one waiting", async (t) => {
+  const keys = { accepted: () => ({ digest: "new key" }) };
+  for (const late of [
+    { type: "sign-in", id: "web1", keyDigest: "old" },
+    { type: "revoke", ids: ["web1"], proxied: [] },
+  ]) {
+    const { replica, apply, verdicts } = start();
+    apply(job({ waits: true, keyDigests: [["web1", "new"]] }));
+    apply(upToDate(late, replica.record, keys));
+    t.strictSame(verdicts, []);
+    apply(upToDate(late, replica.record, { accepted() {} }));
+    t.strictSame(verdicts, ["web1: did-not-run"], "it counts if no key has followed");
+  }
 });

@@ -8,7 +8,8 @@ const ROUNDS = Number(process.argv[2] ?? 20);
 t.setTimeout(0);
 
 t.test("delivery in a cluster behind HAProxy", { timeout: 0 }, async (t) => {
-  const fleet = await startRealFleet(t, { timeout: 30 });
+  // With its monitor, 3007.17 deadlocks after a dozen rounds: see docs/cluster-delivery.md. 3008.7 keeps its own.
+  const fleet = await startRealFleet(t, { timeout: 30, configById: { "m3007.17": { zmq_monitor: false } } });
   const { members, ids } = fleet;
   const after = (site) => members[(members.indexOf(site) + 1) % members.length];
   const everyJob = [];

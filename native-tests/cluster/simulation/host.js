@@ -139,7 +139,15 @@ export class Host {
     const secrets = { shared: "", adopt: ({ key }) => Object.assign(secrets, { shared: key }) };
     const port = new Port(this, clock);
     const jobs = new ClusterLog({
-      ...{ clock, log, keys: { acceptedIds: new Set() }, secrets, publisher: port, config: CONFIG, metrics: METRICS },
+      ...{
+        clock,
+        log,
+        keys: { acceptedIds: new Set(), accepted() {} },
+        secrets,
+        publisher: port,
+        config: CONFIG,
+        metrics: METRICS,
+      },
       publicationOf: ({ jid }, nextSerial) => ({ seal: () => ({ jid, serial: nextSerial(), key: secrets.shared }) }),
       whyWaiting: () => joiner.unreadyReason,
       prepareJob() {},

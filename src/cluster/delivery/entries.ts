@@ -1,5 +1,7 @@
 // What the journal carries for the delivery record.
 import type { Change } from "../../jobs/delivery/changes.js";
+import type { DeliveryRecord } from "../../jobs/delivery/record.js";
+import type { MinionKeys } from "../../keys/minion-keys.js";
 
 export type Entry =
   | Exclude<Change, { type: "broadcast" | "write" | "return" | "running" | "restart" | "distrust" }>
@@ -25,6 +27,18 @@ export interface Batch {
   readonly writtenAt: number;
   /** The fingerprint of the AES key. A member may seal with a newer one, never with an older one. */
   readonly key: string;
+}
+
+/** An entry may have waited while its author was cut off. It must not end the jobs of a key that was accepted since. */
+export function upToDate(entry: Entry, record: DeliveryRecord, keys: Pick<MinionKeys, "accepted">): Entry {
+  const isAccepted = (id: string, digestStart: string | undefined) =>
+    digestStart !== undefined && keys.accepted(id)?.digest.startsWith(digestStart) === true;
+  if (entry.type === "sign-in") {
+    const isReplaced = keys.accepted(entry.id) !== undefined && !isAccepted(entry.id, entry.keyDigest);
+    return isReplaced ? { type: "barrier" } : entry;
+  }
+  if (entry.type !== "revoke") return entry;
+  return { ...entry, ids: entry.ids.filter((id) => !isAccepted(id, record.minions.get(id)?.keyDigest)) };
 }
 
 /** Roughly. */

@@ -29,6 +29,16 @@ export class OwnLinks {
     return this.#unrecorded.size + this.#toCatchUp.size > 0;
   }
 
+  /** Whether the next news would call for a write to a minion. */
+  callsForWrite(hasOpenJobs: (id: string) => boolean): boolean {
+    if (this.#toCatchUp.size > 0) return true;
+    for (const connection of this.#unrecorded) {
+      const id = this.#open.get(connection)?.subscriber.id;
+      if (id !== undefined && hasOpenJobs(id)) return true;
+    }
+    return false;
+  }
+
   add(subscriber: Subscriber, describe: Describe): void {
     this.#open.set(subscriber.connection, { subscriber, describe });
     this.#unrecorded.add(subscriber.connection);

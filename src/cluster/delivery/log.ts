@@ -3,12 +3,13 @@ import type { Change, ClosedLink, Link, NewJob } from "../../jobs/delivery/chang
 import { type DeliveryLog, fingerprint, type LogEvents, outgoing } from "../../jobs/delivery/log.js";
 import type { DeliveryRecord, Outcome } from "../../jobs/delivery/record.js";
 import type { JobRecord, OutgoingJob, Undelivered } from "../../jobs/publication.js";
+import type { MinionKeys } from "../../keys/minion-keys.js";
 import { type Attempt, attempting } from "../../observability/log.js";
 import type { Subscriber } from "../../transport/publish/port.js";
 import type { Crypticle } from "../../wire/crypticle.js";
 import type { BeatOrigin } from "../membership/journal.js";
 import type { Checkpoint } from "./checkpoints.js";
-import { type Batch, type Entry, onOwnClock } from "./entries.js";
+import { type Batch, type Entry, onOwnClock, upToDate } from "./entries.js";
 import { JobQueue, type QueueParts } from "./job-queue.js";
 import { type LinkNews, OwnLinks } from "./links.js";
 import { PortWriter, type WriterParts } from "./port-writer.js";
@@ -44,7 +45,7 @@ export interface LogSession {
 
 export interface LogParts extends WriterParts, QueueParts {
   secrets: { readonly shared: Crypticle };
-  keys: { readonly acceptedIds: ReadonlySet<string> };
+  keys: Pick<MinionKeys, "acceptedIds" | "accepted">;
   /** Runs before a job is proposed. */
   prepareJob(record: JobRecord): void;
   shareOutcome(jid: string, line: string): void;
@@ -93,6 +94,11 @@ export class ClusterLog extends EventEmitter<LogEvents> implements DeliveryLog {
   /** The jobs that were accepted here and have not left. */
   get waiting(): number {
     return this.#queue.length;
+  }
+
+  /** A job or a catch-up would leave if the AES key were fit for it. */
+  get needsKey(): boolean {
+    return this.waiting > 0 || this.#hasLateWrites();
   }
 
   get fault(): string | undefined {
@@ -245,7 +251,7 @@ export class ClusterLog extends EventEmitter<LogEvents> implements DeliveryLog {
 
   /** What the next beat carries. Not called again before that beat is `receive`d or `lost`. */
   take(): Batch | undefined {
-    const { clock, secrets } = this.#parts;
+    const { clock, secrets, keys } = this.#parts;
     const session = this.#session;
     if (!session || !(this.#hasWork(session) || (session.mayCommit && this.#notes.length > 0))) return undefined;
     const [entries, writtenAt] = [[] as Entry[], clock.wall()];
@@ -255,7 +261,8 @@ export class ClusterLog extends EventEmitter<LogEvents> implements DeliveryLog {
       entries.push({ type: "reset" });
       return batch;
     }
-    for (const entry of this.#proposals.take(session.mayWrite && !session.holdsJobs)) entries.push(entry);
+    for (const entry of this.#proposals.take(session.mayWrite && !session.holdsJobs))
+      entries.push(upToDate(entry, this.record, keys));
     for (const owner of this.#goneOwners(session)) entries.push({ type: "disconnect", owner, at: writtenAt });
     if (!this.#takesLinks(session)) return batch;
 
@@ -347,7 +354,11 @@ export class ClusterLog extends EventEmitter<LogEvents> implements DeliveryLog {
   }
 
   #takesLinks(session: LogSession): boolean {
-    return !this.#isReleased && session.mayWrite;
+    return !this.#isReleased && session.mayWrite && !(session.holdsJobs && this.#hasLateWrites());
+  }
+
+  #hasLateWrites(): boolean {
+    return this.#links.callsForWrite((id) => Boolean(this.record.minions.get(id)?.recipients.length));
   }
 
   /** Until this is on record, the minions of a member that has died count as written to. */

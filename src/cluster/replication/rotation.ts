@@ -25,7 +25,7 @@ interface Parts extends NatsSession {
   journalId: string;
   keys: { readonly acceptedIds: ReadonlySet<string> };
   sharedKeys: { readonly removing: boolean };
-  jobs: { readonly waiting: number };
+  jobs: { readonly needsKey: boolean };
   peers(): KeyReport[];
   /** This member's report has changed. */
   announce(): void;
@@ -95,7 +95,7 @@ export class Rotation {
     const isUnfit = this.#isUnfit();
     if (!isUnfit && peers().every(({ checked }) => checked >= state.revokedAt)) this.#cleared = state.revokedAt;
     if (this.running || !this.#reason() || [own, ...peers()].some(({ fetching }) => fetching)) return;
-    if (isUnfit && this.holders.inGap && jobs.waiting === 0) return;
+    if (isUnfit && this.holders.inGap && !jobs.needsKey) return;
     this.running = this.#rotate().finally(() => {
       this.running = undefined;
     });
