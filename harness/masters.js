@@ -13,9 +13,10 @@ export function saltEnvironment(release) {
 }
 
 /** Sends one unencrypted request on a new connection, and resolves with the reply as plain values. */
-export async function clearRequest(port, load, { host = "127.0.0.1", timeoutMs = 60_000, version = 3 } = {}) {
+export async function clearRequest(port, load, { host = "127.0.0.1", timeoutMs = 60_000, version = 3, signal } = {}) {
   const { Request } = await import("zeromq");
   const socket = new Request({ linger: 0, receiveTimeout: timeoutMs, reconnectInterval: 10 });
+  signal?.addEventListener("abort", () => socket.close());
   try {
     socket.connect(`tcp://${host}:${port}`);
     await socket.send(encode({ enc: "clear", load, version }));

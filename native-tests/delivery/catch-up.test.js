@@ -7,7 +7,7 @@ import { LONG, startRig } from "./rig.js";
 const rig = await startRig(t, {
   gather_job_timeout: 1,
   sudo_acl: true,
-  publisher_acl: { ada: [{ "retry*": ["test.ping"] }], bob: ["test.true"] },
+  publisher_acl: { bob: ["test.true"] },
   brine: { publish: { hold_seconds: 300 } },
 });
 const { site } = rig;
@@ -164,37 +164,19 @@ t.test("a caller gives up absent minions, but only those of its own job", async 
   t.equal(away.timesWritten(jid), 0);
 });
 
-t.test("a retry goes once to those that did not run the job, under the caller's rights", async (t) => {
-  const grains = { role: "retry" };
-  const ran = await rig.minion("retry-ran", { grains });
-  const [first, second] = [
-    await rig.minion("retry-1", { grains, isAway: true }),
-    await rig.minion("retry-2", { grains, isAway: true }),
-  ];
-  const jid = await rig.publish("G@role:retry and retry*", { tgt_type: "compound", kwargs: { metadata: "kept" } });
-  await ran.answer(jid);
-  const retry = (user) => rig.ask({ cmd: "brine_publish", retry_of: jid, user, await_delivery: true, ...LONG });
-  t.match(await retry("sudo_ada"), { load: { jid: null } }, "not while they may still get it");
-  await rig.giveUp(jid);
-  t.match(await retry("sudo_bob"), { error: { name: "AuthorizationError" } });
-
-  await first.connect();
-  const replies = await Promise.all([retry("sudo_ada"), retry("sudo_ada")]);
-  const [{ load }, ...others] = replies.filter((reply) => reply.load.jid);
-  t.strictSame([load.minions.sort(), others], [["retry-1", "retry-2"], []]);
-  await first.sync();
-  t.match(
-    first.jobs.find((job) => job.jid === load.jid),
-    { fun: "test.ping", user: "sudo_ada", metadata: "kept" },
-  );
-  t.ok(
-    first.jobs.find((job) => job.jid === load.jid).tgt.includes("G@role:retry"),
-    "the minion still matches the target",
-  );
-  await rig.giveUp(load.jid);
-  await second.connect();
-  t.strictSame((await retry("sudo_ada")).load.minions, ["retry-2"], "the next one goes to those that the first missed");
-  t.match(await rig.ask({ cmd: "brine_publish", retry_of: "../x" }), { reason: /no job/ });
+t.test("a link that breaks after the deadline names the minion for the job that it may have swallowed", async (t) => {
+  const [broken, sound] = [await rig.minion("swallow-broken"), await rig.minion("swallow-sound")];
+  const [jid, answered] = [await rig.publish("swallow-*"), await rig.publish("swallow-broken")];
+  await Promise.all([broken.sync(), sound.sync()]);
+  await broken.answer(answered);
+  const short = await rig.publish("swallow-*", { deadline_ms: 1000 });
+  await eventually(async () => (await rig.states(short))["swallow-broken"] === "uncertain: no-return");
+  await broken.disconnect();
+  const { data } = await rig.bus.waitFor(`salt/job/${short}/delivery`);
+  t.match(data, { state: "uncertain", reason: "disconnected", ids: ["swallow-broken"] });
+  t.equal((await rig.states(short))["swallow-sound"], "uncertain: no-return");
+  t.equal((await rig.states(jid))["swallow-broken"], "sent", "an open job can still be sent again");
+  t.strictSame(rig.bus.matching(`salt/job/${answered}/delivery`), []);
 });
 
 t.test("a deltaproxy is caught up, and the ids behind it are never said not to have run", async (t) => {

@@ -47,6 +47,21 @@ t.test("through cuts, restarts, rotations and crashes no job runs twice, and 'di
   for (const [what, count] of Object.entries(totals)) t.ok(count > RUNS, `the histories have ${what}: ${count}`);
 });
 
+t.test("a new AES key asks for a new probe, whichever returns this copy of the record has heard of", async (t) => {
+  const signIn = (key) => ({ type: "sign-in", id: "web1", at: 0, keyDigest: "d", token: "t", key, runsRepeats: false });
+  const job = { ref: "j", jid: "j", deadline: 9, minions: ["web1"], resources: [], relays: [], waits: false };
+  for (const returns of [[], [{ type: "return", jid: "j", ids: ["web1"] }]]) {
+    const record = new DeliveryRecord();
+    const apply = (...changes) => changes.map((change) => record.apply(change));
+    apply(signIn("first"), { type: "subscribe", links: [{ name: "m/1", id: "web1", isAccepted: true }] });
+    apply({ type: "job", job }, { type: "broadcast", ref: "j", at: 1, key: "first" }, ...returns);
+    apply({ type: "prove", ids: ["web1"] }, signIn("second"));
+    t.notOk(record.minions.get("web1").isProven);
+    apply({ type: "prove", ids: ["web1"] }, signIn("second"));
+    t.ok(record.minions.get("web1").isProven, "the same key does not");
+  }
+});
+
 t.test("a job that went to a link under a wrong name may have reached any absent target", async (t) => {
   const record = new DeliveryRecord();
   const subscribe = (name, id) => record.apply({ type: "subscribe", links: [{ name, id, isAccepted: true }] });

@@ -55,7 +55,7 @@ def event_return(events):
 def prep_jid(nocache=False, passed_jid=None):
     return passed_jid
 def save_load(jid, load, minions=None):
-    pass
+    _note("jobs", jid)
 def get_load(jid):
     return {}
 def returner(load):
@@ -161,6 +161,20 @@ t.test("the services lose no event", { skip: withoutSalt }, async (t) => {
     await noted("event_return", "healthy", 1);
     t.equal(await lost({ service: "event_return" }), 1);
   });
+
+  await t.test(
+    "a job whose caller hangs up to ask again, while the returner keeps it waiting, is not sent",
+    async (t) => {
+      const [bus, unlock, caller] = [await site.listen(), lock("jobs"), new AbortController()];
+      const jid = "20260101000000009999";
+      const asking = site.publish({ jid }, { signal: caller.signal });
+      await bus.waitFor(`salt/job/${jid}/new`);
+      caller.abort();
+      await t.rejects(asking);
+      t.match((await bus.waitFor(`salt/job/${jid}/delivery`)).data, { state: "did-not-run", reason: "not-sent" });
+      unlock();
+    },
+  );
 
   await t.test("to an event on which one exits, which no minion may fire", async (t) => {
     const bus = await site.listen();

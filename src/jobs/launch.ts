@@ -50,6 +50,8 @@ export interface JobOrder {
   waits?: boolean | undefined;
   /** It is one round of a batch that this master runs. */
   isRound?: true | undefined;
+  /** The caller's connection. Stock `salt` closes it and asks again when it is kept waiting. */
+  peer?: { readonly closed: boolean } | undefined;
   /** Minions that miss it are neither announced nor counted. */
   quiet?: boolean | undefined;
 }
@@ -118,7 +120,7 @@ export async function launchJob(parts: LaunchParts, order: JobOrder) {
     filtered: config.salt.zmq_filtering && ID_TARGET_TYPES.has(tgt_type),
     mayMatchAny: !ID_TARGET_TYPES.has(sent.tgtType),
   };
-  return { jid, ...parts.deliveries.send(facts, { jid, record, minions, noCache }) };
+  return { jid, ...parts.deliveries.send(facts, { jid, record, minions, noCache }, order.peer?.closed ?? false) };
 }
 
 export function auditJob({ audit }: Pick<Runtime, "audit">, order: JobOrder, jid: string): void {

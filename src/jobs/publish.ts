@@ -4,12 +4,12 @@ import { clipped } from "../observability/refusals.js";
 import { pyStr, pyTruthy } from "../python-compat/builtins.js";
 import { type Dict, isDict, type Value } from "../python-compat/value.js";
 import type { ClearRequest } from "../transport/request/request.js";
-import type { Packable } from "../wire/codec.js";
+import { type Packable, pack } from "../wire/codec.js";
 import type { Fields } from "../wire/fields.js";
 import type { BatchManager, ListJob } from "./batches/manager.js";
 import { readSettings } from "./batches/settings.js";
 import { isValidJid } from "./cache-layout.js";
-import { type Caller, type CallerParts, deny, identify, refusal } from "./callers.js";
+import { type Caller, type CallerParts, deny, identify, maySee, refusal } from "./callers.js";
 import { readDeadline } from "./delivery/limits.js";
 import type { DeliveryLog } from "./delivery/log.js";
 import { noteRetry, planRetry } from "./delivery/retry.js";
@@ -57,11 +57,14 @@ export async function publish(parts: Parts, request: ClearRequest): Promise<Pack
   const retryOf = load.has("retry_of") ? (load.text("retry_of") ?? "") : undefined;
   const batchRetry = isValidJid(retryOf) ? parts.batches.planRetry(retryOf) : undefined;
   if (isValidJid(retryOf) && !batchRetry && parts.batches.isBatch(retryOf)) return refuse(parts, load, BATCH_ELSEWHERE);
-  const retry = batchRetry ?? (isValidJid(retryOf) ? planRetry(parts, retryOf) : undefined);
+  const jobRetry = isValidJid(retryOf) && !batchRetry ? planRetry(parts, retryOf) : undefined;
+  const retry = batchRetry ?? jobRetry;
   if (retryOf !== undefined && !retry) return refuse(parts, load, `the job cache has no job ${clipped(retryOf)}`);
   const job = retry ? { ...caller, ...retry.job } : readJob(load, caller);
   if (typeof job === "string") return { error: job };
-  const order = authorize(parts, job, request);
+  // The returns of a retry show the first job's arguments.
+  const isOwn = retryOf === undefined ? mayUseJid(parts, job) : maySee(caller, () => userOf(parts, retryOf));
+  const order = isOwn && authorize(parts, job, request);
   if (!order) return deny(parts, request, "Authorization", caller.user);
 
   const deadline = readDeadline(load);
@@ -88,7 +91,8 @@ export async function publish(parts: Parts, request: ClearRequest): Promise<Pack
     const jid = parts.role.newJid();
     if (!noteRetry(parts, retry, order.minions, jid)) return refuse(parts, load, RETRY_UNRECORDED);
     if (batchRetry) return startBatch(parts, load, { ...order, jid }, batchRetry.settings, order);
-    return send(parts, load, { ...order, ...deadline, jid });
+    // A minion that the master does not expect to match may still do so, and no retry is noted for it.
+    return send(parts, load, { ...order, ...jobRetry?.targetFor(order.minions), ...deadline, jid });
   }
   const mayStartBatch = job.tgtType === "list" && !isRelayed(load);
   if (order.jid && mayStartBatch && !parts.batches.expect(order.jid, job.rights))
@@ -108,6 +112,20 @@ function readJob(load: Fields, caller: Caller): RequestedJob | string {
   return { ...caller, fun, arg: load.value("arg") ?? [], tgt, tgtType: load.text("tgt_type") ?? "glob", jid, options };
 }
 
+function userOf({ deliveries, batches }: Parts, jid: string): string | undefined {
+  return deliveries.userOf(jid) ?? batches.describe(jid)?.user;
+}
+
+/** Each round of a batch has the same jid. Any other job would replace the stored one, which a retry sends. */
+function mayUseJid(parts: Parts, { jid, user, rights, fun, arg }: RequestedJob): boolean {
+  if (jid === undefined || rights === "all") return true;
+  const stored = parts.jobCache.job(jid);
+  const isSameCall =
+    stored?.get("cmd") !== "publish" ||
+    pack({ fun: stored.get("fun"), arg: stored.get("arg") }).equals(pack({ fun, arg }));
+  return isSameCall && (userOf(parts, jid) ?? user) === user;
+}
+
 /** Resolves the target. Undefined if the caller may not run the job on the minions that it selects. */
 function authorize(parts: Parts, job: RequestedJob, { load, peer }: ClearRequest) {
   const { user, rights, fun, options } = job;
@@ -119,7 +137,7 @@ function authorize(parts: Parts, job: RequestedJob, { load, peer }: ClearRequest
   const confined = !isAllowed("any");
   if (confined && !isAllowed([...minions, ...hosts])) return undefined;
   const actor = { user, source: peer.address };
-  return { ...job, actor, minions, missing, confined, targetError, authList: rights === "all" ? [] : rights };
+  return { ...job, actor, peer, minions, missing, confined, targetError, authList: rights === "all" ? [] : rights };
 }
 
 function startBatch(parts: Parts, load: Fields, batch: ListJob, settings: Dict, order: JobOrder): Packable {

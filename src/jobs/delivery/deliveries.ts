@@ -2,7 +2,7 @@ import type { AccessKeys } from "../../auth/access-keys.js";
 import type { AcceptedKey, MinionKeys } from "../../keys/minion-keys.js";
 import { attempting } from "../../observability/log.js";
 import { repeat } from "../../observability/runtime.js";
-import type { PublishPort } from "../../transport/publish/port.js";
+import type { Departure, PublishPort } from "../../transport/publish/port.js";
 import { BrineError } from "../../util/errors.js";
 import type { Crypticle } from "../../wire/crypticle.js";
 import type { Fields } from "../../wire/fields.js";
@@ -63,12 +63,7 @@ export class Deliveries {
     log.on("applied", (change, outcome, own) => this.#follow(change, outcome, own));
     publisher.requireAdmission();
     publisher.on("subscribed", (subscribers) => this.#admissions.receive(subscribers));
-    publisher.on("departed", (departures) => {
-      const links = departures.map(({ subscriber, lastWritten, reason }) => {
-        return { name: linkName(log, subscriber), lastWritten, wasMisnamed: reason === "misnamed" || undefined };
-      });
-      void log.commit({ type: "unsubscribe", links, at: Date.now() });
-    });
+    publisher.on("departed", (departures) => this.#noteDepartures(departures));
     returnStore.on("return", (jid, id, load, isStored) => this.#noteReturn(jid, id, load, isStored));
     returnStore.on("probe", (jid, id) => this.#noteProbeAnswer(jid, id));
     keys.on("revoked", ({ id }) => this.#revoke([id]));
@@ -90,13 +85,17 @@ export class Deliveries {
   }
 
   /** `delivery` resolves when the job has left or is kept, or with the reason that it will never be sent. */
-  send(order: Order, record: JobRecord): Prospects & { delivery: Promise<Undelivered | undefined> } {
+  send(
+    order: Order,
+    record: JobRecord,
+    isAbandoned: boolean,
+  ): Prospects & { delivery: Promise<Undelivered | undefined> } {
     const { config, keys, publisher, managerOf } = this.#parts;
     const known = { config, keys, publisher, managerOf, record: this.#log.record, standIns: this.#standIns };
     const { job, dropped, gone } = describeJob(known, order, record.minions);
     const deadlineMs = (job.holdUntil ?? job.deadline) - job.acceptedAt;
     if (order.asksAbout !== undefined) this.#noteQuestion(order, order.asksAbout, record.minions);
-    return { deadlineMs, dropped, gone, resources: job.resources, delivery: this.#send(job, record) };
+    return { deadlineMs, dropped, gone, resources: job.resources, delivery: this.#send(job, record, isAbandoned) };
   }
 
   /** Resolves when the sign-in is on record, which must be before the minion has its reply. */
@@ -187,7 +186,7 @@ export class Deliveries {
     );
   }
 
-  async #send(job: NewJob, record: JobRecord): Promise<Undelivered | undefined> {
+  async #send(job: NewJob, record: JobRecord, isAbandoned: boolean): Promise<Undelivered | undefined> {
     const { config, role, publisher } = this.#parts;
     let wasRecorded = false;
     const expired = new Promise<Undelivered | undefined>((resolve) => {
@@ -198,7 +197,8 @@ export class Deliveries {
         resolve(hasLeft ? undefined : { reason: "expired", detail });
       });
     });
-    const refusal = job.waits ? refusalToWait(config, this.#waiting(), job) : undefined;
+    let refusal = job.waits ? refusalToWait(config, this.#waiting(), job) : undefined;
+    if (isAbandoned) refusal = { reason: "expired", detail: "its caller had given up waiting" };
     const failure = refusal ?? (await Promise.race([this.#log.send(job, record), expired]));
     this.#onClosed.delete(job.ref);
     if (!failure) return undefined;
@@ -210,6 +210,15 @@ export class Deliveries {
     }
     reportUndelivered(this.#parts.bus, job.jid, failure);
     return failure;
+  }
+
+  #noteDepartures(departures: readonly Departure[]): void {
+    const links = departures.map(({ subscriber, lastWritten, reason }) => {
+      return { name: linkName(this.#log, subscriber), lastWritten, wasMisnamed: reason === "misnamed" || undefined };
+    });
+    void this.#log.commit({ type: "unsubscribe", links, at: Date.now() });
+    const broken = departures.filter(({ reason }) => reason !== "dropped");
+    this.reports.noteBrokenLinks(new Set(broken.flatMap(({ subscriber }) => subscriber.id ?? [])));
   }
 
   #noteQuestion({ jid, deadlineMs }: Order, about: string, ids: readonly string[]): void {

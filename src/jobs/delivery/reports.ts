@@ -7,7 +7,7 @@ import type { JobCache } from "../cache.js";
 import type { JobFacts } from "./changes.js";
 import type { DeliveryLog } from "./log.js";
 import type { Outcome } from "./record.js";
-import type { DidNotRunReason, TargetState, Verdict } from "./states.js";
+import type { DidNotRunReason, TargetState, UncertainReason, Verdict } from "./states.js";
 import { type CaughtUpReason, DID_NOT_RUN_REASONS, explain, UNCERTAIN_REASONS } from "./states.js";
 import { encodeLine, type StoredLine, updateState } from "./stored.js";
 
@@ -15,6 +15,8 @@ import { encodeLine, type StoredLine, updateState } from "./stored.js";
 const IDS_PER_EVENT = 1000;
 const IDS_PER_LOG_LINE = 10;
 const RECENT = { jobs: 1000, targets: 200_000 };
+/** Linux gives up on a connection that takes no data after about 15 minutes, if nothing ends it sooner. */
+const DEAD_LINK_MS = 20 * 60_000;
 
 export interface ReportParts extends Runtime {
   bus: Pick<EventBus, "fire">;
@@ -30,6 +32,8 @@ export class Reports {
     maxSize: RECENT.targets,
     sizeCalculation: ({ size }) => Math.min(size + 1, RECENT.targets),
   });
+  /** Jobs that ended with `no-return` on a link that may yet turn out to have been dead. */
+  readonly #unreturned = new LRUCache<string, true>({ max: RECENT.jobs, ttl: DEAD_LINK_MS });
   /** By jid, the minions whose returns the job cache did not keep. */
   readonly #unstored = new Map<string, string[]>();
   readonly #missed: Counter;
@@ -60,7 +64,9 @@ export class Reports {
   report({ verdicts, toWrite, late, again }: Outcome, own: boolean): void {
     for (const { job, ids, verdict } of verdicts) {
       this.#store(job.jid, ids, verdict, own);
-      if (own && !job.quiet) this.#announce(job.jid, ids, verdict);
+      if (job.quiet) continue;
+      if (verdict.reason === "no-return") this.#unreturned.set(job.jid, true);
+      if (own) this.#announce(job.jid, ids, verdict);
     }
     if (!toWrite || toWrite.quiet || !own) return;
     this.#announceCatchUp(toWrite.jid, late, "late");
@@ -77,14 +83,12 @@ export class Reports {
 
   /** A caller has stopped waiting for minions that were thought to be running its job. By default, for all of them. */
   noteUnanswered(jid: string, asked?: ReadonlySet<string>): void {
-    const states = [...(this.#recent.peek(jid) ?? [])];
-    const ids = states
-      .filter(([id, { reason }]) => reason === "no-return" && (asked?.has(id) ?? true))
-      .map(([id]) => id);
-    if (ids.length === 0) return;
-    const verdict = { state: "uncertain", reason: "no-answer" } as const;
-    this.#store(jid, ids, verdict);
-    this.#announce(jid, ids, verdict);
+    this.#doubt(jid, asked, "no-answer");
+  }
+
+  /** A link that has swallowed a job is often found dead only after the job's deadline. */
+  noteBrokenLinks(ids: ReadonlySet<string>): void {
+    for (const jid of this.#unreturned.keys()) this.#doubt(jid, ids, "disconnected");
   }
 
   noteReturn(jid: string, id: string, { isStored, wasOpen }: { isStored: boolean; wasOpen: boolean }): void {
@@ -107,6 +111,19 @@ export class Reports {
     const text = encodeLine(line);
     if (own) this.#parts.role.delivery.shareOutcome(jid, text);
     return this.#parts.jobCache.appendDelivery(jid, text);
+  }
+
+  #doubt(jid: string, among: ReadonlySet<string> | undefined, reason: UncertainReason): void {
+    const states = this.#recent.peek(jid);
+    if (!states) return;
+    const candidates = among && among.size < states.size ? among : states;
+    const ids = [...candidates.keys()].filter(
+      (id) => states.get(id)?.reason === "no-return" && (among?.has(id) ?? true),
+    );
+    if (ids.length === 0) return;
+    const verdict = { state: "uncertain", reason } as const;
+    this.#store(jid, ids, verdict);
+    this.#announce(jid, ids, verdict);
   }
 
   #store(jid: string, ids: readonly string[], state: TargetState, own = true): void {

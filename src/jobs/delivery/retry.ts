@@ -2,7 +2,7 @@ import type { Config } from "../../config/config.js";
 import { pyStr } from "../../python-compat/builtins.js";
 import { type Dict, isDict, type Value } from "../../python-compat/value.js";
 import { withoutNodegroups } from "../../targeting/compound.js";
-import { onlyAmong } from "../../targeting/confine.js";
+import { onlyAmong, type PublishedTarget } from "../../targeting/confine.js";
 import type { JobCache } from "../cache.js";
 import type { Deliveries } from "./deliveries.js";
 
@@ -23,11 +23,17 @@ export interface Retry {
   lastTries: Map<string, string>;
 }
 
+interface JobRetry extends Retry {
+  /** The job's target, for some of those targets only. */
+  targetFor(ids: string[]): PublishedTarget;
+}
+
 /** Undefined if the job cache has no such job. */
-export function planRetry({ config, jobCache, deliveries, managerOf }: RetryParts, jid: string): Retry | undefined {
+export function planRetry({ config, jobCache, deliveries, managerOf }: RetryParts, jid: string): JobRetry | undefined {
   const load = jobCache.job(jid);
   const [fun, tgt, kwargs] = [load?.get("fun"), load?.get("tgt"), load?.get("kwargs")];
-  if (!load || fun === undefined || tgt === undefined) return undefined;
+  // The cache also has loads that were taken from a minion's return.
+  if (load?.get("cmd") !== "publish" || fun === undefined || tgt === undefined) return undefined;
   const lastTries = lastFailedTries(deliveries, jid);
   const options: Dict = isDict(kwargs) ? kwargs : new Map();
   // The new job is the caller's, not that of a peer or of a master above.
@@ -38,8 +44,9 @@ export function planRetry({ config, jobCache, deliveries, managerOf }: RetryPart
   // A bare list would also run it on a minion whose grains have stopped matching.
   const isList =
     ID_TARGET_TYPES.has(first.tgtType) || ids.length === 0 || ids.some((id) => managerOf(id) !== undefined);
-  const target = isList ? { tgt: ids, tgtType: "list" } : onlyAmong(first, ids);
-  return { job: { fun, arg: load.get("arg") ?? [], ret: load.get("ret"), options, ...target }, lastTries };
+  const targetFor = (only: string[]) => (isList ? { tgt: only, tgtType: "list" } : onlyAmong(first, only));
+  const job = { fun, arg: load.get("arg") ?? [], ret: load.get("ret"), options, ...targetFor(ids) };
+  return { job, lastTries, targetFor };
 }
 
 /** Stores that `ids` are being tried again, so that a second retry leaves them out. False if it could not. */

@@ -52,11 +52,12 @@ export function noteLinkClosed(minion: Minion, name: string, lastWritten: number
 
 /** Before the sign-in itself is noted. */
 export function noteKeyGiven(minion: Minion, key: string): void {
+  // Not by its open jobs, in which the members of a cluster differ while a return is on its way.
+  if (minion.key !== key) minion.isProven = false;
   for (const recipient of minion.recipients) {
     if (!recipient.write || recipient.write.lastKey === key) continue;
     if (wasUnreadable(minion, recipient.write, key) && !recipient.isRunning) recipient.write = undefined;
     else if (!recipient.isRunning) doubt(recipient);
-    minion.isProven = false;
   }
 }
 
