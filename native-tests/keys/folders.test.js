@@ -9,9 +9,11 @@ import {
   rmSync,
   symlinkSync,
 } from "node:fs";
+import { pino } from "pino";
 import t from "tap";
+import { MinionKeys } from "../../dist/keys/minion-keys.js";
 import { checks, failedStart, withoutNamespaces, withoutOtherUser } from "../health/helpers.js";
-import { createSite, eventually, newKeyPair } from "../support/index.js";
+import { createSite, eventually, newKeyPair, sharedKeyPair } from "../support/index.js";
 import { answeredBy, inMountsOf, rotations, unready } from "./helpers.js";
 
 t.jobs = 2;
@@ -146,6 +148,26 @@ t.test("a lone master whose key folders go", async (t) => {
     t.equal((await site.health("/readyz")).status, 200);
     await site.restartBrine();
   });
+});
+
+t.test("a key file that is written in place keeps its key, and one that stays empty does not", async (t) => {
+  const site = await createSite(t);
+  const { publicKey } = await sharedKeyPair();
+  site.acceptKey("web1", publicKey);
+  const keys = new MinionKeys({ pki_dir: site.pkiDir, cachedir: site.cacheDir }, pino({ enabled: false }));
+  keys.folders.create();
+  const revoked = [];
+  keys.on("revoked", ({ id }) => revoked.push(id));
+  keys.start(600);
+  t.teardown(() => keys.stop());
+  const accepted = keys.accepted("web1");
+  for (const text of ["", publicKey]) {
+    site.acceptKey("web1", text);
+    t.equal(keys.lookUp("web1").pem, accepted.pem);
+  }
+  t.strictSame(revoked, []);
+  site.acceptKey("web1", "");
+  t.strictSame(await eventually(() => revoked.length > 0 && revoked), ["web1"]);
 });
 
 t.test("a site on which no master has run", async (t) => {

@@ -56,6 +56,8 @@ export class MinionKeys extends EventEmitter<KeyEvents> {
   readonly rejectedIds: ReadonlySet<string> = this.#index.ids.rejected;
   /** Keys whose files went less than `SETTLE_MS` ago, with what they were before. */
   readonly #vanished = new Map<string, StoredKey | undefined>();
+  /** When the file of an accepted key was first found empty, by `performance.now()`. */
+  readonly #emptiedAt = new Map<string, number>();
   /** The error code for each id whose files cannot be read. */
   readonly unreadable = new Map<string, string | undefined>();
   readonly #log: Logger;
@@ -84,6 +86,7 @@ export class MinionKeys extends EventEmitter<KeyEvents> {
   start(rescanSeconds: number): void {
     const upkeep = (): void => {
       this.review();
+      for (const id of [...this.#emptiedAt.keys()]) this.#tryTouch(id);
       const [unreadable] = this.unreadable.keys();
       if (unreadable !== undefined && this.#tryTouch(unreadable)) void this.#rescan();
       this.#record();
@@ -116,6 +119,7 @@ export class MinionKeys extends EventEmitter<KeyEvents> {
     if (this.fault) throw this.fault;
     const stored = readKey(this.folders, id);
     const before = this.#index.get(id);
+    if (this.#isBeingRewritten(id, stored, before)) return before;
     if (stored?.state === "accepted" && stored.pem === this.#index.accepted.get(id)?.pem) return stored;
     this.#verify();
     if (!before && !stored) return undefined;
@@ -137,6 +141,17 @@ export class MinionKeys extends EventEmitter<KeyEvents> {
       this.flusher.add(stored ? [this.folders.path(stored.state, id), ...folders] : folders);
     }
     return stored;
+  }
+
+  /** `cp` empties a file before it fills it, which must not end the jobs that wait for an unchanged key. */
+  #isBeingRewritten(id: string, stored: StoredKey | undefined, before: StoredKey | undefined): boolean {
+    if (stored?.state !== "accepted" || stored.pem !== "" || !before?.pem) {
+      this.#emptiedAt.delete(id);
+      return false;
+    }
+    const since = this.#emptiedAt.get(id) ?? performance.now();
+    this.#emptiedAt.set(id, since);
+    return performance.now() - since < SETTLE_MS;
   }
 
   /** Like `lookUp`, for the key that was last denied under this id. */
