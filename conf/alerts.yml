@@ -127,8 +127,8 @@ groups:
         expr: increase(brine_cluster_drops_total[10m]) > 0
         labels: { severity: critical }
         annotations:
-          summary: "Other members missed returns and events from {{ $labels.instance }}"
-          description: Its outbox overflowed, or a file of it was damaged. This member's job cache has the returns.
+          summary: "Members lack returns and events; {{ $labels.instance }} has logged why"
+          description: Its outbox overflowed or was damaged, or NATS discarded history that it had not read. The member that took a return has it.
 
       - alert: BrineClusterEventsInDoubt
         expr: increase(brine_cluster_events_in_doubt_total[10m]) > 0

@@ -1,6 +1,8 @@
 import { existsSync, readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import t from "tap";
+import { Handover } from "../../dist/cluster/replication/handover.js";
+import { Metrics } from "../../dist/observability/metrics.js";
 import { eventually, NEWEST, withoutSalt } from "../support/index.js";
 import { clusterStatus, smallCluster, startAll, withoutNats } from "./helpers.js";
 
@@ -15,6 +17,19 @@ def run():
         time.sleep(600)
     return {}
 `;
+
+t.test("an event that has grown old while nobody took it gets no reaction, and is named", async (t) => {
+  const [reacted, logged] = [[], []];
+  const handover = new Handover({
+    ...{ name: "m1", boot: "boot", leadership: { held: true }, members: () => new Set(), metrics: new Metrics() },
+    log: { error: ({ tags }) => logged.push(...tags) },
+    services: () => ({ exist: () => true, isStopping: () => false, add: ({ tag }) => reacted.push(tag) }),
+  });
+  handover.add({ seq: 1, events: [{ tag: "old" }], bytes: 1, staleAt: Date.now() - 1 });
+  handover.add({ seq: 2, events: [{ tag: "new" }], bytes: 1, staleAt: Date.now() + 3_600_000 });
+  handover.receive(handover.report(false), "boot");
+  t.strictSame([reacted, logged], [["new"], ["old"]]);
+});
 
 t.test("the reactor changes members", { skip: withoutNats || withoutSalt }, async (t) => {
   const cluster = await smallCluster(t, 0);

@@ -1,6 +1,7 @@
 import { cpSync, rmSync } from "node:fs";
 import t from "tap";
 import { merge } from "../../dist/cluster/replication/key-record.js";
+import { StateFile } from "../../dist/os/state-file.js";
 import { eventually, NEWEST, newKeyPair, sharedKeyPair, withoutSalt } from "../support/index.js";
 import { enrol, hasKey, notReady, smallCluster, withoutNats } from "./helpers.js";
 
@@ -146,4 +147,22 @@ t.test("minion keys in a cluster", { skip: withoutNats }, async (t) => {
       t.same(onAll("kept"), [true, true, true]);
     },
   );
+
+  await t.test("so does one that was deleted while NATS was down", async (t) => {
+    first.acceptKey("offline-doomed", publicKey);
+    await eventually(() => onAll("offline-doomed").every(Boolean));
+    await first.run("brine-key", ["-y", "-d", "kept"]);
+    const [server] = cluster.nats;
+    await server.program.kill();
+    rmSync(server.storeDir, { recursive: true });
+    rmSync(first.path("pki/minions/offline-doomed"));
+    const mark = new StateFile(first.pkiDir, "cluster-keys");
+    await eventually(() => mark.read().revoked.some(([id]) => id === "offline-doomed"));
+    await first.master.stop();
+    await server.start();
+    await eventually(() => second.master.log.some(({ msg, reason }) => /is gone/.test(`${msg} ${reason}`)));
+    await cluster.settled({ members: [second, third] });
+    await first.startBrine();
+    t.ok(await eventually(() => !onAll("offline-doomed").some(Boolean)));
+  });
 });

@@ -10,8 +10,13 @@ const filesOf = (site) => readdirSync(site.path("cache/brine/outbox"));
 const noise = (bytes) => randomBytes(bytes / 2).toString("hex");
 
 t.test("the outbox", { skip: withoutNats }, async (t) => {
-  const brine = { cluster: { balancer_seconds: 0, outbox_bytes: 2 * 1024 * 1024 } };
-  const cluster = await smallCluster(t, 2, { brine, member: { cuttable: true } }, "max_payload: 128KB\n");
+  const brine = { syndics: ["web1"], cluster: { balancer_seconds: 0, outbox_bytes: 2 * 1024 * 1024 } };
+  const cluster = await smallCluster(
+    t,
+    2,
+    { brine, order_masters: true, member: { cuttable: true } },
+    "max_payload: 128KB\n",
+  );
   const [first, second] = cluster.members;
   const [web1, web2] = [await first.createSimulated("web1"), await first.createSimulated("web2")];
   await first.startBrine();
@@ -38,6 +43,7 @@ t.test("the outbox", { skip: withoutNats }, async (t) => {
     await sleep(4000);
     t.notMatch(first.master.output, "closing the minions' connections", "no other member could take the minions");
     await sendReturn(web1, "late");
+    await web1.ask({ cmd: "_syndic_return", load: [{ jid: "relayed", return: { below: { return: "from below" } } }] });
     await web1.ask({ cmd: "_minion_event", tag: "deploy/done", data: {} });
     await first.master.kill();
     cpSync(first.path("cache/brine/outbox"), first.path("copy"), { recursive: true });
@@ -46,6 +52,7 @@ t.test("the outbox", { skip: withoutNats }, async (t) => {
     await nats.start();
     await cluster.settled();
     t.same([await shared("early"), await shared("late")], [true, true]);
+    t.equal(await shared("relayed", "below"), "from below");
     t.same(filesOf(first), []);
 
     // As after a kill between NATS's answer and the removal of the files. One of them is damaged as well.
@@ -64,7 +71,10 @@ t.test("the outbox", { skip: withoutNats }, async (t) => {
   await t.test("a member that is cut off", async (t) => {
     await sendReturn(web2, "before");
     first.cutOff(true);
+    await web1.ask({ cmd: "_mine", data: { version: "older" } });
     await first.master.waitForLog(/closing the minions' connections/);
+    const moved = await second.startSimulated("web1", { accept: false, subscribe: false });
+    await moved.ask({ cmd: "_mine", data: { version: "newer" } });
     await second.run("brine-key", ["-y", "-d", "web2"]);
     await sendReturn(web2, "removed");
     await web2.ask({ cmd: "_minion_event", tag: "removed/event", data: {} });
@@ -84,6 +94,11 @@ t.test("the outbox", { skip: withoutNats }, async (t) => {
     t.equal((await shared("fill2")).length, 1_100_000);
     t.equal(storedReturn(second, "removed", "web2"), undefined, "passes on nothing of a minion that was removed");
     t.same(bus.matching(/removed/), []);
+    const mineOn = async (minion) => (await minion.ask({ cmd: "_mine_get", tgt: "web1", fun: "version" })).web1;
+    await sendReturn(web1, "last");
+    await shared("last");
+    await eventually(async () => (await mineOn(moved)) === "newer");
+    t.equal(await mineOn(web1), "newer", "does not undo what a minion has sent to another member since");
   });
 
   await t.test("a write that NATS goes on refusing is logged, fails readiness, and loses nothing", async (t) => {

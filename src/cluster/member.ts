@@ -152,8 +152,8 @@ export class Member implements JobSender, ClusterGate {
     return newJid(this.#parts.config.salt.unique_jid, this.#joiner.session?.number ?? 0);
   }
 
-  shareReturn(jid: string, id: string, event: Buffer): void {
-    this.#send({ kind: "return", jid, id, event });
+  shareReturn(jid: string, id: string, event: Buffer, syndic?: string): void {
+    this.#send({ kind: "return", jid, id, event, syndic });
   }
 
   feedServices(services: ServiceEvents): void {

@@ -208,7 +208,7 @@ export class ClusterSession {
       if (left) log.info({ member: name }, "a member has left");
       else log.warn({ member: name, subscribers }, "a member has fallen silent");
     });
-    exchange.start(this.keys);
+    exchange.start({ founded: this.keys.founded, isRolledBack: this.#isRolledBack });
     this.#delivery.start(this.#checkpoint, this.#isRolledBack);
     this.#checkpoint = undefined;
     this.#stage = undefined;

@@ -40,7 +40,7 @@ export interface JobSender {
   readonly refusalReason: string | undefined;
   newJid(): string;
   /** `event` is the return's event before trimming. */
-  shareReturn(jid: string, id: string, event: Buffer): void;
+  shareReturn(jid: string, id: string, event: Buffer, syndic?: string): void;
 }
 
 export interface PublicationParts extends Runtime {

@@ -61,7 +61,7 @@ export class Returns {
       return false;
     }
     load.delete("resource_id");
-    this.accept(from, load, id);
+    this.accept(from, load, { sender: id });
     return null;
   }
 
@@ -77,8 +77,8 @@ export class Returns {
     });
   }
 
-  /** `id` is the minion or resource that the sender has been found to speak for. */
-  accept(id: string, load: Fields, sender = id): void {
+  /** `id` is the minion or resource that the sender, or a syndic, has been found to speak for. */
+  accept(id: string, load: Fields, { sender = id, syndic }: { sender?: string; syndic?: string }): void {
     const { bus, role, returnStore, externalJobCache, refusals } = this.#parts;
     if (!load.has("return") || !load.has("jid")) return;
     const claimedJid = load.text("jid") ?? pyStr(load.value("jid") ?? null);
@@ -101,12 +101,12 @@ export class Returns {
         .set("tgt", id);
     }
     const data = bus.fire(`salt/job/${jid}/ret/${id}`, event, "local", sender);
-    role.shareReturn(jid, id, data);
+    role.shareReturn(jid, id, data, syndic);
     this.#received.inc();
     this.#parts.outcomes.noteReturn(jid, id, load);
     const isUnwanted = claimedJid === "req" && pyTruthy(load.value("nocache"));
     if (!isUnwanted) returnStore.store(jid, id, sender, load, data, () => pack(event));
     externalJobCache?.saveReturn(sender, pack(event));
-    fireFailedStates(bus, load, jid, id, sender);
+    fireFailedStates(bus, load, jid, id, syndic ?? sender);
   }
 }

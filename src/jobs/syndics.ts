@@ -142,7 +142,7 @@ export class Syndics {
       }
       const load = result.toMap().set("jid", jid).set("id", id);
       for (const name of SHARED_FIELDS) if (batch.has(name)) load.set(name, batch.raw(name) ?? null);
-      returns.accept(id, Fields.parse(pack(load)) as Fields);
+      returns.accept(id, Fields.parse(pack(load)) as Fields, { syndic });
     }
   }
 

@@ -58,7 +58,7 @@ const FILE_READ: MinionPolicy = { protocol2: "nothing", onFailure: "retry" };
 const encrypted = {
   // jobs/returns.ts, jobs/syndics.ts
   _return: { protocol2: "id", shares: "data", outbox: true },
-  _syndic_return: { protocol2: "id", shares: "data" },
+  _syndic_return: { protocol2: "id", shares: "data", outbox: true },
   // jobs/peer-commands.ts
   minion_pub: { protocol2: "token" },
   minion_publish: { protocol2: "token" },

@@ -10,11 +10,21 @@ import type { NatsSession } from "../nats/stream.js";
 import type { Drift, DriftItem } from "./drift.js";
 import { Feed, type ParcelSource, type Source } from "./feed.js";
 import { Handover } from "./handover.js";
-import { type Outbox, type Parcel, STALE_MS } from "./outbox.js";
-import { contentBytes, type Fact, isFact, type Replicator, subjectOf, type Update } from "./replicator.js";
+import { dropCounter, type Outbox, type Parcel, STALE_MS } from "./outbox.js";
+import {
+  contentBytes,
+  type Fact,
+  isFact,
+  isReplaceable,
+  type Replicator,
+  subjectOf,
+  type Update,
+} from "./replicator.js";
 import type { State } from "./state.js";
 
 const PRESENCE_MS = 200;
+/** A minion may have moved to another member in this time, and sent newer data there. */
+const LATE_MS = 2000;
 const COPY_STEP = { facts: 200, bytes: 4 * 1024 * 1024 };
 const COPY_RETRY_MS = 5000;
 const COPY_FLUSH_MS = 30_000;
@@ -52,6 +62,8 @@ export class Exchange {
   readonly #presenceOf = new Map<string, Set<string>>();
   #sentPresence = new Set<string>();
   #presenceDue: "none" | "some" | "whole" = "whole";
+  /** The end of a feed that NATS has cut short. It may have lost the leader's word that it took the events before. */
+  #doubtedUntil = 0;
   readonly #handover: Handover;
   readonly #tryApply: Attempt;
   readonly #parts: Parts;
@@ -66,10 +78,7 @@ export class Exchange {
       handover: this.#handover,
       receive: (item, from) => this.#tryApply(() => this.#receive(item, from)),
       receiveParcel: (parcel, from) => this.#receiveParcel(parcel, from),
-      missedSome: () => {
-        this.#handover.forget();
-        this.#wantCopy();
-      },
+      missedSome: () => this.#noteGap(),
     });
   }
 
@@ -77,8 +86,9 @@ export class Exchange {
     return this.feed.fault;
   }
 
-  start({ founded }: { founded: boolean }): void {
+  start({ founded, isRolledBack }: { founded: boolean; isRolledBack: boolean }): void {
     const { presence } = this.#parts;
+    if (isRolledBack) this.#doubtedUntil = this.feed.stream.place.lastSeq;
     this.hasData = true;
     if (!this.feed.start()) this.#wantCopy();
     void this.feed.keepMark(() => this.hasData);
@@ -129,6 +139,14 @@ export class Exchange {
     else this.#gotData();
   }
 
+  #noteGap(): void {
+    const { log, metrics } = this.#parts;
+    dropCounter(metrics).inc();
+    log.error("NATS has discarded returns and events that this member had not read (brine.cluster.history_bytes)");
+    this.#handover.forget();
+    this.#wantCopy();
+  }
+
   #wantCopy(): void {
     this.hasData = false;
     this.#wanting = { changed: new Set() };
@@ -164,9 +182,16 @@ export class Exchange {
     const isRecent = from.live || from.boot === boot;
     // With no services anywhere nobody takes events, and a reactor that is added later must not find them.
     const isForServices = this.#handover.hasServices && (isRecent || from.hasServices);
-    if (isOwn && !isForServices) return;
-    const all = codec.fromBytes<Update[]>(parcel.updates);
-    const updates = all.filter((update) => replicator.admits(update, parcel.isStale === true));
+    // Its facts were applied here as they came, in this run or an earlier one.
+    const isSentHere = from.boot === boot;
+    const isLate = isSentHere && this.hasData && Date.now() - parcel.at > LATE_MS;
+    if (isOwn && !isForServices && !isLate) return;
+    const admitted = codec
+      .fromBytes<Update[]>(parcel.updates)
+      .filter((each) => replicator.admits(each, parcel.isStale === true));
+    for (const fact of isLate ? admitted.filter(isReplaceable) : [])
+      this.#tryApply(() => replicator.resendIfReplaced(fact));
+    const updates = isSentHere ? admitted.filter((update) => !isReplaceable(update)) : admitted;
     if (!isOwn) {
       for (const update of updates) this.noteChange(update);
       const live = from.live && !parcel.isStale;
@@ -179,8 +204,9 @@ export class Exchange {
       ? updates.flatMap((update) => this.#tryApply(() => replicator.eventOf(update)) ?? [])
       : [];
     if (events.length === 0) return;
-    const isStale = parcel.isStale === true || (!isRecent && Date.now() - parcel.at > STALE_MS);
-    this.#handover.add({ seq: from.seq, events, bytes: parcel.updates.length, isStale });
+    const isVoid = parcel.isStale === true || from.seq <= this.#doubtedUntil;
+    const staleAt = isVoid ? 0 : (isRecent ? Date.now() : parcel.at) + STALE_MS;
+    this.#handover.add({ seq: from.seq, events, bytes: parcel.updates.length, staleAt });
   }
 
   async #giveCopy(to: string): Promise<void> {

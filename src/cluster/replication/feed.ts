@@ -17,6 +17,9 @@ const ITEM_BYTES = 128;
 const PAUSE_MS = 80;
 /** If a reply or the reactor waits, the pause is only this long for each update but one of the batch before. */
 const SHORT_PAUSE_MS = 10;
+/** A member that is this many of its own batches behind in reading slows down, lest it push unread ones out of NATS. */
+const MAX_UNREAD = 16;
+const UNREAD_PAUSE_MS = 1000;
 const WRITE_TIMEOUT_MS = 2000;
 const RETRY_MS = 200;
 /** A member whose writes have waited for this long is out of sync. */
@@ -115,6 +118,7 @@ export class Feed<Item> {
     const mark = typeof found !== "string" && found.streamId === id && found.cursor <= lastSeq ? found : undefined;
     for (const [writer, number] of mark?.received ?? []) received.set(writer, number);
     const oldest = Math.max(0, firstSeq - 1);
+    if (mark && mark.cursor < oldest) this.#host.missedSome();
     stream.follow(Math.max(oldest, mark?.cursor ?? 0));
     this.#host.outbox.onParcel = this.#host.handover.onDue = () => this.#changes.notify();
     void this.#write();
@@ -183,6 +187,8 @@ export class Feed<Item> {
       this.#stored += items.length;
       this.#isWriting = false;
       this.#changes.notify();
+      const isRead = () => number - (this.#channel.received.get(boot) ?? 0) < MAX_UNREAD;
+      if (!isRead()) await this.stream.changes.until(isRead, UNREAD_PAUSE_MS);
       await this.#pauseAfter(parcels.reduce((sum, { count }) => sum + count, 0));
     }
   }

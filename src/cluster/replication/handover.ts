@@ -25,8 +25,8 @@ interface Group {
   seq: number;
   events: BusEvent[];
   bytes: number;
-  /** Too old for a reaction. */
-  isStale: boolean;
+  /** From this time on, they get no reaction. */
+  staleAt: number;
 }
 
 interface Lot {
@@ -96,6 +96,8 @@ export class Handover {
 
   /** For when entries were missed, which may have taken any of these. */
   forget(): void {
+    if (this.#mayTake)
+      this.#reportDoubt(this.#free, {}, "these events get no reaction, since this member has missed others");
     [this.#free, this.#lots, this.#bytes] = [[], [], 0];
   }
 
@@ -164,11 +166,16 @@ export class Handover {
       if (groups.length > 0) this.#announce();
     };
     if (services) {
-      const events = groups.flatMap((group) => (group.isStale ? [] : group.events));
+      const now = Date.now();
+      const events = groups.flatMap((group) => (group.staleAt > now ? group.events : []));
       left += events.length;
       for (const event of events) services.add(event, onDone);
-      const stale = groups.filter((group) => group.isStale);
-      this.#reportDoubt(stale, {}, "these events waited for over an hour, and get no reaction");
+      const stale = groups.filter((group) => group.staleAt <= now);
+      this.#reportDoubt(
+        stale,
+        {},
+        "these events get no reaction: they are over an hour old, or NATS has lost data since",
+      );
     } else this.#givenBack.push(number);
     onDone();
   }

@@ -33,7 +33,7 @@ export class KeyMark {
   readonly isCopy: boolean;
   readonly #folders: string;
   readonly #revoked: Map<string, string>;
-  #savedCursor = -1;
+  #saved: { cursor: number; position: Position | undefined } | undefined;
   readonly #parts: Parts;
 
   /** `state` has been read to its end. */
@@ -66,13 +66,23 @@ export class KeyMark {
 
   /** Notes what the folders now hold of an id that the cluster has an entry for. */
   note(id: string, accepted: string | undefined): void {
-    const revoked = this.#parts.state.keys.get(id)?.revoked?.pem;
-    if (revoked !== undefined) this.#revoked.set(id, digestOf(revoked));
+    const entry = this.#parts.state.keys.get(id);
+    const revoked = entry?.revoked?.pem;
+    // The shared key may be one that was removed here later, and that the cluster has yet to hear of.
+    const isRemovalUnsent = this.wasRevoked(id, acceptedPem(entry?.record ?? {}));
+    if (revoked !== undefined && !isRemovalUnsent) this.#revoked.set(id, digestOf(revoked));
     if (this.wasRevoked(id, accepted)) this.#revoked.delete(id);
   }
 
   save(cursor: number, position: Position | undefined): void {
-    if (cursor > this.#savedCursor) this.#write(cursor, position);
+    if (cursor > (this.#saved?.cursor ?? -1)) this.#write(cursor, position);
+  }
+
+  /** For keys that were removed here while NATS does not answer. It may come back empty. */
+  saveRemovals(removals: readonly (readonly [id: string, pem: string])[]): void {
+    const news = removals.filter(([id, pem]) => !this.wasRevoked(id, pem));
+    for (const [id, pem] of news) this.#revoked.set(id, digestOf(pem));
+    if (news.length > 0 && this.#saved) this.#write(this.#saved.cursor, this.#saved.position);
   }
 
   #write(cursor: number, position: Position | undefined): void {
@@ -85,6 +95,6 @@ export class KeyMark {
       folders: this.#folders,
       revoked,
     });
-    this.#savedCursor = cursor;
+    this.#saved = { cursor, position };
   }
 }

@@ -19,6 +19,9 @@ const RETRY_MS = 1000;
 const GIVE_UP_MS = 10_000;
 export const STALE_MS = 3_600_000;
 
+export const dropCounter = (metrics: Runtime["metrics"]) =>
+  metrics.counter("brine_cluster_drops_total", "Times that a member was left without returns or events.");
+
 /** Updates that travel together. `writer` and `number` stay the same however often it is sent, and by whichever run. */
 export interface Parcel {
   writer: string;
@@ -84,7 +87,7 @@ export class Outbox<Update> {
     this.#files = new OutboxFiles(config.salt.cachedir);
     this.#logError = throttled(log, "error");
     this.#tryRemove = attempting(log, "could not remove a file of the outbox", "warn");
-    this.#drops = metrics.counter("brine_cluster_drops_total", "Returns and events that other members missed.");
+    this.#drops = dropCounter(metrics);
     metrics.sampleGauge("brine_cluster_outbox_bytes", "What waits for NATS to take it.", () => this.bytes);
     for (const { name, bytes } of this.#files.list()) {
       this.#begin({ file: name, bytes: Math.max(BLOCK_BYTES, bytes), since: Number.NEGATIVE_INFINITY });

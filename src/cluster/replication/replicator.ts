@@ -1,5 +1,6 @@
 import { mkdirSync } from "node:fs";
 import { join } from "node:path";
+import { isDeepStrictEqual } from "node:util";
 import type { KnownMinions } from "../../auth/known-minions.js";
 import type { EventBus } from "../../events/bus.js";
 import type { BusEvent } from "../../events/frames.js";
@@ -28,6 +29,9 @@ export type Fact =
   | { kind: "pin"; id: string; digest: string }
   | { kind: "file"; folder: Folder; change: FileChange };
 
+/** A fact of which the last to arrive counts, since it carries no time. */
+type Replaceable = Extract<Fact, { kind: "data" | "file" }>;
+
 /** What `isUnchecked` came from a minion while the member was out of sync, and might not know of its removal. */
 export type Update =
   | Fact
@@ -35,7 +39,7 @@ export type Update =
   | { kind: "job"; job: JobRecord }
   /** A line of a job's delivery file, for the members that were away when it was decided. */
   | { kind: "outcome"; jid: string; line: string }
-  | { kind: "return"; jid: string; id: string; event: Buffer; isUnchecked?: boolean }
+  | { kind: "return"; jid: string; id: string; event: Buffer; syndic?: string | undefined; isUnchecked?: boolean }
   | { kind: "runner"; record: RunnerRecord }
   | { kind: "push"; chunk: PushedChunk };
 
@@ -101,7 +105,8 @@ export class Replicator {
     if (update.kind !== "return" && update.kind !== "event")
       return !isStale || !isFact(update) || update.kind === "pin";
     if (!update.isUnchecked) return true;
-    const sender = update.kind === "event" ? update.sender : (this.#parts.managerOf(update.id) ?? update.id);
+    const sender =
+      update.kind === "event" ? update.sender : (update.syndic ?? this.#parts.managerOf(update.id) ?? update.id);
     return sender === undefined || this.#parts.keys.acceptedIds.has(sender);
   }
 
@@ -116,6 +121,19 @@ export class Replicator {
   /** What this member saw of its minions while it had no session has reached no other. */
   resendSightings(): void {
     for (const entry of this.#parts.fleet.ownSightings()) this.#parts.send({ kind: "fleet", entry });
+  }
+
+  /** For a fact that reached the others late, and may have undone a newer one that this member has applied since. */
+  resendIfReplaced(fact: Replaceable): void {
+    const { keys, data, send } = this.#parts;
+    const isReplacedBy = (change: object) => !isDeepStrictEqual(buffersOf(change), buffersOf(fact.change));
+    if (fact.kind === "file") {
+      const change = this.folders[fact.folder].current(fact.change.name);
+      if (change && isReplacedBy(change)) send({ ...fact, change });
+    } else if (keys.accepted(fact.change.id)) {
+      const change = [...data.describe(fact.change.id)].find(({ kind }) => kind === fact.change.kind);
+      if (change && isReplacedBy(change)) send({ ...fact, change });
+    }
   }
 
   /** An update that is not `live` is only stored: its events are too old to fire. */
@@ -193,6 +211,14 @@ export function isFact(update: Update): update is Fact {
   return update.kind === "data" || update.kind === "fleet" || update.kind === "pin" || update.kind === "file";
 }
 
+export function isReplaceable(update: Update): update is Replaceable {
+  return update.kind === "data" || update.kind === "file";
+}
+
+function buffersOf(change: object): Buffer[] {
+  return Object.values(change).filter((value) => Buffer.isBuffer(value));
+}
+
 export function contentBytes(update: Update): number {
   if (update.kind === "event") return update.data.length;
   if (update.kind === "return") return update.event.length;
@@ -201,6 +227,5 @@ export function contentBytes(update: Update): number {
   if (update.kind === "runner") return update.record.load.length + update.record.result.returnMsgpack.length;
   if (update.kind === "job") return update.job.record.length + update.job.minions.length * 32;
   if (update.kind === "fleet") return JSON.stringify(update.entry).length;
-  const parts: unknown[] = update.kind === "pin" ? [] : Object.values(update.change);
-  return parts.reduce<number>((sum, part) => sum + (Buffer.isBuffer(part) ? part.length : 0), 0);
+  return update.kind === "pin" ? 0 : buffersOf(update.change).reduce((sum, { length }) => sum + length, 0);
 }

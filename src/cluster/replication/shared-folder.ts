@@ -37,11 +37,10 @@ export class SharedFolder {
     signal.addEventListener("abort", () => clearInterval(timer));
   }
 
-  /** Reports a file if it has changed. A file that went together with its folder does not count as removed. */
+  /** Reports a file if it has changed. */
   check(name: string): void {
-    const content = this.#read(name);
-    if (!content && (!this.#watched || this.#inode() !== this.#watched.inode)) return;
-    if (this.#note({ name, content })) this.#onChange({ name, content });
+    const change = this.current(name);
+    if (change && this.#note(change)) this.#onChange(change);
   }
 
   apply({ name, content }: FileChange): void {
@@ -53,6 +52,12 @@ export class SharedFolder {
       else rmSync(path, { force: true });
       this.#note({ name, content });
     });
+  }
+
+  /** Undefined while the folder is gone, when a missing file is not a removed one. */
+  current(name: string): FileChange | undefined {
+    const content = this.#read(name);
+    return content || (this.#watched && this.#inode() === this.#watched.inode) ? { name, content } : undefined;
   }
 
   *all(): Generator<FileChange> {

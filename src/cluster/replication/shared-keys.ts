@@ -237,10 +237,19 @@ export class SharedKeys {
     return this.#sent;
   }
 
+  #unsentRemovals(): [id: string, pem: string][] {
+    const { state, keys } = this.#parts;
+    return [...this.#removing].flatMap((id) => {
+      const pem = acceptedPem(state.keys.get(id)?.record ?? NOTHING);
+      return pem === undefined || keys.isVanishing(id) ? [] : [[id, pem]];
+    });
+  }
+
   async #maintain(): Promise<void> {
     while (!this.#parts.ended.aborted) {
       for (const id of [...this.#unwritten]) this.#bringUpToDate(id);
       this.changes.notify();
+      if (this.removing) this.#attempt(() => this.#mark.saveRemovals(this.#unsentRemovals()));
       await this.saveMark();
       await this.changes.pause(UPKEEP_MS);
     }
