@@ -1,9 +1,12 @@
 import { randomBytes } from "node:crypto";
 import t from "tap";
+import { openLarge } from "../../dist/requests/large-requests.js";
 import { PooledRaw, pack, Raw } from "../../dist/wire/codec.js";
 import { Crypticle, newKeyString } from "../../dist/wire/crypticle.js";
 import { CryptoThreads } from "../../dist/wire/crypto-threads.js";
+import { Fields } from "../../dist/wire/fields.js";
 import { openOffThread, sealOffThread, THREAD_CIPHER_BYTES } from "../../dist/wire/off-thread.js";
+import { PROJECT_DIR, run } from "../support/index.js";
 
 const nonce = randomBytes(32);
 
@@ -46,4 +49,42 @@ t.test("threads start on need up to their limit, and each task gets its own answ
   );
   t.equal(threads.size, 2);
   await failure;
+});
+
+t.test("a reply that many ask for at once is copied for only a few at a time", async (t) => {
+  const [key, bytes] = [new Crypticle(newKeyString()), pack(randomBytes(THREAD_CIPHER_BYTES))];
+  let copies = 0;
+  const reply = {
+    get bytes() {
+      copies++;
+      return bytes;
+    },
+  };
+  const sealed = Array.from({ length: 40 }, () => sealOffThread(key, reply, nonce));
+  await Promise.race(sealed);
+  t.ok(copies < 20, `${copies} copies by the first answer`);
+  for (const parts of await Promise.all(sealed)) t.ok(key.open(Buffer.concat(parts), nonce).equals(bytes));
+});
+
+t.test("with no descriptor left for a thread, a large request is opened all the same", async (t) => {
+  const source = `
+    import { openSync } from "node:fs";
+    import { Crypticle, newKeyString } from "./dist/wire/crypticle.js";
+    import { openOffThread } from "./dist/wire/off-thread.js";
+    const [key, { stdout }] = [new Crypticle(newKeyString()), process];
+    try {
+      for (let count = 0; count < 1000; count++) openSync("/dev/null");
+    } catch (error) {
+      stdout.write(error.code + " " + (await openOffThread(key, key.seal(Buffer.alloc(500_000)))).length);
+    }`;
+  const args = ["--nofile=200", process.execPath, "--input-type=module", "--eval", source];
+  t.match(await run("prlimit", args, { cwd: PROJECT_DIR }), { code: 0, stdout: "EMFILE 500000" });
+});
+
+t.test("a large request is refused if its key was replaced while a thread opened it", async (t) => {
+  const [key, next] = [new Crypticle(newKeyString()), new Crypticle(newKeyString())];
+  const envelope = Fields.parse(pack({ enc: "aes", load: key.seal(pack(randomBytes(THREAD_CIPHER_BYTES))) }));
+  const { open } = await openLarge(envelope, [key]);
+  t.equal(open([next, key]).crypticle, key);
+  t.equal(open([next]), undefined);
 });

@@ -12,3 +12,5 @@ port.on("message", ([name, args]: [TaskName, Arguments<TaskName>]) => {
     port.postMessage([undefined, errorMessage(error)] satisfies TaskReply);
   }
 });
+// The first reply says that the thread has come up.
+port.postMessage([undefined] satisfies TaskReply);

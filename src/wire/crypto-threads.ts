@@ -1,7 +1,9 @@
 import { Worker } from "node:worker_threads";
+import { unlessThrown } from "../util/errors.js";
 import { type Arguments, movable, type Result, runTask, type TaskName, type TaskReply } from "./crypto-tasks.js";
 
 const IDLE_MS = 30_000;
+const RETRY_START_MS = 10_000;
 const ALLOWANCE_PERIOD_MS = 1000;
 
 interface Options {
@@ -14,6 +16,9 @@ interface Options {
 
 interface Thread {
   readonly worker: Worker;
+  /** Resolves with whether it has come up. Until then it is given nothing, since a task's memory would go with it. */
+  starting: Promise<boolean> | undefined;
+  tasks: number;
   /** Oldest first. */
   readonly waiting: ((reply: TaskReply) => void)[];
   readonly idleTimer: NodeJS.Timeout;
@@ -26,6 +31,7 @@ interface Thread {
 export class CryptoThreads {
   readonly #threads = new Set<Thread>();
   readonly #options: Options;
+  #mayStartAt = 0;
   #period = { endsAt: 0, usedMs: 0 };
 
   constructor(options: Options) {
@@ -39,12 +45,21 @@ export class CryptoThreads {
   /** Takes away the memory of each large byte string in `args`: the caller must hold no other view of it. */
   async run<Name extends TaskName>(name: Name, ...args: Arguments<Name>): Promise<Result<Name>> {
     if (this.#threads.size === 0 && this.#hasAllowance()) return this.#runHere(name, args);
-    const { worker, waiting } = this.#leastBusy();
-    worker.postMessage([name, args], movable(args));
-    if (waiting.length === 0) worker.ref();
-    const [result, failure] = await new Promise<TaskReply>((settle) => waiting.push(settle));
-    if (failure !== undefined) throw new Error(`${name} failed on a crypto thread: ${failure}`);
-    return result as Result<Name>;
+    // At a limit on threads or descriptors none can start, and a minion's return must not fail for that.
+    const thread = this.#leastBusy();
+    if (!thread) return this.#runHere(name, args);
+    const { worker, waiting } = thread;
+    thread.tasks++;
+    try {
+      if (thread.starting && !(await thread.starting)) return this.#runHere(name, args);
+      worker.postMessage([name, args], movable(args));
+      if (waiting.length === 0) worker.ref();
+      const [result, failure] = await new Promise<TaskReply>((settle) => waiting.push(settle));
+      if (failure !== undefined) throw new Error(`${name} failed on a crypto thread: ${failure}`);
+      return result as Result<Name>;
+    } finally {
+      thread.tasks--;
+    }
   }
 
   #hasAllowance(): boolean {
@@ -62,11 +77,19 @@ export class CryptoThreads {
     }
   }
 
-  #leastBusy(): Thread {
+  #leastBusy(): Thread | undefined {
     const { maxThreads, tasksPerThread } = this.#options;
     let best: Thread | undefined;
-    for (const thread of this.#threads) if (!best || thread.waiting.length < best.waiting.length) best = thread;
-    return best && (best.waiting.length < tasksPerThread || this.#threads.size >= maxThreads) ? best : this.#start();
+    for (const thread of this.#threads) if (!best || thread.tasks < best.tasks) best = thread;
+    const isEnough = best && (best.tasks < tasksPerThread || this.#threads.size >= maxThreads);
+    if (isEnough || performance.now() < this.#mayStartAt) return best;
+    const added = unlessThrown(() => this.#start());
+    if (!added) this.#pauseStarts();
+    return added ?? best;
+  }
+
+  #pauseStarts(): void {
+    this.#mayStartAt = performance.now() + RETRY_START_MS;
   }
 
   #start(): Thread {
@@ -82,7 +105,12 @@ export class CryptoThreads {
       void worker.terminate();
     };
     const endIfIdle = () => waiting.length === 0 && end("it was idle");
-    const thread = { worker, waiting, idleTimer: setTimeout(endIfIdle, IDLE_MS).unref() };
+    const starting = new Promise<TaskReply>((settle) => waiting.push(settle)).then(([, failure]) => {
+      if (failure === undefined) thread.starting = undefined;
+      else this.#pauseStarts();
+      return failure === undefined;
+    });
+    const thread: Thread = { worker, starting, tasks: 0, waiting, idleTimer: setTimeout(endIfIdle, IDLE_MS).unref() };
     worker.on("message", (reply: TaskReply) => {
       waiting.shift()?.(reply);
       if (waiting.length > 0) return;

@@ -1,6 +1,7 @@
 // The master's costly crypto, away from the main thread.
 import type { KeyObject } from "node:crypto";
 import { availableParallelism } from "node:os";
+import pLimit from "p-limit";
 import type { Oaep, SigningAlgorithm } from "./algorithms.js";
 import { PooledRaw, type Raw } from "./codec.js";
 import type { Crypticle } from "./crypticle.js";
@@ -11,10 +12,13 @@ import { CryptoThreads } from "./crypto-threads.js";
 export const THREAD_CIPHER_BYTES = 256 * 1024;
 /** The main thread can feed about this many with sign-ins. */
 export const KEY_THREADS = Math.min(availableParallelism(), 8);
+const CIPHER_THREADS = Math.min(KEY_THREADS, 4);
 
 // Two sets, so that no sign-in waits behind a return of 100 MB.
 const keyThreads = new CryptoThreads({ maxThreads: KEY_THREADS, tasksPerThread: 4, allowanceMs: 20 });
-const cipherThreads = new CryptoThreads({ maxThreads: Math.min(KEY_THREADS, 4), tasksPerThread: 1, allowanceMs: 0 });
+const cipherThreads = new CryptoThreads({ maxThreads: CIPHER_THREADS, tasksPerThread: 1, allowanceMs: 0 });
+/** A whole fleet may ask for one cached reply, and each needs a copy only once its turn has come. */
+const sealing = pLimit(2 * CIPHER_THREADS);
 
 const fromText = (text: string): Buffer => Buffer.from(text, "latin1");
 
@@ -36,9 +40,11 @@ export async function wrapKeys(
 
 /** As `Crypticle.sealParts`. A pooled buffer is lent to the thread and then released; any other may be in a cache. */
 export async function sealOffThread({ keyString }: Crypticle, reply: Raw, nonce: Buffer): Promise<Buffer[]> {
-  const msgpack = reply instanceof PooledRaw ? reply.bytes : new Uint8Array(reply.bytes);
-  // A view would be sent with all the memory behind it.
-  const parts = await cipherThreads.run("seal", keyString, msgpack, new Uint8Array(nonce));
+  const parts = await sealing(() => {
+    const msgpack = reply instanceof PooledRaw ? reply.bytes : new Uint8Array(reply.bytes);
+    // A view would be sent with all the memory behind it.
+    return cipherThreads.run("seal", keyString, msgpack, new Uint8Array(nonce));
+  });
   const returned = parts.pop();
   if (reply instanceof PooledRaw) reply.release(returned?.buffer);
   return parts.map(asBuffer);
