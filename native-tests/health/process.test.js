@@ -74,6 +74,7 @@ t.test("the master drops to user, with its groups", { skip: withoutOtherUser() |
     t.match(status, /^Gid:(\s+65534){4}$/m);
     t.match(status, /^Groups:\s+4242 65534\s*$/m);
   }
+  t.equal(statSync(site.path("var/run/salt-master.pid")).uid, 65534, "Salt's package takes the user from the pidfile");
   const paths = [site.pkiDir, site.cacheDir, site.sockDir].flatMap((folder) => [
     folder,
     ...readdirSync(folder, { recursive: true }).map((name) => join(folder, name)),

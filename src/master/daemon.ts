@@ -15,7 +15,7 @@ import { callerName } from "../os/account-name.js";
 import { STOPPING_TITLE } from "../os/processes.js";
 import { bindOrExplain } from "../transport/bind/bind.js";
 import { endpointsOf, requireUsablePort } from "../transport/bind/endpoints.js";
-import { STOP_LIMIT_MS } from "../transport/bind/retry.js";
+import { stopLimitMs } from "../transport/bind/retry.js";
 import { Condition } from "../util/condition.js";
 import { OCCUPIED } from "../util/error-codes.js";
 import { BrineError } from "../util/errors.js";
@@ -153,7 +153,7 @@ export class Daemon {
     const account = accountToBecome(config);
     createFolders(config, account);
     await lockSockDir(config, account, this.#logging.log);
-    const pidfile = openPidfile(config);
+    const pidfile = openPidfile(config, account);
     process.on("exit", pidfile.remove);
     requireWritable(config, "cachedir");
     const userKeys = await issueUserKeys(config, this.#logging.log);
@@ -219,7 +219,7 @@ export class Daemon {
     this.#stopping = true;
     this.#changed.notify();
     process.title = STOPPING_TITLE;
-    const limitMs = STOP_LIMIT_MS + this.#config.brine.workers.stop_seconds * 1000;
+    const limitMs = stopLimitMs(this.#config);
     const { log } = this.#logging;
     log.info(`stopping after ${reason}`);
     this.#audit.record({ event: "stop", user: null, source: reason });

@@ -1,6 +1,7 @@
 import {
   closeSync,
   constants,
+  fchownSync,
   fstatSync,
   ftruncateSync,
   mkdirSync,
@@ -11,10 +12,10 @@ import {
 } from "node:fs";
 import { dirname } from "node:path";
 import type { Config } from "../../config/config.js";
-import { unusablePath } from "./account.js";
+import { type Account, unusablePath } from "./account.js";
 
 /** Opened while the master is still root, but written only once it has its ports: the file may be another master's. */
-export function openPidfile(config: Config): { write(): void; remove(): void } {
+export function openPidfile(config: Config, account: Account | undefined): { write(): void; remove(): void } {
   const path = config.salt.pidfile;
   const content = `${process.pid}\n`;
   let descriptor: number;
@@ -24,10 +25,13 @@ export function openPidfile(config: Config): { write(): void; remove(): void } {
   } catch (cause) {
     throw unusablePath(config, "pidfile", cause);
   }
-  if (!fstatSync(descriptor).isFile()) {
+  const stats = fstatSync(descriptor);
+  if (!stats.isFile()) {
     closeSync(descriptor); // Such as /dev/null, which must be neither emptied nor removed.
     return { write() {}, remove() {} };
   }
+  // An upgrade of Salt's .deb gives the keys and the cache to this file's owner. A link may be to a file of root's.
+  if (account && stats.nlink === 1) fchownSync(descriptor, account.uid, account.gid);
   return {
     write() {
       ftruncateSync(descriptor);

@@ -26,11 +26,15 @@ export async function lockSockDir(config: Config, account: Account | undefined, 
   } catch (cause) {
     throw unusablePath(config, "sock_dir", cause);
   }
-  await retryWhileHeld(async () => {
-    if (flock(descriptor, log)) return findOtherMaster(config);
-    const { lockObstacle } = await import("./sock-dir-holder.js");
-    return lockObstacle(config, path);
-  }, log);
+  await retryWhileHeld(
+    async () => {
+      if (flock(descriptor, log)) return findOtherMaster(config);
+      const { lockObstacle } = await import("./sock-dir-holder.js");
+      return lockObstacle(config, path);
+    },
+    config,
+    log,
+  );
   ftruncateSync(descriptor);
   writeSync(descriptor, `${JSON.stringify({ format: LOCK_FORMAT, pid: process.pid })}\n`, 0);
 }

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import type { Config } from "../../config/config.js";
 import type { Logger } from "../../observability/log.js";
 import type { BrineError } from "../../util/errors.js";
 import type { Holder } from "./holder.js";
@@ -6,11 +7,10 @@ import type { Holder } from "./holder.js";
 const RETRY_INTERVAL_MS = 50;
 
 /** The longest that a Brine master takes to stop; past it, the master ends itself. */
-export const STOP_LIMIT_MS = 40_000;
+export const stopLimitMs = ({ brine }: Config): number => 40_000 + brine.workers.stop_seconds * 1000;
 
-/** How long each kind of holder is given to let go. */
+/** How long each other kind of holder is given to let go. */
 const GRACE_MS = {
-  "stopping-master": STOP_LIMIT_MS + 1000,
   // Salt gives no sign that it is stopping, and its children outlive its main process by a moment.
   master: 3000,
   orphan: 3000,
@@ -26,13 +26,17 @@ export interface Obstacle {
 }
 
 /** Repeats `attempt` for as long as what is in its way may be about to leave, then throws the obstacle's error. */
-export async function retryWhileHeld(attempt: () => Promise<Obstacle | undefined>, log: Logger): Promise<void> {
+export async function retryWhileHeld(
+  attempt: () => Promise<Obstacle | undefined>,
+  config: Config,
+  log: Logger,
+): Promise<void> {
   const startedAt = performance.now();
   let graceMs = 0;
   for (let obstacle = await attempt(); obstacle; obstacle = await attempt()) {
     const waitedMs = performance.now() - startedAt;
     // A holder that was seen to be stopping cannot be identified in its last moments, so the wait never shrinks.
-    const earnedMs = GRACE_MS[obstacle.kind];
+    const earnedMs = obstacle.kind === "stopping-master" ? stopLimitMs(config) + 1000 : GRACE_MS[obstacle.kind];
     if (earnedMs > graceMs) {
       graceMs = earnedMs;
       if (obstacle.kind !== "gone") {
