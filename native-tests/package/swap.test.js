@@ -231,6 +231,9 @@ t.test("the command's dry run checks the unit's config, and prints the drop-ins"
   t.match(stdout, /^ok +config /m);
   t.match(stdout, `/brine-master.js --config-dir ${site.configDir} --log-level info reload\n`);
 
+  systemctl(`set -- $(cat /proc/$$/stat); [ "$6" = $$ ] && echo in a session of its own >&2; exit 1`);
+  t.match(await dryRun(), { stderr: /in a session of its own/ }, "so the terminal's Ctrl-C cannot end a step halfway");
+
   systemctl("echo System has not been booted with systemd >&2; exit 1");
   t.match(await dryRun(), { code: 1, stderr: /not been booted.*SYSTEMD_FAILED/ });
 });

@@ -1,5 +1,6 @@
-import { execFile } from "node:child_process";
-import { promisify } from "node:util";
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { text } from "node:stream/consumers";
 import { BrineError, errorMessage, unlessThrown } from "../../../util/errors.js";
 
 export const SALT_UNIT = "salt-master.service";
@@ -24,10 +25,16 @@ export interface UnitState {
 
 async function output(command: string, args: string[]): Promise<string> {
   try {
-    return (await promisify(execFile)(command, args, { timeout: TIMEOUT_MS })).stdout;
+    // In a session of its own, since a Ctrl-C that ended `systemctl stop` would leave no master running.
+    const child = spawn(command, args, { detached: true, stdio: ["ignore", "pipe", "pipe"] });
+    const timer = setTimeout(() => child.kill(), TIMEOUT_MS);
+    const ended = once(child, "close").finally(() => clearTimeout(timer));
+    const [[code, signal], stdout, stderr] = await Promise.all([ended, text(child.stdout), text(child.stderr)]);
+    if (code !== 0) throw new Error(stderr.split("\n", 1)[0] || `it ended with ${signal ?? code}`);
+    return stdout;
   } catch (cause) {
-    const said = (cause as { stderr?: string }).stderr?.split("\n", 1)[0] || errorMessage(cause);
-    throw new BrineError("SYSTEMD_FAILED", `${command} ${args.slice(0, 2).join(" ")} failed: ${said}`, { cause });
+    const message = `${command} ${args.slice(0, 2).join(" ")} failed: ${errorMessage(cause)}`;
+    throw new BrineError("SYSTEMD_FAILED", message, { cause });
   }
 }
 
