@@ -32,7 +32,7 @@ t.test("a site with Salt, gitfs and a reactor", { skip: withoutSalt || without("
       { "probe/question": [site.write("probe.sls", PROBE_REACTION)] },
       { "deploy/done": [site.write("broken.sls", "{{ data.no_such_field.at_all }}")] },
     ],
-    ...logins({ bob: ["@wheel", "@runner"] }),
+    ...logins({ bob: ["@wheel", { "@runner": ["cache.grains"] }] }),
   });
   await site.startBrine({ salt: NEWEST });
   const bus = await site.listen();
@@ -96,6 +96,8 @@ t.test("a site with Salt, gitfs and a reactor", { skip: withoutSalt || without("
     const kwarg = { tgt: `password:${PASSWORD}`, tgt_type: "pillar" };
     await site.clearRequest({ cmd: "runner", fun: "cache.grains", kwarg, token });
     t.equal((await audited(site, { fun: "cache.grains" })).target, "(by pillar)");
+    await site.clearRequest({ cmd: "runner", fun: "manage.up", token });
+    t.match(await audited(site, { fun: "manage.up" }), { reason: "authorization", user: "bob" });
     t.notMatch(readFileSync(auditPath(site), "utf8"), new RegExp(`${PASSWORD}|${token}`));
   });
 });

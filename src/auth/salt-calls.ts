@@ -100,7 +100,7 @@ export class SaltCalls {
       });
       const error = Fields.parse(answer)?.fields("error");
       if (!error) peer.prove();
-      else if (error.text("name") === ERROR_NAMES[proof]) this.#noteRefusal(`a ${name} call`, load, peer.address);
+      else if (error.text("name") === ERROR_NAMES[proof]) await this.#noteDenial(`a ${name} call`, load, peer.address);
       return new Raw(answer);
     } catch (error) {
       return failure("SaltClientError", `The ${name} call failed: ${errorMessage(error)}`);
@@ -137,6 +137,15 @@ export class SaltCalls {
     if (!isDict(modules)) return false;
     if (proof === "token") return modules.size > 0 && TOKEN.test(load.text("token") ?? "");
     return proof === "eauth" && modules.has(load.text("eauth") ?? "");
+  }
+
+  /** Salt has one error for a bad token and for a missing permission. A password is not tried twice, lest it lock. */
+  async #noteDenial(what: string, load: Fields, address: string): Promise<void> {
+    const token = load.has("token") ? await this.#login("get_token", "token", load) : undefined;
+    const user = isDict(token) ? token.get("name") : undefined;
+    if (typeof user !== "string") return this.#noteRefusal(what, load, address);
+    const facts = { user, fun: clipped(load.text("fun")), address };
+    this.#parts.refusals.refusedUser("authorization", `refused ${what}: authorization failed`, facts);
   }
 
   #noteRefusal(what: string, load: Fields, address: string): void {
