@@ -243,6 +243,8 @@ t.test("--max-failures counts failed and silent minions, across a restart", asyn
 
   const driven = await start("40%", "m*", "test.retcode", "3");
   t.match(driven, { code: 3, stderr: /--max-failures: 2 failed.*\n.*not sent the job: 3/ }, "and without --async");
+  const hopeless = await start("1", "--async", "-L", "m1,stopped", "test.true");
+  t.match(hopeless, { code: 1, stderr: /before any minion was sent the job/ });
 });
 
 t.test("a manager gets one state job for all its resources, and answers find_job for them", async (t) => {

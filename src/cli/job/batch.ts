@@ -186,6 +186,7 @@ export async function runBatchesOnMaster(
   printer.say(`Executed batch command with job ID: ${jid}`);
   if (maxFailures !== undefined && down.length >= maxFailures) {
     warn(`batch run stopped due to --max-failures before any minion was sent the job: ${down.length} gave no answer`);
+    return EXIT.failed;
   }
   return 0;
 }
