@@ -1,4 +1,5 @@
 import { execFileSync } from "node:child_process";
+import { createPublicKey } from "node:crypto";
 import { copyFileSync, existsSync, readdirSync, readFileSync, rmSync, statSync, symlinkSync } from "node:fs";
 import { hostname } from "node:os";
 import { join } from "node:path";
@@ -121,6 +122,12 @@ t.test("a master.pem from another tool displaces Salt's copy once a minion trust
   await site.startSimulated("web1");
   await site.publish();
   await eventually(() => !existsSync(named) && !existsSync(pki("salt1.pub")));
+});
+
+t.test("a new master key has the size that the config asks for", async (t) => {
+  const site = await createSite(t, { keysize: 2304 });
+  await site.run("brine-key", ["--gen-keys", "next", "--gen-keys-dir", site.dir]);
+  t.equal(createPublicKey(readFileSync(site.path("next.pub"))).asymmetricKeyDetails.modulusLength, 2304);
 });
 
 t.test("keys that root makes in pki_dir belong to the master's user", { skip: withoutRoot }, async (t) => {

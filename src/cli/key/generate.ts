@@ -47,12 +47,12 @@ export async function generateKeys(line: KeyLine): Promise<number> {
   const name = line.text("gen_keys", AS_TYPED) ?? "";
   const folder = line.text("gen_keys_dir", AS_TYPED) ?? ".";
   if (!isValidId(name)) throw usageError(`'${name}' cannot be the name of a key; --gen-keys-dir names its folder`);
-  const bits = keyBits(line, KEY_BITS.least);
   const path = join(folder, `${name}.pem`);
   const config = configIfAny(line);
   const master = config && isPkiDir(folder, config) ? config : undefined;
   const passphrases = { master: master?.salt.key_pass, signing: master?.salt.signing_key_pass };
   const role = name === "master" ? "master" : name === master?.salt.master_sign_key_name ? "signing" : undefined;
+  const bits = keyBits(line, config?.salt.keysize ?? KEY_BITS.least);
   const passphrase = (role && passphrases[role]) ?? null;
   if (existsSync(path)) {
     warn(`${path} exists already, and was left as it is`);

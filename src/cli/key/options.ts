@@ -28,7 +28,7 @@ const options = {
   "Making keys": {
     gen_keys: ["--gen-keys <name>", "write <name>.pem and <name>.pub"],
     gen_keys_dir: ["--gen-keys-dir <dir>", "where (default: here)"],
-    keysize: ["--keysize <bits>", "2048 (the default) to 32768"],
+    keysize: ["--keysize <bits>", "2048 to 32768 (default: the config's keysize, or 2048)"],
     install_master_key: ["--install-master-key <file>", "make this private key the master's, from its next start"],
     gen_signature: ["--gen-signature", "sign the master's public key, for master_use_pubkey_signature"],
     priv: ["--priv <file>", "the key to sign with (default: master_sign.pem)"],
