@@ -85,7 +85,7 @@ t.test("no pillar value, argument or state name is kept", async (t) => {
   const states = [failing({ id: "unknown-secret", comment: "it" }), failing({ id: "label", name: "n", comment: "it" })];
   const sparse = [
     { fun: "file.managed", sls: "base" },
-    { fun: "file.managed", sls: "base", id: "label" },
+    { fun: "file.managed", sls: "base" },
   ];
   t.strictSame((await summary(states, {}, { certain: false })).failedStates, sparse, "where the pillar is not known");
   t.strictSame((await summary(states, { fun_args: ["pillarenv=dev"] })).failedStates, sparse);

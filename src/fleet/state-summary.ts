@@ -145,7 +145,7 @@ class Describer {
     // Such an id is a command line, and its arguments may be secrets from anywhere.
     const isCommand = keyId === name && module === "cmd";
     const id = masked(keyId, [values], sls);
-    if (complete || keyId !== name) note.id = isCommand ? id.replace(/[\s=].*/s, " …") : id;
+    if (complete) note.id = isCommand ? id.replace(/[\s=].*/s, " …") : id;
     const text = result === FALSE ? fields?.text("comment") : undefined;
     const comment = text && this.comment(text, name === note.id ? "" : name);
     if (comment) note.comment = comment;
