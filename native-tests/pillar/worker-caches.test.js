@@ -1,4 +1,4 @@
-import { readFileSync } from "node:fs";
+import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
 import t from "tap";
@@ -56,6 +56,72 @@ def run(case):
   const json = String.raw`{"motd": "Welcome! \ud83d\ude00"}`;
   t.strictSame(await call(json, true), [JSON.parse(json)], "a text that libyaml refuses");
   t.strictSame(await call("a: 1", false), [{ a: 1 }], "no loader named");
+});
+
+t.test("a folder that could not be read once is not kept as empty", { skip: withoutSalt }, async (t) => {
+  const source = `
+import errno, os, sys, time
+def run(case):
+    sys.path.insert(0, case["program"])
+    import salt.config, salt.fileclient, salt.loader.lazy
+    from brine_salt.shortcuts import loaders, sls_names
+    sls_names.remember_sls_names()
+    loaders._remember_folders()
+    opts = {**salt.config.DEFAULT_MASTER_OPTS, "pillar_roots": {"base": [case["root"]]}}
+    folder = os.path.join(case["root"], "users")
+    from brine_salt.cache import stamps_of
+    while stamps_of([case["root"], folder]) is None:
+        time.sleep(0.01)
+    reads = []
+    def failing(read):
+        def read_or_fail(path):
+            reads.append(path)
+            if path == folder and reads.count(folder) in case["failures"]:
+                raise OSError(errno.EIO, "I/O error")
+            return read(path)
+        return read_or_fail
+    os.scandir, os.listdir = failing(os.scandir), failing(os.listdir)
+    def look():
+        if case["kind"] == "modules":
+            return list(salt.loader.lazy.LazyLoader([folder], opts, tag="pillar").file_mapping)
+        return salt.fileclient.PillarClient(opts).list_states("base")
+    look()
+    case["failures"] = []
+    return look()
+`;
+  const root = tempDir(t);
+  mkdirSync(join(root, "users"));
+  for (const name of ["ada.sls", "ada.py"]) writeFileSync(join(root, "users", name), "");
+  const program = join(PROJECT_DIR, "python");
+  for (const [kind, expected] of Object.entries({ names: ["users.ada"], modules: ["ada"] })) {
+    for (const failures of [[2], [1, 2, 3]]) {
+      t.strictSame(await runPython(NEWEST, source, [{ program, root, kind, failures }]), [expected], kind);
+    }
+  }
+});
+
+t.test("a file from git is proven only if no look-up failed on the way to it", { skip: withoutSalt }, async (t) => {
+  const source = `
+import sys
+class Remote:
+    def __init__(self, blob, fallback=""):
+        self.blob, self.fallback = blob, fallback
+    def find_file(self):
+        return self.blob, self.blob, None
+class GitFs:
+    def find_file(self):
+        any(remote.find_file()[0] for remote in self.remotes)
+        return {"path": ""}
+def run(case):
+    sys.path.insert(0, case["program"])
+    from brine_salt.git_replies import GitReplies
+    gitfs = GitFs()
+    gitfs.remotes = [Remote(*each) for each in case["remotes"]]
+    return GitReplies({"cachedir": "/"}).answer(gitfs, 1, {}, lambda: gitfs.find_file())[2]
+`;
+  const sites = [[["a"], ["b"]], [[null], ["b"]], [["a", "master"]], [[null]]];
+  const cases = sites.map((remotes) => ({ program: join(PROJECT_DIR, "python"), remotes }));
+  t.strictSame(await runPython(NEWEST, source, cases), [true, false, false, false]);
 });
 
 t.test("what a worker keeps from one pillar to the next", { skip: withoutSalt }, (t) => checkPillarCaches(t, NEWEST));

@@ -25,22 +25,27 @@ class GitReplies:
         self._generation: int | None = None
         self._blob: str | None = None
         self._copy = ""
+        self._has_missed = False
         self._lists: Cache[tuple[float, Any]] = Cache(32 * MIB)
         self._watched: set[type] = set()
         self._keep_lists_in_memory(os.path.join(opts["cachedir"], "file_lists", "gitfs"))
 
     def answer(self, gitfs: Any, generation: int, load: Load, ask: Callable[[], Any]) -> list[Any]:
-        """Gives whether git has the file, whether the reply may be kept, and the reply.
+        """Gives whether git has the file, whether the reply may be kept, whether it is proven, and the reply.
 
         `generation` changes whenever the master has seen the refs change.
         """
         self._watch(gitfs)
-        self._generation, self._blob = generation, None
+        self._generation, self._blob, self._has_missed = generation, None, False
         try:
             reply = ask()
         finally:
             self._generation = None
-        return [self._blob is not None, self._blob is None or self._agrees_with_git(self._blob, load, reply), reply]
+        if self._blob is None:
+            return [False, True, False, reply]
+        # A look-up that failed may have sent Salt on to the next remote, or to the fallback branch.
+        is_proven = not self._has_missed and not any(getattr(remote, "fallback", "") for remote in gitfs.remotes)
+        return [True, self._agrees_with_git(self._blob, load, reply), is_proven, reply]
 
     def _agrees_with_git(self, blob: str, load: Load, reply: Any) -> bool:
         """Salt serves from a copy of the file and of its hash, which any of its processes may be rewriting."""
@@ -71,6 +76,7 @@ class GitReplies:
 
         def note_blob(found: Any) -> None:
             self._blob = None if found[0] is None else found[1]
+            self._has_missed |= self._blob is None
 
         for finder, note in [(gitfs, note_copy), *((remote, note_blob) for remote in gitfs.remotes)]:
             if type(finder) not in self._watched:

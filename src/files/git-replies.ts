@@ -5,7 +5,7 @@ import { GitRefs } from "./git-refs.js";
 
 const MAX_BYTES = 64 * 1024 * 1024;
 const BYTES_PER_ENTRY = 500;
-/** Salt's git providers take some failures for a missing file or an empty list, and those must not last. */
+/** Salt's git providers take some failures for a missing file or branch, so a reply that rests on one must not last. */
 const UNPROVEN_MS = 60_000;
 /** All that Salt's file server reads from a request. A worker is sent nothing else that could shape a kept reply. */
 const DECIDING_FIELDS = ["path", "saltenv", "loc", "gzip", "prefix", "fsbackend", "back", "sources"];
@@ -34,7 +34,7 @@ export class GitReplies {
     this.#refs = this.#readRefs();
   }
 
-  /** `ask` gets the fields to send, and gives the worker's `[found, may be kept, reply]`. */
+  /** `ask` gets the fields to send, and gives the worker's `[found, may be kept, is proven, reply]`. */
   get(
     cmd: string,
     load: Fields,
@@ -55,16 +55,16 @@ export class GitReplies {
     // The id only decides whose turn it is.
     for (const name of [...DECIDING_FIELDS, "id"]) if (load.has(name)) fields.set(name, load.raw(name) as Raw);
     return ask(fields, generation).then((answer) => {
-      const [isFound, mayKeep] = [answer[1] === MSGPACK_TRUE, answer[2] === MSGPACK_TRUE];
+      const [isFound = false, mayKeep, isProven] = [1, 2, 3].map((at) => answer[at] === MSGPACK_TRUE);
       const entry = {
-        reply: new Raw(ownCopy(answer.subarray(3))),
+        reply: new Raw(ownCopy(answer.subarray(4))),
         isFound,
         fromRoots: fromRoots && ownCopy(fromRoots),
       };
       this.#catchUp();
       if (mayKeep && generation === this.#generation) {
         const size = BYTES_PER_ENTRY + key.length + answer.length + (fromRoots?.length ?? 0);
-        this.#replies.set(key, entry, { size, ttl: isFound ? 0 : UNPROVEN_MS });
+        this.#replies.set(key, entry, { size, ttl: isProven ? 0 : UNPROVEN_MS });
       }
       return entry;
     });

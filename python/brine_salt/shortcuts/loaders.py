@@ -87,12 +87,20 @@ def _remember_folders() -> None:
         if known and known.stamps == stamps_of(known.watched):
             loader.file_mapping = copy.copy(known.files)
             return
-        watched = [path for folder in folders for path in (folder, *_possible_packages(folder))]
+        try:
+            watched = [path for folder in folders for path in (folder, *_possible_packages(folder))]
+        except OSError:
+            scan(loader)
+            return
         stamps = stamps_of(watched)
         scan(loader)
-        if stamps is not None:
-            size = len(loader.file_mapping) * _BYTES_PER_INDEXED_FILE
-            indexes.put(key, _Index(watched, stamps, copy.copy(loader.file_mapping)), size)
+        if stamps is None:
+            return
+        # Salt leaves out a folder that it cannot read, so one scan proves too little.
+        first = copy.copy(loader.file_mapping)
+        scan(loader)
+        if loader.file_mapping == first:
+            indexes.put(key, _Index(watched, stamps, first), len(first) * _BYTES_PER_INDEXED_FILE)
 
     loader_class._refresh_file_mapping = scan_unless_known
 
@@ -103,7 +111,7 @@ def _possible_packages(folder: str) -> list[str]:
         return []
     try:
         return [entry.path for entry in os.scandir(folder) if entry.is_dir()]
-    except OSError:
+    except (FileNotFoundError, NotADirectoryError):
         return []
 
 

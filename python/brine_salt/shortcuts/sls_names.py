@@ -34,20 +34,22 @@ def remember_sls_names() -> None:
         if known and known.stamps == stamps_of(known.watched):
             return list(known.names)
         began_at = time.time_ns()
-        watched = [path for root in roots for path in _folders_and_links(root, opts)]
-        stamps = stamps_of(watched, began_at)
+        errors: list[OSError] = []
+        watched = [path for root in roots for path in _folders_and_links(root, opts, errors)]
+        stamps = stamps_of(watched, began_at) if all(isinstance(each, FileNotFoundError) for each in errors) else None
         names: list[str] = list_states(client, saltenv)
-        if stamps is not None:
+        # Salt takes a folder that it cannot read for an empty one.
+        if stamps is not None and list_states(client, saltenv) == names:
             listings.put(key, _Listing(watched, stamps, list(names)), (len(watched) + len(names)) * _BYTES_PER_NAME)
         return names
 
     salt.fileclient.PillarClient.list_states = list_unless_known
 
 
-def _folders_and_links(root: str, opts: Opts) -> Iterator[str]:
+def _folders_and_links(root: str, opts: Opts, errors: list[OSError]) -> Iterator[str]:
     """Goes where Salt goes. A link is watched because its target can become a folder."""
     yield root
-    for folder, folders, files in os.walk(root, followlinks=True):
+    for folder, folders, files in os.walk(root, onerror=errors.append, followlinks=True):
         if release() >= (3008, 7):
             folders[:] = [name for name in folders if not salt.fileserver.is_file_ignored(opts, name)]
         yield from (os.path.join(folder, name) for name in folders)
