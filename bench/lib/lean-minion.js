@@ -21,6 +21,8 @@ const TIMERS = {
   reconnect: () => between(1000, 11_000),
 };
 const RETURN_TRIES = 3;
+/** More than Salt's 7, so that a run can report how many were needed. */
+const SIGN_IN_TRIES = 20;
 /** One sign-in in so many gets all of a real minion's checks, which cost three private RSA operations. */
 const CHECKED_ONE_IN = 100;
 const MATCHING = { nodegroups: new Map(), delimiter: ":" };
@@ -88,12 +90,13 @@ export class LeanMinion {
   }
 
   async signIn() {
-    for (;;) {
+    for (let tries = 0; tries < SIGN_IN_TRIES; tries++) {
       const signIn = new SignIn(this.#identity, this.#fleet.masterKey, this.#token);
       this.signIns += 1;
       const reply = await this.#requester.exchange(signIn.request({}), this.#fleet.signInTimeoutMs ?? TIMERS.signIn);
       if (reply) return this.#takeKeys(signIn, reply);
     }
+    throw new Error(`no sign-in of ${this.id} was answered in ${SIGN_IN_TRIES} tries`);
   }
 
   /** Put off until it is needed, so that a storm leaves the cores to the master, as minions on their own hosts do. */

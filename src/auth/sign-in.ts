@@ -17,9 +17,8 @@ import { SignInQueue } from "./sign-in-queue.js";
 /** A real request is a key, a token and a few grains. It waits in a queue, and its nonce is signed. */
 const MAX_REQUEST_BYTES = 16 * 1024;
 const MAX_NONCE_BYTES = 64;
-/** How long sign-ins yield to new connections. Less while minions reconnect, or those would starve the sign-ins. */
-const YIELD_MS = { usual: 50, whileMinionsRetry: 15 };
-const RETRY_WAVE_MS = 5000;
+/** How long sign-ins yield to new connections at most, so that a flood of those cannot stop them. */
+const YIELD_MS = 500;
 
 /** `true` makes a minion ask again later, and `false` makes it exit. */
 const RET_OF: Record<Exclude<Outcome, "accept">, boolean | "full"> = {
@@ -57,7 +56,6 @@ export class SignInService {
   readonly #results: Counter;
   readonly #delivery: KeyDelivery;
   #yielding: Promise<void> | undefined;
-  #abandonedAt = Number.NEGATIVE_INFINITY;
   readonly #parts: Parts;
 
   constructor(parts: Parts) {
@@ -96,10 +94,7 @@ export class SignInService {
 
     const isAbandoned = () => peer.closed;
     const reply = await this.#queue.run(isAbandoned, () => this.#answer(signIn));
-    if (reply === "abandoned") {
-      this.#abandonedAt = performance.now();
-      this.#results.labels("abandoned").inc();
-    }
+    if (reply === "abandoned") this.#results.labels("abandoned").inc();
     if (reply === "full") {
       refusals.pastLimit("sign_in_queue", "too many sign-ins are waiting", facts);
       // With no reply a minion tries again after its time-out, where any reply would bring it back at once or end it.
@@ -114,8 +109,7 @@ export class SignInService {
    */
   async #yieldToRequests(): Promise<void> {
     const { connectionsAccepted } = this.#parts;
-    const minionsRetry = performance.now() - this.#abandonedAt < RETRY_WAVE_MS;
-    const until = performance.now() + YIELD_MS[minionsRetry ? "whileMinionsRetry" : "usual"];
+    const until = performance.now() + YIELD_MS;
     const slice = new TimeSlice();
     for (let accepted = -1; accepted !== connectionsAccepted() && performance.now() < until; ) {
       accepted = connectionsAccepted();

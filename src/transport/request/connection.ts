@@ -50,6 +50,7 @@ export interface ConnectionHost {
 export class Connection implements Requester, ZmtpEvents {
   readonly address: string;
   closed = false;
+  greeted = false;
   proven = false;
   openRequests = 0;
   /** Counted by the listener's timer, not by the clock, so that a delay of the master's own times no peer out. */
@@ -66,11 +67,18 @@ export class Connection implements Requester, ZmtpEvents {
     this.address = address;
     this.#socket = socket;
     this.#host = host;
+  }
+
+  /** Until this call, nothing is read from the socket or written to it. */
+  greet(): void {
+    if (this.closed) return;
+    this.greeted = true;
+    const socket = this.#socket;
     const onGone = (): void => this.close("peer-closed");
     socket.on("data", (chunk: Buffer) => this.#read(chunk));
     socket.on("drain", () => this.#resume());
     socket.on("end", onGone).on("error", onGone);
-    socket.write(OPENING);
+    socket.resume().write(OPENING);
   }
 
   /** Whether the peer has yet to send the rest of a request, or to read a reply. */

@@ -10,6 +10,7 @@ import { listenOnPath } from "../../os/unix-socket.js";
 import { unmapped } from "../../util/hosts.js";
 import { heartbeatTimeoutMs, PING } from "../zmtp.js";
 import { type CloseReason, Connection, type ConnectionHost, type ReplyParts, type Requester } from "./connection.js";
+import { Lobby } from "./lobby.js";
 import { localRequestPath } from "./local-socket.js";
 
 const TICK_MS = 250;
@@ -58,6 +59,7 @@ export class RequestListener {
   readonly #unprovenBudget = new Budget();
   readonly #provenBudget = new Budget();
   readonly #host: ConnectionHost;
+  readonly #lobby = new Lobby();
   readonly #servers: Server[] = [];
   #timer: NodeJS.Timeout | undefined;
   readonly #handler: RequestHandler;
@@ -89,9 +91,11 @@ export class RequestListener {
   async listen(host: string): Promise<void> {
     const { ret_port, zmq_backlog, tcp_keepalive, tcp_keepalive_idle } = this.#parts.config.salt;
     const keepAliveInitialDelay = Math.max(0, tcp_keepalive_idle) * 1000;
-    const server = createServer({ noDelay: true, keepAlive: tcp_keepalive, keepAliveInitialDelay }, (socket) =>
-      this.#accept(socket, unmapped(socket.remoteAddress ?? "")),
-    );
+    const options = { pauseOnConnect: true, noDelay: true, keepAlive: tcp_keepalive, keepAliveInitialDelay };
+    const server = createServer(options, (socket) => {
+      const { remoteAddress = "", localAddress } = socket;
+      this.#lobby.add(this.#accept(socket, unmapped(remoteAddress)), remoteAddress === localAddress);
+    });
     // A fleet reconnects all at once, and a connection that does not fit the queue waits seconds for its next try.
     await once(server.listen({ host, port: ret_port, backlog: Math.max(zmq_backlog, 65_535) }), "listening");
     this.#keep(server);
@@ -99,7 +103,7 @@ export class RequestListener {
   }
 
   async listenLocally(): Promise<void> {
-    const server = createServer((socket) => this.#accept(socket, "local"));
+    const server = createServer((socket) => this.#accept(socket, "local").greet());
     await listenOnPath(server, localRequestPath(this.#parts.config));
     this.#keep(server);
   }
@@ -129,7 +133,7 @@ export class RequestListener {
     this.#servers.push(server);
   }
 
-  #accept(socket: Socket, address: string): void {
+  #accept(socket: Socket, address: string): Connection {
     this.accepted += 1;
     this.#handler.opened();
     if (this.size >= this.maxConnections) {
@@ -137,7 +141,9 @@ export class RequestListener {
       this.#parts.refusals.pastLimit("connections", `${what}; the descriptor limit is ${descriptorLimit()}`);
       this.#evictionCandidate()?.close("evicted");
     }
-    this.#unproven.add(new Connection(socket, address, this.#host));
+    const connection = new Connection(socket, address, this.#host);
+    this.#unproven.add(connection);
+    return connection;
   }
 
   /** A minion whose idle connection is closed opens another when it needs one. */
@@ -209,6 +215,7 @@ export class RequestListener {
     const pingTicks = ticks(heartbeatTimeoutMs(this.#parts.config)) || Infinity;
     for (const group of [this.#unproven, this.#proven]) {
       for (const connection of group) {
+        if (!connection.greeted) continue;
         connection.silentTicks += 1;
         if (!connection.reader.handshaken) {
           if (++connection.ageTicks <= ticks(handshake_seconds * 1000)) continue;
