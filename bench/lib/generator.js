@@ -55,6 +55,12 @@ const commands = {
 
   signIn: () => timeEach((minion) => minion.signInUntilAccepted()),
 
+  signInAnew: () =>
+    timeEach((minion) => {
+      minion.session.socket.disconnect();
+      return minion.signInUntilAccepted();
+    }),
+
   subscribe: () => timeEach((minion) => minion.subscribe()),
 
   /** As after a restart of the minions: new connections and a new sign-in. */

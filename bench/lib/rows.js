@@ -8,6 +8,7 @@ import { REPORT_FUNCTION, writePillar, writeServedFile, writeSmallFiles } from "
 import { measure, memoryMiB, percentile, repeat, settle } from "./meter.js";
 
 const STARTS = 3;
+const LATER_SIGN_INS = 2;
 const RETURN_ROUNDS = 2;
 const SMALL_FILE_ROUNDS = 2;
 const GIT_FILE_FETCHES = 1200;
@@ -85,9 +86,23 @@ export const ROWS = {
     measure: memoryRow,
   },
   "sign-in": {
-    title: "Sign-in, all at once",
+    title: "First sign-in, all at once, on a master just started",
     unit: "ms CPU",
-    measure: (trial) => cpuPerOperation(trial, () => trial.signIn()),
+    async measure(trial) {
+      // A master that saw the keys arrive would still be taking them in.
+      await trial.fleet();
+      await trial.timeStart();
+      await settle(await trial.master());
+      return cpuPerOperation(trial, () => trial.signIn());
+    },
+  },
+  "later-sign-in": {
+    title: "Later sign-in, as after a rotation",
+    unit: "ms CPU",
+    async measure(trial) {
+      const fleet = await trial.signedInFleet();
+      return cpuPerOperation(trial, () => repeat(LATER_SIGN_INS, () => fleet.call("signInAnew")));
+    },
   },
   return: {
     title: "`test.ping` return: stored, on the bus, acknowledged",
