@@ -138,11 +138,14 @@ console.log(markdownTable(header, Object.values(results).map(row)));
 
 const checks = new Checklist();
 // Salt 3007.17 can hang while it reconnects, and the jobs that it then loses say nothing about its master.
-for (const { title, deaf } of Object.values(results)) {
-  checks.add(`${title}: every minion answers at the end`, deaf.length === 0, `${deaf.join(", ") || "none"} silent`);
+if (results.stock?.deaf.length > 0) {
+  console.log(
+    `On ${results.stock.title}, ${results.stock.deaf.join(", ")} had hung by the end, which may add to the losses.\n`,
+  );
 }
 if (results.brine) {
-  const { ran, doubled, lost, reported, misreported } = results.brine;
+  const { ran, doubled, lost, reported, misreported, deaf } = results.brine;
+  checks.add("Every minion of Brine's answers at the end", deaf.length === 0, `${deaf.join(", ") || "none"} silent`);
   checks.add("Brine runs no job twice", doubled === 0, `${doubled} doubled`);
   checks.add("It names each lost run", reported === lost, `${reported} of ${lost}`);
   checks.add('No job ran after "did not run"', misreported === 0, `${misreported} ran`);

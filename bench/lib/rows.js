@@ -10,8 +10,8 @@ import { measure, memoryMiB, percentile, repeat, settle } from "./meter.js";
 const STARTS = 3;
 const LATER_SIGN_INS = 2;
 const RETURN_ROUNDS = 2;
-const SMALL_FILE_ROUNDS = 2;
-const GIT_FILE_FETCHES = 1200;
+/** The same for any fleet, since Node takes a few thousand requests to compile the code that serves them. */
+const SMALL_FETCHES = { warmUp: 2000, measured: 3000 };
 const CLIENT_RUNS = 3;
 const LARGE_FILE = { megabytes: 50, minions: 4 };
 /** A pillar costs a stock master many times what a return does, so these rows ask for fewer than the others. */
@@ -40,10 +40,12 @@ async function returnRow(trial, fun) {
   return cpuPerOperation(trial, () => repeat(RETURN_ROUNDS, () => pinger.pingAndCheck(fleet, { fun })));
 }
 
-async function smallFileRow(trial, files, rounds) {
+async function smallFileRow(trial, files) {
   const fleet = await trial.signedInFleet();
-  await fleet.call("fetch", { files, count: Math.max(files.length, fleet.size / 5), atOnce: 1 });
-  return cpuPerOperation(trial, () => repeat(rounds, () => fleet.call("fetch", { files })));
+  const fetch = (count) => repeat(Math.ceil(count / fleet.size), () => fleet.call("fetch", { files }));
+  await fleet.call("fetch", { files, count: files.length, atOnce: 1 });
+  await fetch(SMALL_FETCHES.warmUp);
+  return cpuPerOperation(trial, () => fetch(SMALL_FETCHES.measured));
 }
 
 /** A third of the minions warm the master up. The others are measured, so their own files are new to it. */
@@ -118,7 +120,7 @@ export const ROWS = {
     title: "Small file from roots (hash and two reads)",
     unit: "ms CPU",
     cached: "The hash",
-    measure: (trial) => smallFileRow(trial, writeSmallFiles(trial.site), SMALL_FILE_ROUNDS),
+    measure: (trial) => smallFileRow(trial, writeSmallFiles(trial.site)),
   },
   "large-file": {
     title: "Large file, per MB",
@@ -198,8 +200,7 @@ export const ROWS = {
     unit: "ms CPU",
     cached: "Every reply",
     setup: "gitfs",
-    measure: (trial) =>
-      smallFileRow(trial, trial.tree.smallFiles, Math.ceil(GIT_FILE_FETCHES / trial.tree.minions.length)),
+    measure: (trial) => smallFileRow(trial, trial.tree.smallFiles),
   },
   "git-pillar": {
     title: "The tree's pillar, from git_pillar",
