@@ -16,7 +16,7 @@ export const NATS_LOGIN = { user: "brine", password: "12e4-only-for-loopback" };
 export const PATH_WITH_SBIN = `${process.env.PATH}:/usr/sbin`;
 
 /** Set it to test with another release than the one on the PATH. */
-const NATS_SERVER = process.env.BRINE_TEST_NATS ?? "nats-server";
+export const NATS_SERVER = process.env.BRINE_TEST_NATS ?? "nats-server";
 
 const shipped = (name) => readFileSync(join(PROJECT_DIR, "conf/cluster", name), "utf8");
 const memberHost = (number) => `127.0.0.1${number}`;

@@ -49,8 +49,12 @@ t.test("delivery in a cluster behind HAProxy", { timeout: 0 }, async (t) => {
     const done = members[0].runStock(NEWEST, "salt", ["*", "ledger.note", String(number)]);
     await bus.waitFor(/^salt\/job\/\d+\/new$/);
     await victim.master.kill();
-    const { code, stdout, stderr } = await done;
-    t.equal(code, 0, "all return", { stdout, stderr });
+    // Not the returns: a 3008.7 minion drops one that is ready just as it reconnects.
+    await done;
+    t.same(
+      ids.map((id) => fleet.timesRun({ number }, id)),
+      ids.map(() => 1),
+    );
     everyJob.push({ number });
     await victim.startBrine();
     await fleet.settled();

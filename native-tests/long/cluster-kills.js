@@ -3,9 +3,10 @@
 import { createHash } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import t from "tap";
+import { NATS_SERVER } from "../../harness/cluster.js";
 import { hasKey, sendReturn, storedReturn } from "../cluster/helpers.js";
 import { startRealFleet } from "../cluster/real-fleet.js";
-import { eventually, newKeyPair } from "../support/index.js";
+import { eventually, newKeyPair, runOrThrow } from "../support/index.js";
 
 const [seed = 1, kills = 100] = process.argv.slice(2).map(Number);
 /** Up to this many kills overlap, so that sometimes no member runs, or NATS has no majority. */
@@ -15,9 +16,13 @@ let draws = 0;
 const random = () => createHash("sha256").update(`${seed}/${draws++}`).digest().readUInt32BE() / 2 ** 32;
 const pick = (items) => items[Math.floor(random() * items.length)];
 
+const isOldNats = / v2\.9\./.test((await runOrThrow(NATS_SERVER, ["-v"])).stdout);
+const skip = isOldNats && "such kills can wedge NATS 2.9; set BRINE_TEST_NATS to a current release";
+
 t.setTimeout(3_600_000);
-t.test(`${kills} kills, seed ${seed}`, { timeout: 3_600_000 }, async (t) => {
-  const fleet = await startRealFleet(t);
+t.test(`${kills} kills, seed ${seed}`, { timeout: 3_600_000, skip }, async (t) => {
+  // With its monitor, 3007.17 deadlocks after many reconnects: see docs/cluster-delivery.md.
+  const fleet = await startRealFleet(t, { configById: { "m3007.17": { zmq_monitor: false } } });
   const { cluster, members } = fleet;
   const keys = await newKeyPair();
   // A real minion does not show which of its returns were acknowledged, so each member also has a simulated one.

@@ -25,7 +25,8 @@ const ADDITIONS = [
   "{% from 'macros.jinja' import entry with context %}n: {{ entry('a') }}\no: {c: {{ sls | yaml_dquote }}}",
   "n: {a: {{ salt['cp.list_master']() | json }}, b: {{ salt['match.compound']('G@role:web') }} }",
   "{% for i in range(2) %}\nloop{{ i }}: {{ tpldir }}\n{% endfor %}",
-  ...["n: {{ missing }}", "{% if %}", "n: {{ 1 | no_such_filter }}", "o: !!set {a, b}"],
+  // The order of a larger set is not defined.
+  ...["n: {{ missing }}", "{% if %}", "n: {{ 1 | no_such_filter }}", "o: !!set {a}"],
 ];
 const PYTHON = `#!py
 import os, yaml
