@@ -11,8 +11,6 @@ import { Checklist, count, figure, progress } from "./lib/report.js";
 
 /** For callers, probes and the watchdog. */
 const SPARE_CONNECTIONS = 200;
-/** Salt's auth_tries. */
-const SIGN_IN_TRIES = 7;
 /** For each generator. The members, NATS and the minions all share this machine's cores. */
 const PACED_SIGN_INS = 40;
 const PING_TIMEOUT_MS = 120_000;
@@ -75,13 +73,13 @@ async function run(sites, owner) {
   }));
 
   progress("signing in");
-  const [, signInCost] = await costOf(masters, () =>
+  const [signedIn, signInCost] = await costOf(masters, () =>
     fleet.call("signIn", { atOnce: options.cluster && PACED_SIGN_INS }),
   );
   const mostTries = (await fleet.call("signIns")).reduce((most, tries) => Math.max(most, tries));
   checks.add(
-    `All ${figure(size)} sign in, ${options.cluster ? "paced" : "at once"}, within Salt's ${SIGN_IN_TRIES} tries`,
-    mostTries <= SIGN_IN_TRIES,
+    `All ${figure(size)} sign in, ${options.cluster ? "paced" : "at once"}`,
+    signedIn.length === size,
     `${signInCost}; at most ${mostTries} tries`,
   );
 

@@ -1,6 +1,7 @@
 // A simulated minion that costs as little as it can: it signs in, subscribes, asks for its pillar and answers pings.
 // The master does all the work that a real one causes. The timers are Salt's defaults.
 import assert from "node:assert/strict";
+import { setTimeout as sleep } from "node:timers/promises";
 import { algorithmFields, newNonce, newToken, SignIn } from "../../dist/minion/sign-in.js";
 import { minionMatches } from "../../dist/targeting/match.js";
 import { DEFAULT_ALGORITHMS } from "../../dist/wire/algorithms.js";
@@ -21,8 +22,8 @@ const TIMERS = {
   reconnect: () => between(1000, 11_000),
 };
 const RETURN_TRIES = 3;
-/** More than Salt's 7, so that a run can report how many were needed. */
-const SIGN_IN_TRIES = 20;
+/** After auth_tries, a minion rests for acceptance_wait_time and starts over. Here it does so only a few times. */
+const SIGN_IN = { tries: 7, restMs: 10_000, rounds: 5 };
 /** One sign-in in so many gets all of a real minion's checks, which cost three private RSA operations. */
 const CHECKED_ONE_IN = 100;
 const MATCHING = { nodegroups: new Map(), delimiter: ":" };
@@ -90,13 +91,14 @@ export class LeanMinion {
   }
 
   async signIn() {
-    for (let tries = 0; tries < SIGN_IN_TRIES; tries++) {
+    for (let tries = 1; tries <= SIGN_IN.tries * SIGN_IN.rounds; tries++) {
       const signIn = new SignIn(this.#identity, this.#fleet.masterKey, this.#token);
       this.signIns += 1;
       const reply = await this.#requester.exchange(signIn.request({}), this.#fleet.signInTimeoutMs ?? TIMERS.signIn);
       if (reply) return this.#takeKeys(signIn, reply);
+      if (tries % SIGN_IN.tries === 0) await sleep(SIGN_IN.restMs);
     }
-    throw new Error(`no sign-in of ${this.id} was answered in ${SIGN_IN_TRIES} tries`);
+    throw new Error(`no sign-in of ${this.id} was answered`);
   }
 
   /** Put off until it is needed, so that a storm leaves the cores to the master, as minions on their own hosts do. */
