@@ -2,7 +2,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Option, program } from "commander";
 import { eventually } from "../harness/eventually.js";
-import { sharedKeyPair } from "../harness/key-pairs.js";
 import { signal } from "../harness/process-tree.js";
 import { runOrThrow } from "../harness/processes.js";
 import { brineProgram } from "../harness/salt-releases.js";
@@ -64,7 +63,8 @@ const DISTURBANCES = {
 
   async rotations({ site, fleet, ledger }) {
     const signInsBefore = await fleet.totalSignIns();
-    site.acceptKey("retired", (await sharedKeyPair()).publicKey);
+    // Only the removal of a minion that has the AES key rotates it.
+    (await site.startSimulated("retired", { subscribe: false })).stop();
     const [node, brineKey] = brineProgram("brine-key");
     await runOrThrow(node, [brineKey, "-c", site.configDir, "-y", "-d", "retired"]);
     const allHaveTheNewKey = async () => {
