@@ -1,4 +1,4 @@
-import { existsSync, readFileSync } from "node:fs";
+import { cpSync, existsSync, readFileSync, rmSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import t from "tap";
 import { Handover } from "../../dist/cluster/replication/handover.js";
@@ -107,3 +107,38 @@ t.test("the reactor changes members", { skip: withoutNats || withoutSalt }, asyn
     );
   });
 });
+
+t.test(
+  "no event reacts again after NATS has lost the word that it was taken",
+  { skip: withoutNats || withoutSalt },
+  async (t) => {
+    const cluster = await smallCluster(t, 0);
+    const ledger = cluster.front.write("ledger", "");
+    const reactor = [{ "count/*": [cluster.front.write("count.sls", reaction(ledger))] }];
+    // The first leader has no reactor, so the event is not yet taken when the backup is made.
+    const [idle, site] = [await cluster.addMember(), await cluster.addMember({ reactor, worker_threads: 1 })];
+    await idle.startBrine();
+    await eventually(async () => (await clusterStatus(idle)).members[0].duty);
+    await startAll(cluster, { salt: NEWEST }, [site]);
+    const [[server], backup] = [cluster.nats, cluster.front.path("backup")];
+    const reacted = () => readFileSync(ledger, "utf8").trim().split("\n");
+    const bus = await idle.listen();
+    await site.fireEvent("count/once", {});
+    await bus.waitFor("count/once");
+    await server.program.stop();
+    await idle.master.kill();
+    cpSync(server.storeDir, backup, { recursive: true });
+    await server.start();
+    await eventually(() => reacted().includes("count/once"));
+
+    await server.program.stop();
+    rmSync(server.storeDir, { recursive: true });
+    cpSync(backup, server.storeDir, { recursive: true });
+    await server.start();
+    await site.master.waitForLog(/joining the cluster anew/);
+    await cluster.settled({ members: [site] });
+    await site.fireEvent("count/later", {});
+    await eventually(() => reacted().includes("count/later"));
+    t.strictSame(reacted(), ["count/once", "count/later"]);
+  },
+);

@@ -4,7 +4,7 @@ import type { Clock } from "../util/clock.js";
 import { Condition } from "../util/condition.js";
 import { BrineError } from "../util/errors.js";
 import { describeFailure, type Store } from "./nats/store.js";
-import { ClusterSession, type MemberParts } from "./session.js";
+import { ClusterSession, type FeedPosition, type MemberParts } from "./session.js";
 
 const REJOIN_MS = 1000;
 
@@ -15,6 +15,8 @@ export class Joiner {
   /** Notified whenever the member has reviewed its state. */
   readonly changes: Condition;
   #whyNoSession = "connecting to NATS";
+  /** How far an earlier session had read. */
+  #feedPosition: FeedPosition | undefined;
   readonly #connect: () => Promise<Store>;
 
   constructor(connect: () => Promise<Store>, clock: Clock) {
@@ -60,13 +62,15 @@ export class Joiner {
     if (this.closed.signal.aborted) onClosed();
     void store.closed.then(abandon);
     try {
-      this.session = await ClusterSession.open({ store, clock, vault, codec, log, ended, abandon }, member);
+      const connection = { store, clock, vault, codec, log, ended, abandon };
+      this.session = await ClusterSession.open(connection, member, this.#feedPosition);
       onOpen();
       await this.session.start();
       await new Condition(ended).until(() => false);
       return String(ended.reason);
     } finally {
       end.abort("it could not start");
+      this.#feedPosition = this.session?.feedPosition ?? this.#feedPosition;
       this.session = undefined;
       jobs.detach();
       await store.close();

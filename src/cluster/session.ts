@@ -9,7 +9,7 @@ import { DeliverySession } from "./delivery/session.js";
 import { LeaderClaim, pickNumber } from "./membership/claims.js";
 import { Journal } from "./membership/journal.js";
 import type { MemberState, PeerMembers } from "./membership/peers.js";
-import type { Stored, StreamKind, StreamPlace } from "./nats/store.js";
+import { markOf, type Store, type Stored, type StreamKind, type StreamPlace } from "./nats/store.js";
 import type { NatsSession } from "./nats/stream.js";
 import type { Exchange } from "./replication/exchange.js";
 import type { KeyDisk } from "./replication/key-disk.js";
@@ -27,6 +27,19 @@ const AGREE_MS = 5000;
 const KEYS_SENT_MS = 60_000;
 
 type Places = Record<StreamKind, StreamPlace>;
+
+export interface FeedPosition {
+  streamId: string;
+  seq: number;
+  mark: string;
+}
+
+/** Whether the feed is the same stream, and no longer has an entry that was read and cannot have aged out. */
+async function hasLostEntry(store: Store, feed: StreamPlace, read: FeedPosition | undefined): Promise<boolean> {
+  if (read?.streamId !== feed.id || read.seq < feed.firstSeq) return false;
+  const found = await store.fetch(feed, read.seq);
+  return !found || markOf(found) !== read.mark;
+}
 
 export interface SessionHost extends Runtime {
   keys: MinionKeys;
@@ -69,18 +82,21 @@ export class ClusterSession {
   #feedGoal: { seq: number; dueAt: number } | undefined;
   #wasSynced = false;
   #checkpoint: Checkpoint | undefined;
+  #isFeedRolledBack = false;
   readonly #isRolledBack: boolean;
   readonly #delivery: DeliverySession;
   readonly #member: MemberParts;
 
-  static async open(connection: NatsSession, member: MemberParts): Promise<ClusterSession> {
+  static async open(connection: NatsSession, member: MemberParts, read?: FeedPosition): Promise<ClusterSession> {
     const { store } = connection;
     const [state, record] = [await store.open("state"), await store.open("record")];
     // Before the journal, which then reaches at least as far.
     const checkpoint = await readCheckpoint(connection, record);
     const places = { state, record, journal: await store.open("journal"), feed: await store.open("feed") };
+    const isFeedRolledBack = await hasLostEntry(store, places.feed, read);
     const session = new ClusterSession(connection, places, member, await member.serials.isLost(store, places.journal));
     session.#checkpoint = checkpoint;
+    session.#isFeedRolledBack = isFeedRolledBack;
     return session;
   }
 
@@ -165,6 +181,11 @@ export class ClusterSession {
     return exchange.hasData ? (this.keys.fault ?? exchange.fault) : "copying the minion data from another member";
   }
 
+  get feedPosition(): FeedPosition | undefined {
+    const { place, last } = this.exchange.feed.stream;
+    return last && { streamId: place.id, seq: last.seq, mark: markOf(last) };
+  }
+
   get holdReason(): string | undefined {
     return this.rotation.holdsJobs ? REPLACING_KEY : undefined;
   }
@@ -208,7 +229,7 @@ export class ClusterSession {
       if (left) log.info({ member: name }, "a member has left");
       else log.warn({ member: name, subscribers }, "a member has fallen silent");
     });
-    exchange.start({ founded: this.keys.founded, isRolledBack: this.#isRolledBack });
+    exchange.start({ founded: this.keys.founded, isRolledBack: this.#isRolledBack || this.#isFeedRolledBack });
     this.#delivery.start(this.#checkpoint, this.#isRolledBack);
     this.#checkpoint = undefined;
     this.#stage = undefined;

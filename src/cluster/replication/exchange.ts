@@ -88,7 +88,7 @@ export class Exchange {
 
   start({ founded, isRolledBack }: { founded: boolean; isRolledBack: boolean }): void {
     const { presence } = this.#parts;
-    if (isRolledBack) this.#doubtedUntil = this.feed.stream.place.lastSeq;
+    if (isRolledBack || this.feed.hasLostEnd) this.#doubtedUntil = this.feed.stream.place.lastSeq;
     this.hasData = true;
     if (!this.feed.start()) this.#wantCopy();
     void this.feed.keepMark(() => this.hasData);

@@ -110,6 +110,12 @@ export class Feed<Item> {
     return failure ? `NATS does not take this member's returns and events (${failure.reason})` : "sharing the outbox";
   }
 
+  /** An earlier run had read further than the stream now goes. */
+  get hasLostEnd(): boolean {
+    const [found, { id, lastSeq }] = [this.#file.read(), this.stream.place];
+    return typeof found !== "string" && found.streamId === id && found.cursor > lastSeq;
+  }
+
   /** False if this member cannot resume where it stopped. */
   start(): boolean {
     const { stream, received } = this.#channel;
