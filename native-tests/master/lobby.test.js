@@ -27,3 +27,11 @@ t.test("connections that never stop coming do not stop the greetings", async (t)
   }
   t.equal(greeted[0], 0);
 });
+
+t.test("past its bound, each new connection has the oldest greeted at once", async (t) => {
+  for (const isFromThisHost of [false, true]) {
+    const { greeted, add } = start();
+    for (let number = 0; number < 16_003; number++) add(number, isFromThisHost);
+    t.strictSame(greeted, [0, 1, 2]);
+  }
+});

@@ -2,6 +2,8 @@
 const STAND_BACK_MS = 100;
 /** Few, since each greeting brings work to the turns that follow. */
 const PER_TURN = 32;
+/** Connections that have been closed meanwhile wait here too, so the limit on open ones is no bound. */
+const MAX_WAITING = 16_000;
 
 interface Guest {
   greet(): void;
@@ -19,7 +21,8 @@ export class Lobby {
   #standsBackUntil: number | undefined;
 
   add(guest: Guest, isFromThisHost: boolean): void {
-    (isFromThisHost ? this.#own : this.#others).push(guest);
+    const queue = isFromThisHost ? this.#own : this.#others;
+    if (queue.push(guest) > MAX_WAITING) queue.shift()?.greet();
     this.#hasNewGuest = true;
     if (this.#standsBackUntil !== undefined) return;
     this.#standsBackUntil = performance.now() + STAND_BACK_MS;
