@@ -5,7 +5,7 @@ import { OWN_NETWORK, withoutNamespaces } from "../health/helpers.js";
 import { eventually, run, runOrThrow } from "../support/index.js";
 import { startRig, subscribeDeaf } from "./rig.js";
 
-if (process.argv[2] === "inside") {
+async function losePackets(t) {
   const rig = await startRig(t, { zmq_heartbeat_ivl: 300, zmq_heartbeat_timeout: 1500 });
   await rig.subscribe({ id: "alive" });
   const { socket } = await subscribeDeaf(rig, "dead");
@@ -18,6 +18,11 @@ if (process.argv[2] === "inside") {
   await runOrThrow("nft", ["flush ruleset"]);
   socket.resume();
   t.ok(await eventually(() => socket.closed), "it learns of the close when its link is back");
+}
+
+if (process.argv[2] === "inside") {
+  // In a subtest, since tap ends a root test that has a teardown at its first pause after an assertion.
+  t.test("inside", losePackets);
 } else {
   t.test("an idle subscriber whose packets are lost is closed", { skip: withoutNamespaces }, async (t) => {
     const [command, ...args] = [...OWN_NETWORK, process.execPath, fileURLToPath(import.meta.url), "inside"];
