@@ -3,6 +3,7 @@ import { hostname } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Algorithms } from "../auth/algorithms.js";
 import { SessionFiles } from "../auth/session-files.js";
+import type { WholeData } from "../events/bus.js";
 import type { ServiceEvents } from "../events/start-services.js";
 import type { Presence } from "../fleet/presence.js";
 import { newJid } from "../jobs/jid.js";
@@ -152,8 +153,8 @@ export class Member implements JobSender, ClusterGate {
     return newJid(this.#parts.config.salt.unique_jid, this.#joiner.session?.number ?? 0);
   }
 
-  shareReturn(jid: string, id: string, event: Buffer, syndic?: string): void {
-    this.#send({ kind: "return", jid, id, event, syndic });
+  shareReturn(jid: string, id: string, event: WholeData, syndic?: string): void {
+    this.#send({ kind: "return", jid, id, event: event.bytes(), syndic });
   }
 
   feedServices(services: ServiceEvents): void {

@@ -1,7 +1,7 @@
 import { EventEmitter } from "node:events";
-import { type Packable, pack } from "../wire/codec.js";
+import { type Packable, pack, Raw } from "../wire/codec.js";
 import type { BusEvent } from "./frames.js";
-import { trimEvent } from "./trim.js";
+import { trimEvent, trimFields } from "./trim.js";
 
 type EventData = Map<Packable, Packable> | { readonly [key: string]: Packable | undefined };
 
@@ -10,6 +10,12 @@ type EventData = Map<Packable, Packable> | { readonly [key: string]: Packable | 
  * the leader.
  */
 export type EventScope = "shared" | "local" | "remote" | "handled";
+
+/** An event's data as it was before trimming. Asking for the bytes of a large one may cost a copy. */
+export interface WholeData {
+  readonly wasTrimmed: boolean;
+  bytes(): Buffer;
+}
 
 /** The master's events, inside the process. Each reaches every subscriber at once and in order. */
 export class EventBus extends EventEmitter<{ event: [event: BusEvent, scope: EventScope] }> {
@@ -27,13 +33,20 @@ export class EventBus extends EventEmitter<{ event: [event: BusEvent, scope: Eve
     this.#stampZone = stampZone;
   }
 
-  /** Adds `_stamp`, which changes a `Map`, and trims. Returns the data as it was before trimming. */
-  fire(tag: string, data: EventData, scope: EventScope = "shared", sender?: string): Buffer {
+  /** Adds `_stamp`, which changes a `Map`, and trims. */
+  fire(tag: string, data: EventData, scope: EventScope = "shared", sender?: string): WholeData {
     const _stamp = `${new Date().toISOString().slice(0, -1)}000${this.#stampZone}`;
     // Not a spread, after which V8 makes a new hidden class for every object that gains a property.
-    const whole = pack(data instanceof Map ? data.set("_stamp", _stamp) : Object.assign({}, data, { _stamp }), "bus");
-    this.passTrimmed({ tag, data: whole, sender }, scope);
-    return whole;
+    const stamped = data instanceof Map ? data.set("_stamp", _stamp) : Object.assign({}, data, { _stamp });
+    let whole: Buffer | undefined;
+    const bytes = () => (whole ??= pack(stamped, "bus"));
+    // A copy of a large return would hold up every other minion, only to be cut down.
+    if (stamped instanceof Map && rawBytes(stamped) > this.#maxEventBytes) {
+      this.pass({ tag, data: trimFields(stamped, this.#maxEventBytes), sender }, scope);
+      return { wasTrimmed: true, bytes };
+    }
+    this.passTrimmed({ tag, data: bytes(), sender }, scope);
+    return { wasTrimmed: this.trims(bytes()), bytes };
   }
 
   trims(data: Buffer): boolean {
@@ -52,4 +65,10 @@ export class EventBus extends EventEmitter<{ event: [event: BusEvent, scope: Eve
   pass(event: BusEvent, scope: EventScope): void {
     this.emit("event", event, scope);
   }
+}
+
+function rawBytes(fields: Map<Packable, Packable>): number {
+  let total = 0;
+  for (const value of fields.values()) if (value instanceof Raw) total += value.bytes.length;
+  return total;
 }

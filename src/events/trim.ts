@@ -1,56 +1,71 @@
+import { unlessThrown } from "../util/errors.js";
 import { type Packable, pack, Raw } from "../wire/codec.js";
-import { Fields } from "../wire/fields.js";
+import { entriesOf, Fields } from "../wire/fields.js";
 
-const TRIMMED = "VALUE_TRIMMED";
+const TRIMMED = new Raw(pack("VALUE_TRIMMED"));
 const MAX_DEPTH = 8;
 const SMALL_BYTES = 256;
-const ESSENTIAL_FIELDS = ["cmd", "id", "jid", "fun", "retcode", "success", "_stamp"];
+const ESSENTIAL_FIELDS = new Set<Packable>(["cmd", "id", "jid", "fun", "retcode", "success", "_stamp"]);
 /** For the marks that replace values. */
 const SLACK_BYTES = 64 * 1024;
+
+type Entry = [key: Packable, value: Raw];
+
+export function trimEvent(data: Buffer, maxBytes: number): Buffer {
+  return trimFields(unlessThrown(() => Fields.parse(data))?.toMap() ?? new Map(), maxBytes);
+}
 
 /**
  * Cuts an event down to about `maxBytes` as Salt does, by replacing its large values, and marks it.
  * Where small values add up to too much, whole fields go, largest first, so that `id` and `jid` survive.
  */
-export function trimEvent(data: Buffer, maxBytes: number): Buffer {
-  const fields = tryParse(data);
-  if (!fields) return pack({ brine_trimmed: true }, "bus");
+export function trimFields(fields: ReadonlyMap<Packable, Packable>, maxBytes: number): Buffer {
+  const entries = [...fields].map(([key, value]): Entry => [key, asRaw(value)]);
   for (const share of [0.5, 0.1]) {
-    const trimmed = pack(trimValues(fields, maxBytes * share, 0).set("brine_trimmed", true), "bus");
-    if (trimmed.length <= maxBytes) return trimmed;
+    const kept = withoutLargeValues(entries, maxBytes * share, { bytes: maxBytes }, 0);
+    const trimmed = kept && marked(kept);
+    if (trimmed && trimmed.length <= maxBytes) return trimmed;
   }
-  const entries = fields.toMap();
-  let excess = data.length - maxBytes;
-  for (const [key, value] of [...entries].sort(([, a], [, b]) => sizeOf(b) - sizeOf(a))) {
+  const kept = new Map<Packable, Packable>(entries);
+  let excess = entries.reduce((sum, [key, value]) => sum + sizeOf(key) + sizeOf(value), -maxBytes);
+  for (const [key, value] of entries.toSorted(([, a], [, b]) => sizeOf(b) - sizeOf(a))) {
     if (excess <= 0 || sizeOf(value) < SMALL_BYTES) break;
-    entries.set(key, TRIMMED);
+    kept.set(key, TRIMMED);
     excess -= sizeOf(value);
   }
-  const trimmed = pack(entries.set("brine_trimmed", true), "bus");
+  const trimmed = marked(kept);
   if (trimmed.length <= maxBytes + SLACK_BYTES) return trimmed;
   // The bulk is in the names, or in their number. Passed on, it would cost every listener its connection.
-  const essentials = ESSENTIAL_FIELDS.filter((name) => entries.has(name)).map((name) => [name, entries.get(name)]);
-  return pack({ ...Object.fromEntries(essentials), brine_trimmed: true }, "bus");
+  return marked(new Map([...kept].filter(([name]) => ESSENTIAL_FIELDS.has(name))));
 }
 
-function trimValues(fields: Fields, maxValueBytes: number, depth: number): Map<Packable, Packable> {
-  const entries = fields.toMap();
+/** Gives up as soon as what it keeps has used up the `room`, so that the rest of a huge map is never read. */
+function withoutLargeValues(
+  entries: Iterable<Entry>,
+  maxValueBytes: number,
+  room: { bytes: number },
+  depth: number,
+): Map<Packable, Packable> | undefined {
+  const kept = new Map<Packable, Packable>();
   for (const [key, value] of entries) {
-    if (sizeOf(value) <= maxValueBytes) continue;
-    const inner = depth < MAX_DEPTH ? tryParse((value as Raw).bytes) : undefined;
-    entries.set(key, inner ? trimValues(inner, maxValueBytes, depth + 1) : TRIMMED);
+    const isLarge = sizeOf(value) > maxValueBytes;
+    const inner = isLarge && depth < MAX_DEPTH ? entriesOf(value) : undefined;
+    const left = inner ? withoutLargeValues(inner, maxValueBytes, room, depth + 1) : isLarge ? TRIMMED : value;
+    room.bytes -= sizeOf(key) + (left instanceof Raw ? sizeOf(left) : 0);
+    if (!left || room.bytes < 0) return undefined;
+    kept.set(key, left);
   }
-  return entries;
+  return kept;
 }
 
-function tryParse(bytes: Buffer): Fields | undefined {
-  try {
-    return Fields.parse(bytes);
-  } catch {
-    return undefined;
-  }
+function marked(fields: Map<Packable, Packable>): Buffer {
+  return pack(fields.set("brine_trimmed", true), "bus");
+}
+
+function asRaw(value: Packable): Raw {
+  return value instanceof Raw ? value : new Raw(pack(value, "bus"));
 }
 
 function sizeOf(value: Packable): number {
-  return value instanceof Raw ? value.bytes.length : 0;
+  return asRaw(value).bytes.length;
 }

@@ -63,16 +63,18 @@ export class CacheQuota {
     this.expire();
   }
 
+  hasRoom(id: string, bytes: number, forResource: boolean): boolean {
+    return this.#passedBound(id, bytes, forResource) === undefined;
+  }
+
   /** Whether the minion may add this much. A refusal is counted and logged. */
   admits(id: string, bytes: number, forResource = false): boolean {
-    const total = (this.#accounts.get(id)?.total ?? 0) + bytes;
-    const isInLimit = total <= this.#limit * (forResource ? RESOURCES_FACTOR : 1);
-    if (isInLimit && fitsDisk(total, this.freeBytes - bytes)) return true;
-    const bound = isInLimit ? "its share of the disk's free space" : "brine.storage.minion_job_bytes";
+    const bound = this.#passedBound(id, bytes, forResource);
+    if (bound === undefined) return true;
     const why = `the job cache takes no more from a minion that is past ${bound}`;
     this.refusals++;
     this.#lastRefusal = { at: performance.now(), why };
-    this.#warn("refusal", { id, bytes, heldBytes: total - bytes }, `${why}; callers still get its returns`);
+    this.#warn("refusal", { id, bytes, heldBytes: this.#held(id) }, `${why}; callers still get its returns`);
     return false;
   }
 
@@ -125,5 +127,15 @@ export class CacheQuota {
     // However many accounts are large, saving them takes under 1% of the time.
     this.#saveDelayMs = Math.max(SAVE_DELAY_MS, (performance.now() - startedAt) * 200);
     this.#saving = undefined;
+  }
+
+  #held(id: string): number {
+    return this.#accounts.get(id)?.total ?? 0;
+  }
+
+  #passedBound(id: string, bytes: number, forResource: boolean): string | undefined {
+    const total = this.#held(id) + bytes;
+    if (total > this.#limit * (forResource ? RESOURCES_FACTOR : 1)) return "brine.storage.minion_job_bytes";
+    return fitsDisk(total, this.freeBytes - bytes) ? undefined : "its share of the disk's free space";
   }
 }

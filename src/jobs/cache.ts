@@ -8,6 +8,7 @@ import {
   utimesSync,
   writeFileSync,
 } from "node:fs";
+import { writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import { LRUCache } from "lru-cache";
 import type { Config } from "../config/config.js";
@@ -49,8 +50,9 @@ const TEMPORARY_FILE = `.new-${process.pid}`;
 const PROBE_BYTES = 64 * 1024;
 
 /**
- * Writes jobs and returns in Salt's layout. Writes are synchronous, since they only reach the page cache and a trip
- * through the thread pool costs more than they do. They never throw: a job must run even when it cannot be recorded.
+ * Writes jobs and returns in Salt's layout. Writes other than drafts are synchronous, since they only reach the page
+ * cache and a trip through the thread pool costs more than they do.
+ * They never throw: a job must run even when it cannot be recorded.
  * Files appear under their names whole or not at all, because Salt's reader spins for ever on a partial return.
  */
 export class JobCache extends JobCacheReader {
@@ -66,6 +68,7 @@ export class JobCache extends JobCacheReader {
   readonly #storesEndTime: boolean;
   readonly #fileMode: () => number;
   readonly #open = new LRUCache<string, OpenJob>({ max: MAX_OPEN_JOBS });
+  #drafts = 0;
 
   constructor({ config, log }: { config: Config; log: Logger }) {
     super(config);
@@ -135,6 +138,27 @@ export class JobCache extends JobCacheReader {
 
   keptFolders(): Set<string> {
     return new Set(this.keptJids().map((jid) => this.folderOf(jid)));
+  }
+
+  /** Writes a return to a hidden file for `use` to save, and removes it if it was not. Without it if the write fails. */
+  async withDraft(jid: string, returnMsgpack: Buffer | Buffer[], use: (draft?: string) => void): Promise<void> {
+    const job = this.#openJob(jid);
+    if (job.noCache || jid === "nocache") return use();
+    // In the job's folder, so that it is on the same disk, and expires with the job if a crash leaves it.
+    const draft = `${job.folder}/${TEMPORARY_FILE}-${++this.#drafts}`;
+    try {
+      createFolder(job, jid);
+      await writeFile(draft, returnMsgpack, { mode: job.fileMode });
+    } catch {
+      // `saveReturn` meets the same fault, and reports it.
+      discard(draft);
+      return use();
+    }
+    try {
+      use(draft);
+    } finally {
+      discard(draft);
+    }
   }
 
   /** Keeps a minion's first return for a job. */
@@ -287,7 +311,8 @@ function claimReturnFolder(job: OpenJob, jid: string, folder: string): boolean {
 /** The return goes last: it is what marks the folder as complete. */
 function writeReturn(folder: string, record: ReturnRecord, mode: number): void {
   if (record.outMsgpack) writeWhole(folder, OUT_FILE, record.outMsgpack, mode);
-  writeWhole(folder, RETURN_FILE, record.returnMsgpack, mode);
+  if (record.draft) renameSync(record.draft, `${folder}/${RETURN_FILE}`);
+  else writeWhole(folder, RETURN_FILE, record.returnMsgpack, mode);
 }
 
 function writeWhole(folder: string, name: string, content: Buffer | Buffer[] | string, mode: number): void {

@@ -11,6 +11,8 @@ export interface ReturnRecord {
   /** The map `{return, retcode, success}`. A large one is in pieces. */
   returnMsgpack: Buffer | Buffer[];
   outMsgpack?: Buffer | undefined;
+  /** A file that holds `returnMsgpack` already. */
+  draft?: string | undefined;
 }
 
 /**

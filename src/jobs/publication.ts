@@ -1,6 +1,6 @@
 import type { Algorithms } from "../auth/algorithms.js";
 import type { Secrets } from "../auth/secrets.js";
-import type { EventBus } from "../events/bus.js";
+import type { EventBus, WholeData } from "../events/bus.js";
 import type { MasterKey } from "../keys/master-key.js";
 import type { Runtime } from "../observability/runtime.js";
 import type { PublishPort } from "../transport/publish/port.js";
@@ -39,8 +39,7 @@ export interface JobSender {
   /** Why this master may not start jobs or runners just now, if it may not. */
   readonly refusalReason: string | undefined;
   newJid(): string;
-  /** `event` is the return's event before trimming. */
-  shareReturn(jid: string, id: string, event: Buffer, syndic?: string): void;
+  shareReturn(jid: string, id: string, event: WholeData, syndic?: string): void;
 }
 
 export interface PublicationParts extends Runtime {

@@ -1,5 +1,5 @@
 import { EventEmitter } from "node:events";
-import type { EventBus, EventScope } from "../events/bus.js";
+import type { EventBus, EventScope, WholeData } from "../events/bus.js";
 import type { Outcomes } from "../fleet/outcomes.js";
 import { pack } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
@@ -19,6 +19,16 @@ interface Parts {
   quota: CacheQuota;
   outcomes: Pick<Outcomes, "noteReturn">;
   managerOf(id: string): string | undefined;
+}
+
+/** A return that has been checked. `id` is the minion or resource that `sender` has been found to speak for. */
+export interface Arrival {
+  jid: string;
+  id: string;
+  sender: string;
+  load: Fields;
+  /** Its sender asks that it not be kept. */
+  isUnwanted?: boolean;
 }
 
 interface ReturnEvents {
@@ -41,27 +51,56 @@ export class ReturnStore extends EventEmitter<ReturnEvents> {
     if (isProbe(jid)) return void this.emit("probe", jid, id);
     const sender = this.#parts.managerOf(id) ?? id;
     const load = Fields.parse(data) as Fields;
-    this.store(jid, id, sender, load, data, () => data);
+    const event = { wasTrimmed: this.#parts.bus.trims(data), bytes: () => data };
+    this.store({ jid, id, sender, load }, { event, asJob: event.bytes });
     this.#parts.outcomes.noteReturn(jid, id, load, true);
     if (announceAs) this.#parts.bus.passTrimmed({ tag: `salt/job/${jid}/ret/${id}`, data, sender }, announceAs);
   }
 
-  /** `data` is the return's event before trimming. `asJob` stands in for a job that this master never saw. */
-  store(jid: string, id: string, sender: string, load: Fields, data: Buffer, asJob: () => Buffer): void {
-    const { jobCache, quota, bus } = this.#parts;
-    const isNewJob = jobCache.storesReturns && !jobCache.hasJob(jid);
-    const outMsgpack = load.raw("out")?.bytes;
-    const bytes =
-      data.length + RETURN_BYTES + (outMsgpack ? INODE_BYTES : 0) + (isNewJob ? data.length + JOB_BYTES : 0);
+  /**
+   * Calls `next`, which is to store the return. A large one is first written to a draft, off the main thread, so that
+   * storing it takes only a rename.
+   */
+  withDraft(arrival: Arrival, next: (draft?: string) => void): null | Promise<null> {
+    const { jobCache, quota } = this.#parts;
+    const { jid, id, sender, load, isUnwanted } = arrival;
+    const isWorthIt = load.byteLength >= COPIED_BYTES && jobCache.storesReturns && !isUnwanted;
+    if (isWorthIt && quota.hasRoom(sender, this.#cost(arrival), sender !== id))
+      return jobCache.withDraft(jid, packRecord(load), next).then(() => null);
+    next();
+    return null;
+  }
+
+  /** `asJob` stands in for a job that this master never saw. */
+  store(
+    arrival: Arrival,
+    { event, asJob, draft }: { event: WholeData; asJob(): Buffer; draft?: string | undefined },
+  ): void {
+    const { jobCache, quota } = this.#parts;
+    const { jid, id, sender, load, isUnwanted } = arrival;
+    if (isUnwanted) return;
+    const bytes = this.#cost(arrival);
     const isStored =
       jobCache.storesReturns &&
       quota.admits(sender, bytes, sender !== id) &&
-      jobCache.saveReturn(jid, id, { returnMsgpack: packRecord(load), outMsgpack }) === "stored";
+      jobCache.saveReturn(jid, id, { returnMsgpack: packRecord(load), outMsgpack: load.raw("out")?.bytes, draft }) ===
+        "stored";
     if (isStored) {
       quota.charge(sender, bytes);
       if (!jobCache.hasJob(jid)) jobCache.saveJob(jid, asJob(), [id]);
-    } else if (bus.trims(data)) this.whole.keep(jid, id, data, sender);
+    } else if (event.wasTrimmed) this.whole.keep(jid, id, event.bytes(), sender);
     this.emit("return", jid, id, load, isStored);
+  }
+
+  #cost({ jid, load }: Arrival): number {
+    const { jobCache } = this.#parts;
+    const isNewJob = jobCache.storesReturns && !jobCache.hasJob(jid);
+    return (
+      load.byteLength +
+      RETURN_BYTES +
+      (load.has("out") ? INODE_BYTES : 0) +
+      (isNewJob ? load.byteLength + JOB_BYTES : 0)
+    );
   }
 }
 

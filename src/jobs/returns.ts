@@ -16,7 +16,7 @@ import { isProbe } from "./delivery/probes.js";
 import type { ExternalJobCache } from "./external-job-cache.js";
 import { fireFailedStates } from "./failed-states.js";
 import type { JobSender } from "./publication.js";
-import type { ReturnStore } from "./return-store.js";
+import type { Arrival, ReturnStore } from "./return-store.js";
 
 /** Newer releases sign the load as it is sent; older ones sign before the transport adds these fields. */
 const UNSIGNED_FIELDS = [["sig"], ["sig", "_stamp", "ts"]];
@@ -43,7 +43,7 @@ export class Returns {
   }
 
   /** Answers `_return`. */
-  receive({ id, load }: MinionRequest): Packable {
+  receive({ id, load }: MinionRequest): Packable | Promise<Packable> {
     const { config, refusals, managerOf } = this.#parts;
     if (config.salt.require_minion_sign_messages && !load.has("sig")) {
       refusals.refused("unsigned-return", "dropped a return: require_minion_sign_messages is on", { id });
@@ -61,8 +61,9 @@ export class Returns {
       return false;
     }
     load.delete("resource_id");
-    this.accept(from, load, { sender: id });
-    return null;
+    const arrival = this.#arrival(from, load, id);
+    if (!arrival) return null;
+    return this.#parts.returnStore.withDraft(arrival, (draft) => this.#take(arrival, { draft }));
   }
 
   /** Checks the `sig` of `minion_sign_messages`, which covers the load encoded again in msgpack's newer form. */
@@ -77,9 +78,15 @@ export class Returns {
     });
   }
 
-  /** `id` is the minion or resource that the sender, or a syndic, has been found to speak for. */
-  accept(id: string, load: Fields, { sender = id, syndic }: { sender?: string; syndic?: string }): void {
-    const { bus, role, returnStore, externalJobCache, refusals } = this.#parts;
+  /** `id` is a minion that the syndic has been found to speak for. */
+  acceptRelayed(id: string, load: Fields, syndic: string): void {
+    const arrival = this.#arrival(id, load, id);
+    if (arrival) this.#take(arrival, { syndic });
+  }
+
+  /** `undefined` for what is no job's return, which is then dealt with. */
+  #arrival(id: string, load: Fields, sender: string): Arrival | undefined {
+    const { role, returnStore, refusals } = this.#parts;
     if (!load.has("return") || !load.has("jid")) return;
     const claimedJid = load.text("jid") ?? pyStr(load.value("jid") ?? null);
     if (!isValidJid(claimedJid)) {
@@ -88,13 +95,20 @@ export class Returns {
     }
     if (isProbe(claimedJid)) {
       if (id !== sender) return;
-      role.shareReturn(claimedJid, id, pack({}));
+      role.shareReturn(claimedJid, id, { wasTrimmed: false, bytes: () => pack({}) });
       return void returnStore.emit("probe", claimedJid, id);
     }
     // `salt-call` and schedules have no job yet, and ask for one.
-    const jid = claimedJid === "req" ? role.newJid() : claimedJid;
+    const asksForJob = claimedJid === "req";
+    const isUnwanted = asksForJob && pyTruthy(load.value("nocache"));
+    return { jid: asksForJob ? role.newJid() : claimedJid, id, sender, load, isUnwanted };
+  }
+
+  #take(arrival: Arrival, { syndic, draft }: { syndic?: string; draft?: string | undefined }): void {
+    const { bus, role, returnStore, externalJobCache } = this.#parts;
+    const { jid, id, sender, load } = arrival;
     const event = load.toMap().set("id", id).set("jid", jid);
-    if (claimedJid === "req") {
+    if (load.text("jid") === "req") {
       event
         .set("arg", load.raw("arg") ?? load.raw("fun_args") ?? [])
         .set("tgt_type", "glob")
@@ -104,8 +118,7 @@ export class Returns {
     role.shareReturn(jid, id, data, syndic);
     this.#received.inc();
     this.#parts.outcomes.noteReturn(jid, id, load);
-    const isUnwanted = claimedJid === "req" && pyTruthy(load.value("nocache"));
-    if (!isUnwanted) returnStore.store(jid, id, sender, load, data, () => pack(event));
+    returnStore.store(arrival, { event: data, asJob: () => pack(event), draft });
     externalJobCache?.saveReturn(sender, pack(event));
     fireFailedStates(bus, load, jid, id, syndic ?? sender);
   }

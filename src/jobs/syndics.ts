@@ -37,7 +37,7 @@ interface Parts extends Runtime {
   presence: Pick<Presence, "isConnected">;
   jobCache: JobCache;
   quota: CacheQuota;
-  returns: Pick<Returns, "accept">;
+  returns: Pick<Returns, "acceptRelayed">;
 }
 
 /** The syndics below this master. They speak for other minions, so the site has to name them. */
@@ -142,7 +142,7 @@ export class Syndics {
       }
       const load = result.toMap().set("jid", jid).set("id", id);
       for (const name of SHARED_FIELDS) if (batch.has(name)) load.set(name, batch.raw(name) ?? null);
-      returns.accept(id, Fields.parse(pack(load)) as Fields, { syndic });
+      returns.acceptRelayed(id, Fields.parse(pack(load)) as Fields, syndic);
     }
   }
 

@@ -118,6 +118,17 @@ export class Fields {
   }
 }
 
+/** The entries of a map, each read only when it is asked for. `undefined` for any other value. */
+export function entriesOf({ bytes }: Raw): Iterable<[Raw, Raw]> | undefined {
+  const cursor = new Cursor(bytes);
+  cursor.step();
+  return cursor.kind === Kind.map ? nextEntries(cursor) : undefined;
+}
+
+function* nextEntries(cursor: Cursor): Generator<[Raw, Raw]> {
+  for (let left = cursor.size; left > 0; left--) yield [nextRaw(cursor, skipAny), nextRaw(cursor, skipAny)];
+}
+
 function isString({ kind }: Cursor): boolean {
   return kind === Kind.str || kind === Kind.bin;
 }
