@@ -14,7 +14,11 @@ const options = program
   .name("npm run bench:large --")
   .description("Pings one minion during large transfers of others, and prints Markdown.")
   .option("--file <MB>", "the size of the file", count, 100)
-  .option("--returns <MB...>", "the sizes of the returns", (text, sizes = []) => [...sizes, count(text)])
+  .option("--returns <MB...>", "the sizes of the returns that are one text", (text, sizes = []) => [
+    ...sizes,
+    count(text),
+  ])
+  .option("--states <MB>", "the size of the returns that are a state run's", count, 2)
   .option("--profile <dir>", "write a CPU profile of Brine there; it slows Brine down")
   .parse()
   .opts();
@@ -47,11 +51,13 @@ try {
         `${perMegabyte(cpuMs)} ms CPU for each MB, ${perMegabyte(mainThreadMs)} on the main thread`,
     );
   };
+  const checkReturns = (form, megabytes) => {
+    const send = async () => fleet.call("returnLarge", { jid: (await ping()).jid, form, bytes: megabytes * 1e6 });
+    return check(`return ${form}`, megabytes, () => repeat(2, send));
+  };
   await check("fetch a file", options.file, () => fleet.call("fetch", { files }));
-  for (const megabytes of options.returns ?? [10, 50]) {
-    const send = async () => fleet.call("returnText", { jid: (await ping()).jid, bytes: megabytes * 1e6 });
-    await check("send returns", megabytes, () => repeat(2, send));
-  }
+  for (const megabytes of options.returns ?? [10, 50]) await checkReturns("text", megabytes);
+  await checkReturns("state results", options.states);
   await master.stop();
 } finally {
   checks.print();

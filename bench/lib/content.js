@@ -1,6 +1,7 @@
 // What the benchmarks' minions are and what they ask for.
 import { createHash, randomBytes } from "node:crypto";
 import { stringify } from "yaml";
+import { pack, Raw } from "../../dist/wire/codec.js";
 
 export const ID_PREFIX = "sim-";
 export const RACKS = 100;
@@ -31,6 +32,27 @@ export function reportOf(id) {
   return Object.fromEntries(
     words("mount", 16).map((name) => [name, { host: id, used: randomBytes(16).toString("hex") }]),
   );
+}
+
+/** The function and the result of a return of about this size: one long "text", or "state results". */
+export function largeResult(form, bytes) {
+  if (form === "text") return { fun: "cmd.run", return: Buffer.alloc(bytes, "output\n") };
+  const state = (name, number) => [
+    `file_|-${name}_|-${name}_|-managed`,
+    {
+      name,
+      result: true,
+      changes: {},
+      comment: `File ${name} is in the correct state`,
+      duration: 1.5,
+      start_time: "12:00:00.000000",
+      __id__: name,
+      __sls__: "site.files",
+      __run_num__: number,
+    },
+  ];
+  const count = Math.round(bytes / pack(state("/srv/site/file10000", 10_000)).length);
+  return { fun: "state.apply", return: new Raw(pack(new Map(words("/srv/site/file", count).map(state)))) };
 }
 
 /** What every minion must get, from either form of the pillar. */

@@ -9,7 +9,7 @@ import { MinionIdentity } from "../../dist/minion/sign-in.js";
 import { toPlain } from "../../dist/python-compat/value.js";
 import { pack, unpack } from "../../dist/wire/codec.js";
 import { Fields } from "../../dist/wire/fields.js";
-import { expectedPillar, grainsOf, ID_PREFIX, REPORT_FUNCTION, reportOf } from "./content.js";
+import { expectedPillar, grainsOf, ID_PREFIX, largeResult, REPORT_FUNCTION, reportOf } from "./content.js";
 import { minions, onError, onJob, onReturned, serve, timeEach } from "./generator-process.js";
 import { privateKeyAt } from "./key-supply.js";
 import { replay } from "./replay.js";
@@ -80,8 +80,8 @@ const commands = {
   fetch: ({ files, ...options }) =>
     timeEach((minion, index) => fetchFile(minion, files[index % files.length]), options),
 
-  returnText({ jid, bytes }) {
-    const load = { cmd: "_return", jid, fun: "cmd.run", return: Buffer.alloc(bytes, "output\n"), retcode: 0 };
+  returnLarge({ jid, form, bytes }) {
+    const load = { cmd: "_return", jid, ...largeResult(form, bytes), retcode: 0 };
     return timeEach((minion) => minion.request(load));
   },
 

@@ -81,6 +81,11 @@ t.test("faults of the job cache's disk", { skip: needsMounts }, async (t) => {
       t.notMatch(body, /m1/);
       t.match(JSON.stringify(master.log.slice(logged)), /job cache cannot be written/);
 
+      const large = { cmd: "_return", jid: minion.jobs.at(-1).jid, fun: "test.echo", return: "x".repeat(300_000) };
+      const received = await site.metric("brine_returns_total");
+      await minion.ask(large);
+      t.equal(await site.metric("brine_returns_total"), received + 1, "so does a large return");
+
       await shell(cure);
       await healthShows(/\[\+\] job_cache:/);
       await ping(brineProgram("brine"));

@@ -1,4 +1,4 @@
-import { readFileSync } from "node:fs";
+import { readdirSync, readFileSync } from "node:fs";
 import { userInfo } from "node:os";
 import { decode, encode } from "@msgpack/msgpack";
 import t from "tap";
@@ -79,6 +79,23 @@ t.test("jobs, returns and the request port", async (t) => {
     const { data } = await bus.waitFor(`salt/job/${jid}/ret/m1`);
     t.match(data, { id: "m1", return: { large: "VALUE_TRIMMED", small: 1 }, brine_trimmed: true });
     t.ok(cache.oneReturn(jid, "m1").get("return").get("large") === large);
+
+    await m1.ask({ cmd: "_return", jid, fun: "x.y", return: `${large}, again` });
+    t.ok(cache.oneReturn(jid, "m1").get("return").get("large") === large, "the first one stays");
+    t.same(readdirSync(cache.folderOf(jid)).sort(), [".load.p", ".minions.p", "jid", "m1"], "and no draft");
+  });
+
+  await t.test("trimming keeps bytes as bytes, and drops a field whose small values are too many", async (t) => {
+    const [jid, bytes] = ["20260101000000000004", Buffer.of(0xff, 0xfe)];
+    const many = Object.fromEntries(Array.from({ length: 20_000 }, (_, n) => [n, "x".repeat(100)]));
+    await m1.ask({ cmd: "_return", jid, fun: "x.y", fun_args: [bytes], return: many });
+    const { data, raw } = await bus.waitFor(`salt/job/${jid}/ret/m1`);
+    t.match(data, { id: "m1", jid, return: "VALUE_TRIMMED", brine_trimmed: true });
+    t.same(
+      decode(raw).fun_args.map((arg) => [...arg]),
+      [[...bytes]],
+    );
+    t.equal(cache.oneReturn(jid, "m1").get("return").size, 20_000);
   });
 
   await t.test("events of minions and of local programs, in either framing, reach the bus", async (t) => {

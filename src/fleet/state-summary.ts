@@ -9,7 +9,9 @@ import type { StateCall } from "./state-calls.js";
 
 const MAX_NOTES = 10;
 const MAX_NAME_CHARS = 80;
+const MAX_ERROR_BYTES = 4096;
 const STATES_PER_STEP = 200;
+const SCANNED_FIELDS = ["result", "changes", "comment", "duration", "__parallel__"] as const;
 const SEPARATOR = "_|-";
 const [NIL, FALSE, TRUE] = [0xc0, 0xc2, 0xc3];
 const ALREADY_RUNNING = /^The function "[^"]*" is running as PID/;
@@ -85,8 +87,19 @@ function withoutStates({ fun, highstate, test = false }: StateCall, error: strin
   return { fun, highstate, test, ok: false, ...nothing, error };
 }
 
-const textOf = ({ bytes, contentAt, at }: Cursor, maxBytes = 4096): string =>
-  bytes.toString("utf8", contentAt, Math.min(at, contentAt + maxBytes));
+const textOf = ({ bytes, contentAt, at }: Cursor): string =>
+  bytes.toString("utf8", contentAt, Math.min(at, contentAt + MAX_ERROR_BYTES));
+
+/** Which of `SCANNED_FIELDS` the cursor has just passed. Decoding each name would be half of the whole scan. */
+function fieldName({ bytes, contentAt, at }: Cursor): (typeof SCANNED_FIELDS)[number] | undefined {
+  for (const name of SCANNED_FIELDS) {
+    if (name.length !== at - contentAt) continue;
+    let same = 0;
+    while (same < name.length && name.charCodeAt(same) === bytes[contentAt + same]) same++;
+    if (same === name.length) return name;
+  }
+  return undefined;
+}
 
 /** Moves past one entry of the result. */
 function scanState(cursor: Cursor): Scanned | undefined {
@@ -103,7 +116,7 @@ function scanState(cursor: Cursor): Scanned | undefined {
   let [hasChanges, isParallel, durationMs] = [false, false, 0];
   for (let left = cursor.size; left > 0; left--) {
     cursor.skip();
-    const name = textOf(cursor, 16);
+    const name = fieldName(cursor);
     const valueAt = cursor.at;
     const values = cursor.skip();
     if (name === "result") result = bytes[valueAt];

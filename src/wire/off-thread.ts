@@ -12,7 +12,8 @@ import { CryptoThreads } from "./crypto-threads.js";
 export const THREAD_CIPHER_BYTES = 256 * 1024;
 /** The main thread can feed about this many with sign-ins. */
 export const KEY_THREADS = Math.min(availableParallelism(), 8);
-const CIPHER_THREADS = Math.min(KEY_THREADS, 4);
+/** A large message keeps its thread busy for long, so one core is left to the main thread. */
+const CIPHER_THREADS = Math.max(1, Math.min(availableParallelism() - 1, 4));
 
 // Two sets, so that no sign-in waits behind a return of 100 MB.
 const keyThreads = new CryptoThreads({ maxThreads: KEY_THREADS, tasksPerThread: 4, allowanceMs: 20 });

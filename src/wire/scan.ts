@@ -77,8 +77,9 @@ export class Cursor {
 
   #length(width: number): number {
     if (this.at + width > this.bytes.length) throw new MsgpackError("msgpack ends early");
-    this.at += width;
-    return this.bytes.readUIntBE(this.at - width, width);
+    let length = 0;
+    for (const end = this.at + width; this.at < end; ) length = length * 256 + (this.bytes[this.at++] as number);
+    return length;
   }
 
   #found(kind: number, size: number): void {

@@ -8,6 +8,8 @@ const MAX_OPEN_REQUESTS = 8;
 const MAX_OPEN_REQUESTS_UNPROVEN = 2;
 /** After so many requests in a row, the other connections are read first. */
 const REQUESTS_PER_TURN = 16;
+/** Likewise after so many bytes. Node would read 2 MiB from each sender in a turn, and a new caller needs five turns. */
+const BYTES_PER_TURN = 128 * 1024;
 /** A request must grow by this much to count as moving, or a byte now and then would hold its memory for ever. */
 const PROGRESS_BYTES = 64 * 1024;
 const COPY_REPLY_BELOW_BYTES = 16_384;
@@ -59,6 +61,7 @@ export class Connection implements Requester, ZmtpEvents {
   readonly reader = new ZmtpReader(this);
   #unread: Buffer | undefined;
   #requestsThisTurn = 0;
+  #bytesThisTurn = 0;
   #bytesSinceProgress = 0;
   readonly #socket: Socket;
   readonly #host: ConnectionHost;
@@ -144,13 +147,22 @@ export class Connection implements Requester, ZmtpEvents {
     try {
       const rest = this.#mustWait() ? chunk : this.reader.push(chunk);
       if (!this.reader.midMessage) this.#noteProgress();
-      if (rest.length === 0) return;
-      this.#unread = rest;
-      this.#socket.pause();
+      if (rest.length > 0) {
+        this.#unread = rest;
+        this.#socket.pause();
+      } else this.#pace(chunk.length);
     } catch (error) {
       if (!(error instanceof ZmtpError)) throw error;
       this.close("not-zmtp", error.message);
     }
+  }
+
+  #pace(bytes: number): void {
+    this.#bytesThisTurn += bytes;
+    if (this.#bytesThisTurn < BYTES_PER_TURN) return;
+    this.#bytesThisTurn = 0;
+    this.#socket.pause();
+    setImmediate(() => this.#unread || this.#socket.resume());
   }
 
   #resume(): void {
