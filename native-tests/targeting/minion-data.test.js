@@ -5,6 +5,7 @@ import {
   readFileSync,
   renameSync,
   rmSync,
+  statSync,
   utimesSync,
   writeFileSync,
 } from "node:fs";
@@ -54,6 +55,24 @@ for (const layout of ["per-minion", "banks"]) {
       [{ g: 1 }, { p: 2 }, { m: 3 }],
     );
     t.strictSame(read("minions/web1/mine.p"), { m: 3 });
+  });
+
+  t.test(`writing ${layout}: the same data again renews the file, unless another program changed it`, async (t) => {
+    const { data, path, read, select } = createCache(t, layout);
+    const name = layout === "banks" ? "grains/web1.p" : "minions/web1/data.p";
+    const store = () => data.store("web1", pack({ os: "a" }), pack({ p: 1 }));
+    store();
+    const [{ ino }, saved] = [statSync(path(name)), read(name)];
+    utimesSync(path(name), 1000, 1000);
+    store();
+    t.equal(statSync(path(name)).ino, ino);
+    t.ok(statSync(path(name)).mtimeMs > 1_000_000);
+
+    writeFileSync(path(name), readFileSync(path(name), "latin1").replace("os\xa1a", "os\xa1b"), "latin1");
+    utimesSync(path(name), 2000, 2000);
+    t.strictSame(select("os:b"), ["web1"]);
+    store();
+    t.strictSame([read(name), select("os:a")], [saved, ["web1"]]);
   });
 
   t.test(`writing ${layout}: grains stored alone leave the pillar as it is`, async (t) => {

@@ -1,3 +1,4 @@
+import { createHash } from "node:crypto";
 import { isValidId } from "../keys/folders.js";
 import type { ThrottledLog } from "../observability/log.js";
 import { errorMessage } from "../util/errors.js";
@@ -16,6 +17,8 @@ interface Entry {
   files: number;
   version: number;
   damaged?: true;
+  /** Of the bytes that were last saved, so that the same ones are not indexed again. */
+  digest?: string;
 }
 
 /** One kind of data of all minions, in memory and synced with the files, which stock tools change at will. */
@@ -133,8 +136,11 @@ export class Bank {
   noteSaved(id: string, bytes: Buffer | undefined, stamp?: BankStamp): void {
     this.#unsaved.delete(id);
     this.#faults.delete(id);
-    if (!bytes || !this.#keeps(bytes.length)) this.#entries.delete(id);
-    else this.#remember(id, this.#pool.document(bytes), stamp ?? this.#stamp(id) ?? UNKNOWN);
+    if (!bytes || !this.#keeps(bytes.length)) return void this.#entries.delete(id);
+    const [known, digest] = [this.#entries.get(id), createHash("sha256").update(bytes).digest("binary")];
+    const document = known?.digest === digest ? known.document : this.#pool.document(bytes);
+    const { files, version } = stamp ?? this.#stamp(id) ?? UNKNOWN;
+    this.#entries.set(id, { document, files, version, digest });
   }
 
   /** Reads a minion's data ahead of a search, if it would be kept. */

@@ -1,7 +1,7 @@
-import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, statSync } from "node:fs";
+import { existsSync, lstatSync, mkdirSync, readdirSync, readFileSync, rmSync, statSync, utimesSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { writeAtomic } from "../os/atomic-write.js";
-import { errorCode, unlessMissing } from "../util/errors.js";
+import { errorCode, unlessMissing, unlessThrown } from "../util/errors.js";
 import { pack, Raw } from "../wire/codec.js";
 import { Fields } from "../wire/fields.js";
 import { MsgpackError } from "../wire/scan.js";
@@ -12,6 +12,7 @@ export type Layout = "per-minion" | "banks";
 export type BankName = "grains" | "pillar" | "mine";
 
 const FOLDER_NAMES = ["grains", "pillar", "mine", "minions"];
+const FILE_MODE = 0o600;
 
 /** The state of the files that can hold one minion's part of a bank. */
 export interface BankStamp {
@@ -135,9 +136,9 @@ export class CacheFiles {
 
   /** The unfinished file stays out of the banks, where Salt would take it for a minion. */
   write(path: string, content: Buffer): void {
-    const write = () => writeAtomic(path, content, { scratchDir: this.#cachedir });
+    const write = () => writeAtomic(path, content, { mode: FILE_MODE, scratchDir: this.#cachedir });
     try {
-      write();
+      if (!renewIfSame(path, content)) write();
     } catch (error) {
       if (errorCode(error) !== "ENOENT") throw error;
       mkdirSync(dirname(path), { recursive: true });
@@ -216,6 +217,20 @@ export class CacheFiles {
     if (layout === "banks") return `${this.#cachedir}/${bank}/${key}.p`;
     return `${this.#cachedir}/minions/${key}/${bank === "mine" ? "mine" : "data"}.p`;
   }
+}
+
+/** Minions mostly send what they sent before, and replacing a file costs many times what reading it does. */
+function renewIfSame(path: string, content: Buffer): boolean {
+  const renew = (): boolean => {
+    const stats = lstatSync(path, { throwIfNoEntry: false });
+    const isOurs = stats?.isFile() && (stats.mode & 0o777) === FILE_MODE;
+    if (!isOurs || stats?.size !== content.length || !readFileSync(path).equals(content)) return false;
+    // The time tells which layout's file is the newest.
+    const now = new Date();
+    utimesSync(path, now, now);
+    return true;
+  };
+  return unlessThrown(renew) ?? false;
 }
 
 function beforeColons(key: string): string[] {
