@@ -266,7 +266,7 @@ export class ClusterSession {
     const synced = !this.unreadyReason;
     this.claim.review({ number: this.number, synced, out: member.drain.out });
     member.drain.review();
-    if (synced && !this.#wasSynced) exchange.resendPresence();
+    if (synced && !this.#wasSynced) exchange.presence.resend();
     if (this.number !== number || this.claim.since !== claimedSince || synced !== this.#wasSynced) journal.announce();
     this.#wasSynced = synced;
     this.rotation.review();

@@ -43,7 +43,7 @@ interface Parts {
  * connection to the request port. It is *present* if it is connected or subscribed, since after a restart an idle one
  * sends no request. Anyone can subscribe under an id, so presence is for reports, and decides nothing.
  */
-export class Presence extends EventEmitter<{ change: [] }> {
+export class Presence extends EventEmitter<{ change: []; connection: [id: string, isConnected: boolean] }> {
   /** The minions that are connected, and those that are subscribed, to other members of a cluster. */
   elsewhere: ReadonlySet<string> = new Set();
   subscribedElsewhere: { has(id: string): boolean; keys(): Iterable<string> } = new Set<string>();
@@ -82,11 +82,13 @@ export class Presence extends EventEmitter<{ change: [] }> {
   }
 
   get connectedCount(): number {
-    return this.elsewhere.size === 0 ? this.#linkCounts.size : this.#connectedIds().size;
+    let count = this.elsewhere.size;
+    for (const id of this.#linkCounts.keys()) if (!this.elsewhere.has(id)) count++;
+    return count;
   }
 
   presentIds(): string[] {
-    const ids = this.#connectedIds();
+    const ids = new Set([...this.#linkCounts.keys(), ...this.elsewhere]);
     for (const { id } of this.#parts.publisher.subscribers) if (this.#isAccepted(id)) ids.add(id);
     for (const id of this.subscribedElsewhere.keys()) if (this.#isAccepted(id)) ids.add(id);
     return [...ids];
@@ -150,6 +152,7 @@ export class Presence extends EventEmitter<{ change: [] }> {
     const { address } = link;
     this.#sightings.set(id, { connected: true, address, connectedAt: now, lastSeenAt: now, disconnectedAt: undefined });
     this.#idsByAddress.set(address, (this.#idsByAddress.get(address) ?? new Set<string>()).add(id));
+    this.emit("connection", id, true);
     this.emit("change");
   }
 
@@ -164,6 +167,7 @@ export class Presence extends EventEmitter<{ change: [] }> {
     }
     this.#linkCounts.delete(id);
     Object.assign(this.#sightings.get(id) ?? {}, { connected: false, disconnectedAt: Date.now() });
+    this.emit("connection", id, false);
     this.emit("change");
   }
 
@@ -173,10 +177,6 @@ export class Presence extends EventEmitter<{ change: [] }> {
     this.#forgetAddress(id);
     this.#sightings.delete(id);
     this.#unsubscriptions.delete(id);
-  }
-
-  #connectedIds(): Set<string> {
-    return new Set([...this.#linkCounts.keys(), ...this.elsewhere]);
   }
 
   #isAccepted(id: string | undefined): id is string {

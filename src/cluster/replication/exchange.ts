@@ -20,9 +20,9 @@ import {
   subjectOf,
   type Update,
 } from "./replicator.js";
+import { type PresenceItem, SharedPresence } from "./shared-presence.js";
 import type { State } from "./state.js";
 
-const PRESENCE_MS = 200;
 /** A minion may have moved to another member in this time, and sent newer data there. */
 const LATE_MS = 2000;
 const COPY_STEP = { facts: 200, bytes: 4 * 1024 * 1024 };
@@ -35,7 +35,7 @@ type Item =
   // Brine 0.1 wrote its updates as items.
   | Update
   | DriftItem
-  | { kind: "presence"; whole: boolean; came: string[]; went: string[] }
+  | PresenceItem
   | { kind: "want"; from: string }
   | { kind: "copy"; for: string; fact: Fact }
   | { kind: "copied"; for: string };
@@ -56,12 +56,10 @@ interface Parts extends NatsSession, Pick<Runtime, "config" | "metrics"> {
 /** This member's end of the feed: updates, presence, and copies of the minion data for a member that lacks them. */
 export class Exchange {
   readonly feed: Feed<Item>;
+  readonly presence: SharedPresence;
   hasData = false;
   /** While a copy is awaited: who was asked, and the facts that have changed since, of which the copy may be older. */
   #wanting: { donor?: string; changed: Set<string> } | undefined;
-  readonly #presenceOf = new Map<string, Set<string>>();
-  #sentPresence = new Set<string>();
-  #presenceDue: "none" | "some" | "whole" = "whole";
   /** The end of a feed that NATS has cut short. It may have lost the leader's word that it took the events before. */
   #doubtedUntil = 0;
   readonly #handover: Handover;
@@ -71,6 +69,7 @@ export class Exchange {
   constructor(parts: Parts, place: StreamPlace) {
     this.#parts = parts;
     this.#handover = new Handover(parts);
+    this.presence = new SharedPresence(parts);
     this.#tryApply = attempting(parts.log, "could not take in what another member sent");
     this.feed = new Feed<Item>(place, {
       ...parts,
@@ -87,43 +86,18 @@ export class Exchange {
   }
 
   start({ founded, isRolledBack }: { founded: boolean; isRolledBack: boolean }): void {
-    const { presence } = this.#parts;
     if (isRolledBack || this.feed.hasLostEnd) this.#doubtedUntil = this.feed.stream.place.lastSeq;
     this.hasData = true;
     if (!this.feed.start()) this.#wantCopy();
     void this.feed.keepMark(() => this.hasData);
     if (founded) void this.#giveCopy(EVERYONE);
     else this.#parts.replicator.resendSightings();
-
-    const noteChange = (): void => {
-      if (this.#presenceDue === "none") this.#presenceDue = "some";
-    };
-    presence.on("change", noteChange);
-    const timer = setInterval(() => this.#sendPresence(), PRESENCE_MS);
-    this.#parts.members().on("joined", () => {
-      this.resendPresence();
-      // The feed can be ahead of the journal.
-      this.#sumPresence();
-    });
-    this.#parts.members().on("gone", ({ boot }) => {
-      this.#presenceOf.delete(boot);
-      this.#sumPresence();
-    });
-    this.#parts.ended.addEventListener("abort", () => {
-      clearInterval(timer);
-      presence.off("change", noteChange);
-      presence.elsewhere = new Set();
-    });
+    this.presence.start((item) => this.feed.send(item, (item.came.length + item.went.length) * 32));
   }
 
   /** A copy that is on its way may be older than this. */
   noteChange(update: Update): void {
     if (this.#wanting && isFact(update)) this.#wanting.changed.add(subjectOf(update));
-  }
-
-  /** Members that took this one for dead have dropped its list of minions. */
-  resendPresence(): void {
-    this.#presenceDue = "whole";
   }
 
   /** Asks a member for the data if that is due. If no member has it, this member goes on with its own. */
@@ -160,7 +134,7 @@ export class Exchange {
   #receive(item: Item, from: Source): void {
     const { boot, replicator, drift } = this.#parts;
     if (item.kind === "presence") {
-      if (from.live) this.#notePresence(from.boot, item);
+      if (from.live) this.presence.receive(item, from.boot);
     } else if (item.kind === "want") {
       if (item.from === boot) void this.#giveCopy(from.boot);
     } else if (item.kind === "copy") {
@@ -231,31 +205,5 @@ export class Exchange {
       if (this.#parts.members().has(to)) return this.#giveCopy(to);
     }
     this.feed.send({ kind: "copied", for: to });
-  }
-
-  #sendPresence(): void {
-    if (this.#presenceDue === "none") return;
-    const whole = this.#presenceDue === "whole";
-    const before = whole ? new Set<string>() : this.#sentPresence;
-    const now = new Set(this.#parts.presence.connectedHere());
-    const [came, went] = [[...now].filter((id) => !before.has(id)), [...before].filter((id) => !now.has(id))];
-    this.#sentPresence = now;
-    this.#presenceDue = "none";
-    const count = came.length + went.length;
-    if (whole || count > 0) this.feed.send({ kind: "presence", whole, came, went }, count * 32);
-  }
-
-  #notePresence(boot: string, { whole, came, went }: Extract<Item, { kind: "presence" }>): void {
-    const ids = (whole ? undefined : this.#presenceOf.get(boot)) ?? new Set<string>();
-    for (const id of came) ids.add(id);
-    for (const id of went) ids.delete(id);
-    this.#presenceOf.set(boot, ids);
-    this.#sumPresence();
-  }
-
-  #sumPresence(): void {
-    const members = this.#parts.members();
-    const lists = [...this.#presenceOf].filter(([boot]) => members.has(boot)).map(([, ids]) => [...ids]);
-    this.#parts.presence.elsewhere = new Set(lists.flat());
   }
 }
