@@ -73,15 +73,19 @@ async function run(sites, owner) {
   }));
 
   progress("signing in");
-  const [signedIn, signInCost] = await costOf(masters, () =>
-    fleet.call("signIn", { atOnce: options.cluster && PACED_SIGN_INS }),
+  const [signInFailure, signInCost] = await costOf(masters, () =>
+    fleet.call("signIn", { atOnce: options.cluster && PACED_SIGN_INS }).then(
+      () => undefined,
+      ({ message }) => message,
+    ),
   );
   const mostTries = (await fleet.call("signIns")).reduce((most, tries) => Math.max(most, tries));
   checks.add(
     `All ${figure(size)} sign in, ${options.cluster ? "paced" : "at once"}`,
-    signedIn.length === size,
-    `${signInCost}; at most ${mostTries} tries`,
+    signInFailure === undefined,
+    signInFailure ?? `${signInCost}; at most ${mostTries} tries`,
   );
+  if (signInFailure !== undefined) return;
 
   await fleet.call("subscribe");
   const subscribers = async () => sum(await Promise.all(sites.map((site) => site.metric("brine_subscribers"))));

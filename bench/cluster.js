@@ -1,4 +1,4 @@
-// npm run bench:cluster: what the same fleet costs each of three members, beside a lone master.
+// npm run bench:cluster: what the same fleet costs each of three members, beside one master and three apart.
 import { program } from "commander";
 import { createCluster } from "../harness/cluster.js";
 import { writePillar } from "./lib/content.js";
@@ -33,31 +33,41 @@ async function cost({ masters, others }, round) {
   return { inAll, mainThread: Math.max(...mainThreads), p99: percentile(latenciesMs, 0.99) };
 }
 
-async function runLoads(site, fleet, programs, untilSubscribed) {
+/** Each of `groups` is a fleet, the site that publishes to it, and how to wait for its subscriptions. */
+async function runLoads(groups, programs) {
+  const inAll = async (work) => (await Promise.all(groups.map(work))).flat();
   const signIn = await cost(programs, async () => {
-    const signInsMs = await fleet.call("signIn");
-    const pillarsMs = await fleet.call("pillar", { form: "plain" });
+    const signInsMs = await inAll(({ fleet }) => fleet.call("signIn"));
+    const pillarsMs = await inAll(({ fleet }) => fleet.call("pillar", { form: "plain" }));
     return signInsMs.map((ms, index) => ms + pillarsMs[index]);
   });
-  await fleet.call("subscribe");
-  await untilSubscribed();
-  const pinger = await Pinger.connect(site);
-  await pinger.untilAllAnswer(fleet);
-  const ping = await cost(programs, () => pinger.pingAndCheck(fleet));
+  const pingers = await inAll(async ({ site, fleet, untilSubscribed }) => {
+    await fleet.call("subscribe");
+    await untilSubscribed();
+    const pinger = await Pinger.connect(site);
+    await pinger.untilAllAnswer(fleet);
+    return pinger;
+  });
+  const ping = await cost(programs, () => inAll(({ fleet }, index) => pingers[index].pingAndCheck(fleet)));
   // A master writes its profile as it stops.
   if (options.profile) await Promise.all(programs.masters.map((master) => master.stop()));
   return { "`test.ping` return": ping, "Sign-in and pillar": signIn };
 }
 
-async function alone() {
-  const site = await benchSite();
+/** Masters that share nothing, each with its part of the fleet. Three of them are the least that a cluster could cost. */
+async function apart(masterCount) {
+  const [groups, masters] = [[], []];
+  const sites = await Promise.all(Array.from({ length: masterCount }, () => benchSite()));
   try {
-    writePillar(site, "plain");
-    const fleet = await Fleet.create(site, options.minions, PATIENT);
-    const masters = [await site.startBrine(launch)];
-    return await runLoads(site, fleet, { masters, others: [] }, () => fleet.untilConnected());
+    for (const site of sites) {
+      writePillar(site, "plain");
+      const fleet = await Fleet.create(site, Math.ceil(options.minions / masterCount), PATIENT);
+      masters.push(await site.startBrine(launch));
+      groups.push({ site, fleet, untilSubscribed: () => fleet.untilConnected() });
+    }
+    return await runLoads(groups, { masters, others: [] });
   } finally {
-    await site.close();
+    for (const site of sites) await site.close();
   }
 }
 
@@ -75,17 +85,22 @@ async function clustered() {
     await cluster.settled();
     await cluster.startBalancer();
     const others = [...cluster.nats.map((server) => server.program), cluster.balancer];
-    return await runLoads(first, fleet, { masters, others }, () => cluster.settled({ subscribers: fleet.size }));
+    const untilSubscribed = () => cluster.settled({ subscribers: fleet.size });
+    return await runLoads([{ site: first, fleet, untilSubscribed }], { masters, others });
   } finally {
     await cluster.close();
   }
 }
 
-const [lone, three] = [await alone(), await clustered()];
-const rows = Object.entries(lone).map(([load, one]) => {
-  const both = (name) => `${figure(one[name])} and ${figure(three[load][name])}`;
-  return [load, both("mainThread"), (three[load].mainThread / one.mainThread).toFixed(2), both("inAll"), both("p99")];
-});
-console.log(`CPU in ms for each of ${figure(options.minions)} simulated minions: one master, and three members.\n`);
-console.log(markdownTable(["Load", "Busiest main thread", "Ratio", "All programs", "p99 until answered, ms"], rows));
+const lone = await apart(1);
+const setups = { "One master": lone, "Three members": await clustered(), "Three masters apart": await apart(3) };
+const rows = Object.keys(lone).flatMap((load) =>
+  Object.entries(setups).map(([setup, { [load]: each }]) => {
+    const ratio = (each.mainThread / lone[load].mainThread).toFixed(2);
+    return [load, setup, figure(each.mainThread), ratio, figure(each.inAll), figure(each.p99)];
+  }),
+);
+const columns = ["Load", "On", "Busiest main thread", "Ratio", "All programs", "p99 until answered, ms"];
+console.log(`CPU in ms for each of ${figure(options.minions)} simulated minions.\n`);
+console.log(markdownTable(columns, rows));
 console.log(machineLine());
