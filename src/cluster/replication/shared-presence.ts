@@ -65,9 +65,13 @@ export class SharedPresence {
     for (const id of came) ids.add(id);
     for (const id of went) ids.delete(id);
     this.#idsOf.set(boot, ids);
-    if (whole) return this.#sum();
+    if (whole) this.#sum();
+    else this.#review([...came, ...went]);
+  }
+
+  #review(ids: string[]): void {
     const lists = this.#liveLists();
-    for (const id of [...came, ...went]) this.#elsewhere[lists.some((list) => list.has(id)) ? "add" : "delete"](id);
+    for (const id of ids) this.#elsewhere[lists.some((list) => list.has(id)) ? "add" : "delete"](id);
   }
 
   #takeNews(): PresenceItem {
