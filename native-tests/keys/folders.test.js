@@ -2,12 +2,14 @@ import {
   chmodSync,
   cpSync,
   existsSync,
+  linkSync,
   mkdirSync,
   readdirSync,
   readFileSync,
   renameSync,
   rmSync,
   symlinkSync,
+  writeFileSync,
 } from "node:fs";
 import { pino } from "pino";
 import t from "tap";
@@ -168,6 +170,24 @@ t.test("a key file that is written in place keeps its key, and one that stays em
   t.strictSame(revoked, []);
   site.acceptKey("web1", "");
   t.strictSame(await eventually(() => revoked.length > 0 && revoked), ["web1"]);
+});
+
+t.test("a rescan reads only the keys that changed, also where no notification says so", async (t) => {
+  const site = await createSite(t);
+  const [{ publicKey }, other] = await Promise.all([sharedKeyPair(), newKeyPair()]);
+  site.acceptKey("web1", publicKey);
+  // A write through another name is not reported to the folder's watcher.
+  linkSync(site.path("pki/minions/web1"), site.path("alias"));
+  const keys = new MinionKeys({ pki_dir: site.pkiDir, cachedir: site.cacheDir }, pino({ enabled: false }));
+  keys.folders.create();
+  keys.folders.write("pending", "last", publicKey);
+  const touched = [];
+  keys.on("touched", (id) => touched.push(id));
+  keys.start(1);
+  t.teardown(() => keys.stop());
+  await eventually(() => touched.slice(-2).join() === "last,last", { what: "a rescan that passes over web1" });
+  writeFileSync(site.path("alias"), other.publicKey);
+  t.ok(await eventually(() => keys.accepted("web1").pem === other.publicKey.trim()));
 });
 
 t.test("a site on which no master has run", async (t) => {

@@ -2,12 +2,12 @@ import { closeSync } from "node:fs";
 import { promisify } from "node:util";
 import { gzip } from "node:zlib";
 import { LRUCache } from "lru-cache";
+import { Stamp } from "../os/stamp.js";
 import { inTimeSlices } from "../util/time-slices.js";
 import { type Packable, PooledRaw, pack, Raw, strHeader } from "../wire/codec.js";
 import { startHash } from "../wire/hash-type.js";
 import { orFault, type RootDisk, readFully } from "./disk/root-disk.js";
 import type { FoundFile } from "./roots.js";
-import { Stamp } from "./stamp.js";
 
 /** Up to this size, a read on the main thread costs less than the trip to the thread pool. */
 const MAX_DIRECT_BYTES = 64 * 1024;

@@ -1,7 +1,7 @@
 import { readdirSync, statSync } from "node:fs";
 import { join } from "node:path";
+import { Stamp } from "../os/stamp.js";
 import { unlessMissing } from "../util/errors.js";
-import { Stamp } from "./stamp.js";
 
 const statOf = (path: string) => statSync(path, { throwIfNoEntry: false });
 

@@ -1,11 +1,11 @@
 import type { Stats } from "node:fs";
 import { dirname, join, relative, resolve } from "node:path";
+import { Stamp } from "../os/stamp.js";
 import { compareText } from "../python-compat/text.js";
 import { pack, Raw } from "../wire/codec.js";
 import { RootError } from "./disk/failures.js";
 import { requireRoot } from "./disk/presence.js";
 import type { RootDisk } from "./disk/root-disk.js";
-import { Stamp } from "./stamp.js";
 
 export type ListKind = "files" | "folders" | "emptyFolders";
 

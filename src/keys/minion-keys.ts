@@ -8,6 +8,7 @@ import { FolderGuard } from "./folder-guard.js";
 import { unreadableFolder } from "./folder-identity.js";
 import { DECIDED_STATES, isKeyFileName, KEY_STATES, KeyFolders, type KeyState } from "./folders.js";
 import { EXCLUSIVE_STATES, KeyIndex, readKey, type StoredKey } from "./key-index.js";
+import { KeyStamps } from "./key-stamps.js";
 
 const REVIEW_MS = 500;
 /** A move to another disk deletes the files before their folder, so a deletion counts only after this long. */
@@ -60,6 +61,7 @@ export class MinionKeys extends EventEmitter<KeyEvents> {
   readonly #emptiedAt = new Map<string, number>();
   /** The error code for each id whose files cannot be read. */
   readonly unreadable = new Map<string, string | undefined>();
+  readonly #stamps: KeyStamps;
   readonly #log: Logger;
   readonly #warn: ThrottledLog;
   #timers: NodeJS.Timeout[] = [];
@@ -71,6 +73,7 @@ export class MinionKeys extends EventEmitter<KeyEvents> {
   constructor({ pki_dir, cachedir }: { pki_dir: string; cachedir: string }, log: Logger) {
     super();
     this.folders = new KeyFolders(pki_dir);
+    this.#stamps = new KeyStamps(this.folders);
     this.guard = new FolderGuard({
       cachedir,
       log,
@@ -94,7 +97,7 @@ export class MinionKeys extends EventEmitter<KeyEvents> {
     upkeep();
     // Notifications can be lost, and network file systems send none.
     const rescanMs = Math.max(1, rescanSeconds) * 1000;
-    this.#timers = [setInterval(upkeep, REVIEW_MS), setInterval(() => void this.#rescan(), rescanMs)];
+    this.#timers = [setInterval(upkeep, REVIEW_MS), setInterval(() => void this.#scanForChanges(), rescanMs)];
   }
 
   stop(): void {
@@ -224,7 +227,11 @@ export class MinionKeys extends EventEmitter<KeyEvents> {
 
   /** Every id that has a file now or had one when last seen. */
   allIds(): Set<string> {
-    return new Set(KEY_STATES.flatMap((state) => [...this.guard.list(state), ...this.#index.ids[state]]));
+    return this.#idsIn(KEY_STATES);
+  }
+
+  #idsIn(states: readonly KeyState[]): Set<string> {
+    return new Set(states.flatMap((state) => [...this.guard.list(state), ...this.#index.ids[state]]));
   }
 
   /** Inspects the folders themselves, and catches up on accepted and rejected keys that came or went unnoticed. */
@@ -267,9 +274,15 @@ export class MinionKeys extends EventEmitter<KeyEvents> {
     this.emit("loaded");
   }
 
-  /** Reads every key again, a few at a time. */
+  /** Reads every key again. */
   #rescan(): Promise<void> {
-    this.#scan ??= this.#readAll()
+    this.#stamps.clear();
+    return this.#scanForChanges();
+  }
+
+  /** Goes through the keys a few at a time. */
+  #scanForChanges(): Promise<void> {
+    this.#scan ??= this.#readChanged()
       .catch((error) => this.#distrust(error))
       .finally(() => {
         this.#scan = undefined;
@@ -277,14 +290,16 @@ export class MinionKeys extends EventEmitter<KeyEvents> {
     return this.#scan;
   }
 
-  async #readAll(): Promise<void> {
+  async #readChanged(): Promise<void> {
     if (this.fault) return;
     this.guard.watch();
     const slice = new TimeSlice();
-    for (const id of new Set([...this.allIds(), ...this.unreadable.keys()])) {
+    const others = this.#idsIn(KEY_STATES.filter((state) => state !== "accepted"));
+    for (const id of new Set([...this.#idsIn(["accepted"]), ...others, ...this.unreadable.keys()])) {
       if (slice.isOver) await slice.next();
       if (this.#timers.length === 0) return;
-      this.#tryTouch(id);
+      const key = others.has(id) || this.unreadable.has(id) ? undefined : this.accepted(id);
+      if (!key || !this.#stamps.isUnchanged(key)) this.#tryTouch(id);
     }
   }
 

@@ -2,7 +2,7 @@ import type { Stats } from "node:fs";
 import { isDeepStrictEqual } from "node:util";
 import { LRUCache } from "lru-cache";
 import type { RootDisk } from "../files/disk/root-disk.js";
-import { Stamp } from "../files/stamp.js";
+import { Stamp } from "../os/stamp.js";
 
 const MAX_SOURCE_BYTES = 32 * 1024 * 1024;
 const MAX_RESULT_BYTES = 16 * 1024 * 1024;
