@@ -43,7 +43,7 @@ interface Parts {
  * connection to the request port. It is *present* if it is connected or subscribed, since after a restart an idle one
  * sends no request. Anyone can subscribe under an id, so presence is for reports, and decides nothing.
  */
-export class Presence extends EventEmitter<{ change: []; connection: [id: string, isConnected: boolean] }> {
+export class Presence extends EventEmitter<{ connection: [id: string, isConnected: boolean] }> {
   /** The minions that are connected, and those that are subscribed, to other members of a cluster. */
   elsewhere: ReadonlySet<string> = new Set();
   subscribedElsewhere: { has(id: string): boolean; keys(): Iterable<string> } = new Set<string>();
@@ -63,9 +63,7 @@ export class Presence extends EventEmitter<{ change: []; connection: [id: string
         const { id, address } = subscriber;
         if (this.#isAccepted(id)) this.#unsubscriptions.set(id, { address, reason, at: Date.now() });
       }
-      this.emit("change");
     });
-    parts.publisher.on("subscribed", () => this.emit("change"));
   }
 
   /** What this master itself has seen of a minion. */
@@ -153,7 +151,6 @@ export class Presence extends EventEmitter<{ change: []; connection: [id: string
     this.#sightings.set(id, { connected: true, address, connectedAt: now, lastSeenAt: now, disconnectedAt: undefined });
     this.#idsByAddress.set(address, (this.#idsByAddress.get(address) ?? new Set<string>()).add(id));
     this.emit("connection", id, true);
-    this.emit("change");
   }
 
   noteClose(link: PeerLink): void {
@@ -168,7 +165,6 @@ export class Presence extends EventEmitter<{ change: []; connection: [id: string
     this.#linkCounts.delete(id);
     Object.assign(this.#sightings.get(id) ?? {}, { connected: false, disconnectedAt: Date.now() });
     this.emit("connection", id, false);
-    this.emit("change");
   }
 
   /** For a minion whose key is gone. */

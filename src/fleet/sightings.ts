@@ -28,20 +28,21 @@ export class Sightings {
   readonly #newGrains = new Set<string>();
   readonly #subscribedAt = new WeakMap<Subscriber, number>();
   #namelessAddresses: Set<string> | undefined;
-  #hasChanged = true;
-  #sweptAt = 0;
+  /** Those whose connections have changed since the last sweep. */
+  readonly #changed = new Set<string>();
+  #sweptAllAt = Number.NEGATIVE_INFINITY;
 
   constructor(parts: Parts) {
     this.#parts = parts;
-    parts.presence.on("change", () => {
-      this.#hasChanged = true;
-    });
+    parts.presence.on("connection", (id) => this.#changed.add(id));
     parts.publisher.on("subscribed", (subscribers) => {
-      for (const subscriber of subscribers) this.#subscribedAt.set(subscriber, Date.now());
-      this.#namelessAddresses = undefined;
+      for (const subscriber of subscribers) {
+        this.#subscribedAt.set(subscriber, Date.now());
+        this.#noteChange(subscriber);
+      }
     });
-    parts.publisher.on("departed", () => {
-      this.#namelessAddresses = undefined;
+    parts.publisher.on("departed", (departures) => {
+      for (const { subscriber } of departures) this.#noteChange(subscriber);
     });
     parts.data.onChange(({ kind, id }) => {
       if (kind === "data") this.#newGrains.add(id);
@@ -79,16 +80,26 @@ export class Sightings {
   /** The `last` sweep before a stop sees each connected minion one more time. */
   *sweep({ last = false } = {}): Generator<void> {
     const { keys, fleet } = this.#parts;
-    if (!last && !this.#hasChanged && performance.now() - this.#sweptAt < LAST_SEEN_STEP_MS) return;
-    this.#hasChanged = false;
-    this.#sweptAt = performance.now();
+    const isWhole = last || performance.now() - this.#sweptAllAt >= LAST_SEEN_STEP_MS;
+    if (isWhole) this.#sweptAllAt = performance.now();
+    const ids = isWhole ? keys.acceptedIds : [...this.#changed];
+    this.#changed.clear();
     let count = 0;
-    for (const id of keys.acceptedIds) {
+    for (const id of ids) {
+      if (!keys.acceptedIds.has(id)) continue;
       const [now, saved] = [this.#own(id), fleet.seenHere(id)];
       if (last && now?.publishPort) now.lastSeenAt = Date.now();
       if (now && (!saved || differ(now, saved, last ? 1 : LAST_SEEN_STEP_MS))) fleet.observe(["seen", id, now]);
       if (++count % 256 === 0) yield;
     }
+  }
+
+  /** A subscriber with no name may be any minion. */
+  #noteChange({ id }: Subscriber): void {
+    if (id === undefined) {
+      this.#namelessAddresses = undefined;
+      this.#sweptAllAt = Number.NEGATIVE_INFINITY;
+    } else if (this.#parts.keys.acceptedIds.has(id)) this.#changed.add(id);
   }
 
   #own(id: string): Seen | undefined {
