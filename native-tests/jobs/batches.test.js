@@ -267,7 +267,7 @@ t.test("a manager gets one state job for all its resources, and answers find_job
   await letThrough();
 });
 
-t.test("a batch sends nothing while the resources cannot be read", async (t) => {
+t.test("a batch waits while the resources cannot be read", async (t) => {
   const [broken, jid] = [await createSite(t), "20300101000000000007"];
   broken.write("cache/brine/resources/m1/in-the-way", "");
   const state = { jid, fun: "test.true", driver: "master", pending: ["r1"], last_progress: Date.now() / 1000 };
@@ -275,8 +275,8 @@ t.test("a batch sends nothing while the resources cannot be read", async (t) => 
   await broken.startBrine();
   const bus = await broken.listen();
   await broken.fireEvent(`salt/batch/${jid}/new`, { jid });
-  t.match((await bus.waitFor(`salt/batch/${jid}/halted`)).data, { abandoned_pending: ["r1"] });
-  t.same(bus.matching(`salt/job/${jid}/new`), []);
+  t.match(await broken.master.waitForLog(/a batch is held/), { jid });
+  t.same([bus.matching(`salt/job/${jid}/new`), bus.matching(`salt/batch/${jid}/halted`)], [[], []]);
 });
 
 t.test(

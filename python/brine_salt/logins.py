@@ -12,9 +12,24 @@ from brine_salt import Load, Opts
 _SWEEP_INTERVAL_SECONDS = 3600
 
 
+class _Auth(salt.auth.LoadAuth):
+    """Remembers what the last permissions were looked up by. Asking a module again could try the password twice."""
+
+    last_token: Load | None = None
+    last_groups: Any = None
+
+    def get_auth_list(self, load: Load, token: Load | None = None) -> Any:
+        self.last_token, self.last_groups = token, token and token.get("groups")
+        return super().get_auth_list(load, token=token)
+
+    def get_groups(self, load: Load) -> Any:
+        self.last_groups = super().get_groups(load)
+        return self.last_groups
+
+
 class Logins:
     def __init__(self, opts: Opts) -> None:
-        self._auth = salt.auth.LoadAuth(opts)
+        self._auth = _Auth(opts)
         self._sweep_at = time.monotonic()
 
     def permissions(self, credentials: Load) -> Load | None:
@@ -24,7 +39,22 @@ class Logins:
         if verdict["error"]:
             return None
         user = verdict["username"] if kind == "token" else self._auth.load_name(credentials)
-        return {"user": str(user), "permissions": list(verdict["auth_list"] or [])}
+        eauth = (self._auth.last_token or credentials)["eauth"]
+        permissions = list(verdict["auth_list"] or [])
+        groups = [str(group) for group in self._auth.last_groups or []]
+        grant = {"eauth": eauth, "groups": groups if self._is_from_config(eauth, user, groups, permissions) else None}
+        return {"user": str(user), "permissions": permissions, **grant}
+
+    def _is_from_config(self, eauth: str, user: str, groups: list[str], permissions: list[Any]) -> bool:
+        """Whether the master can work these permissions out again, without the auth module."""
+        opts = self._auth.opts
+        # ldap only writes out the `ldap(...)` targets of the config's list.
+        if eauth == "ldap" and not opts["eauth_acl_module"]:
+            return True
+        try:
+            return permissions == self._auth.ckminions.fill_auth_list(opts["external_auth"][eauth], user, groups)
+        except (TypeError, AttributeError):  # A module with its own lists may have any settings here, or none.
+            return False
 
     def make_token(self, load: Load) -> Any:
         token = self._auth.mk_token(load)

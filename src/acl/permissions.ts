@@ -9,6 +9,14 @@ import type { Targets } from "../targeting/targets.js";
 /** What a user may publish: everything, or what a permission list allows. */
 export type Rights = "all" | Value[];
 
+/**
+ * Whether a job is allowed on every one of these minions, or undefined if that cannot be told. With none, whether it is
+ * allowed anywhere.
+ */
+export type Standing = (ids: readonly string[]) => boolean | undefined;
+
+const FIND_JOB = "saltutil.find_job";
+
 interface RequestedJob {
   /** One function and its arguments, or a list of functions and a list of argument lists. */
   fun: Value;
@@ -28,6 +36,8 @@ interface Call {
  * pattern, or `{target: [function pattern or {function pattern: {args, kwargs}}]}`.
  */
 export class Permissions {
+  /** Counts the patterns that could not be evaluated. A refusal during which it rose may be mistaken. */
+  refusedPatterns = 0;
   readonly #warn: ThrottledLog;
   readonly #parts: { config: Config; targets: Targets; log: Logger; salt?: { major: number } };
 
@@ -38,27 +48,30 @@ export class Permissions {
 
   /** Whether a user may publish the job. `saltutil.find_job` comes with any permission, since every client sends it. */
   allowUser(rights: Rights, job: RequestedJob): boolean {
-    return rights === "all" || (rights.length > 0 && this.allow(rights, job, "saltutil.find_job"));
+    return rights === "all" || (rights.length > 0 && this.allow(rights, job, FIND_JOB));
   }
 
   /** Every function of the job must be allowed. Salt is content with any one of them. */
-  allow(entries: readonly Value[], { fun, arg, minions }: RequestedJob, alwaysAllowed?: string): boolean {
-    const calls = Array.isArray(fun)
-      ? fun.map((each, index) => toCall(each, Array.isArray(arg) ? arg[index] : undefined))
-      : [toCall(fun, arg)];
+  allow(entries: readonly Value[], job: RequestedJob, alwaysAllowed?: string): boolean {
     const covered = new Map<Value, boolean>();
     const covers = (target: Value) => {
-      if (!covered.has(target)) covered.set(target, this.#covers(target, minions));
+      if (!covered.has(target)) covered.set(target, this.#covers(target, job.minions));
       return covered.get(target);
     };
-    const allowedBy = (entry: Value, call: Call) => {
-      if (typeof entry === "string") return this.matches(entry, call.fun);
-      const [target, functions] = onlyEntry(entry) ?? [];
-      return target !== undefined && asList(functions).some((each) => this.#callMatches(each, call)) && covers(target);
-    };
-    const allowed = (call: Call | undefined) =>
-      call !== undefined && (call.fun === alwaysAllowed || entries.some((entry) => allowedBy(entry, call)));
-    return calls.length > 0 && calls.every(allowed);
+    return callsOf(job).every((call) => this.#targetsFor(entries, call, alwaysAllowed).some(covers));
+  }
+
+  /** As `allowUser`, for any part of `ids`. Each minion counts by itself, whichever entry covers it. */
+  standing(rights: Rights, job: Pick<RequestedJob, "fun" | "arg">, ids: readonly string[]): Standing {
+    if (rights === "all" || rights.length === 0) return () => rights === "all";
+    const coverages = callsOf(job).map((call) =>
+      this.#targetsFor(rights, call, FIND_JOB)
+        .filter(isMinionTarget)
+        .map((target) => (target === "*" ? () => true : this.#parts.targets.coverage(target, ids))),
+    );
+    const holds = (some: readonly string[], inDoubt: boolean) =>
+      coverages.every((its) => its.length > 0 && some.every((id) => its.some((covers) => covers(id) ?? inDoubt)));
+    return (some) => holds(some, false) || (holds(some, true) ? undefined : false);
   }
 
   /** The lists that an option such as `peer` or `mine_get` gives to a minion, joined. */
@@ -82,14 +95,29 @@ export class Permissions {
     } catch (error) {
       if (!(error instanceof MatchError)) throw error;
       const { code, message: reason } = error;
+      this.refusedPatterns++;
       this.#warn(code, { code, reason }, "a pattern in the permissions cannot be used");
       return fallback;
     }
   }
 
+  /** The targets on which the entries allow a call. */
+  #targetsFor(entries: readonly Value[], call: Call | undefined, alwaysAllowed: string | undefined): Value[] {
+    if (!call) return [];
+    if (call.fun === alwaysAllowed) return ["*"];
+    const targets: Value[] = [];
+    for (const entry of entries) {
+      const [target, functions] = typeof entry === "string" ? ["*", entry] : (onlyEntry(entry) ?? []);
+      if (target === undefined || !asList(functions).some((each) => this.#callMatches(each, call))) continue;
+      if (target === "*") return [target];
+      targets.push(target);
+    }
+    return targets;
+  }
+
   #covers(target: Value, minions: RequestedJob["minions"]): boolean {
     if (target === "*") return true;
-    if (minions === "any" || typeof target !== "string" || target.startsWith("@")) return false;
+    if (minions === "any" || !isMinionTarget(target)) return false;
     // Above syndics, a job that selects no known minion is still published, to minions unknown here (CVE-2022-22941).
     if (minions.length === 0) return !this.#parts.config.salt.order_masters;
     return this.#parts.targets.covers(target, "compound", minions);
@@ -115,6 +143,17 @@ export class Permissions {
       [...named].every(([name, pattern]) => fits(pattern, kwargs?.get(name)))
     );
   }
+}
+
+/** The others, such as `@runner`, are about the master. */
+function isMinionTarget(target: Value): target is string {
+  return typeof target === "string" && !target.startsWith("@");
+}
+
+/** Undefined stands for a call that nothing allows. */
+function callsOf({ fun, arg }: Pick<RequestedJob, "fun" | "arg">): (Call | undefined)[] {
+  if (!Array.isArray(fun) || fun.length === 0) return [toCall(fun, arg)];
+  return fun.map((each, index) => toCall(each, Array.isArray(arg) ? arg[index] : undefined));
 }
 
 function toCall(fun: Value, arg: Value | undefined): Call | undefined {

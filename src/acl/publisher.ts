@@ -4,7 +4,7 @@ import { globOrRegexMatches } from "../python-compat/regex.js";
 import type { Value } from "../python-compat/value.js";
 import { asList, type Permissions, type Rights } from "./permissions.js";
 
-const SUDO_PREFIX = "sudo_";
+export const SUDO_PREFIX = "sudo_";
 
 /** The rules for users of the master's host: `publisher_acl`, its blacklist, and `sudo_acl`. */
 export class PublisherAcl {
@@ -26,7 +26,7 @@ export class PublisherAcl {
   /** The permission list of a system user. A user with an empty one needs no key file. */
   entriesOf(user: string): Value[] {
     return [...this.#config.salt.publisher_acl].flatMap(([users, entries]) =>
-      this.#matches(users, user, false) && Array.isArray(entries) ? entries : [],
+      this.namesUser(users, user) && Array.isArray(entries) ? entries : [],
     );
   }
 
@@ -41,6 +41,10 @@ export class PublisherAcl {
     if (!key.isMasters && claimedUser !== key.owner) return undefined;
     const entries = this.entriesOf(key.isMasters ? claimedUser.slice(SUDO_PREFIX.length) : key.owner);
     return entries.length > 0 ? entries : undefined;
+  }
+
+  namesUser(pattern: Value, user: string): boolean {
+    return this.#matches(pattern, user, false);
   }
 
   #matches(pattern: Value, name: string, ifRefused: boolean): boolean {

@@ -1,3 +1,4 @@
+import type { Grant } from "../acl/grants.js";
 import { clipped } from "../observability/refusals.js";
 import type { Runtime } from "../observability/runtime.js";
 import { pyStr } from "../python-compat/builtins.js";
@@ -66,11 +67,12 @@ export class SaltCalls {
   }
 
   /** `undefined` if the token or password is wrong. */
-  async permissions(kwargs: Dict): Promise<{ user: string; permissions: Value[] } | undefined> {
+  async permissions(kwargs: Dict): Promise<{ user: string; permissions: Value[]; grant: Grant } | undefined> {
     const load = Fields.parse(pack(kwargs)) as Fields;
     const found = await this.#login("eauth", proofIn(load), load);
     if (!isDict(found)) return undefined;
-    return { user: found.get("user") as string, permissions: found.get("permissions") as Value[] };
+    const grant = { eauth: found.get("eauth") as string, groups: found.get("groups") as string[] | null };
+    return { user: found.get("user") as string, permissions: found.get("permissions") as Value[], grant };
   }
 
   async run(name: "runner" | "wheel", { load, peer }: ClearRequest): Promise<Packable> {

@@ -12,7 +12,14 @@ import { warn } from "./exit.js";
 const MAX_SINGLE_LINES = 5;
 const MAX_NAMES = 10;
 /** With these reasons the state of the minion's connections is beside the point. */
-const NOT_THE_MINIONS_DOING = new Set(["cancelled", "halted", "overflow", "return-missed", "master-away"]);
+const NOT_THE_MINIONS_DOING = new Set([
+  "cancelled",
+  "halted",
+  "not-permitted",
+  "overflow",
+  "return-missed",
+  "master-away",
+]);
 
 /** Also covers minions that would match if their keys were accepted. */
 export async function diagnoseTarget(config: Config, target: Target): Promise<Diagnosis[]> {

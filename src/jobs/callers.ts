@@ -1,6 +1,7 @@
 // Who sent a request about a job, and how one is turned away.
+import type { Grant } from "../acl/grants.js";
 import type { Rights } from "../acl/permissions.js";
-import type { PublisherAcl } from "../acl/publisher.js";
+import { type PublisherAcl, SUDO_PREFIX } from "../acl/publisher.js";
 import type { AccessKeys } from "../auth/access-keys.js";
 import type { SaltCalls } from "../auth/salt-calls.js";
 import { clipped } from "../observability/refusals.js";
@@ -17,6 +18,8 @@ const MAX_OPTIONS = 256;
 export interface Caller {
   user: string;
   rights: Rights;
+  /** Missing where this master's config has no say: for root, the master's user, and a user above a syndic. */
+  grant?: Grant | undefined;
 }
 
 export interface CallerParts extends Pick<Runtime, "refusals"> {
@@ -62,7 +65,7 @@ export async function identify(parts: CallerParts, { load }: ClearRequest): Prom
   const kwargs = load.fields("kwargs", MAX_OPTIONS);
   if (kwargs?.has("token") || kwargs?.has("eauth")) {
     const login = await parts.saltCalls.permissions(credentialsIn(kwargs));
-    return login && { user: login.user, rights: login.permissions };
+    return login && { user: login.user, rights: login.permissions, grant: login.grant };
   }
   const owner = parts.accessKeys.ownerOf(load.text("key"));
   if (!owner) return undefined;
@@ -72,7 +75,8 @@ export async function identify(parts: CallerParts, { load }: ClearRequest): Prom
   if (Array.isArray(relayed) && relayed.length > 0) return { user, rights: relayed };
   if (Array.isArray(relayed)) return { user, rights: "all" };
   const rights = parts.publisherAcl.rightsOf({ owner: owner.user, isMasters: owner.isMaster }, user);
-  return rights && { user, rights };
+  if (owner.isMaster && !user.startsWith(SUDO_PREFIX)) return rights && { user, rights };
+  return rights && { user, rights, grant: { key: owner.isMaster ? "master" : "own" } };
 }
 
 /** Log-in modules take words and numbers. Lists and maps from an unauthenticated peer are not worth decoding. */

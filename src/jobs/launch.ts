@@ -1,3 +1,4 @@
+import type { Grant } from "../acl/grants.js";
 import type { AccessKeys } from "../auth/access-keys.js";
 import type { EventBus } from "../events/bus.js";
 import type { MinionKeys } from "../keys/minion-keys.js";
@@ -29,6 +30,8 @@ export interface JobOrder {
   tgt: Value;
   tgtType: string;
   user: string;
+  /** By this, the user's rights are checked again before the job is sent to a minion late. */
+  grant?: Grant | undefined;
   /** Who asked, for the audit log. A peer's job runs under the master's user. */
   actor: Actor;
   minions: string[];
@@ -115,7 +118,7 @@ export async function launchJob(parts: LaunchParts, order: JobOrder) {
   const asksAbout = fun === "saltutil.find_job" ? firstArgument(arg) : undefined;
   const { deadlineMs, waits = false, quiet = fun === "saltutil.find_job" } = order;
   const facts = {
-    ...{ jid, fun: functionNames(fun), user, load: pack(load), asksAbout, waits, quiet },
+    ...{ jid, fun: functionNames(fun), user, grant: order.grant, load: pack(load), asksAbout, waits, quiet },
     deadlineMs: waits || deadlineMs === undefined ? deadlineMs : boundedDeadline(deadlineMs),
     filtered: config.salt.zmq_filtering && ID_TARGET_TYPES.has(tgt_type),
     mayMatchAny: !ID_TARGET_TYPES.has(sent.tgtType),
@@ -129,7 +132,7 @@ export function auditJob({ audit }: Pick<Runtime, "audit">, order: JobOrder, jid
   audit.record({ event: "job", ...actor, target: loggedTarget(tgt, tgtType), jid, fun: functionNames(fun), ...facts });
 }
 
-function functionNames(fun: Value): string {
+export function functionNames(fun: Value): string {
   return [fun].flat().map(pyStr).join(",");
 }
 

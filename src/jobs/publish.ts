@@ -95,8 +95,7 @@ export async function publish(parts: Parts, request: ClearRequest): Promise<Pack
     return send(parts, load, { ...order, ...jobRetry?.targetFor(order.minions), ...deadline, jid });
   }
   const mayStartBatch = job.tgtType === "list" && !isRelayed(load);
-  if (order.jid && mayStartBatch && !parts.batches.expect(order.jid, job.rights))
-    return refuse(parts, load, UNRECORDED);
+  if (order.jid && mayStartBatch && !parts.batches.expect(order.jid, caller)) return refuse(parts, load, UNRECORDED);
   const asSent = { arg: load.raw("arg") ?? [], ret: load.raw("ret"), to: load.raw("to") };
   return send(parts, load, { ...order, ...deadline, ...asSent });
 }

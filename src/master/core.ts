@@ -1,3 +1,4 @@
+import { Grants } from "../acl/grants.js";
 import { Permissions } from "../acl/permissions.js";
 import { PublisherAcl } from "../acl/publisher.js";
 import { AccessKeys, type UserKeys } from "../auth/access-keys.js";
@@ -65,17 +66,18 @@ export async function createCore(runtime: Runtime, salt: SaltInstall | undefined
   const managerOf = (id: string) => data.resources.manager(id, keys.acceptedIds);
   const targets = new Targets({ config, accepted: () => keys.acceptedIds, data });
   const permissions = new Permissions({ config, log, salt, targets });
+  const publisherAcl = new PublisherAcl(config, permissions);
 
   const parts = {
     ...runtime,
     ...{ salt, dialect, bus, eventSockets, jobCache, quota, data, masterKey, algorithms, keys, known, presence },
-    ...{ managerOf, targets, permissions, publisher },
+    ...{ managerOf, targets, permissions, publisherAcl, publisher },
     ...{ fleet, outcomes, sightings: new Sightings({ keys, presence, publisher, data, fleet }) },
     startedAt: Date.now(),
     decryptionFailures: new DecryptionFailures({ ...runtime, bus, presence }),
     returnStore: new ReturnStore({ bus, jobCache, quota, managerOf, outcomes }),
     pushedFiles: new PushedFiles(config),
-    publisherAcl: new PublisherAcl(config, permissions),
+    grants: new Grants({ config, permissions, publisherAcl }),
     accessKeys: new AccessKeys(runtime, userKeys),
     runners: new RunningRunners({ ...runtime, bus, jobCache }),
     leadership: new Leadership(!isClustered),

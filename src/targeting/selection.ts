@@ -62,6 +62,12 @@ export class Selection {
     return ids.filter(this.#test);
   }
 
+  /** Whether the test had nothing to go by: the id is unknown, or the data that it searches is not cached. */
+  lacksData(id: string): boolean {
+    if (!this.#fleet.accepted.has(id)) return !this.#isKnown(id);
+    return [...this.#searches.values()].some((documentOf) => documentOf(id) === undefined);
+  }
+
   #compound(target: Value, exactPillar: boolean): Test {
     const { accepted, nodegroups, dataCacheIsOn, greedy } = this.#fleet;
     let guessed = false;

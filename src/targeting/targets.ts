@@ -89,6 +89,20 @@ export class Targets {
     return !refusal && minions.length === ids.length;
   }
 
+  /** For a compound target that grants a right: whether it selects each of `ids`, or undefined if that cannot be told. */
+  coverage(target: string, ids: readonly string[]): (id: string) => boolean | undefined {
+    try {
+      const found = this.#select({ type: "compound", pattern: target, delimiter: ":" }, { greedy: false, among: ids });
+      const selected = new Set(found.ids);
+      const unknown = new Set(ids.filter((id) => found.selection.lacksData(id)));
+      return (id) => selected.has(id) || (unknown.has(id) ? undefined : false);
+    } catch (error) {
+      if (!(error instanceof MatchError || error instanceof CacheUnreadable || error instanceof RangeError))
+        throw error;
+      return () => undefined;
+    }
+  }
+
   /**
    * A target that no minion known here takes to mean itself, or a resource of its own, unless that is one of `minions`.
    * It stays as it is wherever that is certain already. Its nodegroups must be written out.

@@ -8,7 +8,13 @@ export type Entry =
   /** The job goes to every recorded link. Each member writes it to its own. */
   | { readonly type: "broadcast"; readonly ref: string }
   /** These minions are written all that they are owed, apart from the jobs whose deadline the author has seen pass. */
-  | { readonly type: "catch-up"; readonly ids: readonly string[]; readonly overdue: readonly string[] }
+  | {
+      readonly type: "catch-up";
+      readonly ids: readonly string[];
+      readonly overdue: readonly string[];
+      /** By `ref`, the minions on which its author does not find the job permitted. */
+      readonly withheld?: Readonly<Record<string, readonly string[]>>;
+    }
   /** Claims these minions for a retry of this jid. */
   | { readonly type: "retry"; readonly tries: readonly (readonly [id: string, jid: string])[] }
   /** A checkpoint of the record, as it was at the journal entry `at`, is complete. */

@@ -56,6 +56,7 @@ export class ClusterLog extends EventEmitter<LogEvents> implements DeliveryLog {
   replica = this.#newReplica("unknown");
   owner = "";
   readonly lags = true;
+  withholds: DeliveryLog["withholds"] = () => false;
   #session: LogSession | undefined;
   #journalId: string | undefined;
   readonly #proposals: Proposals;
@@ -272,7 +273,7 @@ export class ClusterLog extends EventEmitter<LogEvents> implements DeliveryLog {
       .filter(({ deadline }) => deadline <= writtenAt)
       .map(({ ref }) => ref);
     if (links.length > 0) entries.push({ type: "subscribe", links });
-    if (ids.length > 0) entries.push({ type: "catch-up", ids, overdue });
+    if (ids.length > 0) entries.push({ type: "catch-up", ids, overdue, withheld: this.#withheldFrom(ids) });
     return batch;
   }
 
@@ -334,6 +335,16 @@ export class ClusterLog extends EventEmitter<LogEvents> implements DeliveryLog {
     this.#session?.noteJob();
     if (change.type === "broadcast") writer.broadcast(outgoing(job), job);
     else writer.write(() => outgoing(job, [...late, ...again]), job.deadline, this.#linksOf([...late, ...again]));
+  }
+
+  #withheldFrom(ids: readonly string[]): Record<string, string[]> {
+    const withheld: Record<string, string[]> = {};
+    for (const id of ids) {
+      for (const { job } of this.record.minions.get(id)?.recipients ?? []) {
+        if (this.withholds(job, id) && !withheld[job.ref]?.push(id)) withheld[job.ref] = [id];
+      }
+    }
+    return withheld;
   }
 
   #linksOf(ids: readonly string[]): string[] {

@@ -68,7 +68,9 @@ export class Replica {
 
     if (entry.type === "broadcast") this.change({ ...entry, at: 0, key });
     else if (entry.type === "catch-up") {
-      for (const [{ ref }, ids] of this.record.owed(entry.ids, 0)) {
+      for (const [{ ref }, owed] of this.record.owed(entry.ids, 0)) {
+        const withheld = new Set(entry.withheld?.[ref]);
+        const ids = owed.filter((id) => !withheld.has(id));
         if (!entry.overdue.includes(ref)) this.change({ type: "write", ref, ids, at: 0, key });
       }
     } else if (entry.type === "saved") {

@@ -12,7 +12,8 @@ export interface BatchHost {
   canSend(): boolean;
   /** Ids of one group are sent the job together, even if that exceeds the batch size. */
   groupOf(id: string): string;
-  permits(ids: string[]): boolean;
+  /** Undefined while that cannot be told. */
+  permits(ids: string[]): boolean | undefined;
   /** Resolves with the reason if the job did not leave the master. */
   send(ids: string[]): Promise<string | undefined>;
   /** Sends `saltutil.find_job`. The answers come to `noteRunning`. */
@@ -41,6 +42,7 @@ export class Batch {
   #failures = 0;
   #hasProgressed = false;
   #isSaved = false;
+  #mustCheckRights = true;
 
   constructor(
     readonly state: BatchState,
@@ -52,9 +54,7 @@ export class Batch {
     for (const id of state.active.keys()) this.noteRunning(id);
     this.#collectStored([...state.active.keys()]);
     const dueAt = state.freeAt.reduce((latest, at) => Math.max(latest, at), state.lastProgress + state.timeoutSeconds);
-    if (state.pending.length === 0) return;
-    if (nowSeconds() > dueAt + STALE_SECONDS) this.halt("stale");
-    else if (!host.permits(state.pending)) this.halt("not-permitted");
+    if (state.pending.length > 0 && nowSeconds() > dueAt + STALE_SECONDS) this.halt("stale");
   }
 
   /** Until the end of a batch is on disk, reading the disk would start it again. */
@@ -64,6 +64,11 @@ export class Batch {
 
   halt(reason: string): void {
     if (!isOver(this.state)) this.state.haltedReason = reason;
+  }
+
+  /** Has the next step check the caller's rights for all that is left, and not only for a round. */
+  checkRights(): void {
+    this.#mustCheckRights = true;
   }
 
   noteReturn(id: string, retcode: Value | undefined): void {
@@ -90,6 +95,10 @@ export class Batch {
     const { state } = this;
     const now = nowSeconds();
     const canSend = this.#host.canSend();
+    if (canSend && this.#mustCheckRights && !isOver(state)) {
+      this.#mustCheckRights = false;
+      this.#mayRun(state.pending);
+    }
     // Time in which the master sends nothing is not the minions' fault.
     if (!canSend) for (const id of state.active.keys()) this.noteRunning(id);
     else if (!isOver(state)) this.#reviewActive(now);
@@ -137,14 +146,20 @@ export class Batch {
     if (slots <= 0) return;
     const ids: string[] = [];
     for (const group of groupBy(pending, this.#host.groupOf).values()) if (ids.length < slots) ids.push(...group);
-    if (ids.length === 0) return;
-    if (!this.#host.permits(ids)) return void this.halt("not-permitted");
+    if (ids.length === 0 || !this.#mayRun(ids)) return;
     for (const id of ids) active.set(id, now);
     this.state.pending = pending.filter((id) => !active.has(id));
     // On disk first: a crash between the two steps then skips these minions and names them, and repeats nothing.
     if (!this.#save({ durable: true })) return void this.#requeue(ids);
     this.#hasProgressed = true;
     void this.#host.send(ids).then((reason) => this.#noteDelivery(ids, reason));
+  }
+
+  /** A refusal halts the batch. In doubt it only waits. */
+  #mayRun(ids: string[]): boolean {
+    const isPermitted = this.#host.permits(ids);
+    if (isPermitted === false) this.halt("not-permitted");
+    return isPermitted === true;
   }
 
   #noteDelivery(ids: string[], reason: string | undefined): void {

@@ -1,5 +1,6 @@
+import type { Grants } from "../../acl/grants.js";
 import type { Permissions } from "../../acl/permissions.js";
-import type { PublisherAcl } from "../../acl/publisher.js";
+import { throttled } from "../../observability/log.js";
 import { onlyAmong } from "../../targeting/confine.js";
 import type { PublishPort } from "../../transport/publish/port.js";
 import { type LaunchParts, launchJob } from "../launch.js";
@@ -8,36 +9,44 @@ import { BatchManager, type ListJob } from "./manager.js";
 interface Parts extends LaunchParts {
   publisher: Pick<PublishPort, "unreadyReason">;
   permissions: Permissions;
-  publisherAcl: PublisherAcl;
+  grants: Grants;
   hasStarted(): boolean;
   managerOf(id: string): string | undefined;
 }
 
 export function startBatches(parts: Parts): BatchManager {
-  const { log, role, publisher, publisherAcl, permissions } = parts;
-  /** Undefined if the target is refused. No minions would then be known, and the permission check would pass. */
-  const resolve = ({ minions, fun, user }: ListJob) => {
-    const resolved = parts.targets.resolve(minions, "list", { fun });
-    if (resolved.refusal) parts.refusals.target(resolved.refusal, "a job", { user });
-    return resolved.refusal ? undefined : resolved;
-  };
+  const { log, role, publisher, grants, permissions } = parts;
+  const warn = throttled(log);
+  /** No minions are known for a refused target, so the permission check would pass. */
+  const resolve = ({ minions, fun }: ListJob) => parts.targets.resolve(minions, "list", { fun });
+  /** The rights that the caller had at the start, and those that it has now, must both allow a round. */
+  const allows = (job: ListJob, minions: string[] | "any") =>
+    [job.rights, grants.rightsNow(job)].every((rights) => permissions.allowUser(rights, { ...job, minions }));
   return new BatchManager({
     ...parts,
     newJid: () => role.newJid(),
     canSend: () => parts.hasStarted() && !role.refusalReason && !role.holdReason && !publisher.unreadyReason,
     permits(job) {
-      const found = resolve(job);
-      if (!found || publisherAcl.isBlacklisted(job.user, job.fun)) return false;
+      const { minions, hosts, refusal } = resolve(job);
       // As for any job, the rights over minions below a syndic are checked below it.
-      return permissions.allowUser(job.rights, { ...job, minions: [...found.minions, ...found.hosts] });
+      const ids = [...minions, ...hosts];
+      const isAllowed = refusal ? undefined : grants.standing(job, ids)(ids);
+      const facts = { jid: job.jid, user: job.user, why: refusal?.message };
+      if (isAllowed === undefined) warn("doubt", facts, "a batch is held: its caller's rights cannot be checked");
+      // As for a new job, one entry must also cover them all.
+      return isAllowed && (job.minions.length === 0 || allows(job, ids));
     },
     async send(job, onDropped) {
-      const { rights, minions, condition } = job;
+      const { minions, condition } = job;
       const found = resolve(job);
-      if (!found) return "refused";
-      const confined = !permissions.allowUser(rights, { ...job, minions: "any" });
+      if (found.refusal) {
+        parts.refusals.target(found.refusal, "a job", { user: job.user });
+        return "refused";
+      }
+      const confined = !allows(job, "any");
+      const authList = [grants.rightsNow(job), job.rights].find((rights) => rights !== "all") ?? [];
       const target = condition ? onlyAmong(condition, minions) : { tgt: minions, tgtType: "list" };
-      const order = { ...job, ...found, ...target, confined, authList: rights === "all" ? [] : rights };
+      const order = { ...job, ...found, ...target, confined, authList };
       try {
         const { delivery, dropped } = await launchJob(parts, { ...order, actor: { user: job.user, source: "batch" } });
         onDropped?.(dropped);

@@ -1,4 +1,4 @@
-import type { Rights } from "../../acl/permissions.js";
+import { affectsRights } from "../../acl/grants.js";
 import type { EventBus, EventScope } from "../../events/bus.js";
 import { attempting } from "../../observability/log.js";
 import { type Runtime, repeat } from "../../observability/runtime.js";
@@ -12,9 +12,11 @@ import { Fields } from "../../wire/fields.js";
 import { isValidJid } from "../cache-layout.js";
 import type { Deliveries } from "../delivery/deliveries.js";
 import { lastFailedTries } from "../delivery/retry.js";
+import { reportNotPermitted } from "../delivery/rights.js";
+import { functionNames } from "../launch.js";
 import { returnReaders } from "../return-readers.js";
 import { Batch, type BatchHost, groupBy } from "./batch.js";
-import { BatchFiles } from "./files.js";
+import { type Authority, BatchFiles } from "./files.js";
 import { RemoteBatches } from "./remote.js";
 import { conditionOf, planBatchRetry } from "./settings.js";
 import {
@@ -44,13 +46,12 @@ const DEADLINE_MARGIN_SECONDS = 120;
 const REMOTE_STOP_MS = 10_000;
 
 /** A job for a list of minions, on behalf of a user. */
-export interface ListJob {
+export interface ListJob extends Authority {
   jid: string;
   fun: Value;
   arg: Value;
   minions: string[];
   user: string;
-  rights: Rights;
   ret?: Value | undefined;
   options?: Dict | undefined;
   deadlineMs?: number;
@@ -63,7 +64,8 @@ interface Parts extends Runtime, Pick<BatchHost, "canSend"> {
   bus: EventBus;
   newJid(): string;
   managerOf(id: string): string | undefined;
-  permits(job: ListJob): boolean;
+  /** Undefined while that cannot be told. */
+  permits(job: ListJob): boolean | undefined;
   /** Resolves with the reason if the job did not leave the master. `onDropped` hears who has just lost its connection. */
   send(job: ListJob, onDropped?: (ids: string[]) => void): Promise<string | undefined>;
   deliveries: Deliveries;
@@ -112,6 +114,12 @@ export class BatchManager {
       pauseMs: READ_INDEX_MS,
       run: () => this.#readIndex(),
     });
+    parts.onReload((_, changed) => () => {
+      for (const running of affectsRights(changed) ? [...this.#running.values()] : []) {
+        running.batch.checkRights();
+        this.#step(running);
+      }
+    });
     // What has come in is written, and the next start carries on.
     parts.onStop(() => {
       this.#stopped = true;
@@ -123,12 +131,12 @@ export class BatchManager {
    * Stock `salt` publishes the first batch as a job with a jid of its own, and only then tells of the rest.
    * False if the caller's rights are limited and cannot be recorded: the rest would then run with the master's.
    */
-  expect(jid: string, rights: Rights): boolean {
+  expect(jid: string, authority: Authority): boolean {
     if (this.#readers.has(jid)) return true;
     const isRecorded = this.#attempt("record the rights of a job's caller", jid, () =>
-      this.#files.prepare(jid, rights),
+      this.#files.prepare(jid, authority),
     );
-    if (!isRecorded && rights !== "all") return false;
+    if (!isRecorded && authority.rights !== "all") return false;
     const retcodes = new Map<string, Value | undefined>();
     this.#early.set(jid, retcodes);
     this.#onReturn(jid, (id, data) => retcodes.set(id, data.value("retcode")));
@@ -137,7 +145,7 @@ export class BatchManager {
   }
 
   /** Takes on a new batch, of which nothing has been sent. False if it cannot be recorded, and then nothing will be. */
-  start({ jid, fun, arg, minions, user, rights, ret, options }: ListJob, settings: Dict): boolean {
+  start({ jid, fun, arg, minions, user, rights, grant, ret, options }: ListJob, settings: Dict): boolean {
     const now = new PyFloat(nowSeconds());
     const stored = dict({
       ...{ jid, fun, arg, kwargs: new Map(), ret: ret ?? "", user, tgt: minions, tgt_type: "list", driver: "master" },
@@ -148,7 +156,7 @@ export class BatchManager {
     const state = decodeState(jid, new Map([...settings, ...stored]));
     state.pending = minions.filter((id) => !state.failed.has(id));
     return this.#attempt("record a batch", jid, () => {
-      this.#files.prepare(jid, rights);
+      this.#files.prepare(jid, { rights, grant });
       this.#files.saveState(jid, encodeState(state), { durable: true });
       this.#adopt(jid);
       this.#announce("new", state);
@@ -256,7 +264,7 @@ export class BatchManager {
     // The name in the state is the caller's own claim. That of the job was checked.
     stored.set("user", files.job(jid)?.get("user") ?? stored.get("user") ?? "");
     const findJobs = new Map<string, number>();
-    const batch = new Batch(state, this.#hostFor(state, files.rights(jid), findJobs));
+    const batch = new Batch(state, this.#hostFor(state, files.authority(jid), findJobs));
     const running = { batch, findJobs };
     this.#running.set(jid, running);
     for (const [id, retcode] of this.#early.get(jid) ?? []) batch.noteReturn(id, retcode);
@@ -268,12 +276,12 @@ export class BatchManager {
     this.#stepWithin(running, 0);
   }
 
-  #hostFor(state: BatchState, rights: Rights, findJobs: Map<string, number>): BatchHost {
+  #hostFor(state: BatchState, { rights, grant }: Authority, findJobs: Map<string, number>): BatchHost {
     const [parts, files, { jid, stored }] = [this.#parts, this.#files, state];
     const options = stored.get("brine_options");
     const caller = { user: pyStr(stored.get("user") ?? ""), rights };
     const call = { fun: stored.get("fun") ?? "", arg: stored.get("arg") ?? [], ret: stored.get("ret") };
-    const job = { jid, ...caller, ...call, options: isDict(options) ? options : undefined };
+    const job = { jid, ...caller, grant, ...call, options: isDict(options) ? options : undefined };
     const minionOf = (id: string) => parts.managerOf(id) ?? id;
     return {
       // A minion runs these for all its resources in one job, and would drop a second one with the same jid.
@@ -344,6 +352,10 @@ export class BatchManager {
     if (state.stored.get("driver") === "master") this.#recordUnsent(state);
     this.#attempt("take a batch off the index", jid, () => this.#files.setListed(jid, false));
     this.#announce(reason === undefined ? "complete" : "halted", state);
+    if (reason === "not-permitted") {
+      const [user, fun] = [pyStr(state.stored.get("user") ?? ""), functionNames(state.stored.get("fun") ?? "")];
+      reportNotPermitted(this.#parts, { jid, user, fun }, "batch", pending.length);
+    }
     if (reason === undefined && failed.size === 0) return;
     const facts = { jid, reason, notSent: pending.length, silent: [...failed.keys()].slice(0, 10) };
     this.#parts.log.warn(
@@ -356,7 +368,8 @@ export class BatchManager {
   #recordUnsent(state: BatchState): void {
     const { deliveries } = this.#parts;
     const { pending, down, halted } = summarize(state);
-    if (halted !== null) void deliveries.giveUp(state.jid, { reason: "cancelled" });
+    if (halted !== null)
+      void deliveries.giveUp(state.jid, { reason: halted === "not-permitted" ? halted : "cancelled" });
     for (const [ids, reason] of [
       [pending, reasonOfHalt(halted)],
       [down, "down"],

@@ -14,7 +14,8 @@ export type BatchSummary = {
   isOver: boolean;
 };
 
-export const reasonOfHalt = (halted: string | null) => (halted === "stop" ? "cancelled" : "halted");
+export const reasonOfHalt = (halted: string | null) =>
+  halted === "stop" ? "cancelled" : halted === "not-permitted" ? halted : "halted";
 
 /** For the targets that the record of delivery does not know, since they have not been sent the job. */
 export function unsentStates({ pending, down, silent, halted }: BatchSummary) {

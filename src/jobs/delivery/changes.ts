@@ -1,5 +1,6 @@
 // All that can happen to the delivery record, as plain data: a lone master appends it to a file, and a cluster to NATS.
 // Times are milliseconds since the epoch. A change that no longer applies is ignored.
+import type { Grant } from "../../acl/grants.js";
 import type { DidNotRunReason } from "./states.js";
 
 /** What stays the same while a job is open. */
@@ -9,6 +10,7 @@ export interface JobFacts {
   readonly jid: string;
   readonly fun: string;
   readonly user: string;
+  readonly grant?: Grant | undefined;
   /** The msgpack that minions get, apart from its serial, in base64. */
   readonly load: string;
   readonly acceptedAt: number;

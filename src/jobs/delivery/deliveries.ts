@@ -18,15 +18,17 @@ import { Probes } from "./probes.js";
 import { Questions } from "./questions.js";
 import type { Outcome } from "./record.js";
 import { type ReportParts, Reports } from "./reports.js";
+import { OpenRights, type RightsParts } from "./rights.js";
 import { type StandInParts, StandIns } from "./stand-ins.js";
 import type { TargetState, WaitingJob } from "./states.js";
 import { readDelivery } from "./stored.js";
 
 const REVIEW_MS = 200;
+const REVIEW_RIGHTS_MS = 2000;
 /** Answers to a probe that come this close together share one write, and so one flush. */
 const GATHER_MS = 20;
 
-interface Parts extends ReportParts, StandInParts {
+interface Parts extends ReportParts, RightsParts, StandInParts {
   role: JobSender & { delivery: DeliveryLog };
   publisher: PublishPort;
   keys: MinionKeys;
@@ -42,6 +44,7 @@ export class Deliveries {
   readonly #standIns: StandIns;
   readonly #admissions: Admissions;
   readonly #probes: Probes;
+  readonly #rights: OpenRights;
   readonly #questions = new Questions();
   /** By `ref`, for the jobs whose callers have yet to hear that they left. */
   readonly #onClosed = new Map<string, (job: Job) => void>();
@@ -59,6 +62,9 @@ export class Deliveries {
     this.#standIns = new StandIns(parts, log);
     this.#admissions = new Admissions({ ...parts, log, standIns: this.#standIns });
     this.#probes = new Probes({ config, log, newJid: () => role.newJid(), masterUser: parts.accessKeys.masterUser });
+    this.#rights = new OpenRights(parts, log, (job, ids) =>
+      this.#giveUp([job], { ids, reason: "not-permitted", written: "no-return" }, job.waits),
+    );
 
     log.on("applied", (change, outcome, own) => this.#follow(change, outcome, own));
     publisher.requireAdmission();
@@ -82,6 +88,8 @@ export class Deliveries {
   /** Called once the event bus is open, since deadlines may have passed while the master was down. */
   start(): void {
     repeat(this.#parts, { what: "review the open jobs", pauseMs: REVIEW_MS, run: () => this.#review() });
+    const what = "check the rights behind the open jobs";
+    repeat(this.#parts, { what, firstAfterMs: 0, pauseMs: REVIEW_RIGHTS_MS, run: () => this.#rights.review() });
   }
 
   /** `delivery` resolves when the job has left or is kept, or with the reason that it will never be sent. */
@@ -116,7 +124,10 @@ export class Deliveries {
    * Sends a job to no more of `ids`, or of all targets. Those that were written to stay open, unless `written` is set.
    * False if that could not be recorded. Jobs that wait are left alone.
    */
-  async giveUp(jid: string, options: { ids?: readonly string[]; written?: boolean; reason?: "cancelled" }) {
+  async giveUp(
+    jid: string,
+    options: { ids?: readonly string[]; written?: boolean; reason?: "cancelled" | "not-permitted" },
+  ) {
     const { ids, written, reason } = options;
     const syncing = this.#log.sync();
     if (syncing && !(await syncing)) return false;
@@ -176,6 +187,8 @@ export class Deliveries {
     // The last returns before a SIGKILL are in the job cache only.
     const attempt = attempting(this.#parts.log, "cannot read the returns of an open job", "warn");
     for (const { jid } of [...this.#log.record.jobs.values()]) attempt(() => this.#noteStoredReturns(jid));
+    // These are about to be broadcast. The others can wait until the event bus is open.
+    void this.#rights.review([...this.#log.record.jobs.values()].filter(({ hasLeft }) => !hasLeft));
   }
 
   async #requireSync(): Promise<void> {
@@ -251,6 +264,7 @@ export class Deliveries {
 
   #follow(change: Change, outcome: Outcome, own: boolean): void {
     const { verdicts, toWrite, closed, toReview } = outcome;
+    if (change.type === "job" && own) this.#rights.noteAccepted(change.job);
     if (verdicts.length > 0 || toWrite) this.reports.report(outcome, own);
     for (const job of closed) {
       this.#onClosed.get(job.ref)?.(job);

@@ -27,6 +27,7 @@ export class LocalLog extends EventEmitter<LogEvents> implements DeliveryLog {
   readonly record = new DeliveryRecord();
   readonly owner = randomUUID().slice(0, 8);
   readonly lags = false;
+  withholds: DeliveryLog["withholds"] = () => false;
   readonly #journal: Journal;
   /** Returns that go into the journal with the next change. */
   #notes: { type: "return"; jid: string; ids: string[] }[] = [];
@@ -142,7 +143,9 @@ export class LocalLog extends EventEmitter<LogEvents> implements DeliveryLog {
   #lateWrite(job: Job, ids: readonly string[]): Publication {
     const to: Subscriber[] = [];
     const beforeWrite = (sealing: Sealing) => {
-      const outcome = this.#commit({ type: "write", ref: job.ref, ids, ...sealing }, job.waits);
+      const allowed = ids.filter((id) => job.recipients.has(id) && !this.withholds(job, id));
+      if (allowed.length === 0) return false;
+      const outcome = this.#commit({ type: "write", ref: job.ref, ids: allowed, ...sealing }, job.waits);
       to.length = 0;
       for (const each of this.#subscribersOf(outcome ? [...outcome.late, ...outcome.again] : [])) to.push(each);
       return to.length > 0;

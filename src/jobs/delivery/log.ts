@@ -24,6 +24,8 @@ export interface DeliveryLog {
   readonly fault: string | undefined;
   /** A return may come before the record has its job. */
   readonly lags: boolean;
+  /** This master makes no late write for which this is true. Set before `open`. */
+  withholds: (job: Job, id: string) => boolean;
   on(event: "applied", listener: (...applied: Applied) => void): unknown;
   on(event: "opened", listener: () => void): unknown;
   /** Takes up what was open before this start. Called once, when the listener is in place. */

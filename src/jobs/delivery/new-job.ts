@@ -15,7 +15,8 @@ const STOCK_DEADLINE_MS = 13_000;
 const SHARE_OF_GATHER = 0.8;
 
 /** A job that has been authorised, announced and put in the job cache. */
-export interface Order extends Pick<JobFacts, "jid" | "fun" | "user" | "filtered" | "mayMatchAny" | "waits" | "quiet"> {
+export interface Order
+  extends Pick<JobFacts, "jid" | "fun" | "user" | "grant" | "filtered" | "mayMatchAny" | "waits" | "quiet"> {
   load: Buffer;
   /** The caller's own, counted from now. */
   deadlineMs: number | undefined;

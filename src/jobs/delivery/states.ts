@@ -5,6 +5,7 @@ const DID_NOT_RUN = {
   unresponsive: "it was connected, but answered no ping",
   "not-sent": "the job never left the master",
   cancelled: "the job was cancelled",
+  "not-permitted": "its caller's rights no longer covered the job",
   "key-removed": "its key was deleted or replaced",
   overflow: "the master had too many open jobs to wait for it",
   down: "it did not answer the ping before the batch",
