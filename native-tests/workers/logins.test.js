@@ -1,6 +1,7 @@
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import t from "tap";
+import { auditLines } from "../health/audit-lines.js";
 import { createSite, eventually, freePort, saltProgram, withoutSalt } from "../support/index.js";
 import { logins, PASSWORD, publish, rootKey } from "./helpers.js";
 
@@ -86,6 +87,19 @@ t.test("a site with external_auth", { skip: withoutSalt }, async (t) => {
     }
     t.ok(existsSync(join(site.pkiDir, "minions/web1")));
     t.strictSame(jobsOf("runner.jobs.active"), []);
+  });
+
+  await t.test("a call without the permission is audited as its user's, by token or password", async (t) => {
+    const { token } = await site.clearRequest({ cmd: "mk_token", ...as("alice") });
+    for (const cmd of ["runner", "wheel"]) {
+      const fun = `${cmd}.forbidden`;
+      for (const credentials of [{ token }, as("alice"), as("alice", "wrong")])
+        await site.clearRequest({ cmd, fun, ...credentials });
+      t.strictSame(
+        auditLines(site, { event: "refusal", user: "alice", fun }).map(({ reason }) => reason),
+        ["authorization", "authorization", "login"],
+      );
+    }
   });
 
   await t.test("an expired token is refused before its first use", async (t) => {

@@ -53,6 +53,10 @@ class _Parts:
         return JobCache(self._opts)
 
 
+def _run_for_client(parts: _Parts, call: Load) -> Load:
+    return parts.runners.for_client(call["name"], call["load"], call["holds_master_key"], call["address"])
+
+
 _CALLS: dict[str, Callable[[_Parts, Load], Any]] = {
     "pillar": lambda parts, call: parts.pillars.compile(call["minion"], call["load"]),
     "files": lambda parts, call: parts.files.answer(call["command"], call["load"]),
@@ -60,8 +64,8 @@ _CALLS: dict[str, Callable[[_Parts, Load], Any]] = {
     "eauth": lambda parts, call: parts.logins.permissions(call["load"]),
     "mk_token": lambda parts, call: parts.logins.make_token(call["load"]),
     "get_token": lambda parts, call: parts.logins.read_token(call["load"]),
-    "runner": lambda parts, call: parts.runners.runner(call["load"], call["holds_master_key"], call["address"]),
-    "wheel": lambda parts, call: parts.runners.wheel(call["load"], call["holds_master_key"], call["address"]),
+    "runner": _run_for_client,
+    "wheel": _run_for_client,
     "minion_runner": lambda parts, call: parts.runners.for_minion(call["minion"], call["load"]),
     "save_job": lambda parts, call: parts.job_cache.save_job(call["jid"], call["load"], call["minions"]),
     "save_return": lambda parts, call: parts.job_cache.save_return(call["load"]),

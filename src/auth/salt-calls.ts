@@ -100,10 +100,12 @@ export class SaltCalls {
         fields: { holds_master_key: holdsMasterKey, address: peer.address },
         ...(name === "wheel" && { limitSeconds: config.brine.workers.runner_timeout_seconds }),
       });
-      const error = Fields.parse(answer)?.fields("error");
+      const outcome = Fields.parse(answer) as Fields;
+      const error = outcome.fields("reply")?.fields("error");
       if (!error) peer.prove();
-      else if (error.text("name") === ERROR_NAMES[proof]) await this.#noteDenial(`a ${name} call`, load, peer.address);
-      return new Raw(answer);
+      else if (error.text("name") === ERROR_NAMES[proof])
+        this.#noteRefusal(`a ${name} call`, load, peer.address, outcome.text("user"));
+      return outcome.raw("reply") ?? null;
     } catch (error) {
       return failure("SaltClientError", `The ${name} call failed: ${errorMessage(error)}`);
     }
@@ -141,18 +143,12 @@ export class SaltCalls {
     return proof === "eauth" && modules.has(load.text("eauth") ?? "");
   }
 
-  /** Salt has one error for a bad token and for a missing permission. A password is not tried twice, lest it lock. */
-  async #noteDenial(what: string, load: Fields, address: string): Promise<void> {
-    const token = load.has("token") ? await this.#login("get_token", "token", load) : undefined;
-    const user = isDict(token) ? token.get("name") : undefined;
-    if (typeof user !== "string") return this.#noteRefusal(what, load, address);
-    const facts = { user, fun: clipped(load.text("fun")), address };
-    this.#parts.refusals.refusedUser("authorization", `refused ${what}: authorization failed`, facts);
-  }
-
-  #noteRefusal(what: string, load: Fields, address: string): void {
+  /** `provenUser` gave a right token or password, and lacks only the permission. */
+  #noteRefusal(what: string, load: Fields, address: string, provenUser?: string): void {
+    const { refusals } = this.#parts;
     const facts = { user: clipped(load.text("username")), fun: clipped(load.text("fun")), address };
-    this.#parts.refusals.refused("login", `refused ${what}: its credentials do not allow it`, facts);
+    if (provenUser === undefined) refusals.refused("login", `refused ${what}: its credentials do not allow it`, facts);
+    else refusals.refusedUser("authorization", `refused ${what}: authorization failed`, { ...facts, user: provenUser });
   }
 }
 
