@@ -142,10 +142,12 @@ class Describer {
     const { values, complete } = this.#known;
     const note: StateNote = { fun: shortened(rest.length > 2 ? `${module}.${rest.at(-1)}` : "?", MAX_NAME_CHARS) };
     if (sls) note.sls = shortened(sls, MAX_NAME_CHARS);
+    // The id and the comment could hold a pillar value that is not known here.
+    if (!complete) return note;
     // Such an id is a command line, and its arguments may be secrets from anywhere.
     const isCommand = keyId === name && module === "cmd";
     const id = masked(keyId, [values], sls);
-    if (complete) note.id = isCommand ? id.replace(/[\s=].*/s, " …") : id;
+    note.id = isCommand ? id.replace(/[\s=].*/s, " …") : id;
     const text = result === FALSE ? fields?.text("comment") : undefined;
     const comment = text && this.comment(text, name === note.id ? "" : name);
     if (comment) note.comment = comment;
