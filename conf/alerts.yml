@@ -114,7 +114,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.service }} on {{ $labels.instance }} lost events ({{ $labels.reason }})"
-          description: The log names the sender, if one has flooded.
+          description: The log says why, and names the sender if one has flooded.
 
       - alert: BrineEventListenerClosed
         expr: increase(brine_event_listener_closes_total{reason="slow-consumer"}[10m]) > 0

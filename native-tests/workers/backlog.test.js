@@ -188,7 +188,7 @@ t.test("the services lose no event", { skip: withoutSalt }, async (t) => {
   });
 });
 
-t.test("a backlog at its bound, across a restart", { skip: withoutSalt }, async (t) => {
+t.test("a backlog at its bound, across a restart and a kill", { skip: withoutSalt }, async (t) => {
   const brine = { storage: { service_backlog_bytes: 1024 * 1024 } };
   const { site, lines, noted, lock } = await siteWithServices(t, { brine, event_return_queue: 1000 });
   const master = await site.startBrine({ salt: "3006" });
@@ -216,4 +216,15 @@ t.test("a backlog at its bound, across a restart", { skip: withoutSalt }, async 
   t.same(await noted("reactor", "note/quiet", 20), numbered("note/quiet", 20), "only the flood has paid");
   t.same(await noted("reactor", "note/noisy", 200 - lost), numbered("note/noisy", 200 - lost));
   t.same(lines("reactor", "note/interrupted"), [], "what it had begun is not begun again");
+  t.notMatch(site.master.output, /was killed/);
+
+  const unlockAgain = lock("reactor");
+  await fire(quiet, numbered("note/lost", 5));
+  const noted5 = () =>
+    JSON.parse(readFileSync(site.path("cache/brine/waiting-services"))).state["engine reactor"] === 5;
+  await eventually(noted5);
+  await site.restartBrine({ signal: "SIGKILL" });
+  unlockAgain();
+  t.match(await site.master.waitForLog(/engine reactor lost events/), { reason: "killed", count: 5 });
+  t.equal(await site.metric("brine_service_events_lost_total", { service: "engine reactor", reason: "killed" }), 5);
 });

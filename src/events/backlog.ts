@@ -17,6 +17,7 @@ const LOSSES = {
   full: "their sender has used up its share of brine.storage.service_backlog_bytes",
   interrupted: "it failed or ended while it was acting on them, and nothing is done twice",
   disk: "the disk did not keep them",
+  killed: "the master was killed while they waited",
   expired: "the master was stopped for too long",
 } as const;
 

@@ -70,6 +70,11 @@ export class EventFeed {
     return this.#isReader && (this.backlog.ready > 0 || this.isBusy);
   }
 
+  /** How many events the end of the master would cost: those that wait, and those that the service has in hand. */
+  get atStake(): number {
+    return this.#isReader ? this.backlog.size + Math.max(this.#unfinished, this.#acting.length) : 0;
+  }
+
   /** For how long events have waited with no message from the service. */
   get silentMs(): number {
     const isAwaited = this.#socket !== undefined && !this.#wantsMore && this.backlog.size > 0;

@@ -63,6 +63,10 @@ export class EventFeeds {
     return [...this.#feeds].filter(([, feed]) => feed.hasWork).map(([name]) => name);
   }
 
+  get atStake(): [Backlog, events: number][] {
+    return [...this.#feeds.values()].map((feed) => [feed.backlog, feed.atStake]);
+  }
+
   /** Whether runner or wheel reactions are queued or running. */
   get hasReactionsLeft(): boolean {
     return [...this.#feeds.values(), ...this.#retired].some((feed) => feed.hasReactionsLeft);

@@ -10,6 +10,7 @@ import { backlogParts } from "./backlog.js";
 import type { BusEvent } from "./frames.js";
 import { EVENT_RETURN, EventFeeds, REACTOR, readerNames } from "./service-feeds.js";
 import type { EventSockets } from "./sockets.js";
+import { keepTally } from "./tally.js";
 
 const LEADERSHIP_REVIEW_MS = 1000;
 
@@ -44,6 +45,7 @@ export async function startServices(parts: Parts, salt: SaltInstall): Promise<Se
     });
   });
   const feeds = new EventFeeds(config, backlogParts(parts), readerNames(current));
+  keepTally(parts, "services", () => feeds.atStake);
   const launch = { config, salt, log, runners, gitFetches, reactorErrors };
   const services = new Services(launch, feeds, parts.metrics, wantedServices(current, false));
   runners.addSource({ onStopping: () => services.prepareToStop(), isBusy: () => feeds.hasReactionsLeft });

@@ -1,6 +1,7 @@
 import { setTimeout as delay } from "node:timers/promises";
 import { Backlog, backlogParts } from "../events/backlog.js";
 import { restoreBacklog, saveBacklog } from "../events/saved-backlog.js";
+import { keepTally } from "../events/tally.js";
 import type { Runtime } from "../observability/runtime.js";
 import { Condition } from "../util/condition.js";
 import type { SaltInstall } from "../workers/find-salt.js";
@@ -39,6 +40,7 @@ export class ExternalJobCache {
     // Under ext_job_cache, minions send their returns to the returner themselves.
     this.#copiesReturns = config.salt.job_cache && !needsSalt(config, "ext_job_cache");
     restoreBacklog(this.#returns, config.salt.cachedir);
+    keepTally(runtime, "job-cache", () => [[this.#returns, this.#returns.size]]);
     const read = (pool = this.pool.check()) => (pool.ok ? (this.#returns.recentLoss ?? pool) : pool);
     checks.add({ name: "salt-job-cache", affects: "nothing", read });
     runtime.onStop(() => this.#stop().then(() => saveBacklog(this.#returns, config.salt.cachedir, log)));
