@@ -1,3 +1,4 @@
+import type { Grant } from "../acl/grants.js";
 import { clipped } from "../observability/refusals.js";
 import type { Runtime } from "../observability/runtime.js";
 import { pyStr } from "../python-compat/builtins.js";
@@ -66,11 +67,12 @@ export class SaltCalls {
   }
 
   /** `undefined` if the token or password is wrong. */
-  async permissions(kwargs: Dict): Promise<{ user: string; permissions: Value[] } | undefined> {
+  async permissions(kwargs: Dict): Promise<{ user: string; permissions: Value[]; grant: Grant } | undefined> {
     const load = Fields.parse(pack(kwargs)) as Fields;
     const found = await this.#login("eauth", proofIn(load), load);
     if (!isDict(found)) return undefined;
-    return { user: found.get("user") as string, permissions: found.get("permissions") as Value[] };
+    const grant = { eauth: found.get("eauth") as string, groups: found.get("groups") as string[] | null };
+    return { user: found.get("user") as string, permissions: found.get("permissions") as Value[], grant };
   }
 
   async run(name: "runner" | "wheel", { load, peer }: ClearRequest): Promise<Packable> {
@@ -98,10 +100,12 @@ export class SaltCalls {
         fields: { holds_master_key: holdsMasterKey, address: peer.address },
         ...(name === "wheel" && { limitSeconds: config.brine.workers.runner_timeout_seconds }),
       });
-      const error = Fields.parse(answer)?.fields("error");
+      const outcome = Fields.parse(answer) as Fields;
+      const error = outcome.fields("reply")?.fields("error");
       if (!error) peer.prove();
-      else if (error.text("name") === ERROR_NAMES[proof]) await this.#noteDenial(`a ${name} call`, load, peer.address);
-      return new Raw(answer);
+      else if (error.text("name") === ERROR_NAMES[proof])
+        this.#noteRefusal(`a ${name} call`, load, peer.address, outcome.text("user"));
+      return outcome.raw("reply") ?? null;
     } catch (error) {
       return failure("SaltClientError", `The ${name} call failed: ${errorMessage(error)}`);
     }
@@ -139,18 +143,12 @@ export class SaltCalls {
     return proof === "eauth" && modules.has(load.text("eauth") ?? "");
   }
 
-  /** Salt has one error for a bad token and for a missing permission. A password is not tried twice, lest it lock. */
-  async #noteDenial(what: string, load: Fields, address: string): Promise<void> {
-    const token = load.has("token") ? await this.#login("get_token", "token", load) : undefined;
-    const user = isDict(token) ? token.get("name") : undefined;
-    if (typeof user !== "string") return this.#noteRefusal(what, load, address);
-    const facts = { user, fun: clipped(load.text("fun")), address };
-    this.#parts.refusals.refusedUser("authorization", `refused ${what}: authorization failed`, facts);
-  }
-
-  #noteRefusal(what: string, load: Fields, address: string): void {
+  /** `provenUser` gave a right token or password, and lacks only the permission. */
+  #noteRefusal(what: string, load: Fields, address: string, provenUser?: string): void {
+    const { refusals } = this.#parts;
     const facts = { user: clipped(load.text("username")), fun: clipped(load.text("fun")), address };
-    this.#parts.refusals.refused("login", `refused ${what}: its credentials do not allow it`, facts);
+    if (provenUser === undefined) refusals.refused("login", `refused ${what}: its credentials do not allow it`, facts);
+    else refusals.refusedUser("authorization", `refused ${what}: authorization failed`, { ...facts, user: provenUser });
   }
 }
 
