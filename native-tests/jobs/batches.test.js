@@ -211,6 +211,19 @@ t.test("a round that a stop cuts off is not sent after the restart, since a retr
   t.same([sent, restarted.state.pending, restarted.state.haltedReason], [["m1"], ["m2"], undefined]);
 });
 
+t.test("a batch whose caller's rights cannot be checked halts after an hour", async (t) => {
+  let now = Date.now();
+  t.intercept(Date, "now", { value: () => now });
+  const host = { canSend: () => true, permits() {}, groupOf: (id) => id, save: () => true };
+  const batch = new Batch(decodeState("1", dict({ pending: ["m1"], last_progress: Math.floor(now / 1000) })), host);
+  const reasons = [0, 3_599_000, 2000].map((stepMs) => {
+    now += stepMs;
+    batch.step();
+    return batch.state.haltedReason;
+  });
+  t.strictSame(reasons, [undefined, undefined, "stale"]);
+});
+
 t.test("--max-failures counts failed and silent minions, across a restart", async (t) => {
   const site = await createSite(t, { gather_job_timeout: 0.5, brine: { publish: { hold_seconds: 1 } } });
   await site.startBrine();

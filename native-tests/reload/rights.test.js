@@ -74,6 +74,17 @@ t.test("under publisher_acl", async (t) => {
     t.match(await rig.states(halted), { web: REFUSED });
   });
 
+  await t.test("a job that the config in force allowed stays, whatever becomes of the grains", async (t) => {
+    const waiting = await rig.wait("db", sudo("cy"));
+    await db.start({ grains: { role: "other" } });
+    await db.connect();
+    await eventually(() => db.timesWritten(waiting));
+    t.strictSame(auditLines(site, { jid: waiting, event: "refusal" }), []);
+    await db.answer(waiting);
+    await db.disconnect();
+    await db.start({ grains: { role: "db" } });
+  });
+
   await t.test("rights that cannot be checked hold the work, and end none", async (t) => {
     const waiting = await rig.wait("db", sudo("cy"));
     await site.master.stop();
@@ -91,6 +102,7 @@ t.test("under publisher_acl", async (t) => {
   });
 });
 
+const NAMES = { "dev*": ["cmd.*"], john_doe: ["test.ping"] };
 const AUTH_MODULE = `
 def auth(username, password):
     return True
@@ -109,7 +121,7 @@ t.test("under external_auth", { skip: withoutSalt }, async (t) => {
     external_auth: { own, ...(shared && { sharedsecret: shared }) },
   });
   site.write("auth/own.py", AUTH_MODULE);
-  const before = auth({ "ops%": ["test.*", "cmd.*"], ann: [".*"], "*": ["test.true"] }, { sam: [".*"] });
+  const before = auth({ "ops%": ["test.*", "cmd.*"], ann: [".*"], "*": ["test.true"], ...NAMES }, { sam: [".*"] });
   site.configure({ ...before, auth_dirs: [site.path("auth")], token_expire_user_override: true });
   await site.startBrine({ salt: process.env.BRINE_TEST_RELEASE ?? NEWEST });
   const rig = new Rig(site);
@@ -121,6 +133,8 @@ t.test("under external_auth", { skip: withoutSalt }, async (t) => {
     "a group's": await wait("test.ping", as("op1")),
     "a group's, by a token that is gone": await wait("test.ping", { token }),
     "anyone's": await wait("test.true", as("guest")),
+    "anyone's, beside a pattern that Salt does not take for one": await wait("test.true", as("dev1")),
+    "of a name that Salt takes for a pattern": await wait("test.ping", as("john.doe")),
     "a module's": await wait("test.ping", as("listed")),
   };
   const ended = {
@@ -134,10 +148,15 @@ t.test("under external_auth", { skip: withoutSalt }, async (t) => {
   t.notOk(stored.includes(token) || stored.includes(PASSWORD));
   rmSync(site.path("cache/tokens"), { recursive: true });
 
-  await apply(site, auth({ "ops%": ["test.*"], "*": ["test.true"] }));
+  await apply(site, auth({ "ops%": ["test.*"], "*": ["test.true"], ...NAMES }));
   for (const [whose, jid] of Object.entries(kept)) t.strictSame(await rig.states(jid), { web: "waiting" }, whose);
   for (const [whose, jid] of Object.entries(ended)) t.strictSame(await rig.states(jid), { web: REFUSED }, whose);
   t.match(await audited(site, { jid: halted, source: "batch", event: "refusal" }), { user: "op1" });
+
+  await apply(site, { permissive_acl: true });
+  t.strictSame(await rig.states(kept["anyone's"]), { web: REFUSED }, "Salt then gives nothing by *");
+  const afresh = await wait("test.true", as("guest")).catch(() => "refused");
+  t.equal(afresh, "refused");
 });
 
 t.test("in a cluster, only a config that was read after the job ends it", { skip: withoutNats }, async (t) => {

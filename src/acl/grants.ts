@@ -68,14 +68,20 @@ export class Grants {
     };
   }
 
-  /** As Salt has it, `*` is for those whom no other name matches, unless `permissive_acl` is set. */
+  /**
+   * What Salt gave at the log-in. It takes the user's name for the pattern, and the config's for the text. `*` is for
+   * those whom no name matches, and under `permissive_acl` is a name like any other.
+   */
   #entriesOf(section: Value | undefined, user: string, groups: readonly string[]): Value[] {
     const { config, publisherAcl } = this.#parts;
     if (!isDict(section)) return [];
-    const names = [...section.keys()].filter((name): name is string => typeof name === "string" && name !== "*");
-    const own = names.filter((name) => !name.endsWith("%") && publisherAcl.namesUser(name, user));
+    const isPermissive = pyTruthy(config.raw.get("permissive_acl"));
+    const names = [...section.keys()]
+      .filter((name) => typeof name === "string")
+      .filter((name) => isPermissive || name !== "*");
+    const own = names.filter((name) => !name.endsWith("%") && publisherAcl.namesUser(user, name));
     const shared = names.filter((name) => name.endsWith("%") && groups.includes(name.replace(/%+$/, "")));
-    if (own.length === 0 || pyTruthy(config.raw.get("permissive_acl"))) shared.push("*");
+    if (own.length === 0 && !isPermissive) shared.push("*");
     return [...own, ...shared].flatMap((name) => asList(section.get(name)));
   }
 }

@@ -64,7 +64,8 @@ export class ReturnStore extends EventEmitter<ReturnEvents> {
   withDraft(arrival: Arrival, next: (draft?: string) => void): null | Promise<null> {
     const { jobCache, quota } = this.#parts;
     const { jid, id, sender, load, isUnwanted } = arrival;
-    const isWorthIt = load.byteLength >= COPIED_BYTES && jobCache.storesReturns && !isUnwanted;
+    const isLarge = (load.raw("return")?.bytes.length ?? 0) >= COPIED_BYTES;
+    const isWorthIt = isLarge && jobCache.storesReturns && !isUnwanted;
     if (isWorthIt && quota.hasRoom(sender, this.#cost(arrival), sender !== id))
       return jobCache.withDraft(jid, packRecord(load), next).then(() => null);
     next();

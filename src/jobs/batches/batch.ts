@@ -43,6 +43,7 @@ export class Batch {
   #hasProgressed = false;
   #isSaved = false;
   #mustCheckRights = true;
+  #inDoubtSince: number | undefined;
 
   constructor(
     readonly state: BatchState,
@@ -155,10 +156,12 @@ export class Batch {
     void this.#host.send(ids).then((reason) => this.#noteDelivery(ids, reason));
   }
 
-  /** A refusal halts the batch. In doubt it only waits. */
+  /** A refusal halts the batch. In doubt it waits, but not for so long that the rest would come as a surprise. */
   #mayRun(ids: string[]): boolean {
     const isPermitted = this.#host.permits(ids);
     if (isPermitted === false) this.halt("not-permitted");
+    this.#inDoubtSince = isPermitted === undefined ? (this.#inDoubtSince ?? nowSeconds()) : undefined;
+    if (nowSeconds() - (this.#inDoubtSince ?? Number.POSITIVE_INFINITY) > STALE_SECONDS) this.halt("stale");
     return isPermitted === true;
   }
 

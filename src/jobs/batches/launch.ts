@@ -19,9 +19,6 @@ export function startBatches(parts: Parts): BatchManager {
   const warn = throttled(log);
   /** No minions are known for a refused target, so the permission check would pass. */
   const resolve = ({ minions, fun }: ListJob) => parts.targets.resolve(minions, "list", { fun });
-  /** The rights that the caller had at the start, and those that it has now, must both allow a round. */
-  const allows = (job: ListJob, minions: string[] | "any") =>
-    [job.rights, grants.rightsNow(job)].every((rights) => permissions.allowUser(rights, { ...job, minions }));
   return new BatchManager({
     ...parts,
     newJid: () => role.newJid(),
@@ -33,8 +30,8 @@ export function startBatches(parts: Parts): BatchManager {
       const isAllowed = refusal ? undefined : grants.standing(job, ids)(ids);
       const facts = { jid: job.jid, user: job.user, why: refusal?.message };
       if (isAllowed === undefined) warn("doubt", facts, "a batch is held: its caller's rights cannot be checked");
-      // As for a new job, one entry must also cover them all.
-      return isAllowed && (job.minions.length === 0 || allows(job, ids));
+      // As for a new job, one of the entries that the caller had at the start must cover them all.
+      return isAllowed && (job.minions.length === 0 || permissions.allowUser(job.rights, { ...job, minions: ids }));
     },
     async send(job, onDropped) {
       const { minions, condition } = job;
@@ -43,8 +40,9 @@ export function startBatches(parts: Parts): BatchManager {
         parts.refusals.target(found.refusal, "a job", { user: job.user });
         return "refused";
       }
-      const confined = !allows(job, "any");
-      const authList = [grants.rightsNow(job), job.rights].find((rights) => rights !== "all") ?? [];
+      const nowAndThen = [grants.rightsNow(job), job.rights];
+      const confined = !nowAndThen.every((rights) => permissions.allowUser(rights, { ...job, minions: "any" }));
+      const authList = nowAndThen.find((rights) => rights !== "all") ?? [];
       const target = condition ? onlyAmong(condition, minions) : { tgt: minions, tgtType: "list" };
       const order = { ...job, ...found, ...target, confined, authList };
       try {

@@ -187,8 +187,7 @@ export class Deliveries {
     // The last returns before a SIGKILL are in the job cache only.
     const attempt = attempting(this.#parts.log, "cannot read the returns of an open job", "warn");
     for (const { jid } of [...this.#log.record.jobs.values()]) attempt(() => this.#noteStoredReturns(jid));
-    // These are about to be broadcast. The others can wait until the event bus is open.
-    void this.#rights.review([...this.#log.record.jobs.values()].filter(({ hasLeft }) => !hasLeft));
+    this.#rights.takeUp();
   }
 
   async #requireSync(): Promise<void> {

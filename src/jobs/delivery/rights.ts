@@ -3,11 +3,13 @@ import { type Attempt, attempting, type ThrottledLog, throttled } from "../../ob
 import type { Runtime } from "../../observability/runtime.js";
 import type { Dict } from "../../python-compat/value.js";
 import { unpack } from "../../wire/codec.js";
+import type { JobSender } from "../publication.js";
 import type { DeliveryLog } from "./log.js";
 import { type Job, silentIds } from "./model.js";
 
 export interface RightsParts extends Runtime {
   grants: Pick<Grants, "standing">;
+  role: Pick<JobSender, "refusalReason">;
 }
 
 /** The minions to which a job must not be written: for good, or until its caller's rights can be told. */
@@ -15,6 +17,9 @@ interface Withheld {
   refused: Set<string>;
   doubtful: Set<string>;
 }
+
+/** A request that was in hand at a reload finishes under the old config, and within this time. */
+const IN_HAND_MS = 60_000;
 
 const NONE: Withheld = { refused: new Set(), doubtful: new Set() };
 
@@ -25,9 +30,11 @@ type GiveUp = (job: Job, ids: string[] | undefined) => Promise<boolean>;
 export class OpenRights {
   /** By `ref`, under the config in force. */
   readonly #judged = new Map<string, Withheld>();
-  readonly #acceptedHere = new Set<string>();
+  /** Jobs that an earlier config may have allowed, whatever the time of their acceptance says. */
+  readonly #older = new Set<string>();
   readonly #ending = new Set<string>();
   #configReadAt = Date.now();
+  #reloadedAt = Number.NEGATIVE_INFINITY;
   readonly #warn: ThrottledLog;
   readonly #attempt: Attempt;
   readonly #parts: RightsParts;
@@ -47,22 +54,38 @@ export class OpenRights {
     parts.onReload((_, changed) => () => {
       if (!affectsRights(changed)) return undefined;
       this.#configReadAt = Date.now();
+      this.#reloadedAt = performance.now();
+      this.#noteOlder();
       this.#judged.clear();
       // What the old config kept back may be allowed now.
       return this.review().then(() => log.catchUp([...log.record.minions.keys()]));
     });
   }
 
-  noteAccepted({ ref, grant }: Pick<Job, "ref" | "grant">): void {
-    if (grant) this.#acceptedHere.add(ref);
+  /** For the jobs that were open before this start. */
+  takeUp(): void {
+    // A member's record also has what the others have accepted since.
+    if (!this.#log.lags) this.#noteOlder();
+    // These are about to be broadcast. The others can wait until the event bus is open.
+    void this.review([...this.#log.record.jobs.values()].filter(({ hasLeft }) => !hasLeft));
+  }
+
+  noteAccepted({ ref }: Pick<Job, "ref">): void {
+    if (performance.now() - this.#reloadedAt < IN_HAND_MS) this.#older.add(ref);
   }
 
   /** Gives up the targets that are refused, and asks again about those in doubt. */
   async review(jobs = [...this.#log.record.jobs.values()]): Promise<void> {
-    for (const known of [this.#judged, this.#acceptedHere]) {
+    for (const known of [this.#judged, this.#older]) {
       for (const ref of known.keys()) if (!this.#log.record.jobs.has(ref)) known.delete(ref);
     }
+    // A member that is out of sync may have outdated grains.
+    if (this.#log.lags && this.#parts.role.refusalReason !== undefined) return;
     await Promise.all(jobs.filter(({ grant }) => grant).map((job) => this.#reviewOne(job)));
+  }
+
+  #noteOlder(): void {
+    for (const ref of this.#log.record.jobs.keys()) this.#older.add(ref);
   }
 
   async #reviewOne(job: Job): Promise<void> {
@@ -87,10 +110,8 @@ export class OpenRights {
   }
 
   #withheld(job: Job): Withheld {
-    if (!job.grant) return NONE;
-    // Another member may have a newer config, which is what allowed the job.
-    const isMember = this.#parts.config.brine.cluster.nats.length > 0;
-    if (isMember && job.acceptedAt > this.#configReadAt && !this.#acceptedHere.has(job.ref)) return NONE;
+    // This config allowed a later job, or another member's newer one did. The job may itself have changed grains since.
+    if (!job.grant || (job.acceptedAt > this.#configReadAt && !this.#older.has(job.ref))) return NONE;
     const withheld = this.#judged.get(job.ref) ?? this.#judge(job);
     this.#judged.set(job.ref, withheld);
     return withheld;
