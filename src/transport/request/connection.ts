@@ -10,6 +10,8 @@ const MAX_OPEN_REQUESTS_UNPROVEN = 2;
 const REQUESTS_PER_TURN = 16;
 /** Likewise after so many bytes. Node would read 2 MiB from each sender in a turn, and a new caller needs five turns. */
 const BYTES_PER_TURN = 128 * 1024;
+/** A large request may always come at this rate, or the long turns of a busy master would make its sender time out. */
+const LEAST_BYTES_PER_MS = 32 * 1024;
 /** A request must grow by this much to count as moving, or a byte now and then would hold its memory for ever. */
 const PROGRESS_BYTES = 64 * 1024;
 const COPY_REPLY_BELOW_BYTES = 16_384;
@@ -61,7 +63,8 @@ export class Connection implements Requester, ZmtpEvents {
   readonly reader = new ZmtpReader(this);
   #unread: Buffer | undefined;
   #requestsThisTurn = 0;
-  #bytesThisTurn = 0;
+  /** What has been read of an unfinished request since it last gave way. */
+  #run: { since: number; bytes: number } | undefined;
   #bytesSinceProgress = 0;
   readonly #socket: Socket;
   readonly #host: ConnectionHost;
@@ -114,6 +117,7 @@ export class Connection implements Requester, ZmtpEvents {
 
   message(route: Buffer[], body: Buffer): boolean {
     this.#noteProgress();
+    this.#run = undefined;
     const answer = this.#host.request(body, this);
     if (answer instanceof Promise) {
       this.openRequests += 1;
@@ -150,7 +154,7 @@ export class Connection implements Requester, ZmtpEvents {
       if (rest.length > 0) {
         this.#unread = rest;
         this.#socket.pause();
-      } else this.#pace(chunk.length);
+      } else if (this.reader.midMessage) this.#pace(chunk.length);
     } catch (error) {
       if (!(error instanceof ZmtpError)) throw error;
       this.close("not-zmtp", error.message);
@@ -158,9 +162,11 @@ export class Connection implements Requester, ZmtpEvents {
   }
 
   #pace(bytes: number): void {
-    this.#bytesThisTurn += bytes;
-    if (this.#bytesThisTurn < BYTES_PER_TURN) return;
-    this.#bytesThisTurn = 0;
+    const now = performance.now();
+    this.#run ??= { since: now, bytes: 0 };
+    this.#run.bytes += bytes;
+    if (this.#run.bytes < BYTES_PER_TURN + (now - this.#run.since) * LEAST_BYTES_PER_MS) return;
+    this.#run = { since: now, bytes: 0 };
     this.#socket.pause();
     setImmediate(() => this.#unread || this.#socket.resume());
   }
