@@ -1,12 +1,26 @@
-import { cpSync, rmSync } from "node:fs";
+import { cpSync, renameSync, rmSync } from "node:fs";
 import t from "tap";
 import { merge } from "../../dist/cluster/replication/key-record.js";
 import { StateFile } from "../../dist/os/state-file.js";
 import { eventually, NEWEST, newKeyPair, sharedKeyPair, withoutSalt } from "../support/index.js";
-import { enrol, hasKey, notReady, smallCluster, withoutNats } from "./helpers.js";
+import { enrol, hasKey, notReady, smallCluster, startAll, withoutNats } from "./helpers.js";
 
 const signInAt = async (site, id, options) =>
   (await (await site.createSimulated(id, { accept: false, ...options })).session.signIn()).state;
+
+/** Resolves once the member has a removal on disk that the cluster lacks. */
+const noted = (site, id) =>
+  eventually(() =>
+    new StateFile(site.pkiDir, "cluster-key-history").read().unshared.some((name) => name.startsWith(`${id}/`)),
+  );
+
+/** Brine 0.1 kept the revoked keys in its mark. */
+function leaveAsBrine01({ pkiDir }) {
+  const [mark, history] = ["cluster-keys", "cluster-key-history"].map((name) => new StateFile(pkiDir, name));
+  const { streamId, cursor } = mark.read();
+  mark.write({ streamId, cursor, savedAt: Date.now(), revoked: history.read().revoked.map((name) => name.split("/")) });
+  history.remove();
+}
 
 t.test("when two members change one id at once, the safer change stands", async (t) => {
   const record = (state) => ({ key: state && { state, pem: "K" } });
@@ -138,6 +152,7 @@ t.test("minion keys in a cluster", { skip: withoutNats }, async (t) => {
       await third.master.stop();
       await first.run("brine-key", ["-y", "-d", "doomed"]);
       await Promise.all([first, second].map((site) => site.master.stop()));
+      for (const site of [first, second]) leaveAsBrine01(site);
       const [server] = cluster.nats;
       await server.program.kill();
       rmSync(server.storeDir, { recursive: true });
@@ -156,13 +171,39 @@ t.test("minion keys in a cluster", { skip: withoutNats }, async (t) => {
     await server.program.kill();
     rmSync(server.storeDir, { recursive: true });
     rmSync(first.path("pki/minions/offline-doomed"));
-    const mark = new StateFile(first.pkiDir, "cluster-keys");
-    await eventually(() => mark.read().revoked.some(([id]) => id === "offline-doomed"));
+    await noted(first, "offline-doomed");
     await first.master.stop();
     await server.start();
     await eventually(() => second.master.log.some(({ msg, reason }) => /is gone/.test(`${msg} ${reason}`)));
     await cluster.settled({ members: [second, third] });
     await first.startBrine();
     t.ok(await eventually(() => !onAll("offline-doomed").some(Boolean)));
+  });
+
+  await t.test("and one that was deleted on a member that was stopped, or had not joined yet", async (t) => {
+    const gone = ["while-stopped", "before-joining", "rejected", "from-the-copy"];
+    for (const id of [...gone, "not-in-the-copy"]) first.acceptKey(id, publicKey);
+    await eventually(() => [...gone, "not-in-the-copy"].every((id) => onAll(id).every(Boolean)));
+    await Promise.all(cluster.members.map((site) => site.master.stop()));
+    const [server] = cluster.nats;
+    await server.program.kill();
+    rmSync(server.storeDir, { recursive: true });
+    rmSync(first.path("pki/minions/while-stopped"));
+    renameSync(second.path("pki/minions"), second.path("away"));
+    cpSync(second.path("away"), second.path("pki/minions"), { recursive: true });
+    rmSync(second.path("pki/minions/not-in-the-copy"));
+    await Promise.all([first, second].map((site) => site.startBrine({ wait: false })));
+    await Promise.all([first, second].map((site) => notReady(site, /cannot join through NATS/)));
+    rmSync(first.path("pki/minions/before-joining"));
+    renameSync(first.path("pki/minions/rejected"), first.path("pki/minions_rejected/rejected"));
+    rmSync(second.path("pki/minions/from-the-copy"));
+    await noted(second, "from-the-copy");
+    await Promise.all([first.master.kill(), second.master.kill()]);
+
+    await server.start();
+    await startAll(cluster);
+    await eventually(() => !gone.some((id) => onAll(id).some(Boolean)));
+    t.same(onAll("rejected", "minions_rejected"), [true, true, true]);
+    t.same(onAll("not-in-the-copy"), [true, true, true]);
   });
 });

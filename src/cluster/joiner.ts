@@ -33,6 +33,7 @@ export class Joiner {
     const { log, keys } = member;
     const { signal } = this.closed;
     const logFailure = throttled(log, "error");
+    void member.keyHistory.run(signal);
     for (let isFirst = true; !signal.aborted; isFirst = false) {
       try {
         const { fault } = keys;

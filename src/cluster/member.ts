@@ -30,6 +30,7 @@ import { Vault } from "./nats/vault.js";
 import { Drift } from "./replication/drift.js";
 import { Exchange } from "./replication/exchange.js";
 import { KeyDisk } from "./replication/key-disk.js";
+import { KeyHistory } from "./replication/key-history.js";
 import type { RootDigests } from "./replication/manifests.js";
 import { Outbox } from "./replication/outbox.js";
 import { contentBytes, Replicator, type ReplicatorParts, type Update } from "./replication/replicator.js";
@@ -107,6 +108,7 @@ export class Member implements JobSender, ClusterGate {
       ...parts,
       healthAt,
       serials,
+      keyHistory: new KeyHistory(parts),
       replicator,
       outbox,
       drift,
@@ -212,6 +214,7 @@ export class Member implements JobSender, ClusterGate {
     await this.#joiner.session?.leave();
     this.#parts.serials.save();
     this.#joiner.closed.abort();
+    await this.#parts.keyHistory.save();
     await this.#parts.outbox.close();
     await sleep(0);
   }

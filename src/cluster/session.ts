@@ -13,6 +13,7 @@ import { markOf, type Store, type Stored, type StreamKind, type StreamPlace } fr
 import type { NatsSession } from "./nats/stream.js";
 import type { Exchange } from "./replication/exchange.js";
 import type { KeyDisk } from "./replication/key-disk.js";
+import type { KeyHistory } from "./replication/key-history.js";
 import { Rotation } from "./replication/rotation.js";
 import type { ClusterSecrets } from "./replication/secrets.js";
 import type { SerialMark } from "./replication/serial-mark.js";
@@ -54,6 +55,7 @@ export interface MemberParts extends SessionHost {
   vault: NatsSession["vault"];
   codec: NatsSession["codec"];
   keyDisk: KeyDisk;
+  keyHistory: KeyHistory;
   secrets: Pick<ClusterSecrets, "adopt">;
   jobs: ClusterLog;
   serials: SerialMark;

@@ -3,6 +3,8 @@ import { sameSecret } from "../wire/crypticle.js";
 import { verifyToken } from "../wire/signatures.js";
 import { parsePublicKey } from "./pem.js";
 
+export const digestOfKey = (pem: string): string => createHash("sha256").update(pem).digest("base64url");
+
 /** One accepted key. A replaced key is a new object, so nothing learnt about the old one carries over. */
 export class AcceptedKey {
   #parsed: KeyObject | undefined;
@@ -21,7 +23,7 @@ export class AcceptedKey {
   }
 
   get digest(): string {
-    this.#digest ??= createHash("sha256").update(this.pem).digest("base64url");
+    this.#digest ??= digestOfKey(this.pem);
     return this.#digest;
   }
 

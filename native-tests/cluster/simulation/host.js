@@ -3,7 +3,9 @@ import { EventEmitter } from "node:events";
 import { ClusterLog } from "../../../dist/cluster/delivery/log.js";
 import { DrainCoordinator } from "../../../dist/cluster/drain-coordinator.js";
 import { Joiner } from "../../../dist/cluster/joiner.js";
+import { KeyHistory } from "../../../dist/cluster/replication/key-history.js";
 import { SerialMark } from "../../../dist/cluster/replication/serial-mark.js";
+import { AcceptedKey } from "../../../dist/keys/accepted-key.js";
 import { Leadership } from "../../../dist/util/leadership.js";
 import { CHECKS } from "./checks.js";
 import { Connection } from "./nats.js";
@@ -11,6 +13,8 @@ import { Port } from "./port.js";
 import { Process } from "./time.js";
 
 export const EXPIRE_MS = 4000;
+/** A running member has this long to note on its disk that it has a key. */
+const NOTE_MS = 1100;
 const CONFIG = {
   salt: { rotate_aes_key: true, publish_session: 86_400 },
   brine: {
@@ -71,8 +75,14 @@ function memoryFile() {
 class Keys extends EventEmitter {
   records = new Map();
   acceptedIds = new Set();
+  /** The keys that a member has had time to notice. A deletion of any other may leave no trace. */
+  noticed = new Set();
+  unreadable = new Map();
+  loaded = true;
   identity = "folders";
   mark = memoryFile();
+  history = memoryFile();
+  #accepted = new Map();
   #host;
 
   constructor(host) {
@@ -82,7 +92,7 @@ class Keys extends EventEmitter {
 
   allIds = () => new Set(this.records.keys());
   read = (id) => this.records.get(id) ?? {};
-  accepted = (id) => (this.acceptedIds.has(id) ? this.read(id).key : undefined);
+  accepted = (id) => (this.acceptedIds.has(id) ? this.#accepted.get(id) : undefined);
   isVanishing = () => false;
   setAside = (_id, pem) => this.#host.world.noteSetAside(pem);
 
@@ -91,9 +101,16 @@ class Keys extends EventEmitter {
     if (before?.state === record.key?.state && before?.pem === record.key?.pem) return;
     this.#host.world.note(this.#host.name, "has", { id, ...record.key });
     this.records.set(id, record);
+    this.#accepted.set(id, new AcceptedKey(id, record.key?.pem));
     if (record.key?.state === "accepted") this.acceptedIds.add(id);
     else this.acceptedIds.delete(id);
     this.emit("touched", id);
+    this.awaitNotice(id);
+  }
+
+  awaitNotice(id) {
+    const key = this.accepted(id);
+    if (key) this.#host.process?.after(NOTE_MS, () => this.accepted(id) === key && this.noticed.add(key));
   }
 }
 
@@ -176,11 +193,13 @@ export class Host {
       newBoot: () => world.random().toString(36).slice(2, 8),
       checks: { readiness: () => ({ ok: this.isReady }) },
       serials: new SerialMark(this.#serialFile, { log, clock }),
+      keyHistory: new KeyHistory({ keys, keyDisk: keys, log, clock }),
       openExchange: idleExchange,
       onRotation() {},
     };
     const drain = new DrainCoordinator(parts);
     Object.assign(this, { process: clock, joiner, leadership, drain, jobs, port, secrets });
+    for (const id of keys.acceptedIds) keys.awaitNotice(id);
     drain.start({ async closeWhenIdle() {} });
     joiner.run({ ...parts, drain }, () => {}).catch((error) => world.fail(CHECKS.noError, error.stack));
   }

@@ -4,7 +4,8 @@ import { CHECKS } from "./checks.js";
 /** By name: the check that must fail, a file of dist/cluster, a piece of it, and what replaces that. */
 export const PLANTED_FAULTS = {
   "short-lease": [CHECKS.leader, "membership/journal.js", "LEASE_SURELY_OVER_MS = 4200", "LEASE_SURELY_OVER_MS = 2000"],
-  "forgets-deletions": [CHECKS.deleted, "replication/key-mark.js", "new Map(found?.revoked)", "new Map()"],
+  "forgets-deletions": [CHECKS.deleted, "replication/key-history.js", "found?.revoked ?? []", "[]"],
+  "forgets-own-keys": [CHECKS.deleted, "replication/key-history.js", "found?.accepted", "[]"],
   "trusts-empty-nats": [CHECKS.kept, "replication/key-mark.js", "!found && state.secret && hasKeys", "state.secret"],
   "misses-restarts": [CHECKS.jobs, "delivery/replica.js", '!== "barrier"', '!== "barrier" && entry.type !== "sign-in"'],
   "keeps-dead-links": [CHECKS.converge, "delivery/log.js", "!session.isPresent(owner)", "false"],

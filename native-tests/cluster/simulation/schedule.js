@@ -166,11 +166,12 @@ class World {
     key.hasRival ||= key.hasForerunner;
   }
 
-  /** As `brine-key` does it, which reports whether the cluster has the change. */
+  /** As `brine-key` does it, which reports whether the cluster has the change. Most hold even if it has not. */
   async delete(host, id) {
     if (id === undefined || (host.isUp && !host.isRunning)) return;
     const { pem } = host.keys.accepted(id);
     const key = Object.assign(this.#keys.get(pem), { wasDeleted: true });
+    key.isDoomed ||= host.keys.noticed.has(host.keys.accepted(id));
     this.note(host.name, "deletes", { pem });
     host.keys.write(id, undefined, { key: this.pick([undefined, { state: "rejected", pem }]) });
     if (!host.isUp || !(await host.joiner.session?.keysInForce([id]))) return;
@@ -189,9 +190,9 @@ class World {
       await this.#pass(this.random() ** 3 * 1500);
     }
     await this.#calm();
-    for (const [pem, { id, wasDeleted, hasRival, isGone }] of this.#keys) {
+    for (const [pem, { id, wasDeleted, hasRival, isGone, isDoomed }] of this.#keys) {
       const isThere = this.hosts[0].keys.accepted(id)?.pem === pem;
-      if (isThere && isGone) this.fail(CHECKS.deleted, `${pem} is back`);
+      if (isThere && (isGone || isDoomed)) this.fail(CHECKS.deleted, `${pem} is back`);
       if (!isThere && !wasDeleted && !hasRival) this.fail(CHECKS.kept, `${pem} is gone`);
     }
     this.fleet.checkAtRest();

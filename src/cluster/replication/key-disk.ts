@@ -3,6 +3,7 @@ import { join } from "node:path";
 import type { MinionKeys } from "../../keys/minion-keys.js";
 import { writeAtomic } from "../../os/atomic-write.js";
 import { StateFile } from "../../os/state-file.js";
+import type { SavedKeyHistory } from "./key-history.js";
 import type { SavedKeyMark } from "./key-mark.js";
 import { type KeyRecord, sameKey } from "./key-record.js";
 
@@ -15,6 +16,7 @@ export class KeyDisk {
   readonly acceptedFolder: string;
   readonly setAsideFolder: string;
   readonly mark: Pick<StateFile<SavedKeyMark>, "read" | "write">;
+  readonly history: Pick<StateFile<SavedKeyHistory>, "read" | "write">;
   readonly #keys: MinionKeys;
 
   constructor(keys: MinionKeys) {
@@ -23,6 +25,7 @@ export class KeyDisk {
     this.acceptedFolder = keys.folders.folder("accepted");
     this.setAsideFolder = join(this.pkiDir, "minions_set_aside");
     this.mark = new StateFile(this.pkiDir, "cluster-keys");
+    this.history = new StateFile(this.pkiDir, "cluster-key-history");
   }
 
   /** A copy of the folders does not share it. */

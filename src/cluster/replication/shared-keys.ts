@@ -4,6 +4,7 @@ import { Condition } from "../../util/condition.js";
 import { TimeSlice } from "../../util/time-slices.js";
 import type { NatsSession } from "../nats/stream.js";
 import type { KeyDisk } from "./key-disk.js";
+import type { KeyHistory } from "./key-history.js";
 import { KeyMark } from "./key-mark.js";
 import { acceptedPem, type KeyRecord, merge, sameKey, sameRecord } from "./key-record.js";
 import type { KeyEntry, Numbered, State } from "./state.js";
@@ -18,6 +19,7 @@ interface Parts extends NatsSession {
   state: State;
   keys: Pick<MinionKeys, "fault" | "allIds" | "accepted" | "isVanishing" | "on" | "off">;
   keyDisk: KeyDisk;
+  keyHistory: KeyHistory;
   /** Called when `removing` has changed. */
   announce(): void;
 }
@@ -36,7 +38,7 @@ export class SharedKeys {
   readonly #removing = new Set<string>();
   /** Ids whose files could not be brought up to date. */
   readonly #unwritten = new Set<string>();
-  /** Ids that this member had when it founded the cluster, and has not sent yet. */
+  /** Ids whose files this member had when it joined, and has not sent yet. */
   readonly #brought = new Set<string>();
   readonly #warn: ThrottledLog;
   #mark!: KeyMark;
@@ -79,7 +81,8 @@ export class SharedKeys {
 
   /** Called once the state has been read. Resolves when the folders and the cluster agree. */
   async start(): Promise<void> {
-    const { state, keys, keyDisk, clock, ended, abandon, log } = this.#parts;
+    const { state, keys, keyDisk, keyHistory, clock, ended, abandon, log } = this.#parts;
+    if (!keyHistory.open()) return abandon(keys.fault?.message ?? "the key folders have not been read");
     this.#mark = new KeyMark(this.#parts);
     const overruled: Overruled = { setAside: [], writtenBack: [] };
     const waiting = new Set([...keys.allIds(), ...state.keys.keys()]);
@@ -116,32 +119,36 @@ export class SharedKeys {
     await this.changes.until(() => this.#unsent.size === 0);
   }
 
-  /** Flushes the keys first: a key that the mark covers and a power cut loses would count as deleted. */
+  /** After the history, which flushes the keys: one that the mark covers and a power cut loses would count as deleted. */
   async saveMark(): Promise<void> {
     if (!this.#isStarted || this.#unsent.size > 0 || this.fault) return;
-    const {
-      position,
-      stream: { cursor },
-    } = this.#parts.state;
-    await this.#parts.keyDisk.flushed;
-    if (!this.fault && !this.#parts.ended.aborted) this.#attempt(() => this.#mark.save(cursor, position));
+    const { state, keyHistory, ended } = this.#parts;
+    const [{ cursor }, { position }] = [state.stream, state];
+    keyHistory.noteShared();
+    if ((await keyHistory.save()) && !this.fault && !ended.aborted)
+      this.#attempt(() => this.#mark.save(cursor, position));
   }
 
   /** The base for the first merge of an id after joining. The side that differs from it counts as having changed. */
   #findBase(id: string, overruled: Overruled): KeyRecord {
-    const mark = this.#mark;
+    const [mark, history] = [this.#mark, this.#parts.keyHistory];
     const here = this.#parts.keyDisk.read(id);
     const entry = this.#parts.state.keys.get(id);
     const shared = entry?.record ?? NOTHING;
     const pem = acceptedPem(here);
-    // NATS has lost data, and these folders have seen a removal that is all that it has left, and gone on from there.
-    const removed = acceptedPem(shared) ? undefined : (shared.key?.pem ?? entry?.revoked?.pem);
-    if (mark.role === "founder" && pem !== undefined && pem !== removed && mark.wasRevoked(id, removed)) return shared;
     const accepted = acceptedPem(shared);
-    if (mark.role === "founder" && !entry?.revoked) this.#brought.add(id);
+    // A key that is not in the cluster may have been there before NATS lost data, and been removed since.
+    if ((mark.role === "founder" && !entry?.revoked) || (pem !== undefined && pem !== accepted)) this.#brought.add(id);
+    // NATS has lost data, and these folders have seen a removal that is all that it has left, and gone on from there.
+    const removed = accepted ? undefined : (shared.key?.pem ?? entry?.revoked?.pem);
+    if (mark.role === "founder" && pem !== undefined && pem !== removed && history.wasRevoked(id, removed))
+      return shared;
     // NATS has lost the removal of a key that it still has.
-    const isRevived = mark.wasRevoked(id, accepted) && pem !== accepted && entry?.revoked?.pem !== accepted;
+    const isRevived = history.wasRevoked(id, accepted) && pem !== accepted && entry?.revoked?.pem !== accepted;
     if (mark.role === "founder" && isRevived) return shared;
+    // A removal here holds, unless the cluster has since removed that key too and then accepted it anew.
+    const isAcceptedAnew = entry?.revoked && entry.revoked.pem === accepted && entry.revoked.seq > mark.readUpTo;
+    if (history.isRemovalUnshared(id, accepted) && !isAcceptedAnew) return { key: shared.key, denied: here.denied };
     if (mark.role === "founder" && !entry?.revoked) {
       // To have rejected one key of an id says nothing against another.
       return accepted !== undefined && here.key?.state === "rejected" && here.key.pem !== accepted ? here : NOTHING;
@@ -149,7 +156,7 @@ export class SharedKeys {
     const knowsNothing = mark.role === "newcomer" || mark.isCopy;
     const changedSince = (seq = 0): boolean => knowsNothing || seq > mark.cursor;
     // A copy from a backup, or from another member's disk, must not undo a deletion.
-    const isCopy = entry ? pem !== undefined && entry.revoked?.pem === pem : mark.wasRevoked(id, pem);
+    const isCopy = entry ? pem !== undefined && entry.revoked?.pem === pem : history.wasRevoked(id, pem);
     const key = changedSince(entry?.keyAt) || isCopy ? here.key : shared.key;
     const wasHere = entry && acceptedPem(shared) !== undefined && entry.keyAt <= mark.cursor;
     if (mark.isCopy && wasHere && pem === undefined) overruled.writtenBack.push(id);
@@ -165,14 +172,15 @@ export class SharedKeys {
   #bringUpToDate(id: string): void {
     const entry = this.#parts.state.keys.get(id);
     const shared = entry?.record ?? NOTHING;
+    const history = this.#parts.keyHistory;
     this.#unwritten.add(id);
     this.#attempt(() => {
       const here = this.#parts.keyDisk.read(id);
       const isOwn =
         entry && this.#sent?.id === id && this.#sent.seq === entry.seq && sameRecord(this.#sent.record, shared);
       const isRevived =
-        entry?.brought && acceptedPem(here) !== shared.key?.pem && this.#mark.wasRevoked(id, shared.key?.pem);
-      // The folders are newer than this member's own entry, and than a revoked key that a founder brought back.
+        entry?.brought && acceptedPem(here) !== shared.key?.pem && history.wasRevoked(id, shared.key?.pem);
+      // The folders are newer than this member's own entry, and than a revoked key that a joining member brought back.
       const base = isOwn || isRevived ? shared : (this.#base.get(id) ?? NOTHING);
       const merged = merge(base, here, shared);
       const pem = acceptedPem(here);
@@ -180,9 +188,10 @@ export class SharedKeys {
         this.#parts.keyDisk.setAside(id, pem);
         this.#parts.log.warn({ id }, "set aside a key that was accepted here while another member changed that id");
       }
+      if (!sameKey(here.key, merged.key)) history.release(id);
       this.#parts.keyDisk.write(id, here, merged);
       this.#base.set(id, shared);
-      this.#mark.note(id, acceptedPem(merged));
+      history.note(id, entry?.revoked?.pem, acceptedPem(merged));
       if (sameRecord(merged, shared)) {
         this.#unsent.delete(id);
         this.#brought.delete(id);
@@ -237,19 +246,10 @@ export class SharedKeys {
     return this.#sent;
   }
 
-  #unsentRemovals(): [id: string, pem: string][] {
-    const { state, keys } = this.#parts;
-    return [...this.#removing].flatMap((id) => {
-      const pem = acceptedPem(state.keys.get(id)?.record ?? NOTHING);
-      return pem === undefined || keys.isVanishing(id) ? [] : [[id, pem]];
-    });
-  }
-
   async #maintain(): Promise<void> {
     while (!this.#parts.ended.aborted) {
       for (const id of [...this.#unwritten]) this.#bringUpToDate(id);
       this.changes.notify();
-      if (this.removing) this.#attempt(() => this.#mark.saveRemovals(this.#unsentRemovals()));
       await this.saveMark();
       await this.changes.pause(UPKEEP_MS);
     }

@@ -15,7 +15,7 @@ export interface KeyEntry {
   record: KeyRecord;
   /** The entry that last changed `record.key`. */
   keyAt: number;
-  /** It comes from the founding member's folders, and is no new decision. */
+  /** It comes from the folders of a joining member, and may be no new decision. */
   brought?: boolean;
   /** The last accepted key that was revoked, and the entry that did it. */
   revoked?: { pem: string; seq: number };
@@ -52,6 +52,8 @@ export class State extends EventEmitter<{ key: [Numbered<KeyEntry>]; secret: [] 
   readonly #byTopic = new Map<string, Numbered<StateEntry>>();
   #writers: Position[] = [];
   #metGap = false;
+  /** The store's `reconnects` when the stream was known to have all that was read. */
+  #verifiedAt: number;
   readonly #boot: string;
   readonly #mutex = pLimit(1);
   readonly #connection: NatsSession;
@@ -60,6 +62,7 @@ export class State extends EventEmitter<{ key: [Numbered<KeyEntry>]; secret: [] 
     super();
     this.#boot = boot;
     this.#connection = connection;
+    this.#verifiedAt = connection.store.reconnects;
     this.stream = new Stream<Written>(connection, place, {
       open: ({ blob, seq, topic }) => {
         const plain = connection.vault.open(blob, `${place.id}/${seq}/${topic}`);
@@ -115,8 +118,12 @@ export class State extends EventEmitter<{ key: [Numbered<KeyEntry>]; secret: [] 
 
   async #write(decide: (seq: number) => StateEntry | undefined): Promise<boolean> {
     const { stream } = this;
-    const { vault, ended } = this.#connection;
+    const { store, vault, ended } = this.#connection;
     while (!ended.aborted) {
+      if (this.#verifiedAt !== store.reconnects) {
+        await this.#verify().catch(() => stream.changes.pause(RETRY_MS));
+        continue;
+      }
       const after = stream.cursor;
       const entry = decide(after + 1);
       if (!entry) return false;
@@ -137,6 +144,14 @@ export class State extends EventEmitter<{ key: [Numbered<KeyEntry>]; secret: [] 
       }
     }
     return false;
+  }
+
+  /** An entry of this member's would vouch for those that it has read, and so hide their loss from all others. */
+  async #verify(): Promise<void> {
+    const { store, abandon } = this.#connection;
+    const [{ reconnects }, { place, cursor }] = [store, this.stream];
+    if ((await store.isIntact(place, cursor)) && (await this.hasLastEntry())) this.#verifiedAt = reconnects;
+    else abandon(`NATS has lost entries of ${place.name}`);
   }
 
   #apply({ writers = [], ...entry }: Written, { topic, seq }: Stored): void {
