@@ -149,10 +149,7 @@ export class SharedKeys {
     // A removal here holds, unless the cluster has since removed that key too and then accepted it anew.
     const isAcceptedAnew = entry?.revoked && entry.revoked.pem === accepted && entry.revoked.seq > mark.readUpTo;
     if (history.isRemovalUnshared(id, accepted) && !isAcceptedAnew) return { key: shared.key, denied: here.denied };
-    if (mark.role === "founder" && !entry?.revoked) {
-      // To have rejected one key of an id says nothing against another.
-      return accepted !== undefined && here.key?.state === "rejected" && here.key.pem !== accepted ? here : NOTHING;
-    }
+    if (mark.role === "founder" && !entry?.revoked) return NOTHING;
     const knowsNothing = mark.role === "newcomer" || mark.isCopy;
     const changedSince = (seq = 0): boolean => knowsNothing || seq > mark.cursor;
     // A copy from a backup, or from another member's disk, must not undo a deletion.
@@ -176,12 +173,7 @@ export class SharedKeys {
     this.#unwritten.add(id);
     this.#attempt(() => {
       const here = this.#parts.keyDisk.read(id);
-      const isOwn =
-        entry && this.#sent?.id === id && this.#sent.seq === entry.seq && sameRecord(this.#sent.record, shared);
-      const isRevived =
-        entry?.brought && acceptedPem(here) !== shared.key?.pem && history.wasRevoked(id, shared.key?.pem);
-      // The folders are newer than this member's own entry, and than a revoked key that a joining member brought back.
-      const base = isOwn || isRevived ? shared : (this.#base.get(id) ?? NOTHING);
+      const base = (entry && this.#overridingBase(entry, here)) ?? this.#base.get(id) ?? NOTHING;
       const merged = merge(base, here, shared);
       const pem = acceptedPem(here);
       if (pem !== undefined && pem !== acceptedPem(base) && pem !== merged.key?.pem) {
@@ -199,6 +191,19 @@ export class SharedKeys {
       this.#unwritten.delete(id);
     });
     this.#noteChange(id);
+  }
+
+  /** The base, in the cases where it is known which of the entry and the folders is newer. */
+  #overridingBase({ id, seq, record, brought, revoked }: Numbered<KeyEntry>, here: KeyRecord): KeyRecord | undefined {
+    if (this.#sent?.id === id && this.#sent.seq === seq && sameRecord(this.#sent.record, record)) return record;
+    const [pem, theirs] = [acceptedPem(here), record.key?.pem];
+    if (this.#parts.keyHistory.wasRevoked(id, theirs)) {
+      // A joining member has brought a revoked key back. If it has thereby revoked the one here, both stay so.
+      return brought && pem !== theirs && (pem === undefined || pem !== revoked?.pem) ? record : undefined;
+    }
+    // To have rejected one key of an id before joining says nothing against another.
+    const isOther = here.key?.state === "rejected" && acceptedPem(record) !== undefined && here.key.pem !== theirs;
+    return isOther && this.#brought.has(id) ? here : undefined;
   }
 
   #noteTouch(id: string): void {
