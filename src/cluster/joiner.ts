@@ -3,8 +3,8 @@ import { throttled } from "../observability/log.js";
 import type { Clock } from "../util/clock.js";
 import { Condition } from "../util/condition.js";
 import { BrineError } from "../util/errors.js";
-import { describeFailure, type Store } from "./nats/store.js";
-import { ClusterSession, type FeedPosition, type MemberParts } from "./session.js";
+import { describeFailure, type ReadPosition, type Store } from "./nats/store.js";
+import { ClusterSession, type MemberParts } from "./session.js";
 
 const REJOIN_MS = 1000;
 
@@ -16,7 +16,7 @@ export class Joiner {
   readonly changes: Condition;
   #whyNoSession = "connecting to NATS";
   /** How far an earlier session had read. */
-  #feedPosition: FeedPosition | undefined;
+  #feedPosition: ReadPosition | undefined;
   readonly #connect: () => Promise<Store>;
 
   constructor(connect: () => Promise<Store>, clock: Clock) {
@@ -63,15 +63,14 @@ export class Joiner {
     if (this.closed.signal.aborted) onClosed();
     void store.closed.then(abandon);
     try {
-      const connection = { store, clock, vault, codec, log, ended, abandon };
-      this.session = await ClusterSession.open(connection, member, this.#feedPosition);
+      this.session = await ClusterSession.open({ store, clock, vault, codec, log, ended, abandon }, member);
       onOpen();
-      await this.session.start();
+      await this.session.start(this.#feedPosition);
       await new Condition(ended).until(() => false);
       return String(ended.reason);
     } finally {
       end.abort("it could not start");
-      this.#feedPosition = this.session?.feedPosition ?? this.#feedPosition;
+      this.#feedPosition = this.session?.exchange.feed.position ?? this.#feedPosition;
       this.session = undefined;
       jobs.detach();
       await store.close();

@@ -9,7 +9,7 @@ import { DeliverySession } from "./delivery/session.js";
 import { LeaderClaim, pickNumber } from "./membership/claims.js";
 import { Journal } from "./membership/journal.js";
 import type { MemberState, PeerMembers } from "./membership/peers.js";
-import { markOf, type Store, type Stored, type StreamKind, type StreamPlace } from "./nats/store.js";
+import type { ReadPosition, Stored, StreamKind, StreamPlace } from "./nats/store.js";
 import type { NatsSession } from "./nats/stream.js";
 import type { Exchange } from "./replication/exchange.js";
 import type { KeyDisk } from "./replication/key-disk.js";
@@ -28,19 +28,6 @@ const AGREE_MS = 5000;
 const KEYS_SENT_MS = 60_000;
 
 type Places = Record<StreamKind, StreamPlace>;
-
-export interface FeedPosition {
-  streamId: string;
-  seq: number;
-  mark: string;
-}
-
-/** Whether the feed is the same stream, and no longer has an entry that was read and cannot have aged out. */
-async function hasLostEntry(store: Store, feed: StreamPlace, read: FeedPosition | undefined): Promise<boolean> {
-  if (read?.streamId !== feed.id || read.seq < feed.firstSeq) return false;
-  const found = await store.fetch(feed, read.seq);
-  return !found || markOf(found) !== read.mark;
-}
 
 export interface SessionHost extends Runtime {
   keys: MinionKeys;
@@ -84,21 +71,18 @@ export class ClusterSession {
   #feedGoal: { seq: number; dueAt: number } | undefined;
   #wasSynced = false;
   #checkpoint: Checkpoint | undefined;
-  #isFeedRolledBack = false;
   readonly #isRolledBack: boolean;
   readonly #delivery: DeliverySession;
   readonly #member: MemberParts;
 
-  static async open(connection: NatsSession, member: MemberParts, read?: FeedPosition): Promise<ClusterSession> {
+  static async open(connection: NatsSession, member: MemberParts): Promise<ClusterSession> {
     const { store } = connection;
     const [state, record] = [await store.open("state"), await store.open("record")];
     // Before the journal, which then reaches at least as far.
     const checkpoint = await readCheckpoint(connection, record);
     const places = { state, record, journal: await store.open("journal"), feed: await store.open("feed") };
-    const isFeedRolledBack = await hasLostEntry(store, places.feed, read);
     const session = new ClusterSession(connection, places, member, await member.serials.isLost(store, places.journal));
     session.#checkpoint = checkpoint;
-    session.#isFeedRolledBack = isFeedRolledBack;
     return session;
   }
 
@@ -183,11 +167,6 @@ export class ClusterSession {
     return exchange.hasData ? (this.keys.fault ?? exchange.fault) : "copying the minion data from another member";
   }
 
-  get feedPosition(): FeedPosition | undefined {
-    const { place, last } = this.exchange.feed.stream;
-    return last && { streamId: place.id, seq: last.seq, mark: markOf(last) };
-  }
-
   get holdReason(): string | undefined {
     return this.rotation.holdsJobs ? REPLACING_KEY : undefined;
   }
@@ -210,10 +189,12 @@ export class ClusterSession {
     };
   }
 
-  async start(): Promise<void> {
+  /** `feedRead` is how far an earlier session got. */
+  async start(feedRead: ReadPosition | undefined): Promise<void> {
     const { state, journal, exchange } = this;
     const { ended, log } = this.connection;
     void this.#verifyStreams();
+    await exchange.feed.open(feedRead);
     await state.read();
     if (ended.aborted) return;
     this.#stage = "bringing the key folders and the cluster into step";
@@ -231,7 +212,7 @@ export class ClusterSession {
       if (left) log.info({ member: name }, "a member has left");
       else log.warn({ member: name, subscribers }, "a member has fallen silent");
     });
-    exchange.start({ founded: this.keys.founded, isRolledBack: this.#isRolledBack || this.#isFeedRolledBack });
+    exchange.start({ founded: this.keys.founded, isRolledBack: this.#isRolledBack });
     this.#delivery.start(this.#checkpoint, this.#isRolledBack);
     this.#checkpoint = undefined;
     this.#stage = undefined;

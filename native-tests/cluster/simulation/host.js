@@ -55,7 +55,7 @@ const CODEC = { toBytes: (message) => new Unpacked(message), fromBytes: ({ messa
 /** The feed takes no part in what is checked here. */
 const idleExchange = (_session, place) => ({
   hasData: true,
-  feed: { stream: { place, cursor: 0, known: 0, expect() {} }, flushed: async () => true },
+  feed: { stream: { place, cursor: 0, known: 0, expect() {} }, open() {}, flushed: async () => true },
   start() {},
   review() {},
   resendPresence() {},

@@ -53,6 +53,17 @@ export function markOf({ blob }: Stored): string {
   return blob.subarray(-12).toString("base64");
 }
 
+/** How far a member has read a stream. `entry` is the `markOf` the last, if that was kept. */
+export type ReadPosition = { streamId: string; seq: number; entry?: string | undefined };
+
+/** Whether this same stream has lost an entry that was read, other than by age. Rejects if NATS cannot tell. */
+export async function isRolledBack(store: Store, place: StreamPlace, read: ReadPosition | undefined): Promise<boolean> {
+  if (read?.streamId !== place.id) return false;
+  if (read.seq > place.lastSeq) return true;
+  const found = read.entry === undefined ? undefined : await store.fetch(place, read.seq);
+  return found?.seq === read.seq && markOf(found) !== read.entry;
+}
+
 /** The NATS client reports any unanswered request as "JetStream is not enabled", which is seldom the cause. */
 export function describeFailure(error: unknown): string {
   const message = errorMessage(error);

@@ -5,7 +5,7 @@ import { StateFile } from "../../os/state-file.js";
 import { Condition } from "../../util/condition.js";
 import type { PeerMembers } from "../membership/peers.js";
 import { Channel, type Origin } from "../nats/channel.js";
-import { describeFailure, type StreamPlace } from "../nats/store.js";
+import { describeFailure, isRolledBack, markOf, type ReadPosition, type StreamPlace } from "../nats/store.js";
 import type { NatsSession, Stream } from "../nats/stream.js";
 import type { Handover, Reactions } from "./handover.js";
 import type { Outbox, Parcel } from "./outbox.js";
@@ -76,6 +76,9 @@ interface FeedHost<Item> extends NatsSession, Pick<Runtime, "config"> {
  */
 export class Feed<Item> {
   readonly stream: Stream<unknown>;
+  /** This member had read entries that the stream no longer has. */
+  hasLostEnd = false;
+  #resumeAt: Mark | undefined;
   readonly #channel: Channel<Batch<Item>>;
   readonly #changes: Condition;
   readonly #file: StateFile<Mark>;
@@ -110,20 +113,26 @@ export class Feed<Item> {
     return failure ? `NATS does not take this member's returns and events (${failure.reason})` : "sharing the outbox";
   }
 
-  /** An earlier run had read further than the stream now goes. */
-  get hasLostEnd(): boolean {
-    const [found, { id, lastSeq }] = [this.#file.read(), this.stream.place];
-    return typeof found !== "string" && found.streamId === id && found.cursor > lastSeq;
+  get position(): ReadPosition | undefined {
+    const { place, last } = this.stream;
+    return last && { streamId: place.id, seq: last.seq, entry: markOf(last) };
+  }
+
+  /** Before `start`. The saved mark lags behind what an earlier session of this run has `read`. */
+  async open(read: ReadPosition | undefined): Promise<void> {
+    const [found, { place }, { store }] = [this.#file.read(), this.stream, this.#host];
+    const mark = typeof found !== "string" && found.streamId === place.id ? found : undefined;
+    const isMarkLost = await isRolledBack(store, place, mark && { streamId: place.id, seq: mark.cursor });
+    this.#resumeAt = isMarkLost ? undefined : mark;
+    this.hasLostEnd = isMarkLost || (await isRolledBack(store, place, read));
   }
 
   /** False if this member cannot resume where it stopped. */
   start(): boolean {
     const { stream, received } = this.#channel;
-    const { id, firstSeq, lastSeq } = stream.place;
-    const found = this.#file.read();
-    const mark = typeof found !== "string" && found.streamId === id && found.cursor <= lastSeq ? found : undefined;
+    const mark = this.#resumeAt;
     for (const [writer, number] of mark?.received ?? []) received.set(writer, number);
-    const oldest = Math.max(0, firstSeq - 1);
+    const oldest = Math.max(0, stream.place.firstSeq - 1);
     if (mark && mark.cursor < oldest) this.#host.missedSome();
     stream.follow(Math.max(oldest, mark?.cursor ?? 0));
     this.#host.outbox.onParcel = this.#host.handover.onDue = () => this.#changes.notify();

@@ -1,7 +1,7 @@
 import { type Attempt, attempting, type Logger } from "../../observability/log.js";
 import type { StateFile } from "../../os/state-file.js";
 import type { Clock } from "../../util/clock.js";
-import { markOf, type Store, type Stored, type StreamPlace } from "../nats/store.js";
+import { isRolledBack, markOf, type Store, type Stored, type StreamPlace } from "../nats/store.js";
 
 const SAVE_AFTER_MS = 250;
 
@@ -28,11 +28,8 @@ export class SerialMark {
   }
 
   /** Whether NATS has lost that entry. Rejects if it cannot tell. */
-  async isLost(store: Store, journal: StreamPlace): Promise<boolean> {
-    const { journalId, seq = 0, entry } = this.#mark ?? {};
-    if (journalId !== journal.id) return false;
-    const found = seq > journal.lastSeq || entry === undefined ? undefined : await store.fetch(journal, seq);
-    return seq > journal.lastSeq || (found?.seq === seq && markOf(found) !== entry);
+  isLost(store: Store, journal: StreamPlace): Promise<boolean> {
+    return isRolledBack(store, journal, this.#mark && { ...this.#mark, streamId: this.#mark.journalId });
   }
 
   note({ id }: StreamPlace, stored: Stored): void {
