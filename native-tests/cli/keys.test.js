@@ -141,6 +141,15 @@ t.test("--gen-keys needs no config and never replaces a key", async (t) => {
   t.match(await generate(), { stdout: made.stdout, stderr: /left as it is/ });
 });
 
+t.test("--gen-keys follows the config's keysize, unless --keysize is given", async (t) => {
+  const site = await createSite(t, { keysize: 2304 });
+  const bitsOf = async (name, ...args) => {
+    await site.run("brine-key", [`--gen-keys=${name}`, "--gen-keys-dir", site.path("made"), ...args]);
+    return createPublicKey(readFileSync(site.path("made", `${name}.pub`))).asymmetricKeyDetails.modulusLength;
+  };
+  t.same([await bitsOf("web1"), await bitsOf("web2", "--keysize=2048")], [2304, 2048]);
+});
+
 t.test("--gen-signature signs the master's public key", async (t) => {
   const site = await siteWithKeys(t);
   t.match(await site.run("brine-key", ["--gen-signature"]), { code: 1, stderr: /--auto-create/ });

@@ -52,7 +52,7 @@ t.test("a start that overlaps a stopping master waits, and says why", async (t) 
   old.signal("SIGSTOP");
 
   const next = await site.startBrine({ wait: false });
-  await next.waitForLog(new RegExp(`a Brine master that is stopping \\(pid ${old.pid},.*waiting up to`));
+  await next.waitForLog(new RegExp(`a Brine master that is stopping \\(pid ${old.pid},.*waiting up to 71 s`));
   caller.destroy();
   old.signal("SIGCONT");
   t.same(await old.exited, { code: 0, signal: null });
