@@ -174,7 +174,7 @@ t.test("minion keys in a cluster", { skip: withoutNats }, async (t) => {
     await noted(first, "offline-doomed");
     await first.master.stop();
     await server.start();
-    await eventually(() => second.master.log.some(({ msg, reason }) => /is gone/.test(`${msg} ${reason}`)));
+    await second.master.waitForLog(/joining the cluster anew/);
     await cluster.settled({ members: [second, third] });
     await first.startBrine();
     t.ok(await eventually(() => !onAll("offline-doomed").some(Boolean)));
@@ -200,9 +200,11 @@ t.test("minion keys in a cluster", { skip: withoutNats }, async (t) => {
     await noted(second, "from-the-copy");
     await Promise.all([first.master.kill(), second.master.kill()]);
 
+    // As from a backup. Only the members' files still say that it was deleted.
+    third.acceptKey("doomed", publicKey);
     await server.start();
     await startAll(cluster);
-    await eventually(() => !gone.some((id) => onAll(id).some(Boolean)));
+    await eventually(() => ![...gone, "doomed"].some((id) => onAll(id).some(Boolean)));
     t.same(onAll("rejected", "minions_rejected"), [true, true, true]);
     t.same(onAll("not-in-the-copy"), [true, true, true]);
   });

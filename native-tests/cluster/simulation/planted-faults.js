@@ -4,7 +4,7 @@ import { CHECKS } from "./checks.js";
 /** By name: the check that must fail, a file of dist/cluster, a piece of it, and what replaces that. */
 export const PLANTED_FAULTS = {
   "short-lease": [CHECKS.leader, "membership/journal.js", "LEASE_SURELY_OVER_MS = 4200", "LEASE_SURELY_OVER_MS = 2000"],
-  "forgets-deletions": [CHECKS.deleted, "replication/key-history.js", "found?.revoked ?? []", "[]"],
+  "forgets-deletions": [CHECKS.deleted, "replication/key-history.js", "this.#revoked.has(nameOf(", "false && (nameOf("],
   "forgets-own-keys": [CHECKS.deleted, "replication/key-history.js", "found?.accepted", "[]"],
   "trusts-empty-nats": [CHECKS.kept, "replication/key-mark.js", "!found && state.secret && hasKeys", "state.secret"],
   "misses-restarts": [CHECKS.jobs, "delivery/replica.js", '!== "barrier"', '!== "barrier" && entry.type !== "sign-in"'],

@@ -198,7 +198,7 @@ export class SharedKeys {
     if (this.#sent?.id === id && this.#sent.seq === seq && sameRecord(this.#sent.record, record)) return record;
     const [pem, theirs] = [acceptedPem(here), record.key?.pem];
     if (this.#parts.keyHistory.wasRevoked(id, theirs)) {
-      // A joining member has brought a revoked key back. If it has thereby revoked the one here, both stay so.
+      // A joining member has brought a revoked key back. The key here cannot overrule it if that is revoked too.
       return brought && pem !== theirs && (pem === undefined || pem !== revoked?.pem) ? record : undefined;
     }
     // To have rejected one key of an id before joining says nothing against another.
