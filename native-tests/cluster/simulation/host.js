@@ -58,7 +58,7 @@ const idleExchange = (_session, place) => ({
   feed: { stream: { place, cursor: 0, known: 0, expect() {} }, open() {}, flushed: async () => true },
   start() {},
   review() {},
-  resendPresence() {},
+  presence: { resend() {} },
 });
 
 function memoryFile() {
