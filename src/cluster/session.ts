@@ -287,7 +287,7 @@ export class ClusterSession {
         if (!intact) abandon(`the NATS stream ${place.name} is gone, or has lost entries`);
       }
       if (ended.aborted || !store.connected) continue;
-      if (!(await this.state.hasLastEntry().catch(() => true))) abandon(`NATS has lost entries of ${state.place.name}`);
+      if (!(await state.hasLastEntry().catch(() => true))) abandon(`NATS has lost entries of ${state.place.name}`);
     }
   }
 }

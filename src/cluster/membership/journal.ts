@@ -89,7 +89,6 @@ export class Journal<Batch> {
     this.#channel = new Channel(host, place, {
       receive: (beat, origin) => this.#receive(beat, origin),
       gap: () => host.abandon("the journal has dropped entries that this member had not read"),
-      verifies: true,
     });
     this.stream = this.#channel.stream;
     this.members.on("joined", () => this.announce());

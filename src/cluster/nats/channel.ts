@@ -33,7 +33,6 @@ export interface Origin {
 interface ChannelReader<T> {
   receive(message: T, origin: Origin): void | Promise<void>;
   gap?(): void;
-  verifies?: boolean;
 }
 
 /**
@@ -58,7 +57,6 @@ export class Channel<T> {
       },
       apply: (piece, stored) => this.#take(piece, stored),
       gap: () => reader.gap?.(),
-      verifies: reader.verifies,
     });
   }
 

@@ -34,8 +34,6 @@ interface StreamReader<T> {
   forged?(stored: Stored): void;
   /** Entries after the cursor are no longer in the stream. */
   gap?(): void;
-  /** Makes sure after each reconnection that the last entry read is still there, so entries must not be replaced. */
-  verifies?: boolean | undefined;
 }
 
 /**
@@ -75,6 +73,11 @@ export class Stream<T> {
     this.#slice = new TimeSlice(SLICE_MS, connection.clock);
   }
 
+  /** False from a break of the connection until NATS has shown that it still has what was read. Nothing is applied meanwhile. */
+  get isVerified(): boolean {
+    return this.#verifiedAt === this.#connection.store.reconnects;
+  }
+
   /** Applies every entry after `cursor`, from now on. */
   follow(cursor: number): void {
     const { store, log, abandon } = this.#connection;
@@ -99,6 +102,12 @@ export class Stream<T> {
     return this.changes.until(() => this.cursor >= seq, timeoutMs);
   }
 
+  async verified(): Promise<void> {
+    // The store tells nobody of a break, so the reader may not have seen it.
+    this.changes.notify();
+    await this.changes.until(() => this.isVerified);
+  }
+
   /** After a failure the entry may be stored all the same. */
   async append(topic: string, blob: Buffer, options: AppendOptions): Promise<number> {
     const { store, abandon } = this.#connection;
@@ -117,6 +126,13 @@ export class Stream<T> {
     }
   }
 
+  /** False if NATS has lost the last entry read here and put another in its place. Rejects if it cannot tell. */
+  async hasLastEntry(): Promise<boolean> {
+    const { last, place } = this;
+    const found = last && (await this.#connection.store.fetch(place, last.seq));
+    return !last || found?.seq !== last.seq || markOf(found) === markOf(last);
+  }
+
   #takePush(stored: Stored): void {
     const { seq, blob } = stored;
     if (!(seq > this.cursor) || this.#pushed.has(seq)) return;
@@ -132,10 +148,12 @@ export class Stream<T> {
   async #read(): Promise<void> {
     const hasPush = (): boolean => this.#pushed.has(this.cursor + 1);
     const isBehind = (): boolean => this.#mayHaveMore || this.known > this.cursor;
-    while (await this.changes.until(() => hasPush() || isBehind())) {
+    const { ended } = this.#connection;
+    while ((await this.changes.until(() => hasPush() || isBehind() || !this.isVerified)) && !ended.aborted) {
       const arrived = await this.changes.until(hasPush, PUSH_GRACE_MS);
-      if (this.#connection.ended.aborted) return;
-      if (!arrived || !(await this.#applyPush())) await this.#fetchAll();
+      if (ended.aborted) return;
+      if (!this.isVerified) await this.#verify();
+      else if (!arrived || !(await this.#applyPush())) await this.#fetchAll();
     }
   }
 
@@ -159,6 +177,7 @@ export class Stream<T> {
         return this.known > this.cursor ? this.changes.pause(RETRY_MS) : undefined;
       }
       for (const next of found) {
+        if (!this.isVerified) return;
         if (next.seq <= this.cursor || this.#connection.ended.aborted) continue;
         if (next.seq > this.cursor + 1) this.#reader.gap?.();
         await this.#apply(next, this.#reader.open(next));
@@ -182,9 +201,6 @@ export class Stream<T> {
   }
 
   async #apply(next: Stored, entry: T | undefined): Promise<void> {
-    const { store, ended } = this.#connection;
-    while (this.#reader.verifies && this.#verifiedAt !== store.reconnects && !ended.aborted) await this.#verify();
-    if (ended.aborted) return;
     this.last = next;
     if (entry === undefined) this.#reader.forged?.(next);
     else await this.#reader.apply(entry, next);
@@ -197,12 +213,15 @@ export class Stream<T> {
   /** Numbers do not show a loss once other members have written as many entries as were lost. */
   async #verify(): Promise<void> {
     const { store, abandon } = this.#connection;
-    const [{ reconnects }, { last, place }] = [store, this];
+    const [{ reconnects }, { place, cursor }] = [store, this];
     try {
-      const found = last && (await store.fetch(place, last.seq));
-      const isSame = !last || (found !== undefined && markOf(found) === markOf(last));
-      if (isSame && (await store.isIntact(place, this.cursor))) this.#verifiedAt = reconnects;
-      else abandon(`NATS has lost entries of ${place.name}`);
+      if (!(await this.hasLastEntry()) || !(await store.isIntact(place, cursor)))
+        return abandon(`NATS has lost entries of ${place.name}`);
+      // What was pushed before the break may be among the lost entries.
+      for (const push of this.#pushed.values()) this.#dropPush(push);
+      this.#mayHaveMore = true;
+      this.#verifiedAt = reconnects;
+      this.changes.notify();
     } catch (error) {
       this.#noteFailure(error);
       await this.changes.pause(RETRY_MS);

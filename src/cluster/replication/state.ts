@@ -1,7 +1,7 @@
 import { EventEmitter } from "node:events";
 import pLimit from "p-limit";
 import { fromBytes, toBytes } from "../nats/messages.js";
-import { markOf, type Stored, type StreamPlace } from "../nats/store.js";
+import type { Stored, StreamPlace } from "../nats/store.js";
 import { type NatsSession, Stream } from "../nats/stream.js";
 import type { KeyRecord } from "./key-record.js";
 
@@ -52,8 +52,6 @@ export class State extends EventEmitter<{ key: [Numbered<KeyEntry>]; secret: [] 
   readonly #byTopic = new Map<string, Numbered<StateEntry>>();
   #writers: Position[] = [];
   #metGap = false;
-  /** The store's `reconnects` when the stream was known to have all that was read. */
-  #verifiedAt: number;
   readonly #boot: string;
   readonly #mutex = pLimit(1);
   readonly #connection: NatsSession;
@@ -62,7 +60,6 @@ export class State extends EventEmitter<{ key: [Numbered<KeyEntry>]; secret: [] 
     super();
     this.#boot = boot;
     this.#connection = connection;
-    this.#verifiedAt = connection.store.reconnects;
     this.stream = new Stream<Written>(connection, place, {
       open: ({ blob, seq, topic }) => {
         const plain = connection.vault.open(blob, `${place.id}/${seq}/${topic}`);
@@ -101,13 +98,6 @@ export class State extends EventEmitter<{ key: [Numbered<KeyEntry>]; secret: [] 
     return writers.length === 0 || writers.some(([writer, last]) => writer === boot && last >= seq);
   }
 
-  /** False if NATS has lost the last entry read here and put another in its place. Rejects if it cannot tell. */
-  async hasLastEntry(): Promise<boolean> {
-    const { last, place } = this.stream;
-    const found = last && (await this.#connection.store.fetch(place, last.seq));
-    return !last || found?.seq !== last.seq || markOf(found) === markOf(last);
-  }
-
   /**
    * Stores what `decide` makes of the state as it then is, and resolves with true once that is applied here. If
    * another member writes first, or NATS fails, `decide` is asked again, until it has nothing to write.
@@ -118,10 +108,11 @@ export class State extends EventEmitter<{ key: [Numbered<KeyEntry>]; secret: [] 
 
   async #write(decide: (seq: number) => StateEntry | undefined): Promise<boolean> {
     const { stream } = this;
-    const { store, vault, ended } = this.#connection;
+    const { vault, ended } = this.#connection;
     while (!ended.aborted) {
-      if (this.#verifiedAt !== store.reconnects) {
-        await this.#verify().catch(() => stream.changes.pause(RETRY_MS));
+      // An entry of this member's would vouch for those that it has read, and so hide their loss from all others.
+      if (!stream.isVerified) {
+        await stream.verified();
         continue;
       }
       const after = stream.cursor;
@@ -144,14 +135,6 @@ export class State extends EventEmitter<{ key: [Numbered<KeyEntry>]; secret: [] 
       }
     }
     return false;
-  }
-
-  /** An entry of this member's would vouch for those that it has read, and so hide their loss from all others. */
-  async #verify(): Promise<void> {
-    const { store, abandon } = this.#connection;
-    const [{ reconnects }, { place, cursor }] = [store, this.stream];
-    if ((await store.isIntact(place, cursor)) && (await this.hasLastEntry())) this.#verifiedAt = reconnects;
-    else abandon(`NATS has lost entries of ${place.name}`);
   }
 
   #apply({ writers = [], ...entry }: Written, { topic, seq }: Stored): void {
