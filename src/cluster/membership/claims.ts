@@ -11,11 +11,12 @@ export function pickNumber(boot: string, number: number, peers: readonly PeerMem
   return NUMBERS.find((free) => peers.every(({ report }) => report.number !== free)) ?? 0;
 }
 
-type Leases = Pick<Journal<unknown>, "hasLease" | "leasedSince" | "reported" | "members" | "stream">;
+type Leases = Pick<Journal<unknown>, "hasLease" | "leasedSince" | "lostLeases" | "reported" | "members" | "stream">;
 
 /**
  * A member leads once it has read its claim back with no rival before it, and for as long as that lease is unbroken.
- * The others take it for dead only after its lease has ended, so two members never lead at once.
+ * The others take it for dead only after its lease has ended, and wait out a rival whose claim NATS may have lost, so two
+ * members never lead at once.
  */
 export class LeaderClaim {
   /** The journal entry since which this member claims to lead, or 0. */
@@ -34,7 +35,7 @@ export class LeaderClaim {
 
   /** The synced member with the lowest number claims. One that is `out` steps down if another can lead. */
   review({ number, synced, out }: { number: number; synced: boolean; out: boolean }): void {
-    const { members, reported, hasLease, leasedSince, stream } = this.#journal;
+    const { members, reported, hasLease, leasedSince, lostLeases, stream } = this.#journal;
     const others = members.all.map(({ report }) => report);
     const hasRival = others.some(({ dutySince }) => dutySince > 0);
     const able = others.filter(({ inStep }) => inStep);
@@ -42,7 +43,7 @@ export class LeaderClaim {
       const hasBetter = able.some((other) => (other.out === out ? other.number < number : out));
       if (synced && !hasRival && !hasBetter) this.since = stream.cursor + 1;
     } else if ((hasRival && !this.leads) || (out && able.some((other) => !other.out))) this.withdraw();
-    else if (hasLease && reported?.dutySince === this.since) this.#lease = leasedSince;
+    else if (hasLease && reported?.dutySince === this.since && lostLeases.areOver) this.#lease = leasedSince;
   }
 
   withdraw(): void {
