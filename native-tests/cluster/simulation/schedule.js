@@ -11,7 +11,7 @@ const REJOIN_MS = 6000;
 const IDS = ["a", "b", "c"];
 
 /** Mulberry32. */
-function seeded(seed) {
+export function seeded(seed) {
   let state = Math.imul(seed, 0x9e3779b1);
   return () => {
     state = (state + 0x6d2b79f5) | 0;
@@ -95,7 +95,7 @@ const EVENTS = [
 ];
 const WEIGHTED_EVENTS = EVENTS.flatMap((event) => Array(event[0] * 10).fill(event));
 
-class World {
+export class World {
   timeline = new Timeline();
   /** By its text, each key that was accepted, and how far its deletion has got. */
   #keys = new Map();
@@ -106,9 +106,9 @@ class World {
   #failure;
   #trace;
 
-  constructor(seed, trace) {
+  constructor(random, trace) {
     this.#trace = trace;
-    this.random = seeded(seed);
+    this.random = random;
     this.nats = new Nats(this.timeline, this.random);
     this.hosts = ["m1", "m2", "m3"].map((name) => new Host(this, name));
     this.fleet = new Fleet(this);
@@ -167,29 +167,39 @@ class World {
   }
 
   /** As `brine-key` does it, which reports whether the cluster has the change. Most hold even if it has not. */
-  async delete(host, id) {
+  async delete(host, id, how) {
     if (id === undefined || (host.isUp && !host.isRunning)) return;
     const { pem } = host.keys.accepted(id);
     const key = Object.assign(this.#keys.get(pem), { wasDeleted: true });
     key.isDoomed ||= host.keys.noticed.has(host.keys.accepted(id));
     this.note(host.name, "deletes", { pem });
-    host.keys.write(id, undefined, { key: this.pick([undefined, { state: "rejected", pem }]) });
+    const state = how ?? this.pick(["deleted", "rejected"]);
+    host.keys.write(id, undefined, { key: state === "deleted" ? undefined : { state, pem } });
     if (!host.isUp || !(await host.joiner.session?.keysInForce([id]))) return;
     this.note(host.name, "confirms the deletion", { pem });
     key.isGone = true;
   }
 
   async play() {
-    for (const host of this.hosts) this.later(this.random() * 500, () => host.start());
-    await this.#calm();
+    await this.begin();
     for (let step = 0; step < STEPS; step++) {
       const [, what, happen] = this.pick(WEIGHTED_EVENTS);
       const host = this.pick(this.hosts);
       this.note(host.name, `>> ${what}`);
       void happen(this, host, this.random() * 8000);
-      await this.#pass(this.random() ** 3 * 1500);
+      await this.pass(this.random() ** 3 * 1500);
     }
-    await this.#calm();
+    await this.finish();
+  }
+
+  async begin() {
+    for (const host of this.hosts) this.later(this.random() * 500, () => host.start());
+    await this.calm();
+  }
+
+  /** Waits for calm, and makes the checks that hold only then. */
+  async finish() {
+    await this.calm();
     for (const [pem, { id, wasDeleted, hasRival, isGone, isDoomed }] of this.#keys) {
       const isThere = this.hosts[0].keys.accepted(id)?.pem === pem;
       if (isThere && (isGone || isDoomed)) this.fail(CHECKS.deleted, `${pem} is back`);
@@ -199,7 +209,7 @@ class World {
     if (this.#failure) throw this.#failure;
   }
 
-  #pass(ms) {
+  pass(ms) {
     return this.timeline.pass(ms, this.#check);
   }
 
@@ -214,10 +224,10 @@ class World {
     if (this.#failure) throw this.#failure;
   };
 
-  async #calm() {
+  async calm() {
     for (const until = this.timeline.now + CALM_MS; ; ) {
       this.fleet.giveUpOverdue();
-      await this.#pass(250);
+      await this.pass(250);
       const difference = this.#difference();
       if (!difference) return;
       if (this.timeline.now > until) this.fail(CHECKS.converge, difference);
@@ -246,5 +256,5 @@ class World {
 
 /** Rejects with an error whose `check` names what did not hold. `trace` gets a line for all that happens. */
 export function play(seed, trace) {
-  return new World(seed, trace).play();
+  return new World(seeded(seed), trace).play();
 }

@@ -32,6 +32,8 @@ export class SharedKeys {
   readonly changes: Condition;
   /** The shared record that each id's files were last brought up to. */
   readonly #base = new Map<string, KeyRecord>();
+  /** By id, the last revocation that its files were brought up to. */
+  readonly #revokedAt = new Map<string, number>();
   /** Ids whose files may differ from the cluster. */
   readonly #unsent = new Set<string>();
   /** The unsent ids that have lost an accepted key. */
@@ -137,6 +139,7 @@ export class SharedKeys {
     const shared = entry?.record ?? NOTHING;
     const pem = acceptedPem(here);
     const accepted = acceptedPem(shared);
+    if (entry?.revoked) this.#revokedAt.set(id, entry.revoked.seq);
     // A key that is not in the cluster may have been there before NATS lost data, and been removed since.
     if ((mark.role === "founder" && !entry?.revoked) || (pem !== undefined && pem !== accepted)) this.#brought.add(id);
     // NATS has lost data, and these folders have seen a removal that is all that it has left, and gone on from there.
@@ -173,16 +176,17 @@ export class SharedKeys {
     this.#unwritten.add(id);
     this.#attempt(() => {
       const here = this.#parts.keyDisk.read(id);
-      const base = (entry && this.#overridingBase(entry, here)) ?? this.#base.get(id) ?? NOTHING;
-      const merged = merge(base, here, shared);
-      const pem = acceptedPem(here);
-      if (pem !== undefined && pem !== acceptedPem(base) && pem !== merged.key?.pem) {
+      const base = this.#base.get(id) ?? NOTHING;
+      const merged = merge((entry && this.#overridingBase(entry, base, here)) ?? base, here, shared);
+      for (const pem of [acceptedPem(here), acceptedPem(shared)]) {
+        if (pem === undefined || pem === acceptedPem(base) || pem === acceptedPem(merged)) continue;
         this.#parts.keyDisk.setAside(id, pem);
-        this.#parts.log.warn({ id }, "set aside a key that was accepted here while another member changed that id");
+        this.#parts.log.warn({ id }, "set aside a key that was accepted while another member changed that id");
       }
       if (!sameKey(here.key, merged.key)) history.release(id);
       this.#parts.keyDisk.write(id, here, merged);
       this.#base.set(id, shared);
+      if (entry?.revoked) this.#revokedAt.set(id, entry.revoked.seq);
       history.note(id, entry?.revoked?.pem, acceptedPem(merged));
       if (sameRecord(merged, shared)) {
         this.#unsent.delete(id);
@@ -194,16 +198,20 @@ export class SharedKeys {
   }
 
   /** The base, in the cases where it is known which of the entry and the folders is newer. */
-  #overridingBase({ id, seq, record, brought, revoked }: Numbered<KeyEntry>, here: KeyRecord): KeyRecord | undefined {
+  #overridingBase(entry: Numbered<KeyEntry>, base: KeyRecord, here: KeyRecord): KeyRecord | undefined {
+    const { id, seq, record, brought, revoked } = entry;
     if (this.#sent?.id === id && this.#sent.seq === seq && sameRecord(this.#sent.record, record)) return record;
     const [pem, theirs] = [acceptedPem(here), record.key?.pem];
+    // The stream keeps only an id's last entry, so this member may never read the one that accepted the key.
+    if (revoked && revoked.pem === pem && revoked.seq > (this.#revokedAt.get(id) ?? 0)) return here;
     if (this.#parts.keyHistory.wasRevoked(id, theirs)) {
       // A joining member has brought a revoked key back. The key here cannot overrule it if that is revoked too.
       return brought && pem !== theirs && (pem === undefined || pem !== revoked?.pem) ? record : undefined;
     }
-    // To have rejected one key of an id before joining says nothing against another.
-    const isOther = here.key?.state === "rejected" && acceptedPem(record) !== undefined && here.key.pem !== theirs;
-    return isOther && this.#brought.has(id) ? here : undefined;
+    if (acceptedPem(record) === undefined || pem !== undefined || here.key?.pem === theirs) return undefined;
+    // To have deleted or rejected one key of an id says nothing against another, which the files never had.
+    const isOther = base.key?.pem !== theirs || (here.key?.state === "rejected" && this.#brought.has(id));
+    return isOther ? here : undefined;
   }
 
   #noteTouch(id: string): void {

@@ -1,0 +1,114 @@
+// Orders of faults that the seeded schedules meet too seldom. Each is played under all the checks of the simulation.
+import t from "tap";
+import { seeded, World } from "./simulation/schedule.js";
+
+/** Its network never loses or holds up a message by chance. */
+async function begin() {
+  const random = seeded(1);
+  const world = new World(() => 0.02 + random() * 0.98);
+  await world.begin();
+  return world;
+}
+
+async function until(world, condition) {
+  const end = world.timeline.now + 30_000;
+  while (!condition()) {
+    if (world.timeline.now > end) throw new Error(`never came true: ${condition}`);
+    await world.pass(1);
+  }
+}
+
+const leaderOf = (world) => world.hosts.find(({ leadership }) => leadership.held);
+const keysOf = (world, id) => world.hosts.map(({ keys }) => keys.accepted(id)?.pem);
+
+t.test("a member that is paused across a rollback drops the lost entries that it was pushed", async (t) => {
+  const world = await begin();
+  const [first, paused] = world.hosts;
+  paused.process.pause();
+  await world.pass(100);
+  const restore = world.nats.backUp();
+  void world.fleet.publish(first);
+  await world.pass(300);
+  world.loseData(restore);
+  await world.pass(3000);
+  paused.process.resume(false);
+  await world.finish();
+  t.equal(new Set(world.hosts.map(({ jobs }) => jobs.record.jobs.size)).size, 1, "all have the same jobs");
+});
+
+t.test("a former leader waits out a successor whose claim NATS has lost", async (t) => {
+  const world = await begin();
+  const former = leaderOf(world);
+  const others = world.hosts.filter((host) => host !== former);
+  former.cutOff(true);
+  await world.pass(100);
+  const restore = world.nats.backUp();
+  await until(world, () => others.includes(leaderOf(world)));
+  for (const host of others) host.cutOff(true);
+  world.loseData(restore);
+  former.cutOff(false);
+  await until(world, () => leaderOf(world) === former);
+  for (const host of others) host.cutOff(false);
+  await t.resolves(world.finish());
+});
+
+t.test("a member that has just started takes over from a draining leader at once", async (t) => {
+  const world = await begin();
+  const leader = leaderOf(world);
+  const [started, stopped] = world.hosts.filter((host) => host !== leader);
+  for (const host of [started, stopped]) void host.stop();
+  await until(world, () => !started.isUp && !stopped.isUp);
+  const startedAt = world.timeline.now;
+  started.start();
+  await until(world, () => started.isReady);
+  void leader.stop();
+  await until(world, () => started.leadership.held);
+  t.ok(world.timeline.now - startedAt < 2000);
+});
+
+t.test("the late deletion of an id's old key leaves its new key", async (t) => {
+  const world = await begin();
+  const [first, late] = world.hosts;
+  world.accept(first, "a");
+  await world.calm();
+  late.cutOff(true);
+  for (const host of [first, late]) void world.delete(host, "a", "deleted");
+  await world.pass(4000);
+  world.accept(first, "a");
+  await world.pass(100);
+  late.cutOff(false);
+  await world.finish();
+  t.strictSame(keysOf(world, "a"), ["a1", "a1", "a1"]);
+});
+
+t.test("a key stays deleted though the member that accepted it never heard that NATS had it", async (t) => {
+  const world = await begin();
+  const [accepter, deleter] = world.hosts;
+  const { lastSeq } = world.nats.open("state");
+  world.accept(accepter, "a");
+  await until(world, () => world.nats.open("state").lastSeq > lastSeq);
+  accepter.cutOff(true);
+  accepter.joiner.session.connection.store.reset();
+  await until(world, () => deleter.keys.accepted("a"));
+  void world.delete(deleter, "a", "deleted");
+  await world.pass(4000);
+  accepter.cutOff(false);
+  await world.finish();
+  t.strictSame(keysOf(world, "a"), [undefined, undefined, undefined]);
+});
+
+t.test("a key that is accepted while a cut-off member deletes it as pending is set aside", async (t) => {
+  const world = await begin();
+  const [accepter, late] = world.hosts;
+  const setAside = t.capture(late.keys, "setAside");
+  accepter.keys.write("a", undefined, { key: { state: "pending", pem: "new" } });
+  await world.calm();
+  late.cutOff(true);
+  late.keys.write("a", undefined, {});
+  accepter.keys.write("a", undefined, { key: { state: "accepted", pem: "new" } });
+  await world.pass(4000);
+  late.cutOff(false);
+  await world.finish();
+  t.strictSame(keysOf(world, "a"), [undefined, undefined, undefined]);
+  t.strictSame(setAside.args(), [["a", "new"]]);
+});
