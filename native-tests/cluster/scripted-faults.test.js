@@ -81,21 +81,32 @@ t.test("the late deletion of an id's old key leaves its new key", async (t) => {
   t.strictSame(keysOf(world, "a"), ["a1", "a1", "a1"]);
 });
 
-t.test("a key stays deleted though the member that accepted it never heard that NATS had it", async (t) => {
-  const world = await begin();
-  const [accepter, deleter] = world.hosts;
-  const { lastSeq } = world.nats.open("state");
-  world.accept(accepter, "a");
-  await until(world, () => world.nats.open("state").lastSeq > lastSeq);
-  accepter.cutOff(true);
-  accepter.joiner.session.connection.store.reset();
-  await until(world, () => deleter.keys.accepted("a"));
-  void world.delete(deleter, "a", "deleted");
-  await world.pass(4000);
-  accepter.cutOff(false);
-  await world.finish();
-  t.strictSame(keysOf(world, "a"), [undefined, undefined, undefined]);
-});
+for (const isLost of [false, true]) {
+  t.test(
+    `a key stays deleted if its accepter missed NATS's answer${isLost ? ", and NATS lost both" : ""}`,
+    async (t) => {
+      const world = await begin();
+      const [accepter, deleter] = world.hosts;
+      const [restore, { lastSeq }] = [world.nats.backUp(), world.nats.open("state")];
+      const { store } = accepter.joiner.session.connection;
+      // From now on it reads nothing, so it cannot tell that NATS has gone back.
+      store.push = () => {};
+      world.accept(accepter, "a");
+      await until(world, () => world.nats.open("state").lastSeq > lastSeq);
+      accepter.cutOff(true);
+      store.reset();
+      delete store.push;
+      await until(world, () => deleter.keys.accepted("a"));
+      void world.delete(deleter, "a", "deleted");
+      await world.pass(4000);
+      if (isLost) world.loseData(restore);
+      await world.pass(3000);
+      accepter.cutOff(false);
+      await world.finish();
+      t.strictSame(keysOf(world, "a"), [undefined, undefined, undefined]);
+    },
+  );
+}
 
 t.test("a key that is accepted while a cut-off member deletes it as pending is set aside", async (t) => {
   const world = await begin();

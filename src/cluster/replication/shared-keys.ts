@@ -40,12 +40,14 @@ export class SharedKeys {
   readonly #removing = new Set<string>();
   /** Ids whose files could not be brought up to date. */
   readonly #unwritten = new Set<string>();
-  /** Ids whose files this member had when it joined, and has not sent yet. */
+  /** Unsent ids whose files may be no new decision, such as those that this member had when it joined. */
   readonly #brought = new Set<string>();
   readonly #warn: ThrottledLog;
   #mark!: KeyMark;
   #isStarted = false;
   #sent: Numbered<KeyEntry> | undefined;
+  /** The store's `reconnects` at that time. */
+  #sentUnder = 0;
   readonly #attempt: Attempt;
   readonly #parts: Parts;
 
@@ -255,6 +257,11 @@ export class SharedKeys {
     const pem = acceptedPem(before?.record ?? NOTHING);
     const revoked = pem !== undefined && pem !== acceptedPem(record) ? { pem, seq } : before?.revoked;
     const keyAt = before && sameKey(before.record.key, record.key) ? before.keyAt : seq;
+    // NATS may have stored the last try and then lost it, and a peer may have deleted the key in between.
+    const [{ reconnects }, own] = [this.#parts.store, acceptedPem(record)];
+    const isRetry = this.#sent?.id === id && this.#sentUnder !== reconnects && own === acceptedPem(this.#sent.record);
+    if (isRetry && own !== undefined && own !== revoked?.pem) this.#brought.add(id);
+    this.#sentUnder = reconnects;
     this.#sent = { kind: "key", id, record, keyAt, revoked, brought: this.#brought.has(id), seq };
     return this.#sent;
   }

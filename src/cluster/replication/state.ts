@@ -15,7 +15,7 @@ export interface KeyEntry {
   record: KeyRecord;
   /** The entry that last changed `record.key`. */
   keyAt: number;
-  /** It comes from the folders of a joining member, and may be no new decision. */
+  /** It comes from the folders of a joining member, or is sent again after a break, and may be no new decision. */
   brought?: boolean;
   /** The last accepted key that was revoked, and the entry that did it. */
   revoked?: { pem: string; seq: number };
