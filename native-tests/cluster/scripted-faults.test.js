@@ -18,6 +18,15 @@ async function until(world, condition) {
   }
 }
 
+/** NATS stores the key, and the member is cut off before it hears of that. */
+async function acceptUnanswered(world, host, id) {
+  const { lastSeq } = world.nats.open("state");
+  world.accept(host, id);
+  await until(world, () => world.nats.open("state").lastSeq > lastSeq);
+  host.cutOff(true);
+  host.joiner.session.connection.store.reset();
+}
+
 const leaderOf = (world) => world.hosts.find(({ leadership }) => leadership.held);
 const keysOf = (world, id) => world.hosts.map(({ keys }) => keys.accepted(id)?.pem);
 
@@ -87,15 +96,8 @@ for (const isLost of [false, true]) {
     async (t) => {
       const world = await begin();
       const [accepter, deleter] = world.hosts;
-      const [restore, { lastSeq }] = [world.nats.backUp(), world.nats.open("state")];
-      const { store } = accepter.joiner.session.connection;
-      // From now on it reads nothing, so it cannot tell that NATS has gone back.
-      store.push = () => {};
-      world.accept(accepter, "a");
-      await until(world, () => world.nats.open("state").lastSeq > lastSeq);
-      accepter.cutOff(true);
-      store.reset();
-      delete store.push;
+      const restore = world.nats.backUp();
+      await acceptUnanswered(world, accepter, "a");
       await until(world, () => deleter.keys.accepted("a"));
       void world.delete(deleter, "a", "deleted");
       await world.pass(4000);
@@ -107,6 +109,39 @@ for (const isLost of [false, true]) {
     },
   );
 }
+
+t.test("a member that missed NATS's answer to an acceptance can still replace that key", async (t) => {
+  const world = await begin();
+  const [host] = world.hosts;
+  await acceptUnanswered(world, host, "a");
+  void world.delete(host, "a", "deleted");
+  world.accept(host, "a");
+  await world.pass(2900);
+  host.cutOff(false);
+  await world.finish();
+  t.strictSame(keysOf(world, "a"), ["a1", "a1", "a1"]);
+});
+
+t.test("two deleted keys of an id stay deleted, though no member knows of both deletions", async (t) => {
+  const world = await begin();
+  const [first, second, third] = world.hosts;
+  const give = (host, pem) => host.keys.write("a", undefined, { key: pem && { state: "accepted", pem } });
+  for (const host of world.hosts) t.capture(host.keys, "setAside");
+  for (const host of world.hosts) host.cutOff(true);
+  give(first, "new");
+  give(second, "old");
+  give(third, "old");
+  await world.pass(3500);
+  give(first, undefined);
+  give(third, "new");
+  world.loseData(() => world.nats.wipe());
+  for (const host of [second, first, third]) {
+    host.cutOff(false);
+    await world.pass(4000);
+  }
+  await world.finish();
+  t.strictSame(keysOf(world, "a"), [undefined, undefined, undefined]);
+});
 
 t.test("a key that is accepted while a cut-off member deletes it as pending is set aside", async (t) => {
   const world = await begin();

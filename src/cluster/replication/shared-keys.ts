@@ -179,7 +179,7 @@ export class SharedKeys {
     this.#attempt(() => {
       const here = this.#parts.keyDisk.read(id);
       const base = this.#base.get(id) ?? NOTHING;
-      const merged = merge((entry && this.#overridingBase(entry, base, here)) ?? base, here, shared);
+      const merged = (entry && this.#overrule(entry, base, here)) ?? merge(base, here, shared);
       for (const pem of [acceptedPem(here), acceptedPem(shared)]) {
         if (pem === undefined || pem === acceptedPem(base) || pem === acceptedPem(merged)) continue;
         this.#parts.keyDisk.setAside(id, pem);
@@ -199,21 +199,25 @@ export class SharedKeys {
     this.#noteChange(id);
   }
 
-  /** The base, in the cases where it is known which of the entry and the folders is newer. */
-  #overridingBase(entry: Numbered<KeyEntry>, base: KeyRecord, here: KeyRecord): KeyRecord | undefined {
+  /** The outcome, in the cases where more is known of the entry and the folders than a three-way merge sees. */
+  #overrule(entry: Numbered<KeyEntry>, base: KeyRecord, here: KeyRecord): KeyRecord | undefined {
     const { id, seq, record, brought, revoked } = entry;
-    if (this.#sent?.id === id && this.#sent.seq === seq && sameRecord(this.#sent.record, record)) return record;
-    const [pem, theirs] = [acceptedPem(here), record.key?.pem];
-    // The stream keeps only an id's last entry, so this member may never read the one that accepted the key.
-    if (revoked && revoked.pem === pem && revoked.seq > (this.#revokedAt.get(id) ?? 0)) return here;
-    if (this.#parts.keyHistory.wasRevoked(id, theirs)) {
-      // A joining member has brought a revoked key back. The key here cannot overrule it if that is revoked too.
-      return brought && pem !== theirs && (pem === undefined || pem !== revoked?.pem) ? record : undefined;
+    if (this.#sent?.id === id && this.#sent.seq === seq && sameRecord(this.#sent.record, record)) return here;
+    const [history, pem, theirs] = [this.#parts.keyHistory, acceptedPem(here), record.key?.pem];
+    // A joining member has brought a revoked key back, or the cluster has yet to hear of its removal here.
+    const isStale = brought
+      ? history.wasRevoked(id, theirs) && pem !== theirs
+      : history.isRemovalUnshared(id, acceptedPem(record)) && revoked?.pem !== theirs;
+    if (revoked && revoked.pem === pem) {
+      // The stream keeps only an id's last entry, so this member may never read the one that accepted its key.
+      if (revoked.seq <= (this.#revokedAt.get(id) ?? 0)) return undefined;
+      return isStale && acceptedPem(record) !== undefined ? { denied: record.denied } : record;
     }
+    if (isStale) return here;
     if (acceptedPem(record) === undefined || pem !== undefined || here.key?.pem === theirs) return undefined;
     // To have deleted or rejected one key of an id says nothing against another, which the files never had.
     const isOther = base.key?.pem !== theirs || (here.key?.state === "rejected" && this.#brought.has(id));
-    return isOther ? here : undefined;
+    return isOther && !history.wasRevoked(id, theirs) ? record : undefined;
   }
 
   #noteTouch(id: string): void {
