@@ -1,5 +1,6 @@
 // Orders of faults that the seeded schedules meet too seldom. Each is played under all the checks of the simulation.
 import t from "tap";
+import { Stream } from "../../dist/cluster/nats/stream.js";
 import { seeded, World } from "./simulation/schedule.js";
 
 /** Its network never loses or holds up a message by chance. */
@@ -43,6 +44,55 @@ t.test("a member that is paused across a rollback drops the lost entries that it
   paused.process.resume(false);
   await world.finish();
   t.equal(new Set(world.hosts.map(({ jobs }) => jobs.record.jobs.size)).size, 1, "all have the same jobs");
+});
+
+t.test("a member that never read the lost entries sends no job before its peers could tell it", async (t) => {
+  const world = await begin();
+  const [witness, unaware, other] = world.hosts;
+  const [minion] = world.fleet.minions;
+  minion.drop(60_000);
+  await world.pass(500);
+  void world.fleet.publish(witness);
+  await world.pass(500);
+  unaware.cutOff(true);
+  await world.pass(100);
+  const restore = world.nats.backUp();
+  world.fleet.giveUp(witness);
+  await world.pass(500);
+  world.loseData(restore);
+  unaware.cutOff(false);
+  other.process.pause();
+  witness.process.pause();
+  minion.drop(0);
+  await world.pass(1500);
+  for (const host of [witness, other]) host.process.resume(false);
+  await world.finish();
+  t.equal(minion.ran.size, 0, "the job that was reported as not run");
+});
+
+t.test("a stream that grows back while a member verifies it is still known to have lost entries", async (t) => {
+  const world = await begin();
+  const { nats } = world;
+  const { connection } = world.hosts[0].joiner.session;
+  const end = new AbortController();
+  const abandon = (reason) => end.abort(reason);
+  const place = nats.open("feed");
+  const stream = new Stream({ ...connection, ended: end.signal, abandon }, place, { open: () => true, apply() {} });
+  const append = () => nats.append("feed", "topic", connection.vault.seal("entry", "place"));
+  const restore = nats.backUp();
+  stream.follow(0);
+  stream.expect(append());
+  await until(world, () => stream.cursor === 1);
+  restore();
+  const fetch = nats.fetch.bind(nats);
+  nats.fetch = (kind, seq) => {
+    const found = fetch(kind, seq);
+    if (kind === "feed" && !found) append();
+    return found;
+  };
+  void stream.verified();
+  await until(world, () => stream.isVerified || end.signal.aborted);
+  t.equal(end.signal.reason, "NATS has lost entries of feed");
 });
 
 t.test("a former leader waits out a successor whose claim NATS has lost", async (t) => {

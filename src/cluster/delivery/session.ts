@@ -48,8 +48,8 @@ export class DeliverySession implements LogSession {
   }
 
   get mayCommit(): boolean {
-    const { introduced, hasLease } = this.#parts.journal;
-    return introduced && hasLease && this.olderMember === undefined;
+    const { introduced, hasLease, reconnection } = this.#parts.journal;
+    return introduced && hasLease && reconnection.isAnswered && this.olderMember === undefined;
   }
 
   get mayWrite(): boolean {

@@ -11,7 +11,7 @@ export function pickNumber(boot: string, number: number, peers: readonly PeerMem
   return NUMBERS.find((free) => peers.every(({ report }) => report.number !== free)) ?? 0;
 }
 
-type Leases = Pick<Journal<unknown>, "hasLease" | "leasedSince" | "lostLeases" | "reported" | "members" | "stream">;
+type Leases = Pick<Journal<unknown>, "hasLease" | "leasedSince" | "reconnection" | "reported" | "members" | "stream">;
 
 /**
  * A member leads once it has read its claim back with no rival before it, and for as long as that lease is unbroken.
@@ -35,7 +35,7 @@ export class LeaderClaim {
 
   /** The synced member with the lowest number claims. One that is `out` steps down if another can lead. */
   review({ number, synced, out }: { number: number; synced: boolean; out: boolean }): void {
-    const { members, reported, hasLease, leasedSince, lostLeases, stream } = this.#journal;
+    const { members, reported, hasLease, leasedSince, reconnection, stream } = this.#journal;
     const others = members.all.map(({ report }) => report);
     const hasRival = others.some(({ dutySince }) => dutySince > 0);
     const able = others.filter(({ inStep }) => inStep);
@@ -43,7 +43,7 @@ export class LeaderClaim {
       const hasBetter = able.some((other) => (other.out === out ? other.number < number : out));
       if (synced && !hasRival && !hasBetter) this.since = stream.cursor + 1;
     } else if ((hasRival && !this.leads) || (out && able.some((other) => !other.out))) this.withdraw();
-    else if (hasLease && reported?.dutySince === this.since && lostLeases.areOver) this.#lease = leasedSince;
+    else if (hasLease && reported?.dutySince === this.since && reconnection.noLostLease) this.#lease = leasedSince;
   }
 
   withdraw(): void {

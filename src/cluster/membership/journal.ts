@@ -2,8 +2,8 @@ import { Condition } from "../../util/condition.js";
 import { Channel, type Origin } from "../nats/channel.js";
 import type { StreamPlace } from "../nats/store.js";
 import type { NatsSession, Stream } from "../nats/stream.js";
-import { LostLeases } from "./lost-leases.js";
 import { type MemberState, PeerMembers } from "./peers.js";
+import { Reconnection } from "./reconnection.js";
 
 const BEAT_MS = 500;
 const WRITE_TIMEOUT_MS = 1000;
@@ -27,7 +27,7 @@ interface Beat<Batch> {
   state: number;
   feed: number;
   wantsAnswer: boolean;
-  /** The writer's `LostLeases` are over. Missing from a member that runs Brine 0.1. */
+  /** See `Reconnection`. Missing from a member that runs Brine 0.1. */
   noLostLease?: boolean;
   /** Always empty. A member of Brine 0.1 fails on a beat without it. */
   jobs: never[];
@@ -66,7 +66,7 @@ interface JournalHost<Batch> extends NatsSession {
  */
 export class Journal<Batch> {
   readonly members: PeerMembers;
-  readonly lostLeases: LostLeases;
+  readonly reconnection: Reconnection;
   readonly changes: Condition;
   readonly stream: Stream<unknown>;
   /** This member knows all the others, and they know it. */
@@ -90,7 +90,7 @@ export class Journal<Batch> {
     this.#host = host;
     this.changes = new Condition(host.ended, host.clock);
     this.members = new PeerMembers(host.clock);
-    this.lostLeases = new LostLeases(host, LEASE_SURELY_OVER_MS, host.isNewCluster);
+    this.reconnection = new Reconnection(host, LEASE_SURELY_OVER_MS);
     this.#channel = new Channel(host, place, {
       receive: (beat, origin) => this.#receive(beat, origin),
       gap: () => host.abandon("the journal has dropped entries that this member had not read"),
@@ -149,9 +149,9 @@ export class Journal<Batch> {
       if (batch) this.#carrying = number;
       const heard = Object.fromEntries(this.members.all.map(({ boot, beat }) => [boot, beat]));
       const cursors = { state: host.state.cursor, feed: host.feed.known };
-      const flags = { wantsAnswer: this.#wantsAnswer, noLostLease: this.lostLeases.areOver };
+      const flags = { wantsAnswer: this.#wantsAnswer, noLostLease: this.reconnection.noLostLease };
       const beat = { report: host.report(), heard, ...cursors, ...flags, jobs: [], batch };
-      this.lostLeases.noteBeat(number);
+      this.reconnection.noteWritten(number);
       this.#beatIsDue = false;
       this.#wantsAnswer = false;
       this.#sentAt.set(number, this.#host.clock.now());
@@ -191,7 +191,7 @@ export class Journal<Batch> {
         heardAt: this.#host.clock.now(),
         heard: beat.heard,
       });
-    if (beat.noLostLease) this.lostLeases.notePeer(beat.heard[host.boot] ?? 0);
+    this.reconnection.noteRead(beat, this.members.all);
     if (beat.wantsAnswer && !isOwn) this.announce();
     if (beat.batch) host.receiveBatch(beat.batch, { boot, seq, ageMs: this.#age(beat.heard[host.boot]) });
     this.introduced ||= this.hasLease && this.#knowsEveryone();

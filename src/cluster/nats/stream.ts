@@ -215,7 +215,8 @@ export class Stream<T> {
     const { store, abandon } = this.#connection;
     const [{ reconnects }, { place, cursor }] = [store, this];
     try {
-      if (!(await this.hasLastEntry()) || !(await store.isIntact(place, cursor)))
+      // In this order, since a stream that is too short to have the last entry may grow.
+      if (!(await store.isIntact(place, cursor)) || !(await this.hasLastEntry()))
         return abandon(`NATS has lost entries of ${place.name}`);
       // What was pushed before the break may be among the lost entries.
       for (const push of this.#pushed.values()) this.#dropPush(push);
