@@ -70,6 +70,32 @@ t.test("a member that never read the lost entries sends no job before its peers 
   t.equal(minion.ran.size, 0, "the job that was reported as not run");
 });
 
+for (const order of ["before", "after"]) {
+  t.test(`a job that NATS stored and lost is uncertain, if peers notice ${order} its author is back`, async (t) => {
+    const world = await begin();
+    const [author, ...witnesses] = world.hosts;
+    const { store } = author.joiner.session.connection;
+    store.push = () => {};
+    store.fetch = () => Promise.reject(new Error("it reads nothing"));
+    await world.pass(100);
+    const restore = world.nats.backUp();
+    const send = t.capture(author.jobs, "send", author.jobs.send);
+    void world.fleet.publish(author);
+    await until(world, () => witnesses.every(({ jobs }) => jobs.record.jobs.size === 1));
+    author.cutOff(true);
+    world.loseData(restore);
+    if (order === "after") for (const { process } of witnesses) process.pause();
+    else await world.pass(2500);
+    delete store.push;
+    delete store.fetch;
+    author.cutOff(false);
+    await world.pass(1500);
+    for (const { process } of witnesses) process.resume(false);
+    await world.finish();
+    t.has(await send()[0].returned, { reason: "uncertain" });
+  });
+}
+
 t.test("a stream that grows back while a member verifies it is still known to have lost entries", async (t) => {
   const world = await begin();
   const { nats } = world;

@@ -73,7 +73,11 @@ export class Member implements JobSender, ClusterGate {
     this.#joiner = joiner;
     const rotation = () => joiner.session?.rotation;
     const secrets = new ClusterSecrets({ vault, known, cipher: algorithms.cipher, rotation });
-    const whyWaiting = () => joiner.unreadyReason ?? this.holdReason ?? "jobs came faster than NATS took them";
+    const whySlow = () =>
+      joiner.session?.journal.reconnection.isAnswered
+        ? "jobs came faster than NATS took them"
+        : "a member has not answered since this one reconnected to NATS";
+    const whyWaiting = () => joiner.unreadyReason ?? this.holdReason ?? whySlow();
     const isOutOfSync = () => joiner.unreadyReason !== undefined;
     const outbox = new Outbox<Update>({ ...host, isOutOfSync });
     const send = (update: Update): void => {

@@ -32,6 +32,8 @@ export interface LogSession {
   /** The journal's last entry from before this member joined. */
   readonly joinedAt: number;
   readonly cursor: number;
+  /** Since the connection last broke, the others have had their chance to reset the record. */
+  readonly isAnswered: boolean;
   /** This member knows the others, and all of them keep the record. */
   readonly mayCommit: boolean;
   /** New connections and jobs may be written to. */
@@ -224,6 +226,7 @@ export class ClusterLog extends EventEmitter<LogEvents> implements DeliveryLog {
   /** Called after each beat that is read. */
   review(): void {
     const session = this.#session;
+    this.#putBackLost();
     if (!session?.mayCommit) return;
     if (this.replica.isKnown && !this.#isOpened) {
       this.#isOpened = true;
@@ -253,6 +256,7 @@ export class ClusterLog extends EventEmitter<LogEvents> implements DeliveryLog {
   take(): Batch | undefined {
     const { clock, secrets, keys } = this.#parts;
     const session = this.#session;
+    this.#putBackLost();
     if (!session || !(this.#hasWork(session) || (session.mayCommit && this.#notes.length > 0))) return undefined;
     const [entries, writtenAt] = [[] as Entry[], clock.wall()];
     const batch = { entries, after: session.cursor, writtenAt, key: fingerprint(secrets.shared) };
@@ -277,8 +281,8 @@ export class ClusterLog extends EventEmitter<LogEvents> implements DeliveryLog {
   }
 
   lost(): void {
-    this.#proposals.putBack();
     this.#endFlight(false);
+    this.#putBackLost();
   }
 
   receive(batch: Batch, origin: BeatOrigin): void {
@@ -299,7 +303,10 @@ export class ClusterLog extends EventEmitter<LogEvents> implements DeliveryLog {
     for (const [index, entry] of batch.entries.entries()) {
       this.#reading = { own, live };
       const isApplied = this.replica.apply(onOwnClock(entry, skewMs), batch, origin);
-      if (entry.type === "reset") this.#isOpened = false;
+      if (entry.type === "reset") {
+        this.#isOpened = false;
+        this.#proposals.forgetFlight(({ type }) => REPEATABLE.has(type));
+      }
       if (entry.type === "reset" || (entry.type === "disconnect" && entry.owner === this.owner))
         this.#links.noteDropped();
       const proposal = proposals[index];
@@ -364,6 +371,11 @@ export class ClusterLog extends EventEmitter<LogEvents> implements DeliveryLog {
   /** Until this is on record, the minions of a member that has died count as written to. */
   #goneOwners(session: LogSession): string[] {
     return [...this.replica.owners].filter((owner) => owner !== session.boot && !session.isPresent(owner));
+  }
+
+  /** A beat that is missing after a break may have been stored, acted on and lost. A reset then makes it uncertain. */
+  #putBackLost(): void {
+    if (!this.#flight && this.#session?.isAnswered) this.#proposals.putBack();
   }
 
   #endFlight(wasStored: boolean): void {

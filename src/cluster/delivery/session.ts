@@ -47,9 +47,13 @@ export class DeliverySession implements LogSession {
     return this.#parts.journal.members.all.find(({ report }) => !report.keepsRecord)?.report.name;
   }
 
+  get isAnswered(): boolean {
+    return this.#parts.journal.reconnection.isAnswered;
+  }
+
   get mayCommit(): boolean {
-    const { introduced, hasLease, reconnection } = this.#parts.journal;
-    return introduced && hasLease && reconnection.isAnswered && this.olderMember === undefined;
+    const { introduced, hasLease } = this.#parts.journal;
+    return introduced && hasLease && this.isAnswered && this.olderMember === undefined;
   }
 
   get mayWrite(): boolean {

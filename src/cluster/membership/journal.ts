@@ -54,7 +54,7 @@ interface JournalHost<Batch> extends NatsSession {
   receiveBatch(batch: Batch, origin: BeatOrigin): void;
   /** A member of Brine 0.1 was running at this place in the journal. */
   receiveOlderBeat(): void;
-  /** The batch that was taken last is not in the journal, and never will be. */
+  /** The batch that was taken last is not in the journal, and never will be. It may have been, if NATS lost entries. */
   loseBatch(): void;
   /** After every beat that is read. */
   review(): void;
