@@ -3,6 +3,7 @@ import { Channel, type Origin } from "../nats/channel.js";
 import type { StreamPlace } from "../nats/store.js";
 import type { NatsSession, Stream } from "../nats/stream.js";
 import { type MemberState, PeerMembers } from "./peers.js";
+import { Reconnection } from "./reconnection.js";
 
 const BEAT_MS = 500;
 const WRITE_TIMEOUT_MS = 1000;
@@ -26,6 +27,8 @@ interface Beat<Batch> {
   state: number;
   feed: number;
   wantsAnswer: boolean;
+  /** See `Reconnection`. Missing from a member that runs Brine 0.1. */
+  noLostLease?: boolean;
   /** Always empty. A member of Brine 0.1 fails on a beat without it. */
   jobs: never[];
   batch?: Batch | undefined;
@@ -51,7 +54,7 @@ interface JournalHost<Batch> extends NatsSession {
   receiveBatch(batch: Batch, origin: BeatOrigin): void;
   /** A member of Brine 0.1 was running at this place in the journal. */
   receiveOlderBeat(): void;
-  /** The batch that was taken last is not in the journal, and never will be. */
+  /** The batch that was taken last is not in the journal, and never will be. It may have been, if NATS lost entries. */
   loseBatch(): void;
   /** After every beat that is read. */
   review(): void;
@@ -63,6 +66,7 @@ interface JournalHost<Batch> extends NatsSession {
  */
 export class Journal<Batch> {
   readonly members: PeerMembers;
+  readonly reconnection: Reconnection;
   readonly changes: Condition;
   readonly stream: Stream<unknown>;
   /** This member knows all the others, and they know it. */
@@ -86,10 +90,10 @@ export class Journal<Batch> {
     this.#host = host;
     this.changes = new Condition(host.ended, host.clock);
     this.members = new PeerMembers(host.clock);
+    this.reconnection = new Reconnection(host, LEASE_SURELY_OVER_MS);
     this.#channel = new Channel(host, place, {
       receive: (beat, origin) => this.#receive(beat, origin),
       gap: () => host.abandon("the journal has dropped entries that this member had not read"),
-      verifies: true,
     });
     this.stream = this.#channel.stream;
     this.members.on("joined", () => this.announce());
@@ -145,7 +149,9 @@ export class Journal<Batch> {
       if (batch) this.#carrying = number;
       const heard = Object.fromEntries(this.members.all.map(({ boot, beat }) => [boot, beat]));
       const cursors = { state: host.state.cursor, feed: host.feed.known };
-      const beat = { report: host.report(), heard, ...cursors, wantsAnswer: this.#wantsAnswer, jobs: [], batch };
+      const flags = { wantsAnswer: this.#wantsAnswer, noLostLease: this.reconnection.noLostLease };
+      const beat = { report: host.report(), heard, ...cursors, ...flags, jobs: [], batch };
+      this.reconnection.noteWritten(number);
       this.#beatIsDue = false;
       this.#wantsAnswer = false;
       this.#sentAt.set(number, this.#host.clock.now());
@@ -185,6 +191,7 @@ export class Journal<Batch> {
         heardAt: this.#host.clock.now(),
         heard: beat.heard,
       });
+    this.reconnection.noteRead(beat, this.members.all);
     if (beat.wantsAnswer && !isOwn) this.announce();
     if (beat.batch) host.receiveBatch(beat.batch, { boot, seq, ageMs: this.#age(beat.heard[host.boot]) });
     this.introduced ||= this.hasLease && this.#knowsEveryone();

@@ -32,18 +32,22 @@ export class SharedKeys {
   readonly changes: Condition;
   /** The shared record that each id's files were last brought up to. */
   readonly #base = new Map<string, KeyRecord>();
+  /** By id, the last revocation that its files were brought up to. */
+  readonly #revokedAt = new Map<string, number>();
   /** Ids whose files may differ from the cluster. */
   readonly #unsent = new Set<string>();
   /** The unsent ids that have lost an accepted key. */
   readonly #removing = new Set<string>();
   /** Ids whose files could not be brought up to date. */
   readonly #unwritten = new Set<string>();
-  /** Ids whose files this member had when it joined, and has not sent yet. */
+  /** Unsent ids whose files may be no new decision, such as those that this member had when it joined. */
   readonly #brought = new Set<string>();
   readonly #warn: ThrottledLog;
   #mark!: KeyMark;
   #isStarted = false;
   #sent: Numbered<KeyEntry> | undefined;
+  /** The store's `reconnects` at that time. */
+  #sentUnder = 0;
   readonly #attempt: Attempt;
   readonly #parts: Parts;
 
@@ -137,6 +141,7 @@ export class SharedKeys {
     const shared = entry?.record ?? NOTHING;
     const pem = acceptedPem(here);
     const accepted = acceptedPem(shared);
+    if (entry?.revoked) this.#revokedAt.set(id, entry.revoked.seq);
     // A key that is not in the cluster may have been there before NATS lost data, and been removed since.
     if ((mark.role === "founder" && !entry?.revoked) || (pem !== undefined && pem !== accepted)) this.#brought.add(id);
     // NATS has lost data, and these folders have seen a removal that is all that it has left, and gone on from there.
@@ -173,16 +178,17 @@ export class SharedKeys {
     this.#unwritten.add(id);
     this.#attempt(() => {
       const here = this.#parts.keyDisk.read(id);
-      const base = (entry && this.#overridingBase(entry, here)) ?? this.#base.get(id) ?? NOTHING;
-      const merged = merge(base, here, shared);
-      const pem = acceptedPem(here);
-      if (pem !== undefined && pem !== acceptedPem(base) && pem !== merged.key?.pem) {
+      const base = this.#base.get(id) ?? NOTHING;
+      const merged = (entry && this.#overrule(entry, base, here)) ?? merge(base, here, shared);
+      for (const pem of [acceptedPem(here), acceptedPem(shared)]) {
+        if (pem === undefined || pem === acceptedPem(base) || pem === acceptedPem(merged)) continue;
         this.#parts.keyDisk.setAside(id, pem);
-        this.#parts.log.warn({ id }, "set aside a key that was accepted here while another member changed that id");
+        this.#parts.log.warn({ id }, "set aside a key that was accepted while another member changed that id");
       }
       if (!sameKey(here.key, merged.key)) history.release(id);
       this.#parts.keyDisk.write(id, here, merged);
       this.#base.set(id, shared);
+      if (entry?.revoked) this.#revokedAt.set(id, entry.revoked.seq);
       history.note(id, entry?.revoked?.pem, acceptedPem(merged));
       if (sameRecord(merged, shared)) {
         this.#unsent.delete(id);
@@ -193,17 +199,25 @@ export class SharedKeys {
     this.#noteChange(id);
   }
 
-  /** The base, in the cases where it is known which of the entry and the folders is newer. */
-  #overridingBase({ id, seq, record, brought, revoked }: Numbered<KeyEntry>, here: KeyRecord): KeyRecord | undefined {
-    if (this.#sent?.id === id && this.#sent.seq === seq && sameRecord(this.#sent.record, record)) return record;
-    const [pem, theirs] = [acceptedPem(here), record.key?.pem];
-    if (this.#parts.keyHistory.wasRevoked(id, theirs)) {
-      // A joining member has brought a revoked key back. The key here cannot overrule it if that is revoked too.
-      return brought && pem !== theirs && (pem === undefined || pem !== revoked?.pem) ? record : undefined;
+  /** The outcome, in the cases where more is known of the entry and the folders than a three-way merge sees. */
+  #overrule(entry: Numbered<KeyEntry>, base: KeyRecord, here: KeyRecord): KeyRecord | undefined {
+    const { id, seq, record, brought, revoked } = entry;
+    if (this.#sent?.id === id && this.#sent.seq === seq && sameRecord(this.#sent.record, record)) return here;
+    const [history, pem, theirs] = [this.#parts.keyHistory, acceptedPem(here), record.key?.pem];
+    // A joining member has brought a revoked key back, or the cluster has yet to hear of its removal here.
+    const isStale = brought
+      ? history.wasRevoked(id, theirs) && pem !== theirs
+      : history.isRemovalUnshared(id, acceptedPem(record)) && revoked?.pem !== theirs;
+    if (revoked && revoked.pem === pem) {
+      // The stream keeps only an id's last entry, so this member may never read the one that accepted its key.
+      if (revoked.seq <= (this.#revokedAt.get(id) ?? 0)) return undefined;
+      return isStale && acceptedPem(record) !== undefined ? { denied: record.denied } : record;
     }
-    // To have rejected one key of an id before joining says nothing against another.
-    const isOther = here.key?.state === "rejected" && acceptedPem(record) !== undefined && here.key.pem !== theirs;
-    return isOther && this.#brought.has(id) ? here : undefined;
+    if (isStale) return here;
+    if (acceptedPem(record) === undefined || pem !== undefined || here.key?.pem === theirs) return undefined;
+    // To have deleted or rejected one key of an id says nothing against another, which the files never had.
+    const isOther = base.key?.pem !== theirs || (here.key?.state === "rejected" && this.#brought.has(id));
+    return isOther && !history.wasRevoked(id, theirs) ? record : undefined;
   }
 
   #noteTouch(id: string): void {
@@ -247,6 +261,11 @@ export class SharedKeys {
     const pem = acceptedPem(before?.record ?? NOTHING);
     const revoked = pem !== undefined && pem !== acceptedPem(record) ? { pem, seq } : before?.revoked;
     const keyAt = before && sameKey(before.record.key, record.key) ? before.keyAt : seq;
+    // NATS may have stored the last try and then lost it, and a peer may have deleted the key in between.
+    const [{ reconnects }, own] = [this.#parts.store, acceptedPem(record)];
+    const isRetry = this.#sent?.id === id && this.#sentUnder !== reconnects && own === acceptedPem(this.#sent.record);
+    if (isRetry && own !== undefined && own !== revoked?.pem) this.#brought.add(id);
+    this.#sentUnder = reconnects;
     this.#sent = { kind: "key", id, record, keyAt, revoked, brought: this.#brought.has(id), seq };
     return this.#sent;
   }
