@@ -234,3 +234,30 @@ t.test("a key that is accepted while a cut-off member deletes it as pending is s
   t.strictSame(keysOf(world, "a"), [undefined, undefined, undefined]);
   t.strictSame(setAside.args(), [["a", "new"]]);
 });
+
+t.test("a member that is cut off asks NATS nothing about its streams until it is back", async (t) => {
+  const world = await begin();
+  const [host] = world.hosts;
+  const { connection, journal } = host.joiner.session;
+  const isIntact = t.capture(connection.store, "isIntact", connection.store.isIntact);
+  host.cutOff(true);
+  connection.store.connected = false;
+  connection.store.reset();
+  await world.pass(1500);
+  t.strictSame([journal.stream.isVerified, isIntact().length], [false, 0]);
+  host.cutOff(false);
+  await until(world, () => journal.stream.isVerified);
+  await world.finish();
+});
+
+t.test("a key that is deleted before its acceptance is read back is not set aside", async (t) => {
+  const world = await begin();
+  const [host] = world.hosts;
+  const setAside = t.capture(host.keys, "setAside");
+  const { lastSeq } = world.nats.open("state");
+  world.accept(host, "brief");
+  await until(world, () => world.nats.open("state").lastSeq > lastSeq);
+  void world.delete(host, "brief", "deleted");
+  await world.finish();
+  t.strictSame([setAside(), keysOf(world, "brief")], [[], [undefined, undefined, undefined]]);
+});

@@ -219,8 +219,9 @@ export class Member implements JobSender, ClusterGate {
     await this.#joiner.session?.leave();
     this.#parts.serials.save();
     this.#joiner.closed.abort();
-    await this.#parts.keyHistory.save();
     await this.#parts.outbox.close();
+    // It waits for the keys to be flushed, which takes long after a whole fleet's were written.
+    await Promise.race([this.#parts.keyHistory.save(), sleep(SHARE_MS, undefined, { ref: false })]);
     await sleep(0);
   }
 

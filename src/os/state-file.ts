@@ -18,7 +18,7 @@ export function refuseNewerFormat(path: string, format: unknown): void {
   throw new BrineError("STATE_TOO_NEW", `${path} has format ${format}, written by a newer Brine`);
 }
 
-/** A small JSON file with a format version and a checksum, so that damage is never taken for data. */
+/** A JSON file with a format version and a checksum, so that damage is never taken for data. */
 export class StateFile<T> {
   readonly path: string;
 
@@ -31,14 +31,16 @@ export class StateFile<T> {
     if (text === undefined) return "missing";
     const stored = parseJson(text) as { format?: unknown; sha256?: unknown; state?: T } | null | undefined;
     refuseNewerFormat(this.path, stored?.format);
-    return stored?.state !== undefined && stored.sha256 === checksum(stored.state) ? stored.state : "damaged";
+    return stored?.state !== undefined && stored.sha256 === checksum(JSON.stringify(stored.state))
+      ? stored.state
+      : "damaged";
   }
 
   write(state: T, { durable = false } = {}): void {
     // Not its parent: a folder that was moved away must find its place free.
     if (!existsSync(dirname(this.path))) mkdirSync(dirname(this.path), { mode: 0o700 });
-    const stored = { format: STATE_FORMAT, sha256: checksum(state), state };
-    writeAtomic(this.path, `${JSON.stringify(stored)}\n`, { durable });
+    const json = JSON.stringify(state);
+    writeAtomic(this.path, `{"format":${STATE_FORMAT},"sha256":"${checksum(json)}","state":${json}}\n`, { durable });
   }
 
   remove(): void {
@@ -50,6 +52,6 @@ export function parseJson(text: string): unknown {
   return unlessThrown(() => JSON.parse(text));
 }
 
-function checksum(state: unknown): string {
-  return createHash("sha256").update(JSON.stringify(state)).digest("hex");
+function checksum(json: string): string {
+  return createHash("sha256").update(json).digest("hex");
 }

@@ -213,6 +213,8 @@ export class Stream<T> {
   /** Numbers do not show a loss once other members have written as many entries as were lost. */
   async #verify(): Promise<void> {
     const { store, abandon } = this.#connection;
+    // The client would drop the question as it connects, and the answer would be awaited in vain.
+    if (!store.connected) return this.changes.pause(PUSH_GRACE_MS);
     const [{ reconnects }, { place, cursor }] = [store, this];
     try {
       // In this order, since a stream that is too short to have the last entry may grow.

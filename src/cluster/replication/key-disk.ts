@@ -44,15 +44,19 @@ export class KeyDisk {
 
   write(id: string, from: KeyRecord, to: KeyRecord): void {
     const keys = this.#keys;
+    // The key first, or the history would see the old one again, and take its going for this member's decision.
+    if (!sameKey(from.key, to.key)) this.#writeKey(id, to);
     if (to.denied === undefined && from.denied !== undefined) keys.remove(id, ["denied"], SOURCE);
     else if (to.denied !== undefined && to.denied !== from.denied) keys.store(id, "denied", to.denied, SOURCE);
-    if (sameKey(from.key, to.key)) return;
-    if (to.key) keys.store(id, to.key.state, to.key.pem, SOURCE);
-    else keys.remove(id, ["pending", "accepted", "rejected"], SOURCE);
   }
 
   setAside(id: string, pem: string): void {
     mkdirSync(this.setAsideFolder, { recursive: true });
     writeAtomic(join(this.setAsideFolder, id), pem);
+  }
+
+  #writeKey(id: string, { key }: KeyRecord): void {
+    if (key) this.#keys.store(id, key.state, key.pem, SOURCE);
+    else this.#keys.remove(id, ["pending", "accepted", "rejected"], SOURCE);
   }
 }

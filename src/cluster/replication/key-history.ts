@@ -130,8 +130,9 @@ export class KeyHistory {
   }
 
   #read(): void {
-    const { keyDisk } = this.#parts;
+    const { keyDisk, log } = this.#parts;
     const [mark, read] = [keyDisk.mark.read(), keyDisk.history.read()];
+    if (read === "damaged") log.warn("the history of this member's keys is damaged, and starts anew");
     const found = typeof read === "string" ? undefined : read;
     const older = typeof mark === "string" ? [] : (mark.revoked ?? []);
     this.#revoked = new Set([...(found?.revoked ?? []), ...older.map(([id, digest]) => nameOf(id, digest))]);
@@ -156,8 +157,9 @@ export class KeyHistory {
     this.#unshared.delete(nameOf(id, digest));
   }
 
+  /** Moves it to the end, so that a join, which goes through all removals in order, leaves the newest last. */
   #revoke(name: string): void {
-    if (!this.#revoked.has(name)) this.#version += 1;
+    if (!this.#revoked.delete(name)) this.#version += 1;
     this.#revoked.add(name);
   }
 }

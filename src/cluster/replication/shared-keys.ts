@@ -179,8 +179,10 @@ export class SharedKeys {
     this.#attempt(() => {
       const here = this.#parts.keyDisk.read(id);
       const base = this.#base.get(id) ?? NOTHING;
-      const merged = (entry && this.#overrule(entry, base, here)) ?? merge(base, here, shared);
-      for (const pem of [acceptedPem(here), acceptedPem(shared)]) {
+      // The folders are newer than this member's own entry.
+      const isOwn = this.#sent?.id === id && this.#sent.seq === entry?.seq && sameRecord(this.#sent.record, shared);
+      const merged = isOwn ? here : ((entry && this.#overrule(entry, base, here)) ?? merge(base, here, shared));
+      for (const pem of isOwn ? [] : [acceptedPem(here), acceptedPem(shared)]) {
         if (pem === undefined || pem === acceptedPem(base) || pem === acceptedPem(merged)) continue;
         this.#parts.keyDisk.setAside(id, pem);
         this.#parts.log.warn({ id }, "set aside a key that was accepted while another member changed that id");
@@ -201,8 +203,7 @@ export class SharedKeys {
 
   /** The outcome, in the cases where more is known of the entry and the folders than a three-way merge sees. */
   #overrule(entry: Numbered<KeyEntry>, base: KeyRecord, here: KeyRecord): KeyRecord | undefined {
-    const { id, seq, record, brought, revoked } = entry;
-    if (this.#sent?.id === id && this.#sent.seq === seq && sameRecord(this.#sent.record, record)) return here;
+    const { id, record, brought, revoked } = entry;
     const [history, pem, theirs] = [this.#parts.keyHistory, acceptedPem(here), record.key?.pem];
     // A joining member has brought a revoked key back, or the cluster has yet to hear of its removal here.
     const isStale = brought
