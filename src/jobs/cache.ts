@@ -51,9 +51,8 @@ const PROBE_BYTES = 64 * 1024;
 
 /**
  * Writes jobs and returns in Salt's layout. Writes other than drafts are synchronous, since they only reach the page
- * cache and a trip through the thread pool costs more than they do.
- * They never throw: a job must run even when it cannot be recorded.
- * Files appear under their names whole or not at all, because Salt's reader spins for ever on a partial return.
+ * cache and a trip through the thread pool costs more than they do. They never throw: a job must run even when it cannot
+ * be recorded. Files appear under their names whole or not at all, because Salt's reader spins for ever on a partial return.
  */
 export class JobCache extends JobCacheReader {
   /** Why writes fail, from the first failure until `checkWritable` finds the disk in order. */
@@ -140,7 +139,7 @@ export class JobCache extends JobCacheReader {
     return new Set(this.keptJids().map((jid) => this.folderOf(jid)));
   }
 
-  /** Writes a return to a hidden file for `use` to save, and removes it if it was not. Without it if the write fails. */
+  /** Writes a return to a hidden file, which `use` may save. If that write fails, `use` is given none. */
   async withDraft(jid: string, returnMsgpack: Buffer | Buffer[], use: (draft?: string) => void): Promise<void> {
     const job = this.#openJob(jid);
     if (job.noCache || jid === "nocache") return use();
