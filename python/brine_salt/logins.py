@@ -12,7 +12,7 @@ from brine_salt import Load, Opts
 _SWEEP_INTERVAL_SECONDS = 3600
 
 
-class _Auth(salt.auth.LoadAuth):
+class _Auth(salt.auth.LoadAuth):  # type: ignore[misc]
     """Remembers what the last permissions were looked up by. Asking a module again could try the password twice."""
 
     last_token: Load | None = None
@@ -52,9 +52,10 @@ class Logins:
         if eauth == "ldap" and not opts["eauth_acl_module"]:
             return True
         try:
-            return permissions == self._auth.ckminions.fill_auth_list(opts["external_auth"][eauth], user, groups)
+            listed: list[Any] = self._auth.ckminions.fill_auth_list(opts["external_auth"][eauth], user, groups)
         except (TypeError, AttributeError):  # A module with its own lists may have any settings here, or none.
             return False
+        return permissions == listed
 
     def make_token(self, load: Load) -> Any:
         token = self._auth.mk_token(load)

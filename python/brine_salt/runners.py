@@ -34,7 +34,7 @@ class Runners:
         check = auth.check_authentication
 
         def check_and_note(load: Load, kind: str, **options: Any) -> Load:
-            verdict = check(load, kind, **options)
+            verdict: Load = check(load, kind, **options)
             if not verdict["error"] and kind != "user":
                 self._proven_user = str(verdict["username"] if kind == "token" else auth.load_name(load))
             return verdict
