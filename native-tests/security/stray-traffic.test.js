@@ -63,14 +63,17 @@ t.test("stray traffic", async (t) => {
     const ping = clear({ cmd: "ping" });
     for (const peer of [flooder, other]) await peer.request(ping);
     const bus = await site.listen();
+    // A master that is stopped before it has accepted the listener would fire the first events without it.
+    await eventually(() => site.fireEvent("heard", {}).then(() => bus.matching("heard").length > 0));
     const events = (tag, count) =>
       repeated(framed(pack(minion.session.envelope({ cmd: "_minion_event", tag, data: 1 }))), count);
     master.signal("SIGSTOP");
     flooder.socket.write(events("flood", 100));
     other.socket.write(events("other", 1));
     master.signal("SIGCONT");
-    await eventually(() => bus.events.length === 101);
-    t.ok(bus.events.findIndex(({ tag }) => tag === "other") < 50);
+    const sent = () => bus.matching(/^(flood|other)$/);
+    await eventually(() => sent().length === 101);
+    t.ok(sent().findIndex(({ tag }) => tag === "other") < 50);
   });
 
   await t.test("none of it reached a minion, the publisher or more than a line of the log", async (t) => {
