@@ -10,7 +10,7 @@ export const SALTS_OWN_TIMERS = { recon_default: undefined, recon_max: undefined
  * A real minion of each release, each with a proxy on its publish link, for a site whose master is running.
  * Jobs find the minion's id in `$MINION`. `start` may be called again after the minion has ended.
  */
-export async function startProxiedFleet(site, options = {}) {
+export async function startProxiedFleet(site, { configById = {}, ...options } = {}) {
   const masterKey = readFileSync(join(site.pkiDir, "master.pub"));
   const startOne = async (release) => {
     const [id, link] = [`m${release}`, await startProxy(site, site.ports.publish)];
@@ -20,7 +20,7 @@ export async function startProxiedFleet(site, options = {}) {
       id,
       link,
       async start(changes = {}) {
-        const config = { ...options.config, publish_port: link.port };
+        const config = { ...options.config, ...configById[id], publish_port: link.port };
         member.minion = await site.startMinion(id, { ...options, release, config, env: { MINION: id }, ...changes });
       },
     };

@@ -12,7 +12,8 @@ t.test("real minions of all four releases run a job exactly once", { skip: witho
     state_events: true,
     brine: { ...PATIENT.brine, keys: { rotation_gap_seconds: 0 } },
   });
-  const real = await startRealFleet(site);
+  // With its monitor, 3007.17 can deadlock after many reconnects: see docs/cluster-delivery.md. 3008.7 keeps its own.
+  const real = await startRealFleet(site, { configById: { "m3007.17": { zmq_monitor: false } } });
   const { fleet, ids, each, cutLinks, restoreLinks, brine, salt, append, launch, launchBoth } = real;
   const { settle, ranOn, ranOnce, statesOf } = real;
 
